@@ -1,0 +1,1 @@
+"""Train and externally validate radiotherapy toxicity (NTCP) models across hospitals."""

@@ -1,0 +1,1 @@
+"""The hospital: its files, its cohort, and the gate that every reply passes."""

@@ -1,0 +1,1 @@
+"""Reading what planning systems and spreadsheets export."""

@@ -1,0 +1,1 @@
+"""Dose geometry and the features that are computed from it."""

@@ -1,0 +1,1 @@
+"""Each model kind: its settings, its parameters, its prediction and its saved form."""

@@ -1,0 +1,101 @@
+"""Validated TOML files, with errors that name the file, the key and the remedy."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
+
+from fedntcp_common.errors import InputError, suggest
+
+MAX_SETTINGS_BYTES = 2**20
+
+
+class Settings(BaseModel):
+    """A table of a file that people write."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            for key in table:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return table
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context["file"].parent if info.context else Path()
+    return folder / path.expanduser()
+
+
+def _usable_as_a_name(name: str) -> str:
+    if not (0 < len(name) <= 64 and name[0].isalnum() and all(c.isalnum() or c in "_-. " for c in name)):
+        raise ValueError(
+            f"'{name}' cannot be a name. Use up to 64 letters, digits, spaces, '_', '-' and '.', "
+            "starting with a letter or digit"
+        )
+    return name.strip()
+
+
+RelativePath = Annotated[Path, AfterValidator(_beside_the_file)]
+Name = Annotated[str, AfterValidator(_usable_as_a_name)]
+"""Names a site, study or model, and so must also be safe as a file name."""
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def read_settings(path: Path, schema: type[S]) -> S:
+    """Validators find the file's own path under `file` in their context."""
+    return validate_settings(read_toml(path), schema, path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise InputError(f"{path}: larger than the limit of 1 MiB for a settings file. Is it the right file?")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Text needs straight quotes, and Windows paths single ones: 'C:\\data'."
+        ) from None
+
+
+def validate_settings(table: dict[str, Any], schema: type[S], path: Path) -> S:
+    try:
+        return schema.model_validate(table, context={"file": path.absolute()})
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error.errors()[0], table)}") from None
+
+
+def _explain(error: ErrorDetails, table: Any) -> str:
+    keys = []
+    for step in error["loc"]:  # pydantic adds the labels of union members, which the user never wrote
+        if isinstance(table, dict) and step in table:
+            keys.append(str(step))
+            table = table[step]
+        elif isinstance(table, list) and isinstance(step, int) and step < len(table):
+            table = table[step]
+    context = error.get("ctx", {})
+    match error["type"]:
+        case "missing":
+            problem = f"the key '{error['loc'][-1]}' is missing. Add it"
+        case "union_tag_not_found":
+            problem = f"the key {context['discriminator']} is missing. Add it"
+        case "union_tag_invalid":
+            known = [tag.strip("' ") for tag in context["expected_tags"].split(",")]
+            problem = f"unknown kind '{context['tag']}'. {suggest(context['tag'], known)}"
+        case "value_error":
+            problem = str(context["error"])
+        case "tuple_type" | "list_type":
+            problem = f"must be a list in square brackets, not {error['input']!r}"
+        case _:
+            problem = f"{error['msg'].replace('Input should', 'must')}, not {error['input']!r}"
+    return (f"{'.'.join(keys)}: " if keys else "") + problem + ("" if problem.endswith((".", "?")) else ".")

@@ -1,0 +1,1 @@
+"""Statistics that the sites and the coordinator both compute."""

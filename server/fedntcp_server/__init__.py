@@ -1,0 +1,1 @@
+"""The coordinator: training, validation and the report."""
