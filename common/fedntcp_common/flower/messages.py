@@ -1,0 +1,72 @@
+"""Opaque payloads as Flower messages, and the site's `ClientApp`."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.serverapp import Grid
+
+__all__ = ["ClientApp", "Grid", "Message", "answer", "client_app", "payload_of", "request_message"]
+
+_ACTION = "fedntcp"
+_MESSAGE_TYPE = f"query.{_ACTION}"
+_PAYLOAD = "payload"
+_LIFETIME_S = 30 * 24 * 3600.0  # a paused study waits for its sites; Flower's default is 12 hours
+
+log = logging.getLogger(__name__)
+
+
+def request_message(payload: bytes, run_id: int, node_id: int) -> Message:
+    # Without explicit metadata, Flower takes the run from a process-wide variable.
+    metadata = Metadata(
+        run_id=run_id,
+        message_id="",
+        src_node_id=SUPERLINK_NODE_ID,
+        dst_node_id=node_id,
+        reply_to_message_id="",
+        group_id="",
+        created_at=time.time(),
+        ttl=_LIFETIME_S,
+        message_type=_MESSAGE_TYPE,
+    )
+    return Message(content=_content(payload), metadata=metadata)  # type: ignore[call-overload,no-any-return]
+
+
+def payload_of(message: Message) -> bytes | None:
+    """None for an error, and for a message of any other type or shape than ours."""
+    if message.has_error() or message.metadata.message_type != _MESSAGE_TYPE or list(message.content) != [_PAYLOAD]:
+        return None
+    record = message.content[_PAYLOAD]
+    payload = record.get(_PAYLOAD) if len(record) == 1 else None
+    return payload if isinstance(payload, bytes) else None
+
+
+def client_app(handle: Callable[[bytes], bytes]) -> ClientApp:
+    """A site: one action, which passes the payload to `handle`."""
+    app = ClientApp()
+
+    @app.query(_ACTION)
+    def _(message: Message, context: Context) -> Message:
+        payload = payload_of(message)
+        if payload is None:
+            raise ValueError("the message is not a fedntcp request")
+        return Message(_content(handle(payload)), reply_to=message)
+
+    return app
+
+
+def answer(app: ClientApp, message: Message) -> Message:
+    """Run the app. Flower would send an exception's text, which can name a patient; it goes to the site's log."""
+    context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
+    try:
+        return app(message, context)
+    except Exception:
+        log.exception("A message could not be answered. The coordinator is told only that.")
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ""), reply_to=message)
+
+
+def _content(payload: bytes) -> RecordDict:
+    return RecordDict({_PAYLOAD: ConfigRecord({_PAYLOAD: payload})})
