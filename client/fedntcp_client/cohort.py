@@ -28,3 +28,9 @@ class Cohort:
     """Dose metrics that came from the clinical table, which the phantom cannot check."""
     summed_fractions: int
     """Included patients whose EQD2 rests on a fraction count summed over fraction groups."""
+    image_ids: tuple[str, ...] = ()
+    """`patient_ids` as the images spell them. Empty where the study needs no images."""
+    images_without_row: tuple[str, ...] = ()
+    """Patients who have images but are not in the clinical table, and so are no part of the cohort."""
+    notes: tuple[str, ...] = ()
+    """Rows of the table that were taken for footnotes, units or totals."""

@@ -1,7 +1,12 @@
-"""The site file: where a hospital's data are, and its privacy rules."""
+"""The site file: where a hospital's data are, how to read them, and its privacy rules."""
 
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import BeforeValidator, Field
+
+from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.table_settings import ColumnSettings, TableSettings, spell_out_columns
 from fedntcp_common.privacy import SitePrivacy
 from fedntcp_common.settings import Name, RelativePath, Settings, read_toml, validate_settings
 
@@ -14,6 +19,9 @@ class SiteFile(Settings):
     """Keys, secrets, ledger and cache. By default `<site file's stem>.state`, beside the file."""
     synthetic: bool = False
     """Marks made-up data, so that the report says so."""
+    table: TableSettings = TableSettings()
+    columns: Annotated[dict[str, ColumnSettings], BeforeValidator(spell_out_columns)] = Field(default_factory=dict)
+    imaging: ImageSettings = ImageSettings()
     privacy: SitePrivacy = SitePrivacy()
 
 

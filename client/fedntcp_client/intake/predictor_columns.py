@@ -1,0 +1,81 @@
+"""Predictors that the clinical table holds, dose metrics among them."""
+
+import numpy as np
+
+from fedntcp_client.intake.clinical_table import ClinicalTable, Column, Rules
+from fedntcp_client.intake.numbers import conversion
+from fedntcp_client.site_file import SiteFile
+from fedntcp_common.dosimetry.features import Metric, parse_feature
+from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.variables import DataNeeds, Predictor, Variable
+
+_HIGHEST = {"Gy": 300.0, "%": 100.0, "cc": 100_000.0, "fraction": 1.0}
+_CONVENTIONS = {"eqd2": "EQD2", "physical": "physical dose"}
+
+
+def metric_of(predictor: Predictor) -> Metric | None:
+    try:
+        feature = parse_feature(predictor.name)
+    except ValueError:
+        return None
+    return feature.metric if feature else None
+
+
+def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, predictor: Predictor) -> Column:
+    name, metric = predictor.name, metric_of(predictor)
+    declared = needs.variables.get(name, Variable())
+    if not clinical.has(name):
+        _explain_absent_metric(clinical, name)
+    if metric is None:
+        return clinical.read(name, Rules(declared))
+    if metric.depends_on_dose:
+        _check_convention(clinical, site, predictor, needs.features.alpha_beta_gy)
+    if declared.levels or conversion(declared.unit or metric.unit, metric.unit) != 1:
+        raise InputError(f"The study's [variables] redefine '{name}', which is always a number in {metric.unit}.")
+    remedy = f'The metric is in {metric.unit}. For another unit, such as cGy, give unit under [columns."{name}"].'
+    column = clinical.read(
+        name, Rules(Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit])), remedy)
+    )
+    if metric.unit == "%" and clinical.settings(name).unit is None and 0 < np.nanmax(column.values) <= 1:
+        raise clinical.fault(
+            name,
+            "no value is above 1, so these may be fractions where the metric is a percentage. "
+            f'Under [columns."{name}"] in the site file, give unit = "fraction" or unit = "%".',
+        )
+    return column
+
+
+def _explain_absent_metric(clinical: ClinicalTable, name: str) -> None:
+    source = clinical.table.source
+    try:
+        feature = parse_feature(name)
+    except ValueError as error:
+        raise InputError(f"The predictor '{name}' is no column of {source}, and has an {error}") from None
+    if feature:
+        raise InputError(
+            f"{source}: no column '{name}', and the site file has no images to compute it from. "
+            f"{suggest(name, filter(None, clinical.table.header))} Add images, or map the column under [columns]."
+        )
+
+
+def _check_convention(clinical: ClinicalTable, site: SiteFile, predictor: Predictor, alpha_beta_gy: float) -> None:
+    own = clinical.settings(predictor.name)
+    stated = own if own.dose else site.table
+    if stated.dose is None:
+        raise clinical.fault(
+            predictor.name,
+            f'a dose metric must be declared physical or EQD2. Under [columns."{predictor.name}"] in the site file, '
+            'or [table] for all columns, add dose = "physical", or dose = "eqd2" and alpha_beta_gy.',
+        )
+    if predictor.dose and stated.dose != predictor.dose:
+        raise clinical.fault(
+            predictor.name,
+            f"it holds {_CONVENTIONS[stated.dose]}, but the model uses {_CONVENTIONS[predictor.dose]}, and a metric "
+            "cannot be converted without the dose grid. Change the model's dose, or supply that metric or images.",
+        )
+    if stated.dose == "eqd2" and stated.alpha_beta_gy != alpha_beta_gy:
+        raise clinical.fault(
+            predictor.name,
+            f"it holds EQD2 with alpha/beta = {stated.alpha_beta_gy:g} Gy, but the study uses {alpha_beta_gy:g} Gy. "
+            "Compute the column again, or supply images in its place.",
+        )

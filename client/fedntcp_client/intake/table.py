@@ -1,0 +1,167 @@
+"""A table with one row a patient, told apart from the titles, units, totals and footnotes around it."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from fedntcp_client.intake.table_file import read_rows, refuse_many_cells
+from fedntcp_client.intake.table_settings import TableSettings, fold_name
+from fedntcp_common.errors import InputError, suggest
+
+_SUMMARY = re.compile(
+    r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|gesamt|mean|average|moyenne|mittelwert|gemiddelde|media"
+    r"|median|sd|std|min|minimum|max|maximum|count)\b[\s:.]*(\(.*\))?",
+    re.IGNORECASE,
+)
+_ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
+_NUMERIC = re.compile(r"[+-]?\d[\d.,]*")
+_WORD_WITH_DIGIT = re.compile(r"\w[^\s\d]*\d\S*|\d")
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    """The file and sheet, for messages."""
+    separator: str | None
+    """None for a workbook."""
+    header: list[str]
+    ids: list[str]
+    rows: list[list[str]]
+    row_numbers: list[int]
+    broken: dict[int, str]
+    """By index, the rows that cannot be trusted, with the cause."""
+    notes: tuple[str, ...]
+    """The rows that hold no patient."""
+
+    def has(self, name: str) -> bool:
+        return fold_name(name) in self._positions
+
+    def cells(self, name: str) -> list[str]:
+        """A column as text. Letter case and the spaces or underscores between words do not count in its name."""
+        if not self.has(name):
+            raise InputError(f"{self.source}: no column '{name}'. {suggest(name, filter(None, self.header))}")
+        at = _only_position(self.source, name, self._positions[fold_name(name)])
+        return [row[at].strip() for row in self.rows]
+
+    def place(self, index: int) -> str:
+        return f"{self.source}, row {self.row_numbers[index]}"
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for at, name in enumerate(self.header):
+            positions.setdefault(fold_name(name), []).append(at)
+        return positions
+
+
+def read_table(path: Path, key: str = "patient_id", settings: TableSettings = TableSettings()) -> Table:  # noqa: B008
+    """Read a CSV, TSV or Excel table whose column `key` holds the patient IDs."""
+    file = read_rows(path, key, settings)
+    header = [" ".join(name.split()) for name in file.cells[0]]
+    key_at = _only_position(
+        file.source, key, [at for at, name in enumerate(header) if fold_name(name) == fold_name(key)]
+    )
+    body = {
+        number: row
+        for number, row in enumerate(file.cells[1:], file.header_number + 1)
+        if row != file.cells[0] and any(map(str.strip, row))
+    }
+    lengths = {number: len(row) for number, row in body.items()}
+    ends_in_empty_cells = any(not row[-1] for row in body.values())
+    refuse_many_cells(path, len(body) * len(header))
+    for row in body.values():
+        row += [""] * (len(header) - len(row))
+    ids = {number: unicodedata.normalize("NFC", row[key_at].strip()) for number, row in body.items()}
+    notes = []
+    for number in _rows_without_patient(body, ids, key_at):
+        del ids[number], lengths[number]
+        text = " ".join(filter(None, body.pop(number)))
+        notes.append(f"{file.source}, row {number} was not read as a patient: {text[:80]}")
+    if not body:
+        raise InputError(f"{file.source}: no patients below the header in row {file.header_number}. Export it again.")
+
+    misaligned = _misaligned(body, lengths, len(header), ends_in_empty_cells) if file.separator else {}
+    if len(misaligned) > len(body) / 2:
+        number, cause = next(iter(misaligned.items()))
+        raise InputError(f"{file.source}, row {number}, like most rows, {cause}")
+    _check_ids(file.source, key, ids)
+    faults = {number: "has no patient ID. Add it." for number, patient in ids.items() if not patient} | misaligned
+    broken = {index: faults[number] for index, number in enumerate(body) if number in faults}
+    return Table(
+        file.source, file.separator, header, list(ids.values()), list(body.values()), list(body), broken, tuple(notes)
+    )
+
+
+def fold_id(patient_id: str) -> str:
+    return unicodedata.normalize("NFKC", patient_id).strip().casefold()
+
+
+def _only_position(source: str, name: str, positions: list[int]) -> int:
+    if len(positions) > 1:
+        raise InputError(
+            f"{source}: columns {positions[0] + 1} and {positions[1] + 1} are both called '{name}'. Rename one."
+        )
+    return positions[0]
+
+
+def _rows_without_patient(body: dict[int, list[str]], ids: dict[int, str], key_at: int) -> list[int]:
+    """Totals, and rows that have neither a likely ID nor anything that other patients have. In doubt, a patient."""
+    unusual = [number for number, patient in ids.items() if not _WORD_WITH_DIGIT.fullmatch(patient)]
+    if len(unusual) > len(ids) / 2:  # IDs here are letters alone, or several words
+        words = Counter(len(patient.split()) for patient in ids.values() if patient).most_common(1)
+        unusual = [n for n in unusual if _SUMMARY.fullmatch(ids[n]) or (words and len(ids[n].split()) != words[0][0])]
+    usual = body.keys() - unusual
+
+    @cache
+    def values_of_patients(at: int) -> set[str]:
+        return {body[number][at].strip() for number in usual if at < len(body[number])} - {"", "-"}
+
+    def holds_data(row: list[str]) -> bool:
+        cells = [(at, cell.strip()) for at, cell in enumerate(row) if at != key_at and cell.strip()]
+        return any(_NUMERIC.fullmatch(cell) or cell in values_of_patients(at) for at, cell in cells)
+
+    def is_summary(number: int) -> bool:
+        label = ids[number] or next(filter(None, map(str.strip, body[number])))
+        return bool(_SUMMARY.fullmatch(label))
+
+    return [number for number in unusual if is_summary(number) or not holds_data(body[number])]
+
+
+def _misaligned(
+    body: dict[int, list[str]], lengths: dict[int, int], width: int, ends_in_empty_cells: bool
+) -> dict[int, str]:
+    """Rows of a text file whose values may have slipped into the wrong columns."""
+    counts = Counter(lengths.values())
+    usual = counts.most_common(1)[0][0]
+    # Some programs leave out the empty cells at the end of a row, but then they do so throughout.
+    drops_empty_ends = not ends_in_empty_cells and sum(n for length, n in counts.items() if length < width) > 1
+    causes = {}
+    for number, length in lengths.items():
+        if length > width and (length != usual or any(map(str.strip, body[number][width:]))):
+            remedy = "Give every column a header, and put quotes around any value that holds the separator."
+        elif length < width and length != usual and not drops_empty_ends:
+            remedy = "Look for a lost cell, or a file that was cut short."
+        else:
+            continue
+        causes[number] = f"has {length} cells where the header has {width}. {remedy}"
+    return causes
+
+
+def _check_ids(source: str, key: str, ids: dict[int, str]) -> None:
+    first_rows: dict[str, int] = {}
+    for number, patient in ids.items():
+        if "+" in patient and _ROUNDED_ID.fullmatch(patient):
+            raise InputError(
+                f"{source}, row {number}: a spreadsheet has rounded the ID to {patient}. "
+                f"Export the table again with the column '{key}' formatted as text."
+            )
+        if patient and (first := first_rows.setdefault(fold_id(patient), number)) != number:
+            raise InputError(
+                f"{source}: duplicate patient ID '{patient}' in rows {first} and {number} of column '{key}'. "
+                "Keep one row a patient, with a column for each visit."
+            )
+    if not first_rows:
+        raise InputError(f"{source}: the column '{key}' is empty. Give every patient an ID.")
