@@ -5,11 +5,12 @@ import io
 import math
 import re
 from collections.abc import Iterable, Sequence
+from numbers import Real
 
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _HARMLESS = re.compile(r"[+-]|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there, even inside our quotes.
-_FORMULA_AFTER_SEPARATOR = re.compile(r"([;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
+_FORMULA_AFTER_SEPARATOR = re.compile(r"([;\t\r\n])(?=[\s\"]*[=＝]|\"*[+\-@＋－＠])")
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -26,7 +27,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _cell(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or (isinstance(value, Real) and math.isnan(value)):
         return ""
     text = str(value)
     if _FORMULA_START.match(text) and not _HARMLESS.fullmatch(text):

@@ -28,18 +28,34 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int]
         outcome = read_outcome(clinical, as_endpoint(needs.outcome), needs.variables, screening)
 
     columns = {}
-    for predictor in needs.predictors:
+    from_images = []
+    for predictor in dict.fromkeys(needs.predictors):
+        if site.images and metric_of(predictor) and not clinical.has(predictor.name):
+            from_images.append(predictor)
+            continue
         column = read_predictor(clinical, site, needs, predictor)
         screening.exclude_invalid(column)
         screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
         columns[predictor] = column.values
-    rows = screening.included()
+    tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
+
+    imaged = None
+    if site.images and from_images:
+        from fedntcp_client.intake.image_columns import read_image_columns
+
+        imaged = read_image_columns(site, site.images, clinical, screening, from_images, needs.features, progress)
+        columns |= imaged.values
+
+    rows = np.array(screening.included(), dtype=np.int64)
+    patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
     return Cohort(
-        patient_ids=tuple(table.ids[index] for index in rows),
+        patient_ids=patient_ids,
         outcome=outcome[rows],
-        columns={predictor: values[rows] for predictor, values in columns.items()},
+        columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
-        tabulated=tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor))),
-        summed_fractions=0,
+        tabulated=tabulated,
+        summed_fractions=int(imaged.summed_fractions[rows].sum()) if imaged else 0,
+        image_ids=tuple(imaged.matching.pairs[patient] for patient in patient_ids) if imaged else (),
+        images_without_row=imaged.matching.images_without_row if imaged else (),
         notes=table.notes,
     )

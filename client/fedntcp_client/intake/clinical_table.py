@@ -1,26 +1,23 @@
 """A site's clinical table, read in the study's terms."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
-from fedntcp_client.intake.numbers import conversion, decimal_marks, fold_unit, readings, rival_unit
-from fedntcp_client.intake.table import read_table
+from fedntcp_client.intake.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
+from fedntcp_client.intake.table import are_many, read_table
 from fedntcp_client.intake.table_settings import ColumnSettings, fold_name
+from fedntcp_client.intake.units import conversion, fold_unit, rival_unit
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.arrays import Floats
 from fedntcp_common.errors import InputError
 from fedntcp_common.variables import Variable, fold_code
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "?", "unknown", "missing"}
-_NO_NUMBER = {"-", "--", "–", "—"}
-"""Missing among numbers only: in a column of codes, a dash may mean negative."""
+_MISSING_NUMBER = _MISSING | {"-", "--", "–", "—"}
+"""In a column of codes, a dash may mean negative."""
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
-_PLAIN_NUMBER = re.compile(r"-?\d{1,15}(?:\.\d{1,20})?", re.ASCII)
 _ROWS_FOR_DECIMAL_MARK = 200
 
 
@@ -71,7 +68,7 @@ class ClinicalTable:
         if settings.codes or rules.variable.levels:
             values, problems = self._decode(name, list(counts), rules.variable)
         else:
-            values, problems = self._parse(name, list(counts), cells, rules)
+            values, problems = self._parse(name, list(counts), rules.variable)
         texts = list(values)
         numbers = np.array(list(values.values()), dtype=np.float64) * self._unit_factor(name, rules.variable)
         lowest, highest = rules.variable.range or (-1e15, 1e15)
@@ -82,11 +79,9 @@ class ClinicalTable:
             problems = {texts[at]: "is not a whole number" for at in np.flatnonzero(numbers % 1)} | problems
         by_text = dict.fromkeys(counts, np.nan) | dict(zip(texts, numbers.tolist(), strict=True))
         by_text |= dict.fromkeys(problems, np.nan)
-        column = Column(
-            self.header(name),
-            np.fromiter(map(by_text.__getitem__, cells), np.float64, len(cells)),
-            {at: f"'{text[:60]}' {problems[text]}" for at, text in enumerate(cells) if text in problems},
-        )
+        by_row = np.fromiter(map(by_text.__getitem__, cells), np.float64, len(cells))
+        invalid = [at for at in np.flatnonzero(np.isnan(by_row)).tolist() if cells[at] in problems]
+        column = Column(self.header(name), by_row, {at: f"'{cells[at][:60]}' {problems[cells[at]]}" for at in invalid})
         self._refuse_faulty(name, column, Counter({text: counts[text] for text in problems}), rules)
         return column
 
@@ -128,61 +123,41 @@ class ClinicalTable:
                 problems[text] = unknown
         return values, problems
 
-    def _parse(
-        self, name: str, texts: list[str], cells: list[str], rules: Rules
-    ) -> tuple[dict[str, float], dict[str, str]]:
+    def _parse(self, name: str, texts: list[str], variable: Variable) -> tuple[dict[str, float], dict[str, str]]:
         settings, declared_missing = self.settings(name), self._declared_missing(name)
-        mark: str | None = settings.decimal or self._site.table.decimal
         if declared_missing:
             texts = [text for text in texts if fold_code(text) not in declared_missing]
-        # A workbook's own numbers always have a point, and so have those in a file that commas separate.
-        points = self.table.separator is None or mark == "." or (self.table.separator == "," and not mark)
-        values = {t: float(t) for t in texts if (points or "." not in t) and _PLAIN_NUMBER.fullmatch(t)}
-        unit = fold_unit(settings.unit or rules.variable.unit or "")
-        missing = _MISSING | _NO_NUMBER
-        others = {
-            text: readings(text[: -len(unit)].strip() if unit and text.casefold().endswith(unit) else text)
-            for text in texts
-            if text not in values and fold_code(text) not in missing
-        }
-        in_doubt = {text: found for text, found in others.items() if len(set(found.values())) > 1}
-        if in_doubt and not mark:
-            mark = self._settle_decimal_mark(name, in_doubt, texts, cells)
-        values |= {text: found.get(mark or ".", next(iter(found.values()))) for text, found in others.items() if found}
-        words = [text for text, found in others.items() if not found]
+        unit = fold_unit(settings.unit or variable.unit or "")
+        mark = settings.decimal or self._site.table.decimal
+        values = parse_numbers(texts, unit, mark, self.table.stored_numbers, self._usual_decimal_mark)
+        if isinstance(values, AmbiguousNumber):
+            row = self.table.row_numbers[self._cells(name).index(values.text)]
+            raise self.fault(
+                name,
+                f"'{values.text}' in row {row} is ambiguous: {values.smaller:g} or {values.larger:g}? Write the "
+                'column in one way, and give its decimal mark in the site file, under [table]: decimal = "," or ".".',
+            )
+        words = [text for text in texts if text not in values and fold_code(text) not in _MISSING_NUMBER]
         if not unit and set(values.values()) <= {0, 1}:
             answers = {text: _YES_NO[fold_code(text)] for text in words if fold_code(text) in _YES_NO}
             if len(answers) > len(words) / 2:  # among other codes, N could be anything
                 values |= answers
         return values, {text: "is not a number" for text in words if text not in values}
 
-    def _settle_decimal_mark(
-        self, name: str, in_doubt: dict[str, dict[str, float]], texts: list[str], cells: list[str]
-    ) -> str:
-        """1,234 is a decimal where other values prove that mark to be one. It is never guessed to be thousands."""
-        marks = decimal_marks(texts) or self._decimal_marks
-        if not marks and self.table.separator != ";":
-            marks = {"."}
-        for text, found in in_doubt.items():
-            if len(marks) != 1 or next(iter(marks)) not in text:
-                small, large = sorted(found.values(), key=abs)
-                raise self.fault(
-                    name,
-                    f"'{text}' in row {self.table.row_numbers[cells.index(text)]} could be {small:g} or {large:g}. "
-                    'Correct it, or give the decimal mark in the site file, under [table]: decimal = "," or ".".',
-                )
-        return next(iter(marks))
-
-    @cached_property
-    def _decimal_marks(self) -> set[str]:
-        return decimal_marks(map(str.strip, chain.from_iterable(self.table.rows[:_ROWS_FOR_DECIMAL_MARK])))
+    def _usual_decimal_mark(self) -> str | None:
+        top = self.table.rows[:_ROWS_FOR_DECIMAL_MARK]
+        marks = decimal_marks({cell.strip() for row in top for cell in row} - self.table.stored_numbers)
+        if len(marks) == 1:
+            return marks.pop()
+        return "." if self.table.separator == "," or not (marks or self.table.separator == ";") else None
 
     def _unit_factor(self, name: str, variable: Variable) -> float:
         unit = self.settings(name).unit
         if variable.unit is None:
             return 1
         if unit is None:
-            if rival := rival_unit(self.settings(name).header or "", variable.unit):
+            at = self.table.position(self.header(name))
+            if rival := rival_unit(f"{self.table.header[at]} ({self.table.subheader[at]})", variable.unit):
                 raise self.fault(
                     name,
                     f"the header says {rival}, but the study counts in {variable.unit}. "
@@ -205,7 +180,7 @@ class ClinicalTable:
                 raise self.fault(name, "it has no values. Fill it in, or name another column in the site file.")
             return
         coded = bool(self.settings(name).codes or rules.variable.levels)
-        many = bad.total() > valid or bad.total() >= max(3, (bad.total() + valid) / 5)
+        many = are_many(bad.total(), bad.total() + valid)
         if not many and not ((coded or rules.decides_outcome) and max(bad.values()) >= 3):
             return
         remedy = rules.remedy

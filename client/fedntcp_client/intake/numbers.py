@@ -1,32 +1,33 @@
-"""Numbers and units as people write them in tables."""
+"""Numbers as people write them in tables."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 _SPELLINGS = {
     ".": re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|[1-9]\d{0,2}(?:[ ',]\d{3})+(?:\.\d+)?)(?:[eE][+-]?\d+)?", re.ASCII),
     ",": re.compile(r"[+-]?(?:\d+,?\d*|,\d+|[1-9]\d{0,2}(?:[ '.]\d{3})+(?:,\d+)?)(?:[eE][+-]?\d+)?", re.ASCII),
 }
+_OTHER_MARK = {".": ",", ",": "."}
 _LONGEST_NUMBER = 60
+_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,20})?", re.ASCII)
+"""Most cells: what `float` reads, less what could be thousands."""
 
-_DAY = 12 / 365.25
-_UNIT_SIZES: tuple[dict[str, float], ...] = (
-    {"days": _DAY, "day": _DAY, "weeks": 7 * _DAY, "week": 7 * _DAY, "months": 1, "month": 1, "years": 12, "year": 12},
-    {"gy": 100, "cgy": 1},
-    {"cc": 1000, "cm3": 1000, "ml": 1000, "mm3": 1},
-    {"%": 1, "percent": 1, "fraction": 100},
-    {"m": 1000, "cm": 10, "mm": 1},
-    {"kg": 1, "lb": 0.45359237},
-)
+
+class AmbiguousNumber(NamedTuple):
+    text: str
+    smaller: float
+    larger: float
 
 
 def readings(text: str) -> dict[str, float]:
     """The value under each decimal mark that fits: one for `12,5`, two for `1,234`, none for a word."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text) if not re.search("[²³¹⁰-⁹¼-¾]", text) else ""
-        text = text.replace("−", "-").replace("’", "'")
+        if re.search("[²³¹⁰-₉①-⓿]", text):  # a footnote mark, which normalising would turn into a digit
+            return {}
+        text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'")
     found = {}
     for mark, spelling in _SPELLINGS.items():
         if len(text) <= _LONGEST_NUMBER and spelling.fullmatch(text):
@@ -41,21 +42,29 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
     return {mark for text in texts if len(found := readings(text)) == 1 for mark in found}
 
 
-def fold_unit(unit: str) -> str:
-    return unicodedata.normalize("NFKC", unit).casefold().strip()
+def parse_numbers(
+    texts: Iterable[str], unit: str, mark: str | None, stored: Collection[str], usual_mark: Callable[[], str | None]
+) -> dict[str, float] | AmbiguousNumber:
+    """The numbers among a column's distinct texts, each of which may end in `unit`.
 
-
-def conversion(source: str, target: str) -> float | None:
-    """The factor from one unit to another, or None where there is none."""
-    source, target = fold_unit(source), fold_unit(target)
-    for sizes in _UNIT_SIZES:
-        if source in sizes and target in sizes:
-            return sizes[source] / sizes[target]
-    return 1 if source == target else None
-
-
-def rival_unit(header: str, unit: str) -> str | None:
-    """A unit that a header names, such as `Follow-up (days)`, and that measures the same thing in another size."""
-    words = re.findall(r"[a-z]{2,}3?|%", fold_unit(header))
-    factors = {word: factor for word in words if (factor := conversion(word, unit))}
-    return None if 1 in factors.values() else next(iter(factors), None)
+    1,234 and 1.234 are settled by the declared decimal `mark`, by the column's other values, or failing both by the
+    table's `usual_mark`. Thousands need a declaration, or another value that groups them. `stored` texts are certain.
+    """
+    values, others = {}, {}
+    for text in texts:
+        if _PLAIN.fullmatch(text):
+            values[text] = float(text)
+        elif found := readings(text[: -len(unit)].strip() if unit and text.casefold().endswith(unit) else text):
+            others[text] = {".": found["."]} if text in stored else found
+    if doubtful := [text for text, found in others.items() if len(set(found.values())) > 1]:
+        proofs = {text: "." for text in values if "." in text}
+        proofs |= {text: next(iter(found)) for text, found in others.items() if len(found) == 1}
+        proven = {proof for text, proof in proofs.items() if text not in stored}
+        grouped = any(_OTHER_MARK[proof] in text for text, proof in proofs.items())
+        chosen = mark or (next(iter(proven), None) if len(proven) == 1 else None if proven else usual_mark())
+        thousands_are_certain = (mark or grouped) and proven <= {chosen}
+        for text in doubtful:
+            if chosen is None or (chosen not in text and not thousands_are_certain):
+                return AmbiguousNumber(text, *sorted(others[text].values(), key=abs))
+            others[text] = {chosen: others[text][chosen]}
+    return values | {text: next(iter(found.values())) for text, found in others.items()}

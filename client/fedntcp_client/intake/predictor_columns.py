@@ -3,11 +3,12 @@
 import numpy as np
 
 from fedntcp_client.intake.clinical_table import ClinicalTable, Column, Rules
-from fedntcp_client.intake.numbers import conversion
+from fedntcp_client.intake.table_settings import fold_name
+from fedntcp_client.intake.units import conversion
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.dosimetry.features import Metric, parse_feature
 from fedntcp_common.errors import InputError, suggest
-from fedntcp_common.variables import DataNeeds, Predictor, Variable
+from fedntcp_common.variables import DataNeeds, Predictor, Variable, as_endpoint
 
 _HIGHEST = {"Gy": 300.0, "%": 100.0, "cc": 100_000.0, "fraction": 1.0}
 _CONVENTIONS = {"eqd2": "EQD2", "physical": "physical dose"}
@@ -26,6 +27,9 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
     declared = needs.variables.get(name, Variable())
     if not clinical.has(name):
         _explain_absent_metric(clinical, name)
+    for source in as_endpoint(needs.outcome).columns if needs.outcome else ():
+        if fold_name(clinical.header(source)) == fold_name(clinical.header(name)):
+            raise clinical.fault(name, f"it gives both the outcome and the predictor '{name}'. Use it for only one.")
     if metric is None:
         return clinical.read(name, Rules(declared))
     if metric.depends_on_dose:

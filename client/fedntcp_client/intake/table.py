@@ -27,7 +27,11 @@ class Table:
     """The file and sheet, for messages."""
     separator: str | None
     """None for a workbook."""
+    stored_numbers: frozenset[str]
+    """The texts that a workbook held as numbers."""
     header: list[str]
+    subheader: list[str]
+    """The row below the header if it holds no patient, as a row of units does. Else empty cells."""
     ids: list[str]
     rows: list[list[str]]
     row_numbers: list[int]
@@ -41,10 +45,13 @@ class Table:
 
     def cells(self, name: str) -> list[str]:
         """A column as text. Letter case and the spaces or underscores between words do not count in its name."""
+        at = self.position(name)
+        return [row[at].strip() for row in self.rows]
+
+    def position(self, name: str) -> int:
         if not self.has(name):
             raise InputError(f"{self.source}: no column '{name}'. {suggest(name, filter(None, self.header))}")
-        at = _only_position(self.source, name, self._positions[fold_name(name)])
-        return [row[at].strip() for row in self.rows]
+        return _only_position(self.source, name, self._positions[fold_name(name)])
 
     def place(self, index: int) -> str:
         return f"{self.source}, row {self.row_numbers[index]}"
@@ -76,23 +83,40 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
         row += [""] * (len(header) - len(row))
     ids = {number: unicodedata.normalize("NFC", row[key_at].strip()) for number, row in body.items()}
     notes = []
+    subheader = [""] * len(header)
     for number in _rows_without_patient(body, ids, key_at):
         del ids[number], lengths[number]
+        if number == file.header_number + 1:
+            subheader = body[number]
         text = " ".join(filter(None, body.pop(number)))
         notes.append(f"{file.source}, row {number} was not read as a patient: {text[:80]}")
     if not body:
         raise InputError(f"{file.source}: no patients below the header in row {file.header_number}. Export it again.")
 
     misaligned = _misaligned(body, lengths, len(header), ends_in_empty_cells) if file.separator else {}
-    if len(misaligned) > len(body) / 2:
+    if are_many(len(misaligned), len(body)):
         number, cause = next(iter(misaligned.items()))
-        raise InputError(f"{file.source}, row {number}, like most rows, {cause}")
+        raise InputError(f"{file.source}: {len(misaligned)} of {len(body)} rows are out of line. Row {number} {cause}")
     _check_ids(file.source, key, ids)
     faults = {number: "has no patient ID. Add it." for number, patient in ids.items() if not patient} | misaligned
     broken = {index: faults[number] for index, number in enumerate(body) if number in faults}
     return Table(
-        file.source, file.separator, header, list(ids.values()), list(body.values()), list(body), broken, tuple(notes)
+        source=file.source,
+        separator=file.separator,
+        stored_numbers=file.stored_numbers,
+        header=header,
+        subheader=subheader,
+        ids=list(ids.values()),
+        rows=list(body.values()),
+        row_numbers=list(body),
+        broken=broken,
+        notes=tuple(notes),
     )
+
+
+def are_many(faults: int, total: int) -> bool:
+    """Whether so many faults point to the table or the site file, and not to single patients."""
+    return faults > total / 2 or faults >= max(3, total / 5)
 
 
 def fold_id(patient_id: str) -> str:
@@ -163,5 +187,9 @@ def _check_ids(source: str, key: str, ids: dict[int, str]) -> None:
                 f"{source}: duplicate patient ID '{patient}' in rows {first} and {number} of column '{key}'. "
                 "Keep one row a patient, with a column for each visit."
             )
-    if not first_rows:
-        raise InputError(f"{source}: the column '{key}' is empty. Give every patient an ID.")
+    nameless = [number for number, patient in ids.items() if not patient]
+    if are_many(len(nameless), len(ids)):  # as where an ID's cell is merged over the rows of a patient's visits
+        raise InputError(
+            f"{source}: {len(nameless)} of {len(ids)} rows, from row {nameless[0]}, have nothing in column '{key}'. "
+            "Keep one row a patient, each with an ID."
+        )

@@ -36,6 +36,12 @@ class Rows:
     """The header, then every row below it."""
     separator: str | None
     """None for a workbook."""
+    stored_numbers: frozenset[str] = frozenset()
+    """The texts that a workbook held as numbers, so that their point is certainly a decimal point."""
+
+
+class _StoredNumber(str):
+    __slots__ = ()
 
 
 def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
@@ -102,7 +108,8 @@ def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> 
         raise
     except Exception as error:  # a damaged workbook surfaces as a zip, zlib, XML, key or value error
         raise InputError(f"{path}: not a readable Excel workbook ({error}). Save it again as .xlsx or CSV.") from None
-    return Rows(f"{path}, sheet '{sheet.title}'", at + 1, rows, None)
+    numbers = frozenset(cell for row in rows for cell in row if isinstance(cell, _StoredNumber))
+    return Rows(f"{path}, sheet '{sheet.title}'", at + 1, rows, None, numbers)
 
 
 def _choose_sheet(path: Path, sheets: list[Any], key: str, wanted: str | None) -> tuple[Any, int]:
@@ -143,8 +150,8 @@ def _as_shown(cell: Any) -> str:
     if re.fullmatch("00+", cell.number_format) and value == int(value):
         return f"{int(value):0{len(cell.number_format)}d}"
     if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
-        return f"{value * 100:.15g}%"
-    return str(int(value) if value == int(value) else value)
+        return _StoredNumber(f"{value * 100:.15g}%")
+    return str(int(value)) if value == int(value) else _StoredNumber(value)
 
 
 def _find_header(top: list[list[str]], key: str) -> int | None:

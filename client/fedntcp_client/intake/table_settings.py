@@ -2,15 +2,15 @@
 
 import re
 import unicodedata
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.settings import Settings
 from fedntcp_common.variables import Code, DoseConvention, fold_code
 
-_GAP = re.compile(r"(?<![\d\s_-])[\s_-]+(?=[^\s_-])|[\s_-]+(?=[^\d\s_-])")
+_GAP = re.compile(r"(?<![\d\s_-])[\s_-]++(?=.)|(?<=\d)[\s_-]++(?=\D)")
 
 
 def fold_name(name: str) -> str:
@@ -75,7 +75,7 @@ def spell_out_columns(columns: Any) -> Any:
     entries: dict[str, tuple[str, Any]] = {}
     pending = list(columns.items())
     for name, entry in pending:
-        if isinstance(entry, dict) and entry and not _holds_column_keys(entry):
+        if isinstance(entry, dict) and entry and all(_continues_name(name, *item) for item in entry.items()):
             pending += [(f"{name}.{rest}", inner) for rest, inner in entry.items()]
         elif fold_name(name) in entries:
             raise ValueError(f"'{name}' is given twice. Remove one")
@@ -84,6 +84,5 @@ def spell_out_columns(columns: Any) -> Any:
     return dict(entries.values())
 
 
-def _holds_column_keys(entry: dict[str, Any]) -> bool:
-    """A mistyped key counts too, so that it is reported as one."""
-    return any(get_close_matches(key.casefold(), ColumnSettings.model_fields, cutoff=0.75) for key in entry)
+def _continues_name(name: str, key: str, value: Any) -> bool:
+    return (isinstance(value, dict) and not key.startswith("code")) or parse_feature(f"{name}.{key}") is not None

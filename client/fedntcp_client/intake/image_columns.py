@@ -1,0 +1,94 @@
+"""Predictors that are computed from the images, joined to the rows of the table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
+from fedntcp_client.intake.extraction import extract_site, list_patients
+from fedntcp_client.intake.image_matching import Matching, match_ids
+from fedntcp_client.intake.screening import Screening
+from fedntcp_client.site_file import SiteFile
+from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.errors import InputError
+from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_common.variables import Predictor, Variable
+
+_FRACTIONS = Rules(
+    Variable(range=(1, 100)),
+    "It must hold each patient's number of fractions, or be empty where the plan gives it.",
+    whole_numbers=True,
+    may_be_empty=True,
+)
+
+
+@dataclass(frozen=True)
+class ImageColumns:
+    """Arrays follow the rows of the table."""
+
+    values: dict[Predictor, Floats]
+    summed_fractions: Bools
+    matching: Matching
+
+
+def read_image_columns(
+    site: SiteFile,
+    images: Path,
+    clinical: ClinicalTable,
+    screening: Screening,
+    predictors: list[Predictor],
+    definition: FeatureDefinition,
+    progress: Callable[[int, int], None] | None,
+) -> ImageColumns:
+    """Only patients who are still included are computed, and those with no usable images are excluded."""
+    ids, cache = clinical.table.ids, site.state / "features"
+    fractions = np.full(len(ids), np.nan)
+    if clinical.has("fractions") and any(predictor.dose == "eqd2" for predictor in predictors):
+        column = clinical.read("fractions", _FRACTIONS)
+        screening.exclude_invalid(column)
+        fractions = column.values
+
+    image_ids = list_patients(images, site.imaging, cache)
+    matching = match_ids(ids, image_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
+    _refuse_no_pairs(clinical, images, matching)
+    wanted = {matching.pairs[ids[row]]: row for row in screening.included() if ids[row] in matching.pairs}
+    counts = {patient: None if np.isnan(fractions[row]) else int(fractions[row]) for patient, row in wanted.items()}
+    extracted = extract_site(images, site.imaging, cache, counts, predictors, definition, progress)
+
+    values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
+    summed_fractions = np.zeros(len(ids), dtype=np.bool_)
+    for row in screening.included():
+        features = extracted.get(matching.pairs.get(ids[row], ""))
+        if features is None:
+            detail = f"no files for this ID in {images}. {matching.doubts.get(ids[row], '')}"
+            screening.exclude(row, ExclusionReason.NO_IMAGES, detail.strip())
+            continue
+        for predictor in predictors:
+            values[predictor][row] = features.values[predictor]
+        summed_fractions[row] = features.summed_fractions
+        if features.problems:
+            screening.exclude(row, ExclusionReason.IMAGE_PROBLEM, " ".join(features.problems))
+
+    for predictor, column_values in values.items():
+        if extracted and np.isnan(column_values).all():
+            patient, features = min(extracted.items(), key=lambda item: item[0])
+            raise InputError(
+                f"{images}: '{predictor.name}' could be computed for none of the {len(extracted)} patients. "
+                f"For {patient}: {' '.join(features.problems)}"
+            )
+    return ImageColumns(values, summed_fractions, matching)
+
+
+def _refuse_no_pairs(clinical: ClinicalTable, images: Path, matching: Matching) -> None:
+    if matching.pairs:
+        return
+    if not matching.images_without_row:
+        raise InputError(f"{images}: holds no patient's dose or contours. Check images in the site file.")
+    patient = min(matching.doubts or filter(None, clinical.table.ids))
+    advice = matching.doubts.get(
+        patient, f"The images have the likes of '{matching.images_without_row[0]}'. Use the same IDs in both."
+    )
+    raise clinical.fault("patient_id", f"no ID, such as '{patient}', is that of a patient in {images}. {advice}")
