@@ -38,6 +38,7 @@ SAVED = {
     "footnotes": CLEAN + "\n* seen at 6, 9 or 12 months\nConfidential\n,,estimated\n",
     "totals": CLEAN + "Total,1,179.75\nMean (n = 3),0,59.9\n",
     "header repeated": CLEAN.replace("010", "patient_id,y,x\n010"),
+    "two exports joined": CLEAN.replace("010", "\ufeffPatient ID,Y,X\n010"),
     "R's row names": '"","patient_id","y","x"\n"1","007",1,61.5\n"2","010",0,48\n"3","7",0,70.25\n',
     "line break in a remark": 'patient_id,remark,y,x\n007,"a,\nb",1,61.5\n010,,0,48\n7,,0,70.25\n',
     "unused column twice": "patient_id,y,x,z,z\n007,1,61.5,,\n010,0,48,,\n7,0,70.25,,\n",
@@ -82,6 +83,10 @@ def test_rows_that_hold_no_patient_are_noted(load):
     assert "row 5" in note and "Total" in note
 
 
+def test_initials_are_not_a_summary(load):
+    assert load("patient_id,y,x\nAB,1,2\nSD,0,3\nCD,0,4\nMean,0,3\nSeen in May\n").patient_ids == ("AB", "CD", "SD")
+
+
 def test_an_odd_id_is_still_a_patient(load):
     cohort = load("patient_id,y,x\np1,yes,no\np2,no,yes\np3,no,no\nJane Roe,yes,yes\np4,,\n")
     assert cohort.patient_ids == ("Jane Roe", "p1", "p2", "p3")
@@ -115,6 +120,7 @@ def test_a_shift_into_an_empty_last_column_is_seen(load):
         ("patient_id,y,x\n", "no patients below the header"),
         ("patient_id,y,x\np1,0,2\n,1,2\np2,0,3\n,0,3\np3,1,4\n,1,4\n", "3 of 6 rows, from row 3, have nothing"),
         (CLEAN.replace("patient_id", "patient_nr"), r"no column 'patient_id'.*Did you mean 'patient_nr'.*\[columns\]"),
+        (CLEAN + "\npatient_id,x,y\n8,0,1\n", "row 6: a second header"),
         (CLEAN + "010,1,50\n", "duplicate patient ID '010' in rows 3 and 5"),
         ("patient_id,y,x\nab1,1,2\nAB1 ,0,3\n", "duplicate patient ID 'AB1' in rows 2 and 3"),
         (CLEAN + "1.23457E+11,1,50\n", "row 5: a spreadsheet has rounded the ID"),

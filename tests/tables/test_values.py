@@ -86,6 +86,10 @@ def test_a_value_outside_the_codes_does_not_pass_as_the_study_s_own(load):
     assert (values(cohort), reasons(cohort)) == ([0, 1], {"p002": "INVALID_VALUE"})
 
 
+def test_an_empty_cell_can_be_a_code(load):
+    assert values(load(one_column(["x", ""]), site="columns.x.codes = { x = 1, '' = 0 }")) == [1, 0]
+
+
 def test_units_are_converted_before_the_range_is_checked(load):
     cohort = load(
         one_column([6000, "7000 cGy"]), site="columns.x.unit = 'cGy'", variables="x = {unit='Gy', range=[0, 70]}"
@@ -141,7 +145,7 @@ def test_a_clinical_name_may_have_a_dot(load, name):
     ("site", "dose"),
     [
         (f"[columns.'{D30}']\ndose = 'physical'", "physical"),
-        (f"[columns.{D30}]\ndose = 'eqd2'\nalpha_beta_gy = 3", "eqd2"),
+        (f"[columns.{D30}]\ndose = 'EQD2'\nalpha_beta_gy = 3", "eqd2"),
         ("images = 'never read'\ntable.dose = 'physical'", "physical"),
     ],
 )

@@ -84,7 +84,14 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
     ids = {number: unicodedata.normalize("NFC", row[key_at].strip()) for number, row in body.items()}
     notes = []
     subheader = [""] * len(header)
-    for number in _rows_without_patient(body, ids, key_at):
+    skipped = _rows_without_patient(body, ids, key_at)
+    last_patient = max(body.keys() - skipped, default=0)
+    for number in skipped:
+        if number < last_patient and _is_another_header(body[number], header, key):
+            raise InputError(
+                f"{file.source}, row {number}: a second header, with other columns than the first. "
+                "Join the tables under one header."
+            )
         del ids[number], lengths[number]
         if number == file.header_number + 1:
             subheader = body[number]
@@ -136,7 +143,9 @@ def _rows_without_patient(body: dict[int, list[str]], ids: dict[int, str], key_a
     unusual = [number for number, patient in ids.items() if not _WORD_WITH_DIGIT.fullmatch(patient)]
     if len(unusual) > len(ids) / 2:  # IDs here are letters alone, or several words
         words = Counter(len(patient.split()) for patient in ids.values() if patient).most_common(1)
-        unusual = [n for n in unusual if _SUMMARY.fullmatch(ids[n]) or (words and len(ids[n].split()) != words[0][0])]
+        likely = {n for n in unusual if words and len(ids[n].split()) == words[0][0]}
+        last = max((n for n in likely if not _SUMMARY.fullmatch(ids[n])), default=0)  # above it, SD may be initials
+        unusual = [n for n in unusual if n not in likely or n > last]
     usual = body.keys() - unusual
 
     @cache
@@ -152,6 +161,11 @@ def _rows_without_patient(body: dict[int, list[str]], ids: dict[int, str], key_a
         return bool(_SUMMARY.fullmatch(label))
 
     return [number for number in unusual if is_summary(number) or not holds_data(body[number])]
+
+
+def _is_another_header(row: list[str], header: list[str], key: str) -> bool:
+    names = list(map(fold_name, row))
+    return fold_name(key) in names and names[: len(header)] != list(map(fold_name, header))
 
 
 def _misaligned(

@@ -63,7 +63,7 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
         raise InputError(
             f"{path}: not text in {' or '.join(encodings)}. Save it as UTF-8, or set table.encoding in the site file."
         )
-    return _read_text(path, str(decoded).replace("\0", ""), key)
+    return _read_text(path, re.sub("[\0\ufeff\u200b]", "", str(decoded)), key)
 
 
 def _read_text(path: Path, text: str, key: str) -> Rows:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.settings import Settings
@@ -32,7 +32,7 @@ class _Cells(Settings):
     missing: tuple[Code, ...] = ()
     """What the site writes for 'not known', besides the usual spellings."""
     decimal: Literal[".", ","] | None = None
-    dose: DoseConvention | None = None
+    dose: Annotated[DoseConvention, BeforeValidator(lambda name: str(name).lower())] | None = None
     alpha_beta_gy: float | None = Field(default=None, gt=0)
 
     @model_validator(mode="after")
