@@ -7,7 +7,6 @@ its own end was cut off, so a signed head file beside it holds the number of lin
 import hashlib
 import json
 import os
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -47,64 +46,55 @@ class Ledger:
         self.path = path
         self._head_path = path.with_suffix(".head")
         self._key = signing_key
-        self._file_lock = FileLock(path.with_suffix(".lock"))
-        self._thread_lock = threading.Lock()
-        self._entries: list[Entry] = []
-        self._verified_bytes = 0
+        self._lock = FileLock(path.with_suffix(".lock"))
+        self._count, self._bytes, self._last_hash = 0, 0, _START
+        self._verified_stamp: tuple[int, ...] | None = None
 
     def append(self, event: Mapping[str, Any]) -> None:
         """Add an event of JSON values. It is on disk when this returns."""
-        with self._thread_lock, self._file_lock:
-            self._catch_up()
-            if not self._entries:
+        with self._lock:
+            if self._stamp() != self._verified_stamp:  # someone else has written
+                self._verify()
+            if not self._count:
                 write_atomically(self._head_path, self._head(), private=True)
                 write_atomically(self.path, b"", private=True)
-            record = {
-                "format": FORMAT,
-                "number": len(self._entries) + 1,
-                "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-                "previous": self._last_hash(),
-                "event": event,
-            }
-            line = self._signed(record)
+            time = datetime.now(UTC).isoformat(timespec="milliseconds")
+            line = self._signed({"number": self._count + 1, "time": time, "previous": self._last_hash, "event": event})
             with self.path.open("r+b") as file:
-                file.seek(self._verified_bytes)
+                file.seek(self._bytes)
                 file.write(line + b"\n")
                 file.truncate()  # what a crash left of an entry; nothing was sent on the strength of it
                 os.fsync(file.fileno())
-            self._entries.append(self._parsed(line, len(self._entries) + 1, self._last_hash()))
-            self._verified_bytes += len(line) + 1
+            self._count, self._bytes, self._last_hash = self._count + 1, self._bytes + len(line) + 1, _hash(line)
             with self._head_path.open("r+b") as file:  # may lag after a power cut, but is never ahead
                 file.write(self._head())
+            self._verified_stamp = self._stamp()
 
     def entries(self) -> list[Entry]:
         """Read and verify the whole ledger."""
-        with self._thread_lock, self._file_lock:
-            self._entries, self._verified_bytes = [], 0
-            self._catch_up()
-            return list(self._entries)
+        with self._lock:
+            return self._verify()
 
-    def _catch_up(self) -> None:
-        """Verify what other processes have added since this one last looked."""
-        size = self.path.stat().st_size if self.path.exists() else 0
-        if size < self._verified_bytes:
-            raise self._error("its end has been cut off")
-        if size == self._verified_bytes > 0:
-            return
-        lines: list[bytes] = []
-        if size:
-            with self.path.open("rb") as file:
-                file.seek(self._verified_bytes)
-                *lines, _unfinished = file.read().split(b"\n")
-        entries = list(self._entries)
+    def _verify(self) -> list[Entry]:
+        self._verified_stamp = None
+        content = self.path.read_bytes() if self.path.exists() else b""
+        *lines, unfinished = content.split(b"\n")
+        entries: list[Entry] = []
+        last_hash = _START
         for line in lines:
-            entries.append(self._parsed(line, len(entries) + 1, entries[-1].hash if entries else _START))
+            entries.append(self._parsed(line, len(entries) + 1, last_hash))
+            last_hash = entries[-1].hash
         # Each line holds the hash of the one before, so the last signature vouches for them all.
         if lines and not self._is_signed(lines[-1]):
             raise self._error(f"entry {len(entries)} does not carry this site's signature")
         self._check_head(entries)
-        self._entries = entries
-        self._verified_bytes += sum(len(line) + 1 for line in lines)
+        self._count, self._bytes, self._last_hash = len(entries), len(content) - len(unfinished), last_hash
+        self._verified_stamp = self._stamp()
+        return entries
+
+    def _stamp(self) -> tuple[int, ...]:
+        stat = self.path.stat() if self.path.exists() else None
+        return (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else ()
 
     def _parsed(self, line: bytes, number: int, previous: str) -> Entry:
         try:
@@ -114,7 +104,7 @@ class Ledger:
             if (record["number"], record["previous"]) != (number, previous):
                 raise self._error(f"an entry was changed, removed or moved at or just before line {number}")
             time = datetime.fromisoformat(record["time"])
-            return Entry(number, time, record["event"], hashlib.sha256(line).hexdigest())
+            return Entry(number, time, record["event"], _hash(line))
         except LedgerError:
             raise
         except (ValueError, KeyError, TypeError):
@@ -134,14 +124,11 @@ class Ledger:
         if head["entries"] and entries[head["entries"] - 1].hash != head["last"]:
             raise self._error(f"entry {head['entries']} was changed")
 
-    def _last_hash(self) -> str:
-        return self._entries[-1].hash if self._entries else _START
-
     def _head(self) -> bytes:
-        return self._signed({"entries": len(self._entries), "last": self._last_hash()}).ljust(_HEAD_BYTES)
+        return self._signed({"entries": self._count, "last": self._last_hash}).ljust(_HEAD_BYTES)
 
     def _signed(self, record: Mapping[str, Any]) -> bytes:
-        body = json.dumps(record, allow_nan=False, separators=(",", ":")).encode()
+        body = json.dumps({"format": FORMAT, **record}, allow_nan=False, separators=(",", ":")).encode()
         return self._key.sign(body).hex().encode() + b" " + body
 
     def _is_signed(self, line: bytes) -> bool:
@@ -157,3 +144,7 @@ class Ledger:
             f"{self.path}: the ledger fails verification: {problem}. The site sends nothing until it verifies. "
             "Keep the file as evidence, and restore the state folder from a backup."
         )
+
+
+def _hash(line: bytes) -> str:
+    return hashlib.sha256(line).hexdigest()

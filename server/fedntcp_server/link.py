@@ -6,8 +6,7 @@ from typing import Protocol
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower.grids import InProcessGrid
 from fedntcp_common.flower.messages import Grid, Message, client_app, payload_of, request_message
-
-MAX_MESSAGE_BYTES = 2**30
+from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
 
 
 class Link(Protocol):
@@ -21,24 +20,44 @@ class LinkError(InputError):
 
 
 class GridLink:
-    """A link over any Flower `Grid`. `nodes` gives each site's node ID."""
+    """A link over any Flower `Grid`. `nodes` gives each site's node ID.
 
-    def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
+    While it waits, it keeps passing `on_wait` the sites that owe a reply. That may raise, to give up.
+    """
+
+    def __init__(
+        self, grid: Grid, nodes: Mapping[str, int], on_wait: Callable[[list[str]], None] = lambda sites: None
+    ) -> None:
         self._grid = grid
         self._nodes = nodes
+        self._on_wait = on_wait
+        self._waiting: dict[str, str] = {}
 
     def exchange(self, payloads: Mapping[str, bytes]) -> dict[str, bytes]:
+        self.send(payloads)
+        replies = self.collect()
+        while self._waiting:
+            self._on_wait(self.owing())
+            replies |= self.collect()
+        return {site: replies[site] for site in payloads}
+
+    def send(self, payloads: Mapping[str, bytes]) -> None:
         for site, payload in payloads.items():
             _check_size(payload, f"The request to site '{site}'")
         run_id = self._grid.run.run_id
         requests = [request_message(payload, run_id, self._nodes[site]) for site, payload in payloads.items()]
-        waiting = dict(zip(self._grid.push_messages(requests), payloads, strict=True))
+        self._waiting.update(zip(self._grid.push_messages(requests), payloads, strict=True))
+
+    def collect(self) -> dict[str, bytes]:
+        """The replies that have arrived."""
         replies = {}
-        while waiting:
-            for reply in self._grid.pull_messages(list(waiting)):
-                site = waiting.pop(reply.metadata.reply_to_message_id)
-                replies[site] = self._checked(site, reply)
-        return {site: replies[site] for site in payloads}
+        for reply in self._grid.pull_messages(list(self._waiting)):
+            site = self._waiting.pop(reply.metadata.reply_to_message_id)
+            replies[site] = self._checked(site, reply)
+        return replies
+
+    def owing(self) -> list[str]:
+        return list(self._waiting.values())
 
     def _checked(self, site: str, reply: Message) -> bytes:
         if reply.metadata.src_node_id != self._nodes[site]:

@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable
 
-from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
-from flwr.clientapp import ClientApp
+from flwr.app import ConfigRecord, Context, Error, Metadata, RecordDict
+from flwr.app import Message as Message
+from flwr.app.message.message import make_message
+from flwr.clientapp import ClientApp as ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.serverapp import Grid
+from flwr.serverapp import Grid as Grid
 
-__all__ = ["ClientApp", "Grid", "Message", "answer", "client_app", "payload_of", "request_message"]
+from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
 
 _ACTION = "fedntcp"
 _MESSAGE_TYPE = f"query.{_ACTION}"
@@ -32,7 +34,11 @@ def request_message(payload: bytes, run_id: int, node_id: int) -> Message:
         ttl=_LIFETIME_S,
         message_type=_MESSAGE_TYPE,
     )
-    return Message(content=_content(payload), metadata=metadata)  # type: ignore[call-overload,no-any-return]
+    return make_message(metadata, _content(payload))
+
+
+def with_payload(message: Message, payload: bytes) -> Message:
+    return make_message(message.metadata, _content(payload))
 
 
 def payload_of(message: Message) -> bytes | None:
@@ -53,7 +59,10 @@ def client_app(handle: Callable[[bytes], bytes]) -> ClientApp:
         payload = payload_of(message)
         if payload is None:
             raise ValueError("the message is not a fedntcp request")
-        return Message(_content(handle(payload)), reply_to=message)
+        reply = handle(payload)
+        if len(reply) > MAX_MESSAGE_BYTES:
+            raise ValueError("the reply is larger than the limit for a message")
+        return Message(_content(reply), reply_to=message)
 
     return app
 

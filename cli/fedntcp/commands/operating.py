@@ -1,0 +1,38 @@
+"""What the site's and the coordinator's commands share: consent by fingerprint, and running as a service."""
+
+import logging
+import signal
+from typing import Annotated
+
+import typer
+
+from fedntcp_common.errors import InputError
+
+FingerprintOption = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="The fingerprint as its sender read it to you. It replaces the question."),
+]
+
+
+def confirm(question: str, fingerprint: str, typed: str | None) -> None:
+    """Raises InputError unless the user says yes, or has given the right fingerprint."""
+    if typed is None:
+        try:
+            agreed = typer.confirm(question)
+        except typer.Abort:
+            raise InputError("Nothing was changed. Where no one can answer, give --fingerprint.") from None
+        if not agreed:
+            raise InputError("Nothing was changed.")
+    elif "".join(filter(str.isalnum, typed)).upper() != fingerprint.replace("-", ""):
+        raise InputError(
+            f"The file's fingerprint is {fingerprint}, not {typed}. Nothing was changed. "
+            "Unless that is a typing error, the file is not the one that was sent."
+        )
+
+
+def run_as_a_service() -> None:
+    """Log with times, and stop on SIGTERM as on Ctrl-C."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)
+    for package in ("fedntcp_client", "fedntcp_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

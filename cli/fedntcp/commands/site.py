@@ -1,0 +1,164 @@
+"""`fedntcp site`: a hospital's commands."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
+from fedntcp_common.errors import InputError, suggest
+
+app = typer.Typer(help="Take part in a federation, as a hospital.", no_args_is_help=True, rich_markup_mode=None)
+
+SiteArgument = Annotated[Path, typer.Argument(metavar="SITE.toml", help="The site file.", show_default=False)]
+_LISTED_ENTRIES = 10
+
+
+@app.command()
+def init(
+    site_file: SiteArgument,
+    invitation_file: Annotated[Path, typer.Argument(metavar="INVITATION", help="From the coordinator.")],
+    fingerprint: FingerprintOption = None,
+) -> None:
+    """Join a federation: make this site's keys and its enrolment file."""
+    from fedntcp_client.membership import Membership
+    from fedntcp_common.enrolment import Invitation
+
+    invitation, member = Invitation.read(invitation_file), Membership(site_file)
+    typer.echo(f"Federation '{invitation.federation}' at {invitation.address}")
+    typer.echo(f"Invitation's fingerprint:  {invitation.fingerprint}")
+    replaces = member.has_joined() and member.invitation() != invitation
+    if replaces:
+        typer.echo(
+            f"This replaces '{member.invitation().federation}' at {member.invitation().address}. Whoever is behind "
+            "the new invitation can run the studies approved here. Restart the daemon afterwards."
+        )
+    if replaces or fingerprint is not None:
+        confirm("Has the coordinator confirmed this fingerprint?", invitation.fingerprint, fingerprint)
+    member.join(invitation)
+    enrolment_file = site_file.with_name(f"{member.site.name}.enrolment.toml")
+    member.identity.write(enrolment_file)
+    typer.echo(f"This site's fingerprint:   {member.identity.fingerprint}")
+    typer.echo(f"Send {enrolment_file} to the coordinator, and compare both fingerprints by phone. It holds no secret.")
+
+
+@app.command()
+def check(
+    site_file: SiteArgument,
+    study_file: Annotated[
+        Path | None, typer.Argument(metavar="[STUDY]", help="A proposal or a study file, to check the data against.")
+    ] = None,
+    page: Annotated[
+        Path | None, typer.Option(help="Where to write the page on the data [default: check.html in the state folder].")
+    ] = None,
+) -> None:
+    """Check the configuration, data, proxy, TLS, clock and enrolment."""
+    from fedntcp_client.check_page import write_check_page
+
+    from fedntcp.commands.console import progress_bar
+    from fedntcp_client.checks import check_site
+    from fedntcp_client.membership import Membership
+    from fedntcp_common.proposal import read_proposal
+    from fedntcp_common.study import read_study
+
+    member, study = Membership(site_file), None
+    if study_file is not None:
+        study = read_study(study_file) if study_file.suffix.lower() == ".toml" else read_proposal(study_file).study
+    with progress_bar("Reading the data") as progress:
+        findings = list(check_site(member, study, progress))
+    for finding in findings:
+        typer.echo(f"{finding.verdict:<5} {finding.topic:<14} {finding.text}")
+    failed = [finding.topic for finding in findings if finding.verdict == "FAIL"]
+    if "data" not in failed:
+        page = page or member.site.state / "check.html"
+        with progress_bar("Drawing the page") as progress:
+            write_check_page(member.site, study.needs if study else None, page, progress)
+        typer.echo(f"The data as fedntcp reads them, with patient IDs: {page}")
+    if failed:
+        raise InputError(f"Not ready: {', '.join(failed)}.")
+
+
+@app.command()
+def approve(
+    site_file: SiteArgument,
+    proposal_file: Annotated[Path, typer.Argument(metavar="PROPOSAL", help="From the coordinator.")],
+    fingerprint: FingerprintOption = None,
+) -> None:
+    """Review a study and what can leave this site, and consent to it."""
+    from fedntcp.commands.console import progress_bar
+    from fedntcp_client.approval import cohort_for
+    from fedntcp_client.approval_screen import approval_screen
+    from fedntcp_client.membership import Membership
+
+    member = Membership(site_file)
+    proposal = member.read_proposal(proposal_file)
+    with progress_bar("Reading the data") as progress:
+        cohort = cohort_for(member.site, proposal.study, progress)
+    typer.echo(approval_screen(proposal, member, cohort))
+    typer.echo(f"\nProposal's fingerprint: {proposal.fingerprint}")
+    confirm("Is that the coordinator's fingerprint, and do you approve?", proposal.fingerprint, fingerprint)
+    member.approvals.approve(proposal.study, cohort, proposal.roster)
+    typer.echo(f"Approved '{proposal.study.name}'. The site takes part while `fedntcp site run` is running.")
+
+
+@app.command()
+def run(site_file: SiteArgument) -> None:
+    """Answer the coordinator for the approved studies, until stopped."""
+    from fedntcp_client.daemon import serve
+    from fedntcp_client.gate import Gate
+    from fedntcp_client.membership import Membership
+    from fedntcp_common.locks import holding
+
+    member = Membership(site_file)
+    invitation, approvals = member.invitation(), member.approvals
+    with holding(member.daemon_lock, f"The daemon of site '{member.site.name}' is already running."):
+        approvals.ledger.entries()
+        approved = ", ".join(approval.study.name for approval in approvals.all()) or "none yet"
+        typer.echo(f"Site '{member.site.name}'. Approved studies: {approved}. Stop with Ctrl-C.")
+        run_as_a_service()
+        with suppress(KeyboardInterrupt):
+            serve(invitation, approvals.keys, Gate(approvals).handle)
+
+
+@app.command()
+def withdraw(
+    site_file: SiteArgument, study: Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
+) -> None:
+    """End this site's consent to a study, from the next request on."""
+    from fedntcp_client.approvals import Approvals
+
+    approvals = Approvals(site_file)
+    approved = approvals.all()
+    if not any(approval.study.name == study for approval in approved):
+        names = [approval.study.name for approval in approved]
+        raise InputError(f"No study named '{study}' is approved here. {suggest(study, names)}".strip())
+    for approval in approved:
+        if approval.study.name == study:
+            approvals.withdraw(approval)
+    typer.echo(f"Withdrew from '{study}'. What was sent before stays with the coordinator: ask it to delete that.")
+
+
+@app.command()
+def ledger(
+    site_file: SiteArgument,
+    export: Annotated[
+        Path | None, typer.Option(metavar="PAGE.html", help="Write all entries, with what each reply stood for.")
+    ] = None,
+) -> None:
+    """Verify the record of all that this site agreed to and sent."""
+    from fedntcp_client.ledger_page import describe_entries, verified_entries, write_ledger_page
+    from fedntcp_client.membership import Membership
+
+    if export is not None and export.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--export writes a web page, so its name must end in .html, unlike {export}.")
+    member = Membership(site_file)
+    entries = verified_entries(member)
+    for entry, sentence in list(describe_entries(entries))[-_LISTED_ENTRIES:]:
+        typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S}  {sentence}")
+    typer.echo(
+        f"The ledger is intact: {len(entries)} entries" + (f", ending in {entries[-1].hash}" if entries else ".")
+    )
+    if export is not None:
+        write_ledger_page(member, entries, export)
+        typer.echo(f"Wrote {export}. It shows this site's sums without their masks, so keep it inside the hospital.")

@@ -1,0 +1,107 @@
+"""What a site's administrator reads before approving a study."""
+
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from fedntcp_client.approval import status_of
+from fedntcp_client.cohort import Cohort
+from fedntcp_client.membership import Membership
+from fedntcp_common.disclosure import LIMITS, OTHER_OUTPUT, disclosures
+from fedntcp_common.privacy import SitePrivacy, stricter
+from fedntcp_common.proposal import Proposal
+from fedntcp_common.protocol.budget import request_budget
+from fedntcp_common.protocol.joining import Join, Status
+from fedntcp_common.study import Study
+from fedntcp_common.variables import describe_outcome
+
+_WIDTH = 100
+_Line = tuple[int, str]
+"""Depth and text."""
+
+
+def approval_screen(proposal: Proposal, member: Membership, cohort: Cohort) -> str:
+    study, site = proposal.study, member.site.name
+    privacy = stricter(member.site.privacy, study.privacy)
+    status = status_of(cohort, privacy, study.trains_at(site))
+    budget = Counter[str]() if status == "declined" else request_budget(study, site, len(proposal.sites))
+    invitation = member.invitation()
+    sections = {
+        "What can leave this site": _outgoing(budget),
+        "What the rules do not stop": ((1, f"- {limit}") for limit in LIMITS),
+        f"The study '{study.name}', from '{invitation.federation}' at {invitation.address}": _study(study),
+        "The sites, whose keys the masks depend on": _roster(proposal, site, member.pinned_roster()),
+        f"This site, '{site}'": _this_site(study, site, cohort, privacy, status, budget),
+    }
+    return "\n\n".join("\n".join(map(_wrapped, [(0, title), *lines])) for title, lines in sections.items())
+
+
+def _wrapped(line: _Line) -> str:
+    """The study's texts come from outside, so no control character may reach the terminal."""
+    depth, text = line
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return textwrap.fill(text, _WIDTH, initial_indent="  " * depth, subsequent_indent="  " * (depth + 1))
+
+
+def _outgoing(budget: Counter[str]) -> Iterator[_Line]:
+    for form, group in groupby(disclosures([Join.kind, *budget]), key=lambda disclosure: disclosure.form):
+        yield 1, f"{form}."
+        for disclosure in group:
+            yield 2, disclosure.purpose
+            yield from ((3, f"{name}: {description}") for name, description in disclosure.fields.items())
+    yield 1, OTHER_OUTPUT
+    yield 1, "No patient ID, date, file path, row or single prediction is among the fields."
+
+
+def _study(study: Study) -> Iterator[_Line]:
+    yield 1, f"Outcome: {describe_outcome(study.outcome)}"
+    yield 1, f"Data read: {', '.join(dict.fromkeys(predictor.name for predictor in study.needs.predictors))}"
+    for name, spec in study.models.items():
+        yield 1, f"Model '{name}': {spec.kind}, on {', '.join(spec.inputs(study.all_variables).terms)}"
+    if study.external_sites:
+        yield 1, f"External validation at: {', '.join(study.external_sites)}"
+    if study.leave_one_site_out and study.learns:
+        yield 1, "Each training site is left out in turn, so the coordinator can work out each site's own sums."
+    if folding := study.folding:
+        yield 1, f"Cross-validation: {folding.folds} folds, {folding.repeats} time{'s' * (folding.repeats > 1)}"
+    told = {"name", "outcome", "models", "external_sites", "leave_one_site_out", "cross_validation"}
+    for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
+        yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _roster(proposal: Proposal, site: str, pinned: dict[str, bytes]) -> Iterator[_Line]:
+    roster = proposal.roster
+    for identity in proposal.sites:
+        if identity.site == site:
+            note = "this site"
+        elif identity.site not in pinned:
+            note = "NEW: compare this fingerprint with that site"
+        elif pinned[identity.site] != roster[identity.site]:
+            note = "KEY CHANGED since you last approved: ask that site why"
+        else:
+            note = "as you last approved"
+        yield 1, f"{identity.fingerprint}  {identity.site} ({note})"
+    if gone := sorted(pinned.keys() - roster.keys()):
+        yield 1, f"No longer on the roster: {', '.join(gone)}"
+
+
+def _this_site(
+    study: Study, site: str, cohort: Cohort, privacy: SitePrivacy, status: Status, budget: Counter[str]
+) -> Iterator[_Line]:
+    yield 1, f"Role: {'training and validation' if study.trains_at(site) else 'validation only; it shapes no model'}"
+    yield 1, f"Cohort: {len(cohort.outcome)} patients, {int(cohort.outcome.sum())} with the outcome"
+    for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
+        yield 2, f"{count} left out: {reason}"
+    yield 1, f"Rule: a released group has at least {privacy.min_count} patients with the outcome and as many without."
+    if status == "declined":
+        yield 1, "The cohort is too small for that rule. The site will decline, and the study goes on without it."
+    if status == "withheld":
+        yield (
+            1,
+            "The cohort is too small for that rule, but allow_inferable_counts lets it add to training. Its own "
+            "metrics and counts are withheld, yet the rare outcome's count and sums can be worked out from totals.",
+        )
+    yield 1, f"Bound: at most {budget.total():,} requests, each written to the ledger before its answer leaves."
+    yield 1, "Any change to the study, the roster, this cohort or these rules needs a new approval."

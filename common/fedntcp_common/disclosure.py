@@ -1,0 +1,89 @@
+"""What can leave a site, in plain words, generated from the reply types so that it cannot fall behind them."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, get_args
+
+from pydantic import BaseModel
+
+from fedntcp_common.protocol.request import CountCheck, Reply, SumRequest
+from fedntcp_common.protocol.rounds import REQUESTS
+
+
+class Form(StrEnum):
+    OPEN = "Open: the coordinator reads this site's own values"
+    MASKED = "Masked: the coordinator reads only the sum over the sites asked"
+    BLINDED = "Masked and blinded: the coordinator learns only yes or no"
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """One type of reply."""
+
+    name: str
+    form: Form
+    purpose: str
+    fields: dict[str, str]
+    kinds: tuple[str, ...]
+    """The requests that it answers."""
+
+
+LIMITS = (
+    "These rules are disclosure control, not differential privacy. A fitted model describes the patients that it "
+    "was fitted on, and the weights of a large one can leak their data.",
+    "The coordinator is trusted to follow the protocol. One that crafts coefficients, weights or ranks can extract "
+    "single patients' values. The bound on requests slows that, and the ledger records it.",
+    "Totals over different sets of sites can be subtracted. Leaving one site out, or going on without a site, shows "
+    "the coordinator that site's own sums. Of two sites, each can work out the other's share; a site asked alone "
+    "has no mask.",
+    "The coordinator and all the other sites together can remove a site's masks. The coordinator and any one site "
+    "together can undo the blinding of a count check.",
+    "Pooled groups and tables are asked for only after a blinded check that no cell is small, but the site has "
+    "only the coordinator's word for that check's result.",
+    "Repeated cross-validation can narrow a sum down to one block of patients, never below. Training sums imply "
+    "counts that the cohort table withholds.",
+    "The number of patients left out, and the names of the reasons, leave even when that number is small.",
+)
+"""What the privacy rules do not stop."""
+
+OTHER_OUTPUT = (
+    "Besides these fields, the coordinator sees the site's name, public keys and network address, the time and size "
+    "of each message, and for a refused request one reason from a fixed list."
+)
+
+
+def disclosures(kinds: Iterable[str]) -> list[Disclosure]:
+    """The replies to these kinds of request, grouped by form."""
+    wanted = set(kinds)
+    by_reply: dict[tuple[Form, type[Reply]], list[str]] = {}
+    for kind, request in REQUESTS.items():
+        if kind in wanted:
+            by_reply.setdefault((form_of(kind), request.reply), []).append(kind)
+    found = [
+        Disclosure(reply.__name__, form, inspect.getdoc(reply) or "", dict(_fields(reply)), tuple(answered))
+        for (form, reply), answered in by_reply.items()
+    ]
+    return [disclosure for form in Form for disclosure in found if disclosure.form == form]
+
+
+def form_of(kind: str) -> Form:
+    if issubclass(REQUESTS[kind], CountCheck):
+        return Form.BLINDED
+    return Form.MASKED if issubclass(REQUESTS[kind], SumRequest) else Form.OPEN
+
+
+def _fields(reply: type[Reply]) -> Iterator[tuple[str, str]]:
+    reply.model_rebuild()
+    for name, field in reply.model_fields.items():
+        parts = ", ".join(_parts(field.annotation))
+        yield name, (field.description or "") + (f" (Parts: {parts}.)" if parts else "")
+
+
+def _parts(annotation: Any) -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield from [f"{name}.{part}" for part in _parts(field.annotation)] or [name]
+    for argument in get_args(annotation):
+        yield from _parts(argument)

@@ -1,0 +1,84 @@
+"""The coordinator's server: the SuperLink behind its front, and a published view of the sites."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fedntcp_common.enrolment import Identity, split_address
+from fedntcp_common.errors import InputError
+from fedntcp_common.flower.superlink import SuperLink
+from fedntcp_common.locks import holding
+from fedntcp_common.proposal import Proposal
+from fedntcp_server.front import serving
+from fedntcp_server.link import GridLink
+from fedntcp_server.state import CoordinatorState
+from fedntcp_server.status import Status, read_status, write_status
+
+_HANDOVER_S = 30
+_PUBLISH_EVERY_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Host:
+    def __init__(self, state: CoordinatorState, superlink: SuperLink) -> None:
+        self.state = state
+        self.status = read_status(state.folder).model_copy(update={"online": []})
+        self._superlink = superlink
+        self._published_at = -_PUBLISH_EVERY_S
+
+    def link(self, sites: Sequence[Identity], on_wait: Callable[[list[str]], None] = lambda sites: None) -> GridLink:
+        return GridLink(self._superlink, self._nodes(sites), on_wait)
+
+    def turn_to(self, proposal: Proposal) -> None:
+        """Make the status be about this proposal."""
+        if self.status.proposal != proposal.fingerprint:
+            self.status = Status(online=self.status.online, proposal=proposal.fingerprint, study=proposal.study.name)
+
+    def is_due(self) -> bool:
+        """Rounds can follow each other far faster than anyone reads a status."""
+        return time.monotonic() - self._published_at >= _PUBLISH_EVERY_S
+
+    def look_who_is_online(self) -> None:
+        node_ids = self._superlink.get_node_ids()
+        online = [site for site, node_id in self._nodes(self.state.enrolled()).items() if node_id in node_ids]
+        for site in sorted(set(online) ^ set(self.status.online)):
+            log.info("Site '%s' is %s.", site, "online" if site in online else "offline")
+        self.status.online = online
+
+    def publish(self) -> None:
+        write_status(self.state.folder, self.status)
+        self._published_at = time.monotonic()
+
+    def _nodes(self, sites: Sequence[Identity]) -> dict[str, int]:
+        return {identity.site: self._superlink.node_id(identity.node_pem) for identity in sites}
+
+
+@contextmanager
+def hosting(state: CoordinatorState) -> Iterator[Host]:
+    record, tls, superlink = state.read(), state.tls_context(), SuperLink()
+    with (
+        holding(state.port_lock, "Another fedntcp server is using this state folder. Stop it first.", _HANDOVER_S),
+        _listener(record.listen) as listener,
+        serving(superlink, state.admission, listener, tls),
+    ):
+        log.info("Listening on %s for the sites of '%s'.", record.listen, record.invitation.federation)
+        host = Host(state, superlink)
+        host.publish()
+        yield host
+
+
+def _listener(address: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {address}: {os.strerror(error.errno or 0)}. Stop what uses the port, or choose another "
+            "with `fedntcp server init --listen`."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,32 @@
+"""What the running server knows, published in the state folder for `fedntcp server status`."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fedntcp_common.files import write_atomically
+
+
+class Status(BaseModel):
+    format: Literal[1] = 1
+    online: list[str] = Field(default_factory=list)
+    proposal: str = ""
+    """The fingerprint of the proposal that the rest is about."""
+    study: str = ""
+    approvals: dict[str, str] = Field(default_factory=dict)
+    progress: str = "not started"
+    running: bool = False
+    """Still true after the study's process was killed."""
+
+
+def read_status(folder: Path) -> Status:
+    try:
+        return Status.model_validate_json((folder / "status.json").read_bytes())
+    except (FileNotFoundError, ValidationError):  # the server works all of it out again
+        return Status()
+
+
+def write_status(folder: Path, status: Status) -> None:
+    if status != read_status(folder):
+        write_atomically(folder / "status.json", status.model_dump_json(), private=True)
