@@ -1,9 +1,12 @@
 """The `fedntcp` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from fedntcp.commands import server, site, studies
+from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
 
 app = typer.Typer(
@@ -13,6 +16,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks print local variables, which can hold patient data
     rich_markup_mode=None,
 )
+app.add_typer(studies.app)
+app.add_typer(site.app, name="site")
+app.add_typer(server.app, name="server")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fedntcp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

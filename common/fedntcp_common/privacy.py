@@ -1,8 +1,12 @@
-"""The privacy rules that a site owns."""
+"""The privacy rules. A site owns its own; a study can raise them, never lower them."""
 
 from pydantic import Field
 
 from fedntcp_common.settings import Settings
+
+MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
+PATIENTS_PER_COLUMN = 3
+"""A matrix of second moments over fewer patients a column comes close to giving their rows away."""
 
 
 class SitePrivacy(Settings):
@@ -11,3 +15,18 @@ class SitePrivacy(Settings):
     min_count: int = Field(default=5, ge=3, le=1000)
     allow_inferable_counts: bool = False
     validation_only: bool = False
+
+
+class StudyPrivacy(Settings):
+    """The `[privacy]` table of a study. What it leaves unset, each site decides."""
+
+    min_count: int | None = Field(default=None, ge=1, le=1000)
+    allow_inferable_counts: bool | None = None
+
+
+def stricter(site: SitePrivacy, study: StudyPrivacy) -> SitePrivacy:
+    return SitePrivacy(
+        min_count=max(site.min_count, study.min_count or 0),
+        allow_inferable_counts=site.allow_inferable_counts and study.allow_inferable_counts is not False,
+        validation_only=site.validation_only,
+    )

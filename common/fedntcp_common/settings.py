@@ -1,10 +1,19 @@
 """Validated TOML files, with errors that name the file, the key and the remedy."""
 
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from fedntcp_common.errors import InputError, suggest
@@ -33,14 +42,16 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 
 def _usable_as_a_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name).strip()
     if not (0 < len(name) <= 64 and name[0].isalnum() and all(c.isalnum() or c in "_-. " for c in name)):
         raise ValueError(
             f"'{name}' cannot be a name. Use up to 64 letters, digits, spaces, '_', '-' and '.', "
             "starting with a letter or digit"
         )
-    return name.strip()
+    return name
 
 
+AnyCase = BeforeValidator(lambda word: word.strip().casefold() if isinstance(word, str) else word)
 RelativePath = Annotated[Path, AfterValidator(_beside_the_file)]
 Name = Annotated[str, AfterValidator(_usable_as_a_name)]
 """Names a site, study or model, and so must also be safe as a file name."""
@@ -64,13 +75,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
-            f"{path}: not valid TOML: {error}. Text needs straight quotes, and Windows paths single ones: 'C:\\data'."
+            f"{path}: not valid TOML: {error}. Text needs straight quotes, Windows paths single ones "
+            "('C:\\data'), and spaces must not be no-break spaces."
         ) from None
 
 
-def validate_settings(table: dict[str, Any], schema: type[S], path: Path) -> S:
+def validate_settings(table: dict[str, Any], schema: type[S], path: Path, **context: Any) -> S:
     try:
-        return schema.model_validate(table, context={"file": path.absolute()})
+        return schema.model_validate(table, context={"file": path.absolute(), **context})
     except ValidationError as error:
         raise InputError(f"{path}: {_explain(error.errors()[0], table)}") from None
 

@@ -1,0 +1,95 @@
+"""What the commands that run studies show in the terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from fedntcp_client.cohort import Cohort
+from fedntcp_common import progress
+from fedntcp_server.results import Interval, Results
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+SHOWN_EXCLUSIONS = 3
+
+
+class Bars:
+    """Progress bars in a terminal, and one line for each step in a log."""
+
+    def __init__(self, display: Progress) -> None:
+        self._display = display
+        self._rounds = display.add_task("", total=None, visible=False)
+
+    def bar(self, description: str) -> progress.Progress:
+        task = self._display.add_task(description, visible=False)
+
+        def update(done: int, total: int) -> None:
+            if not console.is_terminal and not self._display.tasks[task].started:
+                console.print(f"{description} ...")
+            self._display.start_task(task)
+            self._display.update(task, completed=done, total=total, visible=done < total)
+
+        self._display.reset(task, start=False, visible=False)
+        return update
+
+    def on_round(self, number: int, kind: str) -> None:
+        description = f"Round {number}: {kind.replace('_', ' ')}"
+        if not console.is_terminal and (number == 1 or number % 25 == 0):
+            console.print(f"{description} ...")
+        self._display.update(self._rounds, description=description, completed=number, visible=True)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Bars]:
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        yield Bars(display)
+
+
+def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
+    """For the site's own eyes: it names patients."""
+    events = f", {cohort.outcome.sum()} with the outcome" if with_outcome else ""
+    console.print(f"{site}: {len(cohort.outcome)} patients{events}, {len(cohort.exclusions)} excluded.")
+    for exclusion in cohort.exclusions[:SHOWN_EXCLUSIONS]:
+        console.print(f"  {exclusion.patient_id or '(no ID)'}: {exclusion.reason.value}. {exclusion.detail}")
+    if len(cohort.exclusions) > SHOWN_EXCLUSIONS:
+        console.print(
+            f"  ... and {len(cohort.exclusions) - SHOWN_EXCLUSIONS} more; `fedntcp site check` lists them all."
+        )
+    if cohort.images_without_row:
+        console.print(f"  {len(cohort.images_without_row)} more have images but no row in the clinical table.")
+    for note in cohort.notes[:SHOWN_EXCLUSIONS]:
+        console.print(f"  {note}")
+
+
+def show_results(results: Results, out: Path) -> None:
+    table = Table("Model", "Validation", "Patients", "AUC (95% CI)", "O:E", "Slope", box=None, pad_edge=False)
+    for name, model in results.models.items():
+        for stage, own in list(model.stages().items())[: 1 if len(results.models) > 4 else None]:
+            pooled = own.pooled
+            numbers = (_number(pooled.auc, pooled.auc_ci), _number(pooled.oe_ratio), _number(pooled.slope))
+            table.add_row(name, stage.replace("_", "-"), str(pooled.n or "-"), *numbers)
+    console.print()
+    console.print(table, soft_wrap=False)
+    console.print()
+    for caution in results.cautions:
+        if caution.topic in ("sites", "site effect", "not validated"):
+            console.print(f"Note: {f'{caution.model}: ' if caution.model else ''}{caution.text}")
+    if results.synthetic:
+        console.print("The data are synthetic, so these results say nothing clinical.")
+    console.print(f"Report: {out / 'report.html'}")
+
+
+def _number(value: float | None, interval: Interval | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")

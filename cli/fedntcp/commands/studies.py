@@ -1,0 +1,103 @@
+"""`fedntcp simulate`, `demo`, `predict`, `report` and `models`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedntcp.commands.console import Bars
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for the data, the study and its results.")] = Path(
+        "fedntcp-demo"
+    ),
+) -> None:
+    """Make synthetic hospitals and run a study on them."""
+    from fedntcp.commands.console import console, progress_bars
+    from fedntcp.demo import write_demo
+
+    with progress_bars() as bars:
+        study, sites = write_demo(out, bars.bar("Writing synthetic hospitals as DICOM-RT"))
+        _simulate(study, sites, out / "results", bars)
+    console.print(f"To start your own study, copy {study} and {sites[0]}.")
+
+
+@app.command()
+def simulate(
+    study: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
+    sites: Annotated[list[Path], typer.Argument(metavar="SITE.toml...", help="One site file for each hospital.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder for results.json, report.html and models/.")],
+) -> None:
+    """Run a study over several sites on this machine."""
+    from fedntcp.commands.console import progress_bars
+
+    with progress_bars() as bars:
+        _simulate(study, sites, out, bars)
+
+
+def _simulate(study: Path, sites: list[Path], out: Path, bars: "Bars") -> None:
+    from fedntcp import simulation
+    from fedntcp.commands.console import show_cohort, show_results
+
+    observer = simulation.Observer(lambda site: bars.bar(f"Reading {site}"), show_cohort, bars.on_round)
+    show_results(simulation.simulate(study, sites, out, observer), out)
+
+
+@app.command()
+def predict(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL_DIR", help="A saved model's folder or file, or a shipped model's name.")
+    ],
+    site: Annotated[Path, typer.Argument(metavar="SITE.toml", help="The site file. Its table needs no outcome.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write: patient_id,risk.")],
+) -> None:
+    """Score a site's patients with a model. Nothing leaves this machine."""
+    from fedntcp.commands.console import console, progress_bars, show_cohort
+    from fedntcp_client.prediction import predict_site, write_predictions
+
+    with progress_bars() as bars:
+        predictions = predict_site(model, site, bars.bar("Reading images"))
+    write_predictions(predictions, out)
+    show_cohort(predictions.site.name, predictions.cohort, with_outcome=False)
+    console.print(f"Endpoint: {predictions.model.full_endpoint}")
+    if predictions.model.output == "score":
+        console.print("The model comes from a case-control sample, so it gives scores that rank patients, not risks.")
+    console.print(f"Wrote {out}. An excluded patient's value is empty.")
+
+
+@app.command()
+def report(
+    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A results.json, or the folder that holds it.")],
+) -> None:
+    """Rebuild the report, tables and figures from results.json."""
+    from fedntcp_server.output import read_results
+    from fedntcp_server.report import write_report
+
+    folder = results if results.is_dir() else results.parent
+    write_report(read_results(results), folder)
+    typer.echo(f"Report: {folder / 'report.html'}")
+
+
+@app.command()
+def models(
+    name: Annotated[str | None, typer.Argument(help="Print this model's file, to read or to copy and edit.")] = None,
+) -> None:
+    """List the published models that ship with fedntcp."""
+    from fedntcp_common.errors import InputError, suggest
+    from fedntcp_common.models.model_file import read_model
+    from fedntcp_common.models.published import shipped_models
+
+    shipped = shipped_models()
+    if name is None:
+        for known, path in shipped.items():
+            model = read_model(path)
+            typer.echo(f"{known}\n    {model.title}\n    {model.evidence.partition('. ')[0]}.")
+    elif name in shipped:
+        typer.echo(shipped[name].read_text(encoding="utf-8"), nl=False)
+    else:
+        raise InputError(f"No shipped model is named '{name}'. {suggest(name, shipped)}")

@@ -1,0 +1,47 @@
+"""Whether and how the site takes part."""
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.participation import Participation
+from fedntcp_common import __version__
+from fedntcp_common.protocol.joining import Join, Standing, reference_values
+from fedntcp_common.protocol.wire import digest
+
+
+@answer.register
+def _join(request: Join, site: Participation) -> Standing:
+    cohort = site.cohort
+    described = site.status != "declined"
+    standing = Standing(
+        status=site.status,
+        approval=site.approval.id,
+        roster=digest(json.dumps(site.approval.roster).encode()),
+        version=__version__,
+        phantom=reference_values(site.study),
+        min_count=site.min_count,
+        synthetic=site.site_file.synthetic,
+        sealed_seeds=site.sealer.sealed_seeds(),
+        tabulated=cohort.tabulated,
+        binary=tuple(
+            predictor.name
+            for predictor, values in cohort.columns.items()
+            if described and predictor.dose is None and np.isin(values, (0, 1)).all()
+        ),
+    )
+    if site.status != "full":
+        return standing
+    reasons = Counter(sorted(exclusion.reason for exclusion in cohort.exclusions))
+    countable = all(count >= site.min_count for count in reasons.values())
+    return standing.model_copy(
+        update={
+            "patients": len(site.outcome),
+            "events": int(site.outcome.sum()),
+            "excluded": len(cohort.exclusions),
+            "exclusions": {reason: count if countable else None for reason, count in reasons.items()},
+            "summed_fractions": cohort.summed_fractions,
+        }
+    )

@@ -1,0 +1,85 @@
+"""The site's share of pooled rank statistics."""
+
+import numpy as np
+
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.participation import Participation, require_pooling
+from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.protocol.ranking import (
+    BinCounts,
+    EventRanks,
+    Histogram,
+    Placements,
+    PlacementSums,
+    RankMoments,
+    RankMomentSums,
+    RankSum,
+    Standardised,
+    Steps,
+)
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of, placement_sums, share_below
+
+
+@answer.register
+def _histogram(request: Histogram, site: Participation) -> BinCounts:
+    require_pooling(request.part)
+    if request.part.folds:  # a block's histogram would be one of a single outcome
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    values, _ = _values(request.of, request.part, site)
+    return BinCounts(counts=np.bincount(bin_of(values), minlength=HISTOGRAM_BINS))
+
+
+@answer.register
+def _event_ranks(request: EventRanks, site: Participation) -> RankSum:
+    logits, outcome = _values(request.ranks.of, request.part, site)
+    ranks = request.ranks.at(logits)
+    total = ranks[outcome].sum()
+    if 0 < outcome.sum() < len(outcome):
+        # Merged bins tie patients whom the site itself can order.
+        exact, binned = (share_below(values[outcome], values[~outcome]).sum() for values in (logits, ranks))
+        total += (exact - binned) * (~outcome).sum()
+    return RankSum(events=total)
+
+
+@answer.register
+def _placements(request: Placements, site: Participation) -> PlacementSums:
+    logits, outcome = _values(request.first.of, request.part, site)
+    placed = request.first.at(logits)
+    if request.minus:
+        placed = placed - request.minus.at(_values(request.minus.of, request.part, site)[0])
+    counts, sums, squares = placement_sums((placed[~outcome, 0], placed[outcome, 1]))
+    return PlacementSums(counts=counts, sums=sums, squares=squares)
+
+
+@answer.register
+def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
+    if request.patients < PATIENTS_PER_COLUMN * len(request.rows):
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    outcome = site.outcome[site.rows(request.part).index]
+    ranks = np.column_stack([_ranks(ranked, request.part, site) for ranked in request.ranks])
+    return RankMomentSums(
+        patients=len(outcome),
+        events=outcome.sum(),
+        sums=ranks.sum(axis=0),
+        squares=np.square(ranks).sum(axis=0),
+        event_sums=ranks[outcome].sum(axis=0),
+        products=ranks[:, list(request.rows)].T @ ranks,
+    )
+
+
+def _ranks(ranked: Steps | Standardised, part: Part, site: Participation) -> Floats:
+    if isinstance(ranked, Steps):
+        return ranked.at(_values(ranked.of, part, site)[0])
+    values, _ = _values(ranked, part, site)
+    return share_below(values, values)
+
+
+def _values(of: Scores | Standardised, part: Part, site: Participation) -> tuple[Floats, Bools]:
+    if isinstance(of, Scores):
+        return site.scored(of, part)
+    index = site.rows(part).index
+    return (site.columns.column(of.term, of.dose)[index] - of.centre) / of.scale, site.outcome[index]

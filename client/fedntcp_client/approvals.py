@@ -1,0 +1,125 @@
+"""The studies that a site has approved, kept on disk so that approving and answering can be separate processes."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedntcp_client.approval import Approval, cohort_digest, cohort_for
+from fedntcp_client.cohort import Cohort
+from fedntcp_client.keys import site_keys
+from fedntcp_client.ledger import Ledger
+from fedntcp_client.participation import Participation
+from fedntcp_client.site_file import SiteFile, read_site_file
+from fedntcp_common.errors import InputError
+from fedntcp_common.files import private_folder, write_atomically
+from fedntcp_common.privacy import stricter
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.wire import MalformedError, decode, encode
+from fedntcp_common.study import Study
+
+_Stamp = tuple[tuple[int, int], ...]
+
+
+@dataclass
+class _Loaded:
+    participation: Participation
+    stamp: _Stamp
+    joined: bool = False
+
+
+class Approvals:
+    """`records` holds approvals, answers and the ledger. It is the site's state folder, except in a simulation."""
+
+    def __init__(self, site_file: Path, records: Path | None = None) -> None:
+        self._site_file = site_file
+        self.site = read_site_file(site_file)
+        self.keys = site_keys(self.site.state)
+        self.records = private_folder(records or self.site.state)
+        self.ledger = Ledger(self.records / "ledger.jsonl", self.keys.ledger)
+        self._loaded: dict[str, _Loaded] = {}
+
+    def approve(self, study: Study, cohort: Cohort, roster: Mapping[str, bytes]) -> Approval:
+        """`cohort` comes from `cohort_for`. Approving the same again changes nothing, and renews no budget."""
+        earlier = self.find(study.fingerprint)
+        approval = Approval(
+            id=secrets.token_hex(16),
+            site=self.site.name,
+            study=study,
+            roster={name: key.hex() for name, key in sorted(roster.items())},
+            privacy=stricter(self.site.privacy, study.privacy),
+            cohort=cohort_digest(cohort),
+        )
+        if earlier and encode(earlier) == encode(approval.model_copy(update={"id": earlier.id})):
+            return earlier
+        self.ledger.append(
+            {
+                "kind": "approved",
+                "study": study.fingerprint,
+                "name": study.name,
+                "approval": approval.id,
+                "roster": approval.roster,
+                "privacy": approval.privacy.model_dump(),
+                "patients": len(cohort.outcome),
+            }
+        )
+        write_atomically(self._path(study.fingerprint), encode(approval), private=True)
+        self._loaded[study.fingerprint] = self._assemble(approval, self.site, cohort)
+        return approval
+
+    def withdraw(self, approval: Approval) -> None:
+        self._path(approval.study.fingerprint).unlink()
+        self.ledger.append({"kind": "withdrawn", "study": approval.study.fingerprint, "name": approval.study.name})
+
+    def all(self) -> list[Approval]:
+        return [
+            approval for path in sorted(self.records.glob("approvals/*.approval")) if (approval := self.find(path.stem))
+        ]
+
+    def find(self, fingerprint: str) -> Approval | None:
+        try:
+            return decode(self._path(fingerprint).read_bytes(), Approval)
+        except FileNotFoundError:
+            return None
+        except MalformedError:
+            raise InputError(f"{self._path(fingerprint)}: damaged. Delete it and approve the study again.") from None
+
+    def participation(self, fingerprint: str, joining: bool) -> Participation:
+        """Raises RefusalError unless the study is approved and the cohort is as it was then.
+
+        The table and the settings are watched at every round. Images are many, so they are read again only when the
+        process starts or a run does.
+        """
+        if not self._path(fingerprint).exists():
+            raise RefusalError(RefusalCode.NOT_APPROVED)
+        loaded = self._loaded.get(fingerprint)
+        if not loaded or loaded.stamp != self._stamp(fingerprint) or (joining and loaded.joined):
+            self._loaded.pop(fingerprint, None)
+            loaded = self._loaded[fingerprint] = self._load(fingerprint)
+        loaded.joined |= joining
+        return loaded.participation
+
+    def _load(self, fingerprint: str) -> _Loaded:
+        approval = self.find(fingerprint)
+        if approval is None or approval.study.fingerprint != fingerprint:
+            raise RefusalError(RefusalCode.NOT_APPROVED)
+        site = self.site = read_site_file(self._site_file)
+        if stricter(site.privacy, approval.study.privacy) != approval.privacy:
+            raise RefusalError(RefusalCode.RULES_CHANGED)
+        if approval.roster.get(site.name) != self.keys.mask.public_key().public_bytes_raw().hex():
+            raise RefusalError(RefusalCode.UNKNOWN_PEER)
+        cohort = cohort_for(site, approval.study)
+        if cohort_digest(cohort) != approval.cohort:
+            raise RefusalError(RefusalCode.COHORT_CHANGED)
+        return self._assemble(approval, site, cohort)
+
+    def _assemble(self, approval: Approval, site: SiteFile, cohort: Cohort) -> _Loaded:
+        participation = Participation(approval, site, cohort, self.keys, self.records / "kept" / approval.id)
+        return _Loaded(participation, self._stamp(approval.study.fingerprint))
+
+    def _stamp(self, fingerprint: str) -> _Stamp:
+        stats = (path.stat() for path in (self._path(fingerprint), self._site_file, self.site.clinical))
+        return tuple((stat.st_mtime_ns, stat.st_size) for stat in stats)
+
+    def _path(self, fingerprint: str) -> Path:
+        return self.records / "approvals" / f"{fingerprint}.approval"

@@ -1,0 +1,62 @@
+"""A cohort's terms as models see them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedntcp_client.cohort import Cohort
+from fedntcp_common.arrays import Floats, Ints
+from fedntcp_common.errors import InputError
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.terms import parse_term
+from fedntcp_common.variables import DoseConvention, Variable
+
+
+class Columns:
+    """Holds the declared terms and no others, so that no request can filter patients by a term of its own."""
+
+    def __init__(self, cohort: Cohort, declared: Iterable[Inputs], variables: Mapping[str, Variable], table: Path):
+        self.size = len(cohort.patient_ids)
+        self._index: dict[tuple[str, DoseConvention | None], int] = {}
+        columns: list[Floats] = []
+        for inputs in declared:
+            for text in inputs.terms:
+                term = parse_term(text)
+                if (key := (text, term.predictor(inputs.dose).dose)) in self._index:
+                    continue
+                values = term.evaluate(cohort.columns[term.predictor(inputs.dose)], variables)
+                if (undefined := np.flatnonzero(~np.isfinite(values))).size:
+                    raise InputError(
+                        f"{table}: '{text}' is undefined for {undefined.size} of the patients, such as "
+                        f"'{cohort.patient_ids[undefined[0]]}'. Correct the values, or use another transform "
+                        "(log1p allows zero)."
+                    )
+                self._index[key] = len(columns)
+                columns.append(values)
+        self._values = np.array(columns).reshape(len(columns), self.size).T
+        self._positions: dict[Inputs, list[int]] = {}
+
+    def matrix(self, inputs: Inputs) -> Floats:
+        if inputs not in self._positions:
+            keys = [(term, parse_term(term).predictor(inputs.dose).dose) for term in inputs.terms]
+            if not self._index.keys() >= set(keys):
+                raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+            self._positions[inputs] = [self._index[key] for key in keys]
+        return self._values[:, self._positions[inputs]]
+
+    def column(self, term: str, dose: DoseConvention) -> Floats:
+        return self.matrix(Inputs(terms=(term,), dose=dose))[:, 0]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of the patients."""
+
+    columns: Columns
+    index: Ints
+
+    def matrix(self, inputs: Inputs) -> Floats:
+        return self.columns.matrix(inputs)[self.index]

@@ -1,0 +1,166 @@
+"""The one way out of a site. It admits only what the approved study needs, and records each reply before it leaves."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedntcp_client.answers import answer
+from fedntcp_client.approvals import Approvals
+from fedntcp_client.participation import Participation
+from fedntcp_common.errors import InputError
+from fedntcp_common.files import write_atomically
+from fedntcp_common.protocol.budget import request_budget
+from fedntcp_common.protocol.joining import Join
+from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest
+from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply
+from fedntcp_common.protocol.wire import MalformedError, decode, digest, encode
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _History:
+    """What the ledger holds about one approval."""
+
+    remaining: Counter[str]
+    answers: dict[str, str] = field(default_factory=dict)
+    """The digest of the stored answers, by that of the round."""
+
+
+class Gate:
+    def __init__(self, approvals: Approvals) -> None:
+        self._approvals = approvals
+        self._histories: dict[str, _History] = {}
+        self._last_notice: dict[str, Any] = {}
+
+    def handle(self, payload: bytes) -> bytes:
+        """Errors leave as fixed codes, and their text goes to the site's log. Raises only if the ledger fails."""
+        study = None
+        try:
+            batch = _parsed(payload)
+            study = batch.study
+            return self._reply(batch, digest(payload))
+        except RefusalError as refusal:
+            code = refusal.code
+        except InputError as error:
+            log.error("%s", error)
+            code = RefusalCode.SITE_ERROR
+        except Exception:
+            log.exception("A request could not be answered.")
+            code = RefusalCode.SITE_ERROR
+        self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value})
+        return encode(RoundReply(refusal=code))
+
+    def _reply(self, batch: Round, round_digest: str) -> bytes:
+        joining = any(isinstance(request, Join) for request in batch.requests)
+        site = self._approvals.participation(batch.study, joining)
+        asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
+        if not asked:
+            self._notice({"kind": "confirmed approval", "study": batch.study})
+            return encode(RoundReply())
+        _admit(batch, list(asked.values()), site)
+        history = self._history(site)
+        kinds = Counter(request.kind for request in asked.values())
+        stored = history.answers.get(round_digest)
+        if stored:
+            answers = dict(zip(asked, read_answers(self._approvals.records, stored).replies, strict=True))
+        elif any(count > history.remaining[kind] for kind, count in kinds.items() if kind != Join.kind):
+            unknown = any(kind not in history.remaining for kind in kinds.keys() - {Join.kind})
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY if unknown else RefusalCode.BUDGET_SPENT)
+        else:
+            answers = {index: _checked_answer(request, site) for index, request in asked.items()}
+        reply = encode(site.sealer.seal(batch, round_digest, answers))
+        event = {
+            "kind": "replied",
+            "study": batch.study,
+            "approval": site.approval.id,
+            "round": round_digest,
+            "requests": dict(kinds),
+            "repeated": bool(stored),
+            "answers": stored or self._store(site, asked, answers),
+            "bytes": len(reply),
+        }
+        self._approvals.ledger.append(event)
+        self._last_notice = {}
+        _note(history, event)
+        return reply
+
+    def _store(self, site: Participation, asked: dict[int, Request[Any]], answers: dict[int, Reply]) -> str:
+        site.kept.save()
+        record = encode(
+            Answers(kinds=tuple(request.kind for request in asked.values()), replies=tuple(answers.values()))
+        )
+        name = digest(record)
+        write_atomically(_answers_path(self._approvals.records, name), record, private=True)
+        return name
+
+    def _history(self, site: Participation) -> _History:
+        approval = site.approval
+        if approval.id not in self._histories:
+            history = _History(request_budget(site.study, site.name, len(approval.roster)))
+            for entry in self._approvals.ledger.entries():
+                if entry.event["kind"] == "replied" and entry.event["approval"] == approval.id:
+                    _note(history, entry.event)
+            self._histories[approval.id] = history
+        return self._histories[approval.id]
+
+    def _notice(self, event: dict[str, Any]) -> None:
+        """A waiting coordinator asks the same again and again; one line of the ledger stands for the series."""
+        if event != self._last_notice:
+            self._approvals.ledger.append(event)
+            self._last_notice = event
+
+
+def read_answers(records: Path, name: str) -> Answers:
+    """What a reply stood for. `name` is from the ledger, so it also proves that the file is unchanged."""
+    path = _answers_path(records, name)
+    record = path.read_bytes() if path.exists() else b""
+    if digest(record) != name:
+        raise InputError(f"{path}: missing, or changed since the ledger recorded it. Restore it from a backup.")
+    return decode(record, Answers)
+
+
+def _answers_path(records: Path, name: str) -> Path:
+    return records / "answers" / f"{name}.safetensors"
+
+
+def _note(history: _History, event: dict[str, Any]) -> None:
+    if not event["repeated"]:
+        history.answers[event["round"]] = event["answers"]
+        history.remaining.subtract(event["requests"])
+
+
+def _parsed(payload: bytes) -> Round:
+    try:
+        return decode(payload, Round)
+    except MalformedError:
+        raise RefusalError(RefusalCode.MALFORMED) from None
+
+
+def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None:
+    if len(batch.requests) == 1 and isinstance(asked[0], Join):
+        return
+    named = {name for request in batch.requests for name in request.part.sites}
+    if not site.approval.roster.keys() >= batch.seats.keys() >= named:
+        raise RefusalError(RefusalCode.UNKNOWN_PEER)
+    if batch.seats[site.name].approval != site.approval.id:
+        raise RefusalError(RefusalCode.APPROVAL_CHANGED)
+    if site.status == "declined" or batch.min_count < site.min_count:
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    site.first_fold = batch.seats[site.name].first_fold
+    for request in asked:
+        if request.trains and not site.study.trains_at(site.name):
+            raise RefusalError(RefusalCode.VALIDATION_ONLY)
+        if isinstance(request, Join) or (request.part.folds and isinstance(request, SummaryRequest | CountCheck)):
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if isinstance(request, SummaryRequest) and request.describes_site and site.status != "full":
+            raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+
+
+def _checked_answer(request: Request[Any], site: Participation) -> Reply:
+    reply = answer(request, site)
+    if type(reply) is not request.reply:
+        raise TypeError(f"{request.kind} was answered with {type(reply).__name__}, not its declared reply")
+    return reply

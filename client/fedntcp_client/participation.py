@@ -1,0 +1,96 @@
+"""All that a site answers an approved study from: the frozen cohort, its blocks, and the secrets."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedntcp_client.approval import Approval, status_of
+from fedntcp_client.blocks import Blocks, random_blocks
+from fedntcp_client.cohort import Cohort
+from fedntcp_client.columns import Columns, Rows
+from fedntcp_client.kept import Kept
+from fedntcp_client.keys import SiteKeys
+from fedntcp_client.sealing import Sealer
+from fedntcp_client.site_file import SiteFile
+from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.protocol.masking import derive_key
+from fedntcp_common.protocol.request import Fold, Part
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.terms import expand
+from fedntcp_common.variables import DoseConvention
+
+
+class Participation:
+    def __init__(self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, kept: Path) -> None:
+        self.approval = approval
+        self.name = approval.site
+        self.study = approval.study
+        self.min_count = approval.privacy.min_count
+        self.site_file = site
+        self.cohort = cohort
+        self.outcome = cohort.outcome
+        self.status = status_of(cohort, approval.privacy, self.study.trains_at(self.name))
+        self.columns = Columns(cohort, self.study.inputs, self.study.all_variables, site.clinical)
+        self.kept = Kept(kept)
+        self.sealer = Sealer(approval, keys.mask)
+        self.first_fold = (0, 0)
+        """From the site's seat in the current round."""
+        self._block_secret = derive_key(keys.mask.private_bytes_raw(), "blocks")
+        self._rows: dict[tuple[tuple[Fold, ...], tuple[int, int]], Ints] = {}
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        blocks = random_blocks(self.cohort.patient_ids, self.outcome, self.min_count, self._block_secret)
+        return Blocks(blocks, self.outcome, derive_key(self._block_secret, "folds", str(self.study.seed)))
+
+    def rows(self, part: Part) -> Rows:
+        if not part.folds:
+            return Rows(self.columns, np.arange(len(self.outcome)))
+        if (key := (part.folds, self.first_fold)) not in self._rows:
+            self._check_folds(part.folds)
+            self._rows[key] = np.flatnonzero(self.blocks.within(*key)[self.blocks.of_patient])
+        return Rows(self.columns, self._rows[key])
+
+    def logits(self, name: str) -> Floats:
+        """One for every patient; NaN where no model scored the patient."""
+        logits = self.kept.get(f"scores/{name}")
+        if logits is None:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        return logits
+
+    def scored(self, scores: Scores, part: Part) -> tuple[Floats, Bools]:
+        """The logits and outcomes of the patients that `scores` covers."""
+        logits = self.logits(scores.name)
+        chosen = ~np.isnan(logits)
+        if scores.subgroup:
+            if scores.subgroup.variable not in self.study.subgroups:
+                raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+            require_pooling(part)
+            chosen &= self.levels(scores.subgroup.variable, "eqd2") == scores.subgroup.level
+        return logits[chosen], self.outcome[chosen]
+
+    def levels(self, variable: str, dose: DoseConvention) -> Ints:
+        """Each patient's level of a variable with levels, or of a term that is 0 or 1."""
+        indicators = expand(variable, self.study.all_variables)
+        values = np.column_stack([self.columns.column(term, dose) for term in indicators])
+        if not np.isin(values, (0, 1)).all():
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        return np.asarray(values @ np.arange(1, len(indicators) + 1), np.int64)
+
+    def _check_folds(self, folds: tuple[Fold, ...]) -> None:
+        if not self.study.trains_at(self.name):
+            raise RefusalError(RefusalCode.VALIDATION_ONLY)
+        outer = self.study.folding
+        for depth, fold in enumerate(folds):
+            is_outer = depth == 0 and outer and fold.count == outer.folds and fold.repeat < outer.repeats
+            is_inner = fold.count == self.study.inner_folds and fold.repeat == 0
+            if not (is_outer or is_inner) or fold.index >= fold.count:
+                raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+
+
+def require_pooling(part: Part) -> None:
+    """For what may only leave under a mask: one site alone has none."""
+    if len(set(part.sites)) < 2:
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)

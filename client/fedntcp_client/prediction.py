@@ -1,0 +1,47 @@
+"""Scoring a site's own patients with a model. No outcome is needed, and nothing leaves the site."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedntcp_client.cohort import Cohort
+from fedntcp_client.columns import Columns
+from fedntcp_client.intake.build_cohort import build_cohort
+from fedntcp_client.site_file import SiteFile, read_site_file
+from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.errors import InputError
+from fedntcp_common.files import write_atomically
+from fedntcp_common.models.model_file import ModelFile
+from fedntcp_common.models.published import find_model
+from fedntcp_common.progress import Progress
+from fedntcp_common.spreadsheet import to_csv
+from fedntcp_common.statistics.links import expit
+from fedntcp_common.terms import parse_term
+from fedntcp_common.variables import DataNeeds
+
+
+@dataclass(frozen=True)
+class Predictions:
+    site: SiteFile
+    model: ModelFile
+    cohort: Cohort
+    risks: dict[str, float | None]
+    """By patient ID; None for a patient who was excluded."""
+
+
+def predict_site(model_name: str, site_file: Path, progress: Progress | None = None) -> Predictions:
+    """Features are extracted under the model's own definitions, whatever other studies at the site use."""
+    model, site = find_model(model_name, Path()), read_site_file(site_file)
+    inputs = model.inputs()
+    predictors = dict.fromkeys(parse_term(term).predictor(model.dose) for term in inputs.terms)
+    needs = DataNeeds(None, tuple(predictors), model.variables, model.features or FeatureDefinition())
+    cohort = build_cohort(site, needs, progress)
+    logits = model.logit(Columns(cohort, [inputs], model.variables, site.clinical))
+    risks: dict[str, float | None] = {left.patient_id: None for left in cohort.exclusions if left.patient_id}
+    risks.update(zip(cohort.patient_ids, expit(logits).tolist(), strict=True))
+    return Predictions(site, model, cohort, dict(sorted(risks.items())))
+
+
+def write_predictions(predictions: Predictions, out: Path) -> None:
+    if out.exists() and out.samefile(predictions.site.clinical):
+        raise InputError(f"{out}: is the site's clinical table. Choose another --out file.")
+    write_atomically(out, to_csv(["patient_id", predictions.model.output], predictions.risks.items()), private=True)

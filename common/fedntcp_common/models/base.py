@@ -1,0 +1,95 @@
+"""What every model kind provides: settings in the study file, and an equation that gives a patient's logit."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Literal, Protocol, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.protocol.wire import Message
+from fedntcp_common.settings import AnyCase, Settings
+from fedntcp_common.terms import expand_all
+from fedntcp_common.variables import DoseConvention, Variable
+
+MAX_PREDICTORS = 1000
+
+
+class Inputs(Message):
+    """The columns of a design matrix."""
+
+    terms: tuple[str, ...]
+    dose: DoseConvention
+
+
+class Patients(Protocol):
+    """Some of a site's patients, as a model sees them."""
+
+    def matrix(self, inputs: Inputs) -> Floats:
+        """Shape (patients, terms)."""
+        ...
+
+
+class Equation(Settings):
+    """A fitted or published model's parameters."""
+
+    def terms(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        raise NotImplementedError
+
+
+class ModelSpec(Settings):
+    """A `[models.<name>]` table of a study."""
+
+    recalibrate: Annotated[Literal["intercept", "platt", "isotonic"] | None, AnyCase] = None
+
+    @property
+    def learns(self) -> bool:
+        """Whether the training sites shape the model at all."""
+        return True
+
+    def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
+        """Every term that the model may use."""
+        raise NotImplementedError
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        """The most requests of each kind that one fit can take, tuning included."""
+        raise NotImplementedError
+
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        """The same for what all its fits share."""
+        return Counter()
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"'{name}' is listed twice. Remove one")
+    return names
+
+
+DistinctNames = Annotated[tuple[str, ...], Field(max_length=MAX_PREDICTORS), AfterValidator(_distinct)]
+
+T = TypeVar("T")
+Grid = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(min_length=1, max_length=20),
+]
+"""One value, or several to choose from by cross-validation inside each training set."""
+
+
+class PredictorSpec(ModelSpec):
+    """A model that learns from a list of predictors."""
+
+    predictors: Annotated[DistinctNames, Field(min_length=1)]
+    dose: Annotated[DoseConvention, AnyCase] = "eqd2"
+
+    def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
+        return Inputs(terms=_distinct(expand_all(self.predictors, variables)), dose=self.dose)
+
+
+def times(count: int, requests: Mapping[str, int]) -> Counter[str]:
+    return Counter({kind: count * number for kind, number in requests.items() if count * number})

@@ -1,0 +1,61 @@
+"""Logistic regression: plain, ridge or forward stepwise."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Equation, Grid, Inputs, Patients, PredictorSpec, times
+from fedntcp_common.settings import AnyCase
+from fedntcp_common.statistics.newton import MAX_STEPS
+from fedntcp_common.variables import DoseConvention
+
+
+class LogisticSpec(PredictorSpec):
+    kind: Literal["logistic"]
+    ridge: Grid[NonNegativeFloat] = (0.0,)
+    """Penalises the log-likelihood by ridge / 2 times the squared coefficients of the standardised terms."""
+    stepwise: Annotated[Literal["p", "aic"] | None, AnyCase] = None
+    p_enter: float = Field(default=0.05, gt=0, lt=1)
+    max_correlation: float | None = Field(default=None, gt=0, lt=1)
+    """Of two predictors with a larger Spearman correlation, only the one closer to the outcome is a candidate."""
+
+    @model_validator(mode="after")
+    def _one_way_to_shrink(self) -> Self:
+        if self.stepwise and any(self.ridge):
+            raise ValueError("stepwise selection tests unpenalised fits. Remove either 'stepwise' or 'ridge'")
+        return self
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        tunings = inner_folds if len(self.ridge) > 1 else 0
+        count = len(self.predictors)
+        fits = count * (count + 1) // 2 if self.stepwise else 1 + tunings * len(self.ridge)
+        requests = Counter(moments=1 + tunings, logistic_step=fits * MAX_STEPS, loss=tunings)
+        return requests + times(bool(self.max_correlation), {"rank_moments": 1 + terms})
+
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        return times(bool(self.max_correlation), {"moments": 1, "histogram": terms})
+
+
+class LinearEquation(Equation):
+    """Coefficients are on the terms' own scale."""
+
+    intercept: float
+    coefficients: dict[str, float]
+
+    def terms(self) -> tuple[str, ...]:
+        return tuple(self.coefficients)
+
+    def linear_predictor(self, patients: Patients, dose: DoseConvention) -> Floats:
+        matrix = patients.matrix(Inputs(terms=self.terms(), dose=dose))
+        # Not a matrix product: BLAS can round equal rows differently, which breaks ties in the AUC.
+        return np.asarray(self.intercept + (matrix * np.fromiter(self.coefficients.values(), float)).sum(axis=1))
+
+
+class LogisticEquation(LinearEquation):
+    kind: Literal["logistic"] = "logistic"
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        return self.linear_predictor(patients, dose)

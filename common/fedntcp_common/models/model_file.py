@@ -1,0 +1,92 @@
+"""A model as a plain file: `model.toml`, with `parameters.safetensors` beside it where it has large arrays."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import safetensors.numpy
+import tomli_w
+from pydantic import Field, model_validator
+
+from fedntcp_common.dosimetry.features import FEATURE_VERSION, FeatureDefinition
+from fedntcp_common.errors import InputError
+from fedntcp_common.files import write_atomically
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.parametric import WeibullEquation
+from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
+from fedntcp_common.settings import read_toml, validate_settings
+from fedntcp_common.terms import expand
+from fedntcp_common.variables import Variable
+
+MODEL_FILE = "model.toml"
+ARRAY_FILE = "parameters.safetensors"
+
+
+class ModelFile(Fitted):
+    format: Literal[1] = 1
+    title: str
+    endpoint: str
+    source: str
+    evidence: str = ""
+    """How well the numbers were checked against their source."""
+    output: Literal["risk", "score"] = "risk"
+    """A case-control sample without a stated prevalence gives scores, which rank patients but are not risks."""
+    training_sites: tuple[str, ...] = ()
+    variables: dict[str, Variable] = Field(default_factory=dict)
+    features: FeatureDefinition | None = None
+    """Unset where the source does not fix them; then the study's apply."""
+    feature_version: int | None = None
+
+    @model_validator(mode="after")
+    def _terms_have_a_meaning(self) -> Self:
+        for term in self.equation.terms():
+            if expand(term, self.variables) != (term,):
+                raise ValueError(f"'{term}' has levels. Give each level but the first its own term: '{term}=<level>'")
+        if self.feature_version not in (None, FEATURE_VERSION):
+            raise ValueError(
+                f"the model's feature definitions (version {self.feature_version}) differ from this installation's "
+                f"(version {FEATURE_VERSION}). Use the fedntcp release that trained it, or train it again"
+            )
+        return self
+
+    @property
+    def full_endpoint(self) -> str:
+        if isinstance(self.equation, WeibullEquation):
+            return f"{self.endpoint}, within {self.equation.horizon_months:g} months"
+        return self.endpoint
+
+    def fitted(self) -> Fitted:
+        return Fitted(dose=self.dose, equation=self.equation, recalibration=self.recalibration)
+
+
+def read_model(path: Path) -> ModelFile:
+    """`path` is a model's TOML file, or the folder that holds its `model.toml`."""
+    if path.is_dir():
+        if not (path / MODEL_FILE).exists():
+            inside = sorted(
+                str(file.parent) for depth in ("*", "models/*") for file in path.glob(f"{depth}/{MODEL_FILE}")
+            )
+            raise InputError(
+                f"{path}: holds no {MODEL_FILE}. Name one model's folder"
+                + (f": {', '.join(inside)}." if inside else ".")
+            )
+        path /= MODEL_FILE
+    return validate_settings(read_toml(path), ModelFile, path, arrays=_read_arrays(path.with_name(ARRAY_FILE)))
+
+
+def write_model(model: ModelFile, folder: Path) -> None:
+    arrays: dict[str, Any] = {}
+    table = model.model_dump(mode="json", exclude_none=True, context={"arrays": arrays})
+    if arrays:
+        write_atomically(folder / ARRAY_FILE, safetensors.numpy.save(arrays))
+    write_atomically(folder / MODEL_FILE, tomli_w.dumps(table))
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    if path.stat().st_size > MAX_MESSAGE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_MESSAGE_BYTES // 2**20} MiB for a model.")
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path}: damaged. Copy the model's folder again.") from None

@@ -1,0 +1,42 @@
+"""Equations that published models use, and that fedntcp validates but does not fit."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Equation, Inputs, Patients
+from fedntcp_common.models.logistic import LinearEquation
+from fedntcp_common.variables import DoseConvention
+
+
+class LkbEquation(Equation):
+    """Lyman-Kutcher-Burman: risk = Phi((D - TD50) / (m TD50)). With a mean dose as D, the volume exponent is 1."""
+
+    kind: Literal["lkb"]
+    predictor: str
+    td50_gy: PositiveFloat
+    m: PositiveFloat
+
+    def terms(self) -> tuple[str, ...]:
+        return (self.predictor,)
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        from scipy.special import log_ndtr
+
+        dose_gy = patients.matrix(Inputs(terms=self.terms(), dose=dose))[:, 0]
+        t = (dose_gy - self.td50_gy) / (self.m * self.td50_gy)
+        return np.asarray(log_ndtr(t) - log_ndtr(-t))
+
+
+class WeibullEquation(LinearEquation):
+    """Accelerated failure time: risk = 1 - exp(-(horizon / exp(linear predictor)) ^ exp(log_shape))."""
+
+    kind: Literal["weibull"]
+    log_shape: float
+    horizon_months: PositiveFloat
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        log_hazard = np.exp(self.log_shape) * (np.log(self.horizon_months) - self.linear_predictor(patients, dose))
+        return np.asarray(np.log(np.expm1(np.exp(np.clip(log_hazard, -50, 5)))))

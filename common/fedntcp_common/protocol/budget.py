@@ -1,0 +1,61 @@
+"""The most requests of each kind that a study can need of one site. A site answers no more, and no other kind."""
+
+from collections import Counter
+
+from fedntcp_common.models.base import times
+from fedntcp_common.protocol.grouping import POOLED_GROUP_COUNTS
+from fedntcp_common.statistics.newton import MAX_STEPS
+from fedntcp_common.study import Study
+from fedntcp_common.terms import levels_of
+
+_PER_POOLED_MEASURE = {
+    "score_totals": 1,
+    "histogram": 1,
+    "event_ranks": 1,
+    "placements": 1,
+    "calibration_step": 3 * MAX_STEPS,
+}
+_PER_STAGE = {
+    "score": 1,
+    "measure_site": 1,
+    "threshold_is_releasable": 1,
+    "group_site": 1,
+    "groups_are_small": 2 + len(POOLED_GROUP_COUNTS),
+    "group_totals": 1,
+}
+_PER_DESCRIBED_VARIABLE = {
+    "levels_are_releasable": 1,
+    "count_levels_at_site": 1,
+    "levels_are_small": 3,
+    "count_levels": 2,
+    "non_zeros_are_few": 1,
+    "describe_at_site": 1,
+    "moments": 3,
+    "histogram": 1,
+}
+_PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "gaps_are_small": 1}
+_PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
+
+
+def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
+    """For one run among `sites` sites. Joining is free: its reply is fixed at approval."""
+    trains = study.trains_at(site)
+    models = len(study.models)
+    stages = 1 + study.leave_one_site_out + bool(study.folding) if trains else 1
+    subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
+
+    budget = Counter(_PER_STUDY)
+    budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
+    budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
+    budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})
+    budget += times(len(study.subgroups), {"levels_are_small": 3})
+    if trains:
+        folds = study.folding.folds * study.folding.repeats if study.folding else 0
+        fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)
+        for spec in study.models.values():
+            terms = len(spec.inputs(study.all_variables).terms)
+            per_fit = spec.requests_per_fit(terms, study.inner_folds)
+            if spec.recalibrate:
+                per_fit = times(1 + study.inner_folds, per_fit) + Counter(_PER_RECALIBRATION)
+            budget += times(fits, per_fit) + spec.requests_per_study(terms)
+    return budget

@@ -1,0 +1,61 @@
+"""The first round: each site says whether and how it takes part."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt
+
+from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_common.protocol.request import Digest, Reply, SummaryRequest
+from fedntcp_common.study import Study
+
+Status = Literal["full", "withheld", "declined"]
+
+
+class Standing(Reply):
+    """Whether and how the site takes part."""
+
+    status: Status
+    """Whether the site has enough events and non-events to report on itself, only to add to sums, or neither."""
+    approval: Digest
+    """A random number that identifies this approval."""
+    roster: Digest
+    """A fingerprint of the sites' public keys, as this site approved them."""
+    version: str
+    """The installed version of fedntcp."""
+    phantom: dict[str, float]
+    """Dose features of a built-in test object, which is no patient."""
+    min_count: int
+    """The site's smallest releasable count."""
+    synthetic: bool
+    """Whether the site file marks the data as made up."""
+    sealed_seeds: dict[str, Digest]
+    """A random number for the other sites, encrypted so that the coordinator cannot read it."""
+    tabulated: tuple[str, ...]
+    """The names of dose metrics that come from a table and not from images."""
+    binary: tuple[str, ...]
+    """The names of predictors that hold only 0 and 1."""
+    patients: NonNegativeInt | None = None
+    """The number of patients included, unless the site's counts are withheld."""
+    events: NonNegativeInt | None = None
+    """How many of them had the outcome, unless withheld."""
+    excluded: NonNegativeInt | None = None
+    """The number of patients left out, unless withheld."""
+    exclusions: dict[ExclusionReason, NonNegativeInt | None] | None = None
+    """The reasons, from a fixed list; with their counts only if none is small."""
+    summed_fractions: NonNegativeInt | None = None
+    """The number of patients whose EQD2 rests on a summed fraction count, unless withheld."""
+
+
+class Join(SummaryRequest[Standing]):
+    kind = "join"
+    reply = Standing
+    describes_site = False
+
+
+def reference_values(study: Study) -> dict[str, float]:
+    """What this installation computes for the phantom. A study without dose features has nothing to compare."""
+    if not study.uses_dose_features:
+        return {}
+    from fedntcp_common.dosimetry.phantom import phantom_values
+
+    return phantom_values(study.features)

@@ -1,0 +1,116 @@
+"""Requests for pooled rank statistics. No outcome is ever counted by bin."""
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.protocol.request import Reply, Shapes, SumRequest
+from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.protocol.wire import Array, Message
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of
+from fedntcp_common.variables import DoseConvention
+
+
+class Standardised(Message):
+    """A term, in standard deviations from its mean."""
+
+    term: str
+    dose: DoseConvention
+    centre: float
+    scale: float
+
+
+class Steps(Message):
+    """A step function of a logit or a term: `values` has one entry more than `edges`."""
+
+    of: Scores | Standardised
+    edges: Array
+    values: Array
+
+    def at(self, points: Floats) -> Floats:
+        return self.values[bin_of(points, self.edges)]
+
+
+class BinCounts(Reply):
+    """How a predicted risk or a predictor is spread, regardless of outcome."""
+
+    counts: Array
+    """The number of patients in each bin of a fixed grid. A bin can hold a single patient."""
+
+
+class Histogram(SumRequest[BinCounts]):
+    kind = "histogram"
+    reply = BinCounts
+
+    of: Scores | Standardised
+
+    def shapes(self) -> Shapes:
+        return {"counts": (HISTOGRAM_BINS,)}
+
+
+class RankSum(Reply):
+    """The number behind the pooled AUC."""
+
+    events: float
+    """The sum of the pooled ranks of those with the outcome."""
+
+
+class EventRanks(SumRequest[RankSum]):
+    kind = "event_ranks"
+    reply = RankSum
+
+    ranks: Steps
+
+
+class PlacementSums(Reply):
+    """The sums behind the standard error of a pooled AUC, or of the difference of two."""
+
+    counts: Array
+    """The number of patients without the outcome, and with it."""
+    sums: Array
+    """The sum of DeLong's placement values in either group."""
+    squares: Array
+    """The sum of their squares."""
+
+
+class Placements(SumRequest[PlacementSums]):
+    """Each `Steps` has two columns of values: for non-events, and for events."""
+
+    kind = "placements"
+    reply = PlacementSums
+
+    first: Steps
+    minus: Steps | None = None
+
+    def shapes(self) -> Shapes:
+        return dict.fromkeys(("counts", "sums", "squares"), (2,))
+
+
+class RankMomentSums(Reply):
+    """The sums behind Spearman correlations and Mann-Whitney tests."""
+
+    patients: float
+    """The number of patients."""
+    events: float
+    """How many had the outcome."""
+    sums: Array
+    """The sum of each predictor's pooled ranks."""
+    squares: Array
+    """The sum of their squares."""
+    event_sums: Array
+    """Their sum over those with the outcome."""
+    products: Array
+    """The sums of the products of some predictors' ranks with all predictors' ranks."""
+
+
+class RankMoments(SumRequest[RankMomentSums]):
+    kind = "rank_moments"
+    reply = RankMomentSums
+
+    ranks: tuple[Steps | Standardised, ...]
+    """A lone site ranks the terms itself, since its histogram would have no mask."""
+    rows: tuple[int, ...] = ()
+    """The predictors to multiply with all."""
+    patients: int = 0
+    """In the part, over all its sites. It bounds the number of rows."""
+
+    def shapes(self) -> Shapes:
+        columns = len(self.ranks)
+        return {"products": (len(self.rows), columns)} | dict.fromkeys(("sums", "squares", "event_sums"), (columns,))

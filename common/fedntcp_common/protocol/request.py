@@ -1,0 +1,89 @@
+"""What all requests share: whom they ask, about which patients, and how the answers come back."""
+
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+from pydantic import Field
+
+from fedntcp_common.protocol.wire import Array, Message
+
+Shapes = dict[str, tuple[int, ...]]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{16,64}$")]
+
+
+class Fold(Message):
+    """One fold of a split of a site's blocks, or all the others."""
+
+    repeat: int = Field(ge=0)
+    count: int = Field(ge=2)
+    index: int = Field(ge=0)
+    held_out: bool
+
+
+class Part(Message):
+    """Some patients: whole sites, narrowed by an outer fold and then by an inner one. There is no other filter."""
+
+    sites: tuple[str, ...]
+    folds: tuple[Fold, ...] = Field(default=(), max_length=3)
+
+    def split(self, count: int, repeat: int = 0) -> list[tuple["Part", "Part"]]:
+        """The training and the held-out part of each fold."""
+
+        def side(index: int, held_out: bool) -> Part:
+            fold = Fold(repeat=repeat, count=count, index=index, held_out=held_out)
+            return self.model_copy(update={"folds": (*self.folds, fold)})
+
+        return [(side(index, False), side(index, True)) for index in range(count)]
+
+
+class Reply(Message):
+    """Each field's docstring tells the approval screen and the data-protection page what it discloses."""
+
+
+R = TypeVar("R", bound=Reply)
+
+
+class Request(Message, Generic[R]):
+    kind: ClassVar[str]
+    reply: ClassVar[type[Reply]]
+    trains: ClassVar[bool] = False
+    """Only a training site answers it."""
+
+    part: Part
+
+
+class SummaryRequest(Request[R]):
+    """Each site answers openly, under its disclosure rules."""
+
+    describes_site: ClassVar[bool] = True
+    """A site whose counts are withheld does not answer it."""
+
+
+class SumRequest(Request[R]):
+    """The sites mask their answers, so that only the sum is seen. The reply's fields are floats and arrays."""
+
+    compact: ClassVar[bool] = False
+    """Four bytes a number instead of sixteen, for network weights."""
+
+    def shapes(self) -> Shapes:
+        """Of the reply's arrays."""
+        return {}
+
+
+class Counts(Reply):
+    """Yes or no: whether a table, summed over the sites, has a cell below the limit. The counts stay hidden."""
+
+    cells: Array
+    """Blinded, so that the sum shows only whether a count is below the limit."""
+
+
+class CountCheck(Request[Counts]):
+    """Asks of some tables, summed over the sites, whether they hold a small count. No count is seen."""
+
+    reply = Counts
+
+    def tables(self) -> tuple[int, int]:
+        """The number of tables, and of cells in each."""
+        raise NotImplementedError
+
+    def limit(self, min_count: int) -> int:
+        return min_count

@@ -1,0 +1,122 @@
+"""A round: one message with a batch of requests, and one reply from each site that it asks."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+
+from fedntcp_common.protocol import describing, grouping, joining, ranking, scoring, training
+from fedntcp_common.protocol.request import Digest, Reply, Request
+from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode, encode
+
+REQUESTS: dict[str, type[Request[Any]]] = {
+    request.kind: request
+    for module in (joining, describing, training, scoring, ranking, grouping)
+    for request in vars(module).values()
+    if isinstance(request, type) and issubclass(request, Request) and hasattr(request, "kind")
+}
+"""All that a site can be asked, and so, through each one's `reply`, all that can leave it."""
+
+
+class RefusalCode(StrEnum):
+    """All that a site says about a round that it does not answer. The cause is in its own log."""
+
+    MALFORMED = "the message was malformed or too large"
+    NOT_APPROVED = "it has not approved this study, or has withdrawn"
+    APPROVAL_CHANGED = "it has approved the study again since the run began"
+    COHORT_CHANGED = "its cohort has changed since it approved the study"
+    RULES_CHANGED = "its privacy rules have changed since it approved the study"
+    UNKNOWN_PEER = "the sites or their keys are not those of the roster that it approved"
+    OUTSIDE_STUDY = "the request is outside the approved study"
+    WEAKER_PRIVACY = "the request would break its privacy rules"
+    VALIDATION_ONLY = "it takes part in validation only"
+    BUDGET_SPENT = "the study has used all the requests that were approved"
+    OUT_OF_RANGE = "a sum was not finite or too large to mask; check the predictors' units"
+    SITE_ERROR = "it met an error, which its own log describes"
+
+
+class RefusalError(Exception):
+    def __init__(self, code: RefusalCode) -> None:
+        super().__init__(code.value)
+        self.code = code
+
+
+def _tagged(message: Request[Any] | Reply, tag: str, info: SerializationInfo) -> tuple[str, Any]:
+    return tag, message.model_dump(mode="json", context=info.context)
+
+
+def _untagged(value: Any, types: dict[str, Any], info: ValidationInfo) -> Any:
+    match value:
+        case [str(tag), dict(fields)] if tag in types:
+            return types[tag].model_validate(fields, context=info.context)
+        case Message():
+            return value
+    raise ValueError("not a declared type")
+
+
+def _reply_types() -> dict[str, type[Reply]]:
+    return {request.reply.__name__: request.reply for request in REQUESTS.values()}
+
+
+AnyRequest = Annotated[
+    Request[Any],
+    PlainValidator(lambda value, info: _untagged(value, REQUESTS, info)),
+    PlainSerializer(lambda request, info: _tagged(request, request.kind, info)),
+]
+AnyReply = Annotated[
+    Reply,
+    PlainValidator(lambda value, info: _untagged(value, _reply_types(), info)),
+    PlainSerializer(lambda reply, info: _tagged(reply, type(reply).__name__, info)),
+]
+
+
+class Seat(Message):
+    """A site's place in a run."""
+
+    approval: Digest
+    sealed_seed: Digest | None
+    """From the first site by name, which itself needs none."""
+    first_fold: tuple[int, int]
+    """Where the site starts to deal its non-event and event blocks, so that folds are stratified over all sites."""
+
+
+class Round(Message):
+    format: Literal[1] = 1
+    study: Digest
+    seats: dict[str, Seat] = Field(default_factory=dict)
+    """Empty until the sites have joined."""
+    min_count: int = Field(default=1, ge=1, le=1000)
+    """For pooled tables: the strictest of the sites' rules."""
+    requests: tuple[AnyRequest, ...] = Field(default=(), max_length=200_000)
+
+
+class RoundReply(Message):
+    refusal: RefusalCode | None = None
+    summaries: tuple[AnyReply, ...] = ()
+    """One for each summary request that names the site, in order."""
+    exact: Array | None = None
+    compact: Array | None = None
+    """The masked words of all the round's sums and checks."""
+
+
+class Answers(Message):
+    """A site's own record of a round: what its reply stood for, before masking. It never leaves the site."""
+
+    format: Literal[1] = 1
+    kinds: tuple[str, ...]
+    replies: tuple[AnyReply, ...]
+
+
+def approval_probe(fingerprint: str) -> bytes:
+    """A round without requests. A site refuses it unless it has approved the study; it spends no budget."""
+    return encode(Round(study=fingerprint))
+
+
+def refusal_in(payload: bytes) -> RefusalCode | None:
+    """A refusal is short, so a long reply need not be parsed to tell."""
+    if len(payload) > 1024:
+        return None
+    try:
+        return decode(payload, RoundReply).refusal
+    except MalformedError:
+        return RefusalCode.MALFORMED

@@ -1,0 +1,70 @@
+"""Typed messages as bytes: JSON for the structure and safetensors for the arrays. Nothing in them can run."""
+
+import hashlib
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import pydantic_core
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+
+MAX_MESSAGE_BYTES = 2**30
+MAX_STRUCTURE_BYTES = 2**26
+
+
+class MalformedError(ValueError):
+    """Bytes that are not the message that was expected."""
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, str]:
+    assert info.context is not None, "arrays are dumped with a context that collects them"
+    arrays = info.context["arrays"]
+    key = str(len(arrays))
+    arrays[key] = np.asarray(array, order="C")
+    return {"array": key}
+
+
+def _look_up(value: Any, info: ValidationInfo) -> NDArray[Any]:
+    if isinstance(value, np.ndarray):
+        return value
+    try:
+        array: NDArray[Any] = (info.context or {})["arrays"][value["array"]]
+    except (KeyError, TypeError):
+        raise ValueError("refers to an array that is not there") from None
+    return array
+
+
+Array = Annotated[NDArray[Any], PlainValidator(_look_up), PlainSerializer(_set_aside)]
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def encode(message: BaseModel) -> bytes:
+    """The same message always gives the same bytes."""
+    arrays: dict[str, NDArray[Any]] = {}
+    structure = message.model_dump_json(context={"arrays": arrays})
+    return safetensors.numpy.save(arrays | {"json": np.frombuffer(structure.encode(), np.uint8)})
+
+
+def decode(payload: bytes, schema: type[M]) -> M:
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise MalformedError("larger than the limit for a message")
+    try:
+        arrays = safetensors.numpy.load(payload)
+        structure = arrays.pop("json")
+        if structure.nbytes > MAX_STRUCTURE_BYTES:
+            raise MalformedError("larger than the limit for a message")
+        return schema.model_validate(pydantic_core.from_json(structure.tobytes()), context={"arrays": arrays})
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise MalformedError(f"not a valid {schema.__name__}") from error
+
+
+def digest(payload: bytes) -> str:
+    return hashlib.sha256(payload).hexdigest()

@@ -1,0 +1,114 @@
+"""Maximum likelihood for logistic regression, one step at a time, so that the sums can come from anywhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.links import expit
+
+MAX_STEPS = 150
+"""Newton's method takes about six. The rest are for fits that must do without the information matrix."""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The log-likelihood and its derivatives at some coefficients."""
+
+    value: float
+    score: Floats
+    information: Floats | None
+
+
+class NoMaximumError(ArithmeticError):
+    """`columns` are those whose coefficients cannot be estimated."""
+
+    def __init__(self, columns: Ints) -> None:
+        self.columns = columns
+
+
+class CollinearityError(NoMaximumError):
+    pass
+
+
+class SeparationError(NoMaximumError):
+    pass
+
+
+def likelihood(design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0) -> Likelihood:
+    """Each row of `design` stands for `counts` patients, `events` of whom had the outcome."""
+    risks = expit(logits)
+    value = float(np.sum(events * logits - counts * np.logaddexp(0, logits)))
+    weights = counts * risks * (1 - risks)
+    return Likelihood(value, (events - counts * risks) @ design, (design.T * weights) @ design)
+
+
+class Newton:
+    """Evaluate the likelihood at `coefficients` and call `update`, until `converged`.
+
+    The columns should have about unit scale. Where the information is missing, BFGS updates stand in for it,
+    starting from `curvature`. `penalty` is each coefficient's ridge weight.
+    """
+
+    def __init__(self, start: Floats, curvature: Floats, penalty: Floats | None = None) -> None:
+        self.coefficients = start
+        self.converged = False
+        self.log_likelihood = -np.inf
+        self.covariance: Floats | None = None
+        """The inverse information at the maximum, where it was given."""
+        self._penalty = np.zeros_like(start) if penalty is None else penalty
+        self._curvature = curvature + np.diag(self._penalty)
+        self._base, self._gradient, self._objective = start, np.zeros_like(start), -np.inf
+        self._steps = self._flat_steps = 0
+
+    def update(self, at: Likelihood) -> None:
+        self._steps += 1
+        moved = self.coefficients - self._base
+        objective = at.value - float(self._penalty @ self.coefficients**2) / 2
+        if objective < self._objective - 1e-10 * (1 + abs(self._objective)):
+            self.coefficients = self._base + moved / 2
+        else:
+            self._advance(at, objective, moved)
+        if self._steps >= MAX_STEPS and not self.converged:
+            raise SeparationError(_largest(self.coefficients))
+
+    def _advance(self, at: Likelihood, objective: float, moved: Floats) -> None:
+        gradient = at.score - self._penalty * self.coefficients
+        if at.information is not None:
+            self._curvature = at.information + np.diag(self._penalty)
+        elif (bend := (change := self._gradient - gradient) @ moved) > 0:
+            along = self._curvature @ moved
+            self._curvature = (
+                self._curvature + np.outer(change, change) / bend - np.outer(along, along) / (moved @ along)
+            )
+        sizes, directions = np.linalg.eigh(self._curvature)
+        if sizes[0] <= 1e-11 * sizes[-1]:
+            raise (CollinearityError if self._steps == 1 else SeparationError)(_largest(directions[:, 0]))
+        inverse = (directions / sizes) @ directions.T
+        step = inverse @ gradient
+        # Under separation the steps stay long while they gain next to nothing. Stopping early also spares the
+        # sites from answering with sums that rest on the few patients at the boundary.
+        flat = gradient @ step < 1e-4 and np.abs(step).max() > max(0.05, np.abs(moved).max() / 2)
+        self._flat_steps = self._flat_steps + 1 if flat and not self._penalty.any() else 0
+        if self._flat_steps == 2:
+            raise SeparationError(_largest(step))
+        self._base, self._gradient, self._objective = self.coefficients, gradient, objective
+        self.coefficients = self.coefficients + step
+        self.log_likelihood = at.value
+        if np.abs(step).max() < 1e-8:
+            self.converged = True
+            self.covariance = None if at.information is None else inverse
+
+
+def _largest(direction: Floats) -> Ints:
+    return np.flatnonzero(np.abs(direction) >= 0.3 * np.abs(direction).max())
+
+
+def fit_locally(
+    design: Floats, events: Bools | Floats, offset: Floats | float = 0.0, counts: Floats | float = 1.0
+) -> Newton:
+    """Raises NoMaximumError where the estimates are not finite or not unique."""
+    newton = Newton(np.zeros(design.shape[1]), np.eye(design.shape[1]))
+    while not newton.converged:
+        newton.update(likelihood(design, offset + design @ newton.coefficients, events, counts))
+    return newton

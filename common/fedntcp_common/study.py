@@ -1,0 +1,161 @@
+"""The study file: what is modelled, how it is validated, and the fingerprint that sites approve."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
+from fedntcp_common.errors import suggest
+from fedntcp_common.models.base import DistinctNames, Inputs
+from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.privacy import StudyPrivacy
+from fedntcp_common.protocol.wire import digest, encode
+from fedntcp_common.settings import Name, Settings, read_settings
+from fedntcp_common.statistics.links import logit
+from fedntcp_common.terms import expand_all, parse_term
+from fedntcp_common.variables import DataNeeds, Endpoint, Variable, as_endpoint
+
+MAX_MODELS = 50
+
+AnySpec = Annotated[LogisticSpec | PublishedSpec, Field(discriminator="kind")]
+
+
+class CrossValidation(Settings):
+    folds: int = Field(default=5, ge=2, le=20)
+    repeats: int = Field(default=1, ge=1, le=100)
+
+
+class Study(Settings):
+    format: Literal[1] = 1
+    name: Name
+    outcome: str | Endpoint
+    models: dict[Name, AnySpec] = Field(min_length=1, max_length=MAX_MODELS)
+    external_sites: tuple[Name, ...] = ()
+    leave_one_site_out: bool = False
+    cross_validation: CrossValidation | None = None
+    inner_folds: int = Field(default=5, ge=2, le=10)
+    """For tuning and calibration inside each training set."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    design: Literal["cohort", "case-control"] = "cohort"
+    prevalence: float | None = Field(default=None, gt=0, lt=1)
+    subgroups: DistinctNames = ()
+    describe: DistinctNames = ()
+    """Variables for the cohort table, beyond the models' own."""
+    variables: dict[str, Variable] = Field(default_factory=dict)
+    features: FeatureDefinition = Field(default_factory=FeatureDefinition)
+    privacy: StudyPrivacy = Field(default_factory=StudyPrivacy)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers every setting, defaults included, and nothing of the file's layout or comments."""
+        return digest(encode(self))
+
+    @cached_property
+    def all_variables(self) -> dict[str, Variable]:
+        """The study's declarations, over those that its published models bring."""
+        declared: dict[str, Variable] = {}
+        for _, spec in self._published():
+            declared |= spec.model.variables
+        return declared | self.variables
+
+    @cached_property
+    def inputs(self) -> tuple[Inputs, ...]:
+        """Every term that the study can ask a site about."""
+        variables = self.all_variables
+        used = [spec.inputs(variables) for spec in self.models.values()]
+        used.append(Inputs(terms=expand_all(self.describe + self.subgroups, variables), dose="eqd2"))
+        untransformed = [
+            Inputs(terms=expand_all((parse_term(term).name for term in inputs.terms), variables), dose=inputs.dose)
+            for inputs in used
+        ]
+        return (*used, *untransformed)
+
+    @cached_property
+    def needs(self) -> DataNeeds:
+        """One cohort serves all models, so that they are compared on the same patients."""
+        predictors = (parse_term(term).predictor(inputs.dose) for inputs in self.inputs for term in inputs.terms)
+        return DataNeeds(self.outcome, tuple(dict.fromkeys(predictors)), self.all_variables, self.features)
+
+    @property
+    def learns(self) -> bool:
+        return any(spec.learns for spec in self.models.values())
+
+    @property
+    def uses_dose_features(self) -> bool:
+        return any(parse_feature(predictor.name) for predictor in self.needs.predictors)
+
+    @property
+    def folding(self) -> CrossValidation | None:
+        """The cross-validation that runs. A study that asks for no validation at all gets five folds."""
+        if not self.learns:
+            return None
+        unvalidated = not (self.external_sites or self.leave_one_site_out)
+        return self.cross_validation or (CrossValidation() if unvalidated else None)
+
+    @property
+    def threshold_logit(self) -> float:
+        """A little below the threshold's, so that a risk equal to it is positive whatever the rounding."""
+        return float(logit(self.threshold)) - 1e-11
+
+    def trains_at(self, site: str) -> bool:
+        return self.learns and site not in self.external_sites
+
+    def _published(self) -> list[tuple[str, PublishedSpec]]:
+        return [(name, spec) for name, spec in self.models.items() if isinstance(spec, PublishedSpec)]
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.prevalence is not None and self.design != "case-control":
+            raise ValueError("'prevalence' is for a case-control study. Add design = \"case-control\", or remove it")
+        for name, count in Counter(name.casefold() for name in self.models).items():
+            if count > 1:
+                raise ValueError(f"two models are named '{name}' but for letter case. Rename one")
+        endpoint = as_endpoint(self.outcome)
+        for visit in endpoint.visits:
+            endpoint.threshold(visit, self.all_variables)
+        for name, spec in self.models.items():
+            try:
+                terms = spec.inputs(self.all_variables).terms
+            except ValueError as error:
+                raise ValueError(f"models.{name}.predictors: {error}") from None
+            for column in {parse_term(term).name for term in terms}.intersection(endpoint.columns):
+                raise ValueError(f"models.{name}.predictors: '{column}' is part of the outcome. Remove it")
+            if spec.recalibrate == "isotonic" and not isinstance(spec, PublishedSpec):
+                raise ValueError(
+                    f"models.{name}.recalibrate: isotonic recalibration needs a fixed model. Use 'platt', or save "
+                    'the model and recalibrate it in a second study, as kind = "published"'
+                )
+        used = [*(predictor.name for predictor in self.needs.predictors), *endpoint.columns]
+        for name in self.variables:
+            if name not in used:  # a typing error here would silently drop the variable's range and levels
+                raise ValueError(
+                    f"variables.{name}: nothing in the study uses it. Remove it, or list it under 'describe'. "
+                    f"{suggest(name, used)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _published_models_fit_the_study(self) -> Self:
+        for name, spec in self._published():
+            if spec.model.features not in (None, self.features):
+                raise ValueError(
+                    f"models.{name}: its feature definitions ({spec.model.features}) differ from the study's "
+                    f"({self.features}). Give the study's [features] the same values"
+                )
+            for variable, own in spec.model.variables.items():
+                used = self.all_variables[variable]
+                if set(own.levels or ()) != set(used.levels or ()) or own.unit not in (None, used.unit):
+                    raise ValueError(
+                        f"models.{name}: it declares '{variable}' with other levels or another unit than the study "
+                        "or another model does. Make them the same, or rename the variable in one"
+                    )
+        return self
+
+
+def read_study(path: Path) -> Study:
+    return read_settings(path, Study)

@@ -1,0 +1,96 @@
+"""What limits the meaning of a study's results, in plain words."""
+
+from collections.abc import Iterator
+
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.study import Study
+from fedntcp_server.results import Caution, ModelResult, Results
+
+SITE_EFFECT_CRAMERS_V = 0.3
+EVENTS_PER_PARAMETER = 10
+EVENTS_FOR_VALIDATION = 100
+
+
+def cautions(study: Study, results: Results) -> list[Caution]:
+    found = [*_about_sites(results), *_about_design(study)]
+    for name, model in results.models.items():
+        found += _about_model(study, results, name, model)
+    return found
+
+
+def _about_sites(results: Results) -> Iterator[Caution]:
+    for role, pool in results.pools.items():
+        effect, p_value = pool.site_effect_cramers_v, pool.site_effect_p_value
+        if effect and p_value is not None and effect >= SITE_EFFECT_CRAMERS_V and p_value < 0.01:
+            yield Caution(
+                topic="site effect",
+                text=f"Site alone predicts the outcome among the {role} sites (Cramér's V {effect:.2f}). A model can "
+                "score well in pooled results by recognising the site, so rely on the results within sites.",
+            )
+    pool = results.pools.get("external") or results.pools["training"]
+    if pool.n and pool.events and (rarer := min(pool.events, pool.n - pool.events)) < EVENTS_FOR_VALIDATION:
+        yield Caution(
+            topic="few events",
+            text=f"The validation has {rarer} {'events' if rarer == pool.events else 'non-events'}. A precise one "
+            f"needs about {EVENTS_FOR_VALIDATION} of each outcome, so read the intervals, not only the estimates.",
+        )
+    for name, site in results.sites.items():
+        if site.reason:
+            yield Caution(topic="sites", text=f"{name}: {site.reason}")
+        if site.not_checked_by_phantom:
+            metrics = site.not_checked_by_phantom
+            listed = ", ".join(metrics[:5]) + (f" and {len(metrics) - 5} more" if len(metrics) > 5 else "")
+            yield Caution(topic="data", text=f"{name}: {listed} came from a table, and is not checked by the phantom.")
+        if site.summed_fractions:
+            yield Caution(
+                topic="data",
+                text=f"{name}: for {site.summed_fractions} of the patients, EQD2 rests on a fraction count that was "
+                "summed over fraction groups, and is approximate.",
+            )
+
+
+def _about_design(study: Study) -> Iterator[Caution]:
+    if study.design != "case-control":
+        return
+    if study.prevalence is None:
+        text = (
+            "This case-control study states no prevalence, so models fitted here give scores, not absolute risks. "
+            "O:E, calibration-in-the-large, Brier score, precision and net benefit reflect the sampling."
+        )
+    else:
+        text = (
+            f"This is a case-control study. Saved models give absolute risks at the stated prevalence of "
+            f"{study.prevalence:g}. All metrics, and the threshold, are on the scale of each sample's event rate, so "
+            "calibration-in-the-large and O:E say little about the population."
+        )
+    yield Caution(topic="case-control", text=text)
+
+
+def _about_model(study: Study, results: Results, name: str, model: ModelResult) -> Iterator[Caution]:
+    spec = study.models[name]
+    if all(
+        stage == "apparent" or not any(m.auc is not None for m in (own.pooled, *own.sites.values()))
+        for stage, own in model.stages().items()
+    ):
+        yield Caution(
+            topic="not validated", model=name, text="No validation gave a result. Apparent performance is optimistic."
+        )
+    elif study.external_sites and not model.external:
+        yield Caution(
+            topic="not validated", model=name, text="No external site took part, so there is no external validation."
+        )
+    if isinstance(spec, PublishedSpec):
+        if seen := [site for site in spec.model.training_sites if site in results.sites]:
+            text = f"It was trained at {', '.join(seen)}. Results on the same patients are optimistic."
+            yield Caution(topic="not validated", model=name, text=text)
+        if spec.model.evidence:
+            yield Caution(topic="source", model=name, text=spec.model.evidence)
+    elif model.n and model.events:
+        parameters = len(spec.inputs(study.all_variables).terms)
+        if (rarer := min(model.events, model.n - model.events)) < EVENTS_PER_PARAMETER * parameters:
+            yield Caution(
+                topic="few events",
+                model=name,
+                text=f"Too few events for the predictors: {rarer} patients with the rarer outcome for {parameters} "
+                f"candidate terms, or {rarer / parameters:.1f} each. Below {EVENTS_PER_PARAMETER}, expect overfitting.",
+            )

@@ -1,0 +1,1 @@
+"""Describing the patients: the cohort table, and how the sites differ."""

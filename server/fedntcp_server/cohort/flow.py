@@ -1,0 +1,44 @@
+"""Who took part: each site's patients and exclusions, and each pool's size."""
+
+from collections.abc import Sequence
+
+from scipy.special import chdtrc
+
+from fedntcp_common.protocol.describing import CountOutcomes
+from fedntcp_common.protocol.request import Part
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import Pool, SiteResult
+
+
+def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[str, SiteResult]:
+    results = {}
+    for site in sorted([*consortium.standings, *left_out]):
+        result = results[site] = SiteResult(
+            role="training" if consortium.study.trains_at(site) else "external",
+            status="left out",
+            reason="The coordinator chose to go on without this site.",
+        )
+        if standing := consortium.standings.get(site):
+            result.status = standing.status
+            result.reason = None if standing.status == "full" else consortium.why_silent(site)
+            result.n, result.events, result.excluded = standing.patients, standing.events, standing.excluded
+            result.exclusions = {reason.value: count for reason, count in (standing.exclusions or {}).items()}
+            result.summed_fractions = standing.summed_fractions
+            result.not_checked_by_phantom = list(standing.tabulated)
+            result.synthetic, result.min_count = standing.synthetic, standing.min_count
+    return results
+
+
+async def pool_of(consortium: Consortium, sites: tuple[str, ...]) -> Pool:
+    """Its counts are null where the pool is one withheld site, or has too few events or non-events in all."""
+    sums = await consortium.federation.total(CountOutcomes(part=Part(sites=sites)))
+    patients, events = round(sums.patients), round(sums.events)
+    if min(events, patients - events) < consortium.min_count and not consortium.reporting(sites).sites:
+        return Pool(sites=list(sites), n=None, events=None)
+    pool = Pool(sites=list(sites), n=patients, events=events)
+    if len(sites) > 1:
+        rate = events / patients
+        chi_squared = max(sums.events_times_rate - events * rate, 0) / (rate * (1 - rate))
+        pool.site_effect_cramers_v = (chi_squared / patients) ** 0.5
+        pool.site_effect_p_value = float(chdtrc(len(sites) - 1, chi_squared))
+    return pool

@@ -1,0 +1,161 @@
+"""The sites of one run, once they have joined and shown that they use the same definitions."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedntcp_common import __version__
+from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS
+from fedntcp_common.protocol.joining import Join, Standing, reference_values
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.rounds import Seat
+from fedntcp_common.study import Study
+from fedntcp_common.terms import levels_of, parse_term
+from fedntcp_server.federation import BadReplyError, Federation
+from fedntcp_server.results import Role
+
+PHANTOM_TOLERANCE = 1e-6
+
+
+class StudyError(InputError):
+    """The study cannot run as written. The text starts with the key at fault; the caller adds the file."""
+
+
+@dataclass(frozen=True)
+class Consortium:
+    study: Study
+    federation: Federation
+    standings: dict[str, Standing]
+    training: tuple[str, ...]
+    external: tuple[str, ...]
+    """Neither holds a site that declined. Where the study fits nothing, every site is external."""
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(sorted(self.training + self.external))
+
+    @property
+    def pools(self) -> dict[Role, tuple[str, ...]]:
+        """Those that have a site."""
+        pools: dict[Role, tuple[str, ...]] = {"training": self.training, "external": self.external}
+        return {role: sites for role, sites in pools.items() if sites}
+
+    @property
+    def min_count(self) -> int:
+        return self.federation.min_count
+
+    def reporting(self, sites: Sequence[str]) -> Part:
+        """Those of the sites that may describe themselves."""
+        return Part(sites=tuple(site for site in sites if self.standings[site].status == "full"))
+
+    def why_silent(self, site: str) -> str:
+        standing = self.standings[site]
+        rule = f"fewer than {standing.min_count} events or fewer than {standing.min_count} non-events"
+        if standing.status == "declined":
+            return f"The site declined: it has {rule}, or too few patients in all."
+        return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
+
+    def levels(self, variable: str) -> tuple[str, ...]:
+        """The names of a variable's or an indicator's levels; empty for a continuous one."""
+        term = parse_term(variable)
+        if term.is_indicator:
+            return "no", "yes"
+        if term.is_plain and all(term.name in self.standings[site].binary for site in self.sites):
+            return levels_of(term.name, self.study.all_variables) or ("0", "1")
+        return levels_of(term.name, self.study.all_variables)
+
+
+def check_sites(study: Study, sites: Sequence[str], left_out: Sequence[str] = ()) -> None:
+    for site in study.external_sites:
+        if site not in (*sites, *left_out):
+            raise StudyError(f"external_sites: there is no site named '{site}'. {suggest(site, sites)}")
+
+
+async def convene(study: Study, federation: Federation, sites: Sequence[str]) -> Consortium:
+    standings = await federation.each(Join(part=Part(sites=tuple(sorted(sites)))))
+    _check_definitions(study, standings)
+    _check_rosters(standings)
+    joined = {site: standing for site, standing in standings.items() if standing.status != "declined"}
+    training = tuple(site for site in joined if study.trains_at(site))
+    consortium = Consortium(
+        study, federation, standings, training, tuple(site for site in joined if site not in training)
+    )
+    _check_size(consortium)
+    for variable in study.subgroups:
+        if not consortium.levels(variable):
+            raise StudyError(f"subgroups: '{variable}' is continuous. Give a limit, as in '{variable}>=65'.")
+    federation.min_count = max(standing.min_count for standing in joined.values())
+    federation.seats = _seats(joined, training)
+    return consortium
+
+
+def _check_definitions(study: Study, standings: dict[str, Standing]) -> None:
+    expected = reference_values(study)
+    faults = []
+    for site, standing in standings.items():
+        differing = [
+            name
+            for name, value in expected.items()
+            if not math.isclose(
+                standing.phantom.get(name, math.nan), value, rel_tol=PHANTOM_TOLERANCE, abs_tol=PHANTOM_TOLERANCE
+            )
+        ]
+        if standing.version != __version__:
+            faults.append(f"site '{site}' runs fedntcp {standing.version[:20]!r}")
+        elif differing:
+            faults.append(f"site '{site}' computes other values for the test phantom ({', '.join(differing[:3])})")
+    if faults:
+        raise InputError(
+            f"The study cannot start: {'; '.join(faults)}. Install fedntcp {__version__} there, unchanged, "
+            "as at the coordinator."
+        )
+
+
+def _check_rosters(standings: dict[str, Standing]) -> None:
+    """Masks cancel only between sites that hold each other's present keys."""
+    usual = Counter(standing.roster for standing in standings.values()).most_common(1)[0][0]
+    if odd := [site for site, standing in standings.items() if standing.roster != usual]:
+        raise InputError(
+            f"The study cannot start: {', '.join(odd)} approved another roster of sites than the rest. "
+            "Every site must approve the study with the present roster."
+        )
+
+
+def _check_size(consortium: Consortium) -> None:
+    study = consortium.study
+    declined = [site for site, standing in consortium.standings.items() if standing.status == "declined"]
+    remedy = ""
+    if declined:
+        min_count = max(consortium.standings[site].min_count for site in declined)
+        remedy = (
+            f" Too small to take part: {', '.join(declined)}. A site needs {min_count} events and {min_count} "
+            f"non-events; with {MIN_PATIENTS_WITH_INFERABLE_COUNTS} patients or more it can still add to training by "
+            "setting allow_inferable_counts = true under [privacy] in its site file."
+        )
+    if not consortium.sites:
+        raise StudyError(f"no site can take part.{remedy}")
+    if study.learns and not consortium.training:
+        raise StudyError(f"external_sites: no site is left to train on.{remedy or ' Remove one from the list.'}")
+    if study.learns and study.leave_one_site_out and len(consortium.training) < 2:
+        raise StudyError(
+            f"leave_one_site_out: needs two or more training sites. Set it to false, or add a site.{remedy}"
+        )
+
+
+def _seats(joined: dict[str, Standing], training: tuple[str, ...]) -> dict[str, Seat]:
+    first = min(joined)
+    seats = {}
+    blocks = (0, 0)
+    for site, standing in joined.items():
+        if site != first and site not in joined[first].sealed_seeds:
+            raise InputError(f"Site '{first}' has approved a roster without '{site}'. It must approve the study again.")
+        sealed_seed = joined[first].sealed_seeds.get(site)
+        seats[site] = Seat(approval=standing.approval, sealed_seed=sealed_seed, first_fold=blocks)
+        if standing.status == "full" and (standing.patients is None or standing.events is None):
+            raise BadReplyError(site)
+        if site in training and standing.patients and standing.events:
+            counts = (standing.patients - standing.events, standing.events)
+            blocks = (blocks[0] + counts[0] // standing.min_count, blocks[1] + counts[1] // standing.min_count)
+    return seats

@@ -1,0 +1,115 @@
+"""The coordinator's only view of the sites: masked totals, open summaries and blinded checks."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedntcp_common.arrays import Bools
+from fedntcp_common.errors import InputError
+from fedntcp_common.protocol.blinding import has_small_cell
+from fedntcp_common.protocol.layout import VECTORS, Layout
+from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest, SumRequest
+from fedntcp_common.protocol.rounds import RefusalCode, Round, RoundReply, Seat
+from fedntcp_common.protocol.wire import MalformedError, decode, encode
+from fedntcp_server.batching import Task, ask, drive
+
+if TYPE_CHECKING:
+    from fedntcp_server.link import Link
+
+R = TypeVar("R", bound=Reply)
+T = TypeVar("T")
+OnRound = Callable[[int, str], None]
+"""Called before each round with its number and what it mostly asks."""
+
+
+class SiteRefusedError(InputError):
+    def __init__(self, site: str, code: RefusalCode) -> None:
+        super().__init__(f"Site '{site}' refused a request: {code.value}.")
+        self.site = site
+        self.code = code
+
+
+class BadReplyError(InputError):
+    def __init__(self, site: str) -> None:
+        super().__init__(f"The reply of site '{site}' does not fit the request. Does it run the same fedntcp version?")
+
+
+class Federation:
+    def __init__(self, link: "Link", fingerprint: str, on_round: OnRound | None = None) -> None:
+        self.rounds = 0
+        self.min_count = 1
+        self.seats: dict[str, Seat] = {}
+        self._link = link
+        self._fingerprint = fingerprint
+        self._on_round = on_round
+
+    def run(self, task: Task[T]) -> T:
+        return drive(task, self._exchange)
+
+    async def total(self, request: SumRequest[R]) -> R:
+        """The sum of the sites' answers. Only the sum is seen."""
+        total: R = await ask(request)
+        return total
+
+    async def each(self, request: SummaryRequest[R]) -> dict[str, R]:
+        """One disclosure-checked summary for each site."""
+        summaries: dict[str, R] = await ask(request) if request.part.sites else {}
+        return summaries
+
+    async def check(self, request: CountCheck) -> Bools:
+        """For each of the request's tables: does its sum over the sites have a small cell?"""
+        return has_small_cell((await ask(request)).cells)
+
+    def _exchange(self, requests: list[Request[Any]]) -> list[Any]:
+        self.rounds += 1
+        if self._on_round:
+            self._on_round(self.rounds, Counter(request.kind for request in requests).most_common(1)[0][0])
+        batch = Round(study=self._fingerprint, seats=self.seats, min_count=self.min_count, requests=tuple(requests))
+        sites = sorted({site for request in requests for site in request.part.sites})
+        payloads = self._link.exchange(dict.fromkeys(sites, encode(batch)))
+        layout = Layout(batch)
+        replies = {site: _checked(site, payloads[site], batch, layout) for site in sites}
+        totals = {
+            name: VECTORS[name].total([getattr(replies[site], name) for site in layout.sites])
+            for name, length in layout.lengths.items()
+            if length
+        }
+        summaries = {site: iter(reply.summaries) for site, reply in replies.items()}
+        return [
+            _unpacked(request, layout, index, totals)
+            if index in layout.slots
+            else {site: next(summaries[site]) for site in request.part.sites}
+            for index, request in enumerate(requests)
+        ]
+
+
+def _checked(site: str, payload: bytes, batch: Round, layout: Layout) -> RoundReply:
+    try:
+        reply = decode(payload, RoundReply)
+    except MalformedError:
+        raise BadReplyError(site) from None
+    if reply.refusal:
+        raise SiteRefusedError(site, reply.refusal)
+    asked = [
+        request for request in batch.requests if isinstance(request, SummaryRequest) and site in request.part.sites
+    ]
+    if [type(summary) for summary in reply.summaries] != [request.reply for request in asked]:
+        raise BadReplyError(site)
+    for name, length in layout.lengths.items():
+        words = getattr(reply, name)
+        expected = (np.uint32, (length, VECTORS[name].limbs)) if length and site in layout.sites else None
+        if (None if words is None else (words.dtype, words.shape)) != expected:
+            raise BadReplyError(site)
+    return reply
+
+
+def _unpacked(request: Request[Any], layout: Layout, index: int, totals: dict[str, NDArray[Any]]) -> Reply:
+    slot = layout.slots[index]
+    vector = totals.get(slot.vector, np.zeros(0))
+    fields = {
+        name: vector[where].reshape(shape) if shape else vector[where].item() for name, where, shape in slot.fields()
+    }
+    return request.reply(**fields)

@@ -1,0 +1,126 @@
+"""A study from start to end: join, train, validate, describe, and write the results."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from fedntcp_common import __version__
+from fedntcp_common.errors import InputError
+from fedntcp_common.models.logistic import LogisticEquation
+from fedntcp_common.models.model_file import ModelFile
+from fedntcp_common.study import Study
+from fedntcp_common.variables import describe_outcome
+from fedntcp_server.batching import both, by_key, together
+from fedntcp_server.cautions import cautions
+from fedntcp_server.cohort.flow import pool_of, site_results
+from fedntcp_server.cohort.table import cohort_table
+from fedntcp_server.consortium import Consortium, StudyError, check_sites, convene
+from fedntcp_server.federation import Federation, OnRound
+from fedntcp_server.output import check_output, write_output
+from fedntcp_server.results import Comparison, ModelResult, Pool, Results, Role
+from fedntcp_server.saving import model_file, sampling_offset
+from fedntcp_server.stages import Developed, develop
+from fedntcp_server.validation.evaluation import evaluate
+from fedntcp_server.validation.subgroups import subgroups
+
+if TYPE_CHECKING:
+    from fedntcp_server.link import Link
+
+
+def run_study(
+    study: Study,
+    link: "Link",
+    sites: Sequence[str],
+    out: Path,
+    *,
+    study_file: Path | None = None,
+    left_out: Sequence[str] = (),
+    simulated: bool = False,
+    on_round: OnRound | None = None,
+) -> Results:
+    """`study_file` is named in errors. `left_out` are sites that the coordinator chose to go on without."""
+    check_output(out, study, [*sites, *left_out], simulated)
+    federation = Federation(link, study.fingerprint, on_round)
+    try:
+        check_sites(study, sites, left_out)
+        consortium = federation.run(convene(study, federation, sites))
+        pools = federation.run(by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()}))
+        if any(pool.n is None for pool in pools.values()):
+            raise StudyError(
+                f"the training sites together have fewer than {consortium.min_count} events or non-events. "
+                "Add sites or patients."
+            )
+        (files, models, comparisons), cohort = federation.run(
+            both(_models(consortium, pools), cohort_table(consortium))
+        )
+    except StudyError as error:
+        raise InputError(f"{study_file or f'Study {study.name!r}'}: {error}") from None
+    results = Results(
+        software=f"fedntcp {__version__}",
+        finished=datetime.now(UTC).replace(microsecond=0),
+        name=study.name,
+        fingerprint=study.fingerprint,
+        outcome=describe_outcome(study.outcome),
+        study=_plain(study.model_copy(update={"cross_validation": study.folding, "variables": study.all_variables})),
+        simulated=simulated,
+        synthetic=any(standing.synthetic for standing in consortium.standings.values()),
+        phantom_checked=study.uses_dose_features,
+        min_count=consortium.min_count,
+        rounds=federation.rounds,
+        sites=site_results(consortium, left_out),
+        pools=pools,
+        cohort=cohort,
+        models=models,
+        comparisons=comparisons,
+        cautions=[],
+    )
+    results.cautions = cautions(study, results)
+    write_output(out, study, results, files)
+    return results
+
+
+async def _models(
+    consortium: Consortium, pools: dict[Role, Pool]
+) -> tuple[dict[str, ModelFile], dict[str, ModelResult], list[Comparison]]:
+    study = consortium.study
+    offsets = {role: sampling_offset(study, pool) for role, pool in pools.items()}
+    developed = await by_key({name: develop(name, spec, consortium, offsets) for name, spec in study.models.items()})
+    scorings = [scoring for own in developed.values() for scoring in own.scorings]
+    evaluations, by_subgroup = await both(
+        together(
+            evaluate(consortium, [s for s in scorings if s.pool == pool])
+            for pool in reversed(consortium.pools.values())
+        ),
+        subgroups(consortium, scorings),
+    )
+    files = {name: model_file(name, own.trained.model, consortium, pools) for name, own in developed.items()}
+    models = {name: _result(study, name, own, files[name]) for name, own in developed.items()}
+    for evaluation in evaluations:
+        for scoring, stage in evaluation.stages.items():
+            stage.subgroups = by_subgroup.get(scoring, {})
+            setattr(models[scoring.model], scoring.stage, stage)
+    return files, models, [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
+
+
+def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> ModelResult:
+    spec, equation = study.models[name], file.equation
+    return ModelResult(
+        kind=spec.kind,
+        learns=spec.learns,
+        endpoint=file.full_endpoint,
+        dose=file.dose,
+        output=file.output,
+        definition=_plain(file),
+        coefficients={"intercept": equation.intercept} | equation.coefficients
+        if isinstance(equation, LogisticEquation)
+        else None,
+        selected_share=developed.selected_share(),
+        **dict(developed.trained.details),
+    )
+
+
+def _plain(settings: BaseModel) -> dict[str, Any]:
+    return settings.model_dump(mode="json", context={"arrays": {}})

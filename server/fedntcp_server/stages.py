@@ -1,0 +1,114 @@
+"""Training one model on each set of patients that the study's validation needs, and scoring the others with it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from fedntcp_common.models.base import ModelSpec
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.recalibration import LinearRecalibration
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.scoring import Scorer
+from fedntcp_server.batching import both, by_key, together
+from fedntcp_server.consortium import Consortium, StudyError
+from fedntcp_server.results import Role, StageName
+from fedntcp_server.scoring import score
+from fedntcp_server.training import trainer_for
+from fedntcp_server.training.recalibration import recalibrating
+from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """One model's predictions in one stage, as the sites keep them."""
+
+    model: str
+    stage: StageName
+    name: str
+    pool: tuple[str, ...]
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why some sites of the pool have no predictions. With any, the stage has no pooled results."""
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(site for site in self.pool if site not in self.failures)
+
+
+@dataclass(frozen=True)
+class Developed:
+    trained: Trained
+    folds: list[Trained]
+    """The fits behind cross-validation and leave-one-site-out."""
+    scorings: list[Scoring]
+
+    def selected_share(self) -> dict[str, float] | None:
+        """None where every fit used the same terms."""
+        used = Counter(term for fold in self.folds for term in fold.model.equation.terms())
+        shares = {term: count / len(self.folds) for term, count in used.items()}
+        return shares if any(share < 1 for share in shares.values()) else None
+
+
+async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_offsets: dict[Role, float]) -> Developed:
+    """The offsets move a model to the event rate of each pool's case-control sample."""
+    splits = _splits(consortium) if spec.learns else {}
+    try:
+        train = await trainer_for(spec, consortium)
+        if spec.recalibrate:
+            train = await recalibrating(train, spec, isinstance(spec, PublishedSpec), consortium)
+        trained, fits = await both(
+            train(Part(sites=consortium.training)),
+            by_key({stage: _fit_all(train, pairs) for stage, pairs in splits.items()}),
+        )
+    except FitError as error:
+        raise StudyError(f"models.{name}: {error}.") from None
+
+    plans: dict[StageName, list[tuple[Part, Fitted | FitError]]] = {
+        stage: [
+            (held_out, fit if isinstance(fit, FitError) else fit.model)
+            for (_, held_out), fit in zip(splits[stage], fits[stage], strict=True)
+        ]
+        for stage in splits
+    }
+    for role, sites in consortium.pools.items():
+        # A model that learned here already has the training sample's event rate.
+        offset = sampling_offsets[role] - (sampling_offsets["training"] if spec.learns else 0)
+        model = trained.model
+        if offset and (spec.learns or (isinstance(spec, PublishedSpec) and spec.model.output == "risk")):
+            model = model.recalibrated(LinearRecalibration(method="prevalence", intercept=offset))
+        plans["external" if role == "external" else "apparent" if spec.learns else "held_out"] = [
+            (Part(sites=sites), model)
+        ]
+    scorings = await together(_score(name, stage, plan, consortium) for stage, plan in plans.items())
+    return Developed(trained, [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)], scorings)
+
+
+def _splits(consortium: Consortium) -> dict[StageName, list[tuple[Part, Part]]]:
+    study, sites = consortium.study, consortium.training
+    splits: dict[StageName, list[tuple[Part, Part]]] = {}
+    if folding := study.folding:
+        repeats = (Part(sites=sites).split(folding.folds, repeat) for repeat in range(folding.repeats))
+        splits["cross_validated"] = [fold for folds in repeats for fold in folds]
+    if study.leave_one_site_out:
+        splits["held_out"] = [
+            (Part(sites=tuple(other for other in sites if other != site)), Part(sites=(site,))) for site in sites
+        ]
+    return splits
+
+
+async def _fit_all(train: Trainer, splits: list[tuple[Part, Part]]) -> list[Trained | FitError]:
+    return await together(attempt(train(training)) for training, _ in splits)
+
+
+async def _score(
+    model: str, stage: StageName, plan: list[tuple[Part, Fitted | FitError]], consortium: Consortium
+) -> Scoring:
+    pool = consortium.external if stage == "external" else consortium.training
+    failures = {
+        site: f"The fit without {'one fold' if part.folds else site} failed: {fit}."
+        for part, fit in plan
+        if isinstance(fit, FitError)
+        for site in part.sites
+    }
+    scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
+    name = await score(consortium.federation, scorers) if len(failures) < len(pool) else ""
+    return Scoring(model, stage, name, pool, failures)

@@ -1,0 +1,6 @@
+"""Fitting each model kind from summed statistics. Importing a kind's module registers its trainer."""
+
+from fedntcp_server.training import logistic
+from fedntcp_server.training.trainer import trainer_for
+
+__all__ = ["logistic", "trainer_for"]

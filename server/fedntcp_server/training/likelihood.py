@@ -1,0 +1,110 @@
+"""Maximum likelihood over the federation: Newton's method on summed score and information."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.logistic import LogisticEquation
+from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.protocol.request import Part, SumRequest
+from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep
+from fedntcp_common.statistics.links import logit
+from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
+from fedntcp_server.federation import Federation
+from fedntcp_server.training.scaling import Scaling
+from fedntcp_server.training.trainer import FitError
+
+_SHRINK = "or add a ridge penalty, such as ridge = 1"
+
+
+async def maximise(
+    federation: Federation, newton: Newton, step: Callable[[Floats], SumRequest[LikelihoodSums]]
+) -> None:
+    while not newton.converged:
+        sums = await federation.total(step(newton.coefficients))
+        complete = sums.information.size and not sums.withheld
+        newton.update(Likelihood(sums.log_likelihood, sums.score, sums.information if complete else None))
+
+
+@dataclass(frozen=True)
+class LogisticFit:
+    scaling: Scaling
+    coefficients: Floats
+    """The intercept, then one for each standardised term."""
+    covariance: Floats | None
+    log_likelihood: float
+
+    def model(self) -> Fitted:
+        intercept, *slopes = (self._to_own_scale() @ self.coefficients).tolist()
+        coefficients = dict(zip(self.scaling.inputs.terms, slopes, strict=True))
+        return Fitted(
+            dose=self.scaling.inputs.dose, equation=LogisticEquation(intercept=intercept, coefficients=coefficients)
+        )
+
+    def standard_errors(self) -> list[float] | None:
+        if self.covariance is None:
+            return None
+        transform = self._to_own_scale()
+        errors: list[float] = np.sqrt(np.diag(transform @ self.covariance @ transform.T)).tolist()
+        return errors
+
+    def _to_own_scale(self) -> Floats:
+        transform = np.diag(np.r_[1, 1 / self.scaling.scales])
+        transform[0, 1:] = -self.scaling.means / self.scaling.scales
+        return transform
+
+
+def null_fit(scaling: Scaling) -> LogisticFit:
+    """The intercept alone, which needs no round."""
+    rate = scaling.events / scaling.patients
+    log_likelihood = scaling.patients * (rate * np.log(rate) + (1 - rate) * np.log1p(-rate))
+    variance = 1 / (scaling.patients * rate * (1 - rate))
+    return LogisticFit(scaling.only(()), logit([rate]), np.array([[variance]]), float(log_likelihood))
+
+
+async def fit_logistic(
+    federation: Federation, part: Part, scaling: Scaling, ridge: float = 0, start: LogisticFit | None = None
+) -> LogisticFit:
+    """`start` is a fit of the first few terms."""
+    terms = scaling.inputs.terms
+    columns = 1 + len(terms)
+    information = scaling.patients >= PATIENTS_PER_COLUMN * columns
+    if not ridge and not information:
+        raise FitError(
+            f"{columns} coefficients need at least {PATIENTS_PER_COLUMN * columns} training patients. "
+            f"Remove predictors, {_SHRINK}"
+        )
+    if not ridge and not scaling.sds.all():
+        constant = terms[int(scaling.sds.argmin())]
+        raise FitError(
+            f"'{constant}' is the same for all training patients, so it is collinear with the intercept. Remove it"
+        )
+    first = (start or null_fit(scaling)).coefficients
+    curvature = np.eye(columns) * scaling.events * (1 - scaling.events / scaling.patients)
+    newton = Newton(np.r_[first, np.zeros(columns - len(first))], curvature, np.r_[0, np.full(len(terms), ridge)])
+
+    def step(coefficients: Floats) -> LogisticStep:
+        return LogisticStep(
+            part=part,
+            inputs=scaling.inputs,
+            centres=scaling.means,
+            scales=scaling.scales,
+            coefficients=coefficients,
+            patients=scaling.patients,
+            information=information,
+        )
+
+    try:
+        await maximise(federation, newton, step)
+    except NoMaximumError as error:
+        names = ", ".join(f"'{terms[column - 1]}'" for column in error.columns if column) or "the predictors"
+        if isinstance(error, CollinearityError):
+            raise FitError(f"{names} are collinear: one follows from the others. Remove one, {_SHRINK}") from None
+        raise FitError(
+            f"separation: for some or all patients the outcome follows exactly from {names}, so the coefficients "
+            f"are infinite. Remove that predictor, merge its rare levels, {_SHRINK}"
+        ) from None
+    return LogisticFit(scaling, newton.coefficients, newton.covariance, newton.log_likelihood)

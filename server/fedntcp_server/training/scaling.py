@@ -1,0 +1,55 @@
+"""Means and standard deviations of terms over the federation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.protocol.ranking import Standardised
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.training import Moments, MomentSums
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.training.trainer import FitError
+
+
+@dataclass(frozen=True)
+class Scaling:
+    inputs: Inputs
+    patients: int
+    events: int
+    means: Floats
+    sds: Floats
+    """Over n, not n - 1; zero for a constant."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, sums: MomentSums) -> "Scaling":
+        patients = max(sums.patients, 1)
+        means = sums.sums / patients
+        variances = sums.squares / patients - means**2
+        sds = np.sqrt(np.where(variances > 1e-13 * means**2 + 1e-14 / patients, variances, 0))
+        return cls(inputs, round(sums.patients), round(sums.events), means, sds)
+
+    @property
+    def scales(self) -> Floats:
+        return np.where(self.sds > 0, self.sds, 1)
+
+    def only(self, terms: tuple[str, ...]) -> "Scaling":
+        index = [self.inputs.terms.index(term) for term in terms]
+        inputs = Inputs(terms=terms, dose=self.inputs.dose)
+        return Scaling(inputs, self.patients, self.events, self.means[index], self.sds[index])
+
+    def standardised(self) -> list[Standardised]:
+        return [
+            Standardised(term=term, dose=self.inputs.dose, centre=centre, scale=scale)
+            for term, centre, scale in zip(self.inputs.terms, self.means, self.scales, strict=True)
+        ]
+
+
+async def training_scaling(consortium: Consortium, inputs: Inputs, part: Part) -> Scaling:
+    scaling = Scaling.of(inputs, await consortium.federation.total(Moments(part=part, inputs=inputs)))
+    if min(scaling.events, scaling.patients - scaling.events) < consortium.min_count:
+        raise FitError(
+            f"there are fewer than {consortium.min_count} events or non-events to train on. Add sites or patients"
+        )
+    return scaling

@@ -1,0 +1,70 @@
+"""Choosing predictors: Spearman pre-selection, and forward stepwise logistic regression."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.protocol.ranking import Standardised, Steps
+from fedntcp_common.protocol.request import Part
+from fedntcp_server.batching import by_key
+from fedntcp_server.federation import Federation
+from fedntcp_server.results import SelectionStep
+from fedntcp_server.spearman import spearman
+from fedntcp_server.training.likelihood import LogisticFit, fit_logistic, null_fit
+from fedntcp_server.training.scaling import Scaling
+from fedntcp_server.training.trainer import attempt
+
+
+async def uncorrelated(
+    federation: Federation, part: Part, ranks: dict[str, Steps | Standardised], patients: int, limit: float
+) -> list[str]:
+    """Keep the term closest to the outcome, drop all that correlate with it above the limit, and repeat.
+
+    Only the kept terms' correlations are asked for, so the matrix that the sites disclose stays small.
+    """
+    closeness = np.abs((await spearman(federation, part, list(ranks.values()))).with_outcome)
+    names = list(ranks)
+    # Rounded, so that the study's order settles a tie; a constant has NaN and is dropped.
+    candidates = [names[index] for index in np.argsort(-closeness.round(9), kind="stable") if closeness[index] >= 0]
+    kept: list[str] = []
+    while candidates and PATIENTS_PER_COLUMN * (len(kept) + 1) <= patients:
+        kept.append(candidates[0])
+        rows = (await spearman(federation, part, [ranks[name] for name in candidates], (0,), patients)).rows
+        candidates = [name for name, rho in zip(candidates[1:], rows[0, 1:], strict=True) if abs(rho) <= limit]
+    return kept
+
+
+async def forward_stepwise(
+    federation: Federation, part: Part, scaling: Scaling, candidates: dict[str, tuple[str, ...]], spec: LogisticSpec
+) -> tuple[LogisticFit, list[SelectionStep]]:
+    """A predictor enters with all its terms, by the likelihood-ratio test or by AIC."""
+    fit = null_fit(scaling)
+    steps: list[SelectionStep] = []
+    while candidates:
+        trials = await by_key(
+            {
+                name: attempt(fit_logistic(federation, part, scaling.only(fit.scaling.inputs.terms + terms), start=fit))
+                for name, terms in candidates.items()
+            }
+        )
+        fits = {name: trial for name, trial in trials.items() if isinstance(trial, LogisticFit)}
+        options = [
+            SelectionStep(
+                predictor=name,
+                p_value=chdtrc(len(candidates[name]), max(0, 2 * (trial.log_likelihood - fit.log_likelihood))),
+                aic=_aic(trial),
+            )
+            for name, trial in fits.items()
+        ]
+        best = min(options, key=lambda step: (step.p_value if spec.stepwise == "p" else 0, step.aic), default=None)
+        if best is None or not (best.p_value < spec.p_enter if spec.stepwise == "p" else best.aic < _aic(fit)):
+            break
+        fit = fits[best.predictor]
+        steps.append(best)
+        candidates = {name: candidates[name] for name in fits if name != best.predictor}
+    return fit, steps
+
+
+def _aic(fit: LogisticFit) -> float:
+    return 2 * len(fit.coefficients) - 2 * fit.log_likelihood

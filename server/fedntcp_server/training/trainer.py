@@ -1,0 +1,50 @@
+"""What training means for every model kind: a function from some patients to a fitted model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import TypeVar
+
+from fedntcp_common.models.base import ModelSpec
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.protocol.request import Part
+from fedntcp_server.batching import Task
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import FitDetails
+
+T = TypeVar("T")
+
+
+class FitError(Exception):
+    """The patients do not determine the model. It stops the study for the final fit, and only a fold for others."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Fitted
+    details: FitDetails = field(default_factory=FitDetails)
+
+
+Trainer = Callable[[Part], Task[Trained]]
+"""Does all scaling, selection and tuning within the part."""
+
+
+@singledispatch
+async def trainer_for(spec: ModelSpec, consortium: Consortium) -> Trainer:
+    raise TypeError(f"nothing trains {type(spec).__name__}")
+
+
+@trainer_for.register
+async def _published(spec: PublishedSpec, consortium: Consortium) -> Trainer:
+    async def as_it_is(part: Part) -> Trained:
+        return Trained(spec.model.fitted())
+
+    return as_it_is
+
+
+async def attempt(task: Task[T]) -> T | FitError:
+    try:
+        return await task
+    except FitError as error:
+        return error

@@ -1,0 +1,41 @@
+"""Choosing among candidate settings by cross-validation inside a training set."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.training import Loss
+from fedntcp_server.batching import Task, together
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import Tuning
+from fedntcp_server.training.trainer import FitError, attempt
+
+
+async def tune(
+    consortium: Consortium,
+    part: Part,
+    patients: int,
+    candidates: list[dict[str, float | str]],
+    fit_all: Callable[[Part], Task[list[Fitted | None]]],
+) -> Tuning:
+    """`fit_all` fits every candidate, giving None for one that fails. The lowest log loss wins."""
+
+    async def losses(training: Part, held_out: Part) -> Floats:
+        models = await fit_all(training)
+        fitted = tuple(model for model in models if model)
+        sums = await consortium.federation.total(Loss(part=held_out, models=fitted))
+        total = np.full(len(models), np.inf)
+        total[[model is not None for model in models]] = sums.log_loss
+        return total
+
+    folds = await together(attempt(losses(*fold)) for fold in part.split(consortium.study.inner_folds))
+    mean = np.sum([fold for fold in folds if not isinstance(fold, FitError)] or np.inf, axis=0) / patients
+    if not np.isfinite(mean).any():
+        raise FitError(
+            "no candidate setting can be fitted in the inner folds. Give a single value in place of the list"
+        )
+    log_loss = [float(loss) if np.isfinite(loss) else None for loss in mean]
+    return Tuning(candidates=candidates, log_loss=log_loss, chosen=int(mean.argmin()))

@@ -1,0 +1,1 @@
+"""Measuring models on patients whom the coordinator never sees."""

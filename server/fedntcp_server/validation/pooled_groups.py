@@ -1,0 +1,123 @@
+"""Pooled groups by predicted risk. Blinded checks settle the boundaries, so no small count is ever received."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.protocol.grouping import (
+    POOLED_GROUP_COUNTS,
+    Cut,
+    CutsAreNested,
+    GapsAreSmall,
+    GroupsAreSmall,
+    GroupTotals,
+)
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.statistics.links import expit
+from fedntcp_common.statistics.ranks import HISTOGRAM_EDGES, bin_of
+from fedntcp_server.batching import both, together
+from fedntcp_server.federation import Federation
+from fedntcp_server.validation.metrics import Grouping
+from fedntcp_server.validation.pooled import Spread
+
+_CELLS = max(POOLED_GROUP_COUNTS)
+
+
+async def is_releasable(federation: Federation, part: Part, cuts: Sequence[Cut]) -> bool:
+    return not (await federation.check(GroupsAreSmall(part=part, cuts=tuple(cuts)))).item()
+
+
+async def pooled_groupings(federation: Federation, spreads: Sequence[Spread], threshold_logit: float) -> list[Grouping]:
+    """The spreads are of the same patients, the most telling first: where two cuts clash, the earlier stays."""
+    if not spreads:
+        return []
+    part = spreads[0].part
+    at_threshold = [Cut(name=spread.scores.name, logit=threshold_logit) for spread in spreads]
+    allowed = await together(is_releasable(federation, part, [cut]) for cut in at_threshold)
+    thresholds = [[cut] if ok else [] for cut, ok in zip(at_threshold, allowed, strict=True)]
+    probes = [_probes(spread) for spread in spreads]
+    cuts = tuple(dict.fromkeys(cut for own in thresholds + probes for cut in own))
+    chosen, subset = await both(
+        together(_finest(federation, *own) for own in zip(spreads, probes, thresholds, strict=True)),
+        federation.check(CutsAreNested(part=part, cuts=cuts)),
+    )
+    subset = subset.reshape(len(cuts), len(cuts))
+    position = {cut: index for index, cut in enumerate(cuts)}
+    wanted = list(dict.fromkeys(position[cut] for own in thresholds + chosen for cut in own))
+    kept = {cuts[index] for index in await _without_clashes(federation, part, cuts, wanted, subset)}
+
+    async def grouping(index: int) -> Grouping:
+        own = [position[cut] for cut in probes[index]]
+        # A model that ranks the patients like an earlier one, as after recalibration, loses its cuts to it. It can use
+        # that model's instead, since they are then cuts of its own risks too.
+        twins = (
+            earlier for earlier in range(index) if _rank_alike(own, [position[cut] for cut in probes[earlier]], subset)
+        )
+        usable = dict.fromkeys(cut for cut in chosen[index] + chosen[next(twins, index)] if cut in kept)
+        nested = subset | subset.T
+        usable_cuts = [
+            cut for cut in usable if nested[position[cut], [position[other] for other in chosen[index]]].all()
+        ]
+        sums = await federation.total(GroupTotals(part=part, name=spreads[index].scores.name, cuts=tuple(usable_cuts)))
+        return Grouping(sums.groups(), at_threshold[index] in usable_cuts)
+
+    return await together(grouping(index) for index in range(len(spreads)))
+
+
+def _balance(spread: Spread) -> Floats:
+    """The share of the outcome's variance up to each edge. Equal shares have enough of both outcomes, if any have."""
+    risks = expit(spread.calibrated_logits.clip(-12, 12))
+    variance = np.cumsum(spread.counts * risks * (1 - risks))
+    return np.asarray(variance[:-1] / variance[-1])
+
+
+def _probes(spread: Spread) -> list[Cut]:
+    """The boundaries of the finest grouping. Every coarser one is a choice from them."""
+    balance = _balance(spread)
+    edges = np.abs(balance - np.arange(1, _CELLS)[:, None] / _CELLS).argmin(axis=1)
+    return [Cut(name=spread.scores.name, logit=HISTOGRAM_EDGES[edge]) for edge in edges]
+
+
+async def _finest(federation: Federation, spread: Spread, probes: list[Cut], threshold: list[Cut]) -> list[Cut]:
+    """Each grouping is checked as a whole: answers about single groups would add up to their counts."""
+    balance = _balance(spread)
+
+    def share(cut: Cut) -> float:
+        return float(balance[max(bin_of(np.array([cut.logit]))[0] - 1, 0)])
+
+    def boundaries(groups: int) -> tuple[Cut, ...]:
+        cuts = {share(cut): cut for cut in (probes[round(_CELLS * i / groups) - 1] for i in range(1, groups))}
+        taken = [share(cut) for cut in threshold]
+        clear = (cut for at, cut in cuts.items() if 0 < at < 1 and all(abs(at - near) > 0.6 / groups for near in taken))
+        return (*threshold, *clear)
+
+    options = list(dict.fromkeys(boundaries(groups) for groups in POOLED_GROUP_COUNTS))
+    passed = await together(is_releasable(federation, spread.part, cuts) for cuts in options)
+    return next((list(cuts) for cuts, ok in zip(options, passed, strict=True) if ok), threshold)
+
+
+async def _without_clashes(
+    federation: Federation, part: Part, cuts: tuple[Cut, ...], wanted: list[int], subset: Bools
+) -> list[int]:
+    """Two models' cuts clash if one lies within the other and few events or non-events lie between them."""
+    pairs = [
+        (outer, inner)
+        for outer in wanted
+        for inner in wanted
+        if cuts[outer].name != cuts[inner].name and subset[inner, outer] and not subset[outer, inner]
+    ]
+    clash = np.zeros_like(subset)
+    if pairs:
+        clash[tuple(np.transpose(pairs))] = await federation.check(
+            GapsAreSmall(part=part, cuts=cuts, pairs=np.array(pairs))
+        )
+    kept: list[int] = []
+    for index in wanted:
+        if not (clash[index, kept].any() or clash[kept, index].any()):
+            kept.append(index)
+    return kept
+
+
+def _rank_alike(first: list[int], second: list[int], subset: Bools) -> bool:
+    return bool((subset[np.ix_(first, second)] | subset[np.ix_(second, first)].T).all())

@@ -1,0 +1,60 @@
+"""Pooled performance in the subgroups that the study declares."""
+
+from collections.abc import Sequence
+
+from fedntcp_common.protocol.describing import Category, LevelsAreSmall
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.scoring import Performance, Scores, Subgroup
+from fedntcp_server.batching import both, by_key, together
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import STAGES, Metrics
+from fedntcp_server.stages import Scoring
+from fedntcp_server.validation.metrics import metrics_of
+from fedntcp_server.validation.pooled import auc_and_calibration, auc_variance, placement_steps, spread_of
+
+Subgroups = dict[str, dict[str, Metrics]]
+
+
+async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict[Scoring, Subgroups]:
+    """For each model's most telling stage that pools two or more sites."""
+    chosen: dict[str, Scoring] = {}
+    for scoring in sorted(scorings, key=lambda s: (len(s.pool) < 2, bool(s.failures), STAGES.index(s.stage))):
+        chosen.setdefault(scoring.model, scoring)
+    variables = consortium.study.subgroups
+    releasable = await by_key({variable: _is_releasable(consortium, variable) for variable in variables})
+
+    async def measure(scoring: Scoring, variable: str) -> dict[str, Metrics]:
+        levels = consortium.levels(variable)
+        reason = next(iter(scoring.failures.values()), None)
+        if len(scoring.pool) < 2:
+            reason = "Subgroups are pooled only, and no stage has two sites."
+        elif not releasable[variable]:
+            reason = "Withheld: a level has too few events or non-events at the training or the external sites."
+        if reason:
+            return {level: Metrics().explain(reason) for level in levels}
+        scores = (Scores(name=scoring.name, subgroup=Subgroup(variable=variable, level=i)) for i in range(len(levels)))
+        return await by_key(
+            {level: _measure(consortium, scoring, own) for level, own in zip(levels, scores, strict=True)}
+        )
+
+    return await by_key(
+        {s: by_key({variable: measure(s, variable) for variable in variables}) for s in chosen.values()}
+    )
+
+
+async def _is_releasable(consortium: Consortium, variable: str) -> bool:
+    """Both pools must pass: the cohort table less one pool's subgroups gives the other's."""
+    category = Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)))
+    pools = (Part(sites=pool) for pool in consortium.pools.values())
+    checks = (LevelsAreSmall(part=pool, category=category, by_outcome=True) for pool in pools)
+    return not any(small.item() for small in await together(consortium.federation.check(check) for check in checks))
+
+
+async def _measure(consortium: Consortium, scoring: Scoring, scores: Scores) -> Metrics:
+    federation = consortium.federation
+    spread = await spread_of(federation, Part(sites=scoring.pool), scores)
+    (auc, calibration), variance = await both(
+        auc_and_calibration(federation, spread), auc_variance(federation, spread.part, placement_steps(spread))
+    )
+    performance = Performance(sums=spread.sums, auc=auc, auc_variance=variance, calibration=calibration)
+    return metrics_of(performance, None, consortium.study.threshold)

@@ -1,0 +1,26 @@
+"""Keeping a withheld table from following by subtraction."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from fedntcp_common.protocol.grouping import Answer
+from fedntcp_common.protocol.request import Part
+from fedntcp_server.batching import Task
+from fedntcp_server.consortium import Consortium
+
+
+async def sites_to_ask(
+    consortium: Consortium,
+    pool: Sequence[str],
+    answers: Mapping[str, Answer],
+    is_releasable: Callable[[Part], Task[bool]],
+) -> tuple[str, ...]:
+    """The sites whose tables can stand beside the pool's.
+
+    The pooled table less theirs is the table of the rest. If that has a small cell, the smallest site that could
+    release its own joins the rest.
+    """
+    able = [site for site, answer in answers.items() if answer.releasable]
+    rest = tuple(site for site in pool if site not in able)
+    if able and rest and not await is_releasable(Part(sites=rest)):
+        able.remove(min(able, key=lambda site: consortium.standings[site].patients or 0))
+    return tuple(able)

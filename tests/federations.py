@@ -1,0 +1,106 @@
+"""Small federations on disk, for tests."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from fedntcp.simulation import Observer, approved_sites
+from fedntcp_common.protocol.layout import Layout
+from fedntcp_common.protocol.rounds import Round, RoundReply
+from fedntcp_common.protocol.wire import decode
+from fedntcp_common.study import read_study
+from fedntcp_server.federation import Federation
+from fedntcp_server.link import in_process_link
+from fedntcp_server.run import run_study
+
+
+def made_up_cohort(sizes, seed=0, intercept=-0.5, slopes=(1.0, -0.7, 0.8)):
+    """Simulated patients: two normal predictors and a binary one."""
+    rng = np.random.default_rng(seed)
+    site = np.repeat(list(sizes), list(sizes.values()))
+    x = np.column_stack([rng.normal(size=(len(site), 2)), rng.random(len(site)) < 0.4])
+    table = pd.DataFrame(
+        {"site": site, "dose": 30 + 10 * x[:, 0], "age": 60 + 8 * x[:, 1], "smoker": x[:, 2].astype(int)}
+    )
+    table.insert(0, "patient_id", [f"P{number:06}" for number in range(len(site))])
+    return table.assign(outcome=(rng.random(len(site)) < expit(intercept + x @ slopes)).astype(int))
+
+
+def write_sites(folder, table, extra=""):
+    """One folder and site file for each value of the `site` column."""
+    files = {}
+    for name, rows in table.groupby("site"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        rows.drop(columns="site").to_csv(folder / name / "clinical.csv", index=False)
+        files[name] = folder / name / "site.toml"
+        files[name].write_text(f'name = "{name}"\nclinical = "clinical.csv"\n{extra}')
+    return files
+
+
+def logistic(name, predictors, extra=""):
+    return f'\n[models.{name}]\nkind = "logistic"\npredictors = {json.dumps(list(predictors))}\n{extra}\n'
+
+
+def write_study(folder, body, name="test"):
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}.toml"
+    path.write_text(f'name = "{name}"\noutcome = "outcome"\n{body}')
+    return path
+
+
+@dataclass
+class Recording:
+    """A link that keeps all that the coordinator sent and received."""
+
+    link: object
+    sent: list = field(default_factory=list)
+    received: list = field(default_factory=list)
+
+    def exchange(self, payloads):
+        self.sent.append(next(iter(payloads.values())))
+        self.received.append(self.link.exchange(payloads))
+        return self.received[-1]
+
+    def answers(self):
+        """Every request, with what the coordinator can read from the replies to it."""
+        for payload, replies in zip(self.sent, self.received, strict=True):
+            batch = decode(payload, Round)
+            replay = Federation(_Fixed(replies), batch.study)
+            replay.min_count = batch.min_count
+            yield from zip(batch.requests, replay._exchange(list(batch.requests)), strict=True)
+
+    def masked(self):
+        for payload, replies in zip(self.sent, self.received, strict=True):
+            yield Layout(decode(payload, Round)), {site: decode(reply, RoundReply) for site, reply in replies.items()}
+
+
+@dataclass
+class _Fixed:
+    replies: dict
+
+    def exchange(self, payloads):
+        return self.replies
+
+
+def recording_link(study, sites, out):
+    return Recording(in_process_link(approved_sites(study, sites, out, Observer())))
+
+
+def run(folder, table, body, site_extra="", out="out"):
+    """The results as results.json holds them, and the recorded traffic."""
+    sites = write_sites(folder, table, site_extra)
+    study = read_study(write_study(folder, body))
+    link = recording_link(study, sites, folder / out)
+    run_study(study, link, list(sites), folder / out, simulated=True)
+    return json.loads((folder / out / "results.json").read_text()), link
+
+
+def command(*arguments, cwd=None):
+    return subprocess.run(
+        [sys.executable, "-m", "fedntcp", *map(str, arguments)], capture_output=True, text=True, cwd=cwd, check=False
+    )
