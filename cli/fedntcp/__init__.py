@@ -7,12 +7,18 @@ from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
 
 if TYPE_CHECKING:
+    from fedntcp.feature_table import extract
     from fedntcp.simulation import simulate
+    from fedntcp_common.dosimetry.roi_names import standard_name
 
-_LAZY = {"simulate": "fedntcp.simulation"}
+_LAZY = {
+    "extract": "fedntcp.feature_table",
+    "simulate": "fedntcp.simulation",
+    "standard_name": "fedntcp_common.dosimetry.roi_names",
+}
 """Imported on first use, so that the command starts at once."""
 
-__all__ = ["InputError", "__version__", "simulate"]
+__all__ = ["InputError", "__version__", "extract", "simulate", "standard_name"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,111 @@
+"""`fedntcp extract`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedntcp_common.errors import InputError
+from fedntcp_common.progress import Progress
+
+app = typer.Typer()
+
+_SHOWN_PROBLEMS = 5
+
+
+@app.command()
+def extract(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM-RT, NIfTI or NRRD files or folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write, with one row a patient.")],
+    structure: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A TG-263 name or an ROI's exact name. Default: the head-and-neck organs."),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Such as Dmean, D30, D2cc, V20 or cluster1_10; or the sets dvh and clusters."
+        ),
+    ] = None,
+    physical: Annotated[bool, typer.Option("--physical", help="Physical dose in place of EQD2.")] = False,
+    fractions: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of fractions of every patient who has no plan.")
+    ] = None,
+    patients: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table that settles plans, fractions and ROIs by patient.")
+    ] = None,
+    roi: Annotated[
+        list[str] | None, typer.Option(metavar="STRUCTURE=ROI", help="A structure's ROI name in this export.")
+    ] = None,
+    cgy: Annotated[bool, typer.Option("--cgy", help="NIfTI and NRRD doses are in cGy.")] = False,
+    cache: Annotated[bool, typer.Option(help="Keep results for the next run, in .fedntcp-cache beside --out.")] = True,
+) -> None:
+    """Compute DVH metrics and dose clusters from planning data."""
+    from fedntcp.feature_table import extract_table
+    from fedntcp_client.intake.image_settings import ImageSettings
+    from fedntcp_common.files import write_atomically
+    from fedntcp_common.spreadsheet import to_csv
+
+    _refuse_to_overwrite(out, patients)
+    settings = ImageSettings(roi_names=_roi_names(roi or []), patients=patients, dose_unit="cGy" if cgy else "Gy")
+    with _progress_bar() as progress:
+        table = extract_table(
+            paths,
+            structure or [],
+            metric or [],
+            physical=physical,
+            fractions=fractions,
+            settings=settings,
+            cache=out.parent / ".fedntcp-cache" if cache else None,
+            progress=progress,
+        )
+    write_atomically(out, to_csv(["patient_id", *table.columns, "problems"], table.rows()))
+
+    troubled = [(patient, text) for patient, text in zip(table.patient_ids, table.problems, strict=True) if text]
+    for patient, text in troubled[:_SHOWN_PROBLEMS]:
+        typer.echo("".join(c if c.isprintable() else "?" for c in f"{patient}: {text}"), err=True)
+    count = len(table.patient_ids)
+    typer.echo(
+        f"Wrote {out}: {count} patient{'s' * (count != 1)}, {'physical dose' if physical else 'EQD2'}."
+        + (f" {len(troubled)} with empty values; the problems column says why." if troubled else "")
+    )
+
+
+def _refuse_to_overwrite(out: Path, patients: Path | None) -> None:
+    """An earlier table of features may be replaced, but not a clinical table or an image."""
+    if out.is_dir():
+        raise InputError(f"{out}: is a folder. Give --out a file name, such as {out / 'features.csv'}.")
+    if out.suffix.lower() in (".xlsx", ".xls", ".dcm", ".nii", ".gz", ".nrrd"):
+        raise InputError(f"{out}: the features are written as CSV. Give --out a name that ends in .csv.")
+    if out.is_file():
+        with out.open("rb") as file:
+            header = file.readline(2**20).strip()
+        is_a_table_of_patients = b"patient_id" in header.lower() and not header.rstrip(b'"').endswith(b"problems")
+        if is_a_table_of_patients or (patients and patients.exists() and out.samefile(patients)):
+            raise InputError(f"{out}: holds a table that `fedntcp extract` did not write. Choose another --out.")
+
+
+def _roi_names(pairs: list[str]) -> dict[str, tuple[str, ...]]:
+    names: dict[str, tuple[str, ...]] = {}
+    for pair in pairs:
+        structure, _, roi = (part.strip() for part in pair.partition("="))
+        if not (structure and roi):
+            raise InputError(f"--roi '{pair}': give the structure and its ROI, as in --roi 'Parotid_L=Parotid L new'.")
+        names[structure] = (*names.get(structure, ()), roi)
+    return names
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as display:
+        task = display.add_task("Finding files", total=None)
+        yield lambda done, total: display.update(task, description="Extracting", completed=done, total=total)

@@ -1,0 +1,121 @@
+"""Sorting DICOM files into patients."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from fedntcp_client.intake.dicom.elements import DicomFile
+from fedntcp_client.intake.dicom.headers import (
+    DamagedFile,
+    DoseHeader,
+    Header,
+    PlanHeader,
+    RtHeader,
+    SliceHeader,
+    StructureSetHeader,
+)
+from fedntcp_client.intake.dicom.tags import Tag
+from fedntcp_client.intake.images.source_files import SourceFile, display_name
+
+
+@dataclass
+class CtSeries:
+    uid: str
+    frame: str
+    locations: list[str] = field(default_factory=list)
+    z_mm: list[float] = field(default_factory=list)
+
+
+@dataclass
+class DicomPatient:
+    doses: list[DoseHeader] = field(default_factory=list)
+    plans: list[PlanHeader] = field(default_factory=list)
+    structure_sets: list[StructureSetHeader] = field(default_factory=list)
+    ct: dict[str, CtSeries] = field(default_factory=dict)
+    damaged: list[DamagedFile] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rt_files(self) -> list[RtHeader]:
+        return [*self.doses, *self.plans, *self.structure_sets]
+
+    def add(self, header: Header) -> None:
+        if isinstance(header, SliceHeader):
+            series = self.ct.setdefault(header.series, CtSeries(header.series, header.frame))
+            series.locations.append(header.file.location)
+            if header.z_mm is not None:
+                series.z_mm.append(header.z_mm)
+        elif isinstance(header, DamagedFile):
+            self.damaged.append(header)
+        elif not any(_same_instance(header, other) for other in self.rt_files if other.uid == header.uid):
+            match header:
+                case DoseHeader():
+                    self.doses.append(header)
+                case PlanHeader():
+                    self.plans.append(header)
+                case StructureSetHeader():
+                    self.structure_sets.append(header)
+
+
+def group_by_patient(headers: Iterable[Header]) -> dict[str, DicomPatient]:
+    """By PatientID, or by folder where that is empty. A CT alone makes no patient."""
+    patients: dict[str, DicomPatient] = defaultdict(DicomPatient)
+    ownerless = []
+    for header in headers:
+        if isinstance(header, DamagedFile) and not header.patient_id:
+            ownerless.append(header)
+        else:
+            patients[header.patient_id or display_name(header.file.path.parent)].add(header)
+    if ownerless:
+        _assign_by_folder(ownerless, patients)
+    _follow_references(patients)
+    return {name: patient for name, patient in patients.items() if patient.rt_files or patient.damaged}
+
+
+def _assign_by_folder(damaged: list[DamagedFile], patients: dict[str, DicomPatient]) -> None:
+    """A file that is too damaged to name its patient could be a phase of the one whose folder it is in."""
+    owners = defaultdict(set)
+    for name, patient in patients.items():
+        for header in patient.rt_files:
+            owners[header.file.path.parent].add(name)
+    for file in damaged:
+        names = owners[file.file.path.parent]
+        patients[min(names) if len(names) == 1 else "/".join(map(display_name, file.file.path.parts[-2:]))].add(file)
+
+
+def _follow_references(patients: dict[str, DicomPatient]) -> None:
+    """Files that a dose refers to by UID belong with it, even under another PatientID that has no dose itself."""
+    holders = defaultdict(set)
+    for name, patient in patients.items():
+        if not patient.doses:
+            for uid in (*(header.uid for header in patient.rt_files), *patient.ct):
+                holders[uid].add(name)
+    absorbed = set()
+    for name, patient in patients.items():
+        for _ in range(3 if patient.doses and holders else 0):  # dose to plan, plan to structures, structures to CT
+            wanted = {uid for dose in patient.doses for uid in (*dose.plans, dose.structure_set)}
+            wanted |= {plan.structure_set for plan in patient.plans}
+            wanted |= {series for structures in patient.structure_sets for series in structures.series}
+            wanted -= {"", *(header.uid for header in patient.rt_files), *patient.ct}
+            for other in sorted({min(holders[uid]) for uid in wanted if len(holders.get(uid, ())) == 1}):
+                for header in (*patients[other].rt_files, *patients[other].damaged):
+                    patient.add(header)
+                patient.ct |= patients[other].ct
+                patient.notes.append(f"Files under the ID '{other}' are linked to the dose of '{name}' by UID.")
+                absorbed.add(other)
+    for name in absorbed:
+        del patients[name]
+
+
+def _same_instance(a: RtHeader, b: RtHeader) -> bool:
+    """One object exported twice. Anonymisers sometimes give different objects one UID, so the content decides."""
+    if replace(a, file=b.file, patient_id=b.patient_id) != b:
+        return False
+    return isinstance(a, PlanHeader) or _content(a.file) == _content(b.file)
+
+
+def _content(file: SourceFile) -> bytes:
+    """Everything after the elements that say when and by what the file was written."""
+    dicom = DicomFile(file.path)
+    spans = dicom.read_through(Tag.SeriesInstanceUID).spans
+    return dicom.data[max((end for _, end in spans.values()), default=0) :]

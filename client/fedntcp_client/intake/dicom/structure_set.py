@@ -1,0 +1,101 @@
+"""The ROIs of a structure set."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
+from fedntcp_client.intake.dicom.tags import Tag
+from fedntcp_client.intake.images.rois import Roi
+from fedntcp_common.arrays import Floats
+from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, ContourStack, Slices, distinct_planes
+from fedntcp_common.dosimetry.geometry import AXIAL
+from fedntcp_common.dosimetry.occupancy import Occupancy
+from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.dosimetry.rasterise import rasterise
+
+MAX_POINTS_IN_AN_ROI = 3_000_000
+_FURTHEST_MM = 10_000
+
+
+class StructureSet:
+    def __init__(self, path: Path, dose_frame: str, ct_z_mm: Sequence[float]) -> None:
+        self.file, self.dose_frame, self._ct_z_mm = DicomFile(path), dose_frame, np.array(ct_z_mm)
+        root = self.file.read_through(Tag.ROIContourSequence)
+        if Tag.ROIContourSequence not in root:
+            raise self.file.damaged()
+        drawings = defaultdict(list)
+        for drawing in root.items(Tag.ROIContourSequence):
+            drawings[drawing.integer(Tag.ReferencedROINumber)].append(drawing)
+        named = root.items(Tag.StructureSetROISequence)
+        self.rois = [ContourRoi(self, roi, drawings[roi.integer(Tag.ROINumber)]) for roi in named]
+
+    def slices(self, stack: ContourStack) -> Slices:
+        """The CT's slices if the stack was drawn on them, and otherwise every plane that any ROI was drawn on."""
+        if len(self._ct_z_mm) > 1 and np.array_equal(stack.axes, AXIAL):
+            off_slice_mm = np.abs(stack.planes_mm[:, None] - self._ct_z_mm).min(axis=1)
+            if off_slice_mm.max() < 2 * SAME_PLANE_MM:
+                return Slices(distinct_planes(self._ct_z_mm), complete=True)
+        return Slices(distinct_planes(self._first_vertices_mm @ stack.axes[0]), complete=False)
+
+    @cached_property
+    def _first_vertices_mm(self) -> Floats:
+        starts = [c.raw(Tag.ContourData, limit=200).split(b"\\", 3) for roi in self.rois for c in roi.closed_contours]
+        try:
+            return np.array([start[:3] for start in starts if len(start) > 3], np.float64)
+        except ValueError:
+            raise self.file.damaged("its ContourData is not valid") from None
+
+
+class ContourRoi(Roi):
+    def __init__(self, structure_set: StructureSet, entry: Dataset, drawings: list[Dataset]) -> None:
+        super().__init__(entry.text(Tag.ROIName), entry.integer(Tag.ROINumber))
+        self._set, self._drawings = structure_set, drawings
+        self._frame = entry.text(Tag.ReferencedFrameOfReferenceUID)
+
+    @cached_property
+    def closed_contours(self) -> list[Dataset]:
+        return [c for c in self._contours() if c.raw(Tag.ContourGeometricType).startswith(b"CLOSED")]
+
+    def is_empty(self) -> bool:
+        return not self.closed_contours
+
+    def centre_x_mm(self) -> float:
+        x_mm = np.concatenate(self._points_mm)[:, 0]
+        return float(x_mm.min() + x_mm.max()) / 2
+
+    def read_occupancy(self) -> Occupancy:
+        if self._frame and self._set.dose_frame not in ("", self._frame):
+            raise NotComputable("it was drawn in another frame of reference than the dose's")
+        if sum(roi.number == self.number for roi in self._set.rois) > 1:
+            raise self._set.file.damaged(f"two of its ROIs have the number {self.number}")
+        stack = ContourStack.of(self._points_mm)
+        if skipped := stack.skipped + len(self._contours()) - len(self.closed_contours):
+            self.notes.append(f"contours skipped because they enclose nothing: {skipped}")
+        if len(stack.planes_mm) == 1:
+            self.notes.append("it has one contour plane, so its thickness is that of the image slices")
+        return rasterise(stack, lambda: self._set.slices(stack))
+
+    def _contours(self) -> list[Dataset]:
+        return [contour for drawing in self._drawings for contour in drawing.items(Tag.ContourSequence)]
+
+    @cached_property
+    def _points_mm(self) -> list[Floats]:
+        counts = [contour.raw(Tag.ContourData).count(b"\\") + 1 for contour in self.closed_contours]
+        if sum(counts) > 3 * MAX_POINTS_IN_AN_ROI:
+            raise NotComputable(f"it has more than the limit of {MAX_POINTS_IN_AN_ROI:,} contour points")
+        contours = []
+        for contour in self.closed_contours:
+            numbers = contour.numbers(Tag.ContourData)
+            if len(numbers) % 3 or contour.integer(Tag.NumberOfContourPoints) not in (None, len(numbers) // 3):
+                raise self._set.file.damaged("a contour does not have the number of points that it states")
+            contours.append(numbers.reshape(-1, 3))
+        points = np.concatenate(contours or [np.empty((0, 3))])
+        if not len(points):
+            raise NotComputable("it has no contours")
+        if np.abs(points).max() > _FURTHEST_MM:
+            raise self._set.file.damaged("a contour lies more than 10 m from the origin")
+        return contours

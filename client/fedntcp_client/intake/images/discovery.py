@@ -1,0 +1,127 @@
+"""Finding the patients under some paths, in any folder layout and under any file names."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache as remembered
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+from pydantic_core import to_json
+
+from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
+from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
+from fedntcp_client.intake.dicom.treatment import choose_treatment
+from fedntcp_client.intake.images.cache import Cache
+from fedntcp_client.intake.images.patient_table import PatientChoices
+from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.images.sources import Sources, with_fractions
+from fedntcp_client.intake.images.volume_folders import (
+    LABEL_TABLE,
+    VOLUME_SUFFIX,
+    choose_volumes,
+    group_by_folder,
+    has_dose,
+    stem,
+)
+from fedntcp_common.dosimetry.roi_names import standard_name
+from fedntcp_common.errors import InputError
+
+_Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
+
+
+@dataclass(frozen=True)
+class Export:
+    """Every patient's files, sorted but not yet chosen among."""
+
+    dicom: dict[str, DicomPatient]
+    volumes: dict[str, list[list[SourceFile]]]
+
+    @property
+    def patient_ids(self) -> list[str]:
+        return sorted(self.dicom.keys() | self.volumes.keys())
+
+    def organs(self) -> set[str]:
+        """Those that some patient has an ROI or a mask file named for."""
+        masks = {stem(file) for folders in self.volumes.values() for files in folders for file in files}
+        drawn = {
+            organ for patient in self.dicom.values() for header in patient.structure_sets for organ in header.organs
+        }
+        return drawn | set(filter(None, map(standard_name, masks)))
+
+    def sources(self, patient_id: str, choices: PatientChoices, tabulated_fractions: int | None) -> Sources:
+        folders = self.volumes.get(patient_id, [])
+        dosed = [files for files in folders if has_dose(files)]
+        if len(dosed) + (patient_id in self.dicom) > 1:
+            places = [str(files[0].path.parent) for files in dosed] + ["DICOM files"] * (patient_id in self.dicom)
+            problem = f"this ID has a dose in more than one place: {' and '.join(map(ascii, places))}. Keep one"
+            return Sources(patient_id, "volumes", dose_problem=problem, roi_problem=problem)
+        if patient_id in self.dicom:
+            sources = choose_treatment(patient_id, self.dicom[patient_id], choices)
+        else:
+            sources = choose_volumes(patient_id, (dosed or folders)[0], choices)
+        return with_fractions(sources, choices, tabulated_fractions)
+
+
+def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
+    volumes: list[SourceFile] = []
+
+    def headers() -> Iterator[Header]:
+        for path in _walk(paths):
+            found = _identify(path, cache)
+            if isinstance(found, SourceFile):
+                volumes.append(found)
+            elif found:
+                yield found
+
+    return Export(group_by_patient(headers()), group_by_folder(volumes))
+
+
+def _walk(paths: Iterable[Path]) -> Iterator[str]:
+    """Links are followed, each folder once. Hidden files, such as the copies that macOS leaves, are passed over."""
+    seen = set()
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+    pending = [os.path.abspath(path) for path in dict.fromkeys(paths)][::-1]  # noqa: PTH100 (keeps links' own names)
+    yield from (path for path in pending[::-1] if Path(path).is_file())
+    pending = [path for path in pending if Path(path).is_dir()]
+    while pending:
+        folder = pending.pop()
+        status = os.stat(folder)  # noqa: PTH116
+        if (identity := (status.st_dev, status.st_ino or folder)) in seen:
+            continue
+        seen.add(identity)
+        with os.scandir(folder) as listing:
+            entries = sorted((e for e in listing if not e.name.startswith(".")), key=lambda entry: entry.name)
+        yield from (entry.path for entry in entries if entry.is_file() or (entry.is_symlink() and not entry.is_dir()))
+        pending += [entry.path for entry in reversed(entries) if entry.is_dir()]
+
+
+def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
+    """A file that has the size and times that it had before is not opened again."""
+    is_volume = VOLUME_SUFFIX.search(path) or LABEL_TABLE.search(path)
+    try:
+        if cache:
+            status = os.stat(path)  # noqa: PTH116
+            key = cache.key(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+            if (stored := cache.get(key)) is not None:
+                return _found_adapter().validate_json(stored)
+            # A file could change again within one tick of its clock, which on some disks is two seconds.
+            settled = abs(time.time() - status.st_mtime) > (0.05 if status.st_mtime_ns % 10**9 else 2.5)
+        found = (SourceFile.at if is_volume else read_header)(path, with_digest=cache is not None)
+    except OSError as error:
+        file = SourceFile.at(path)
+        if is_volume:
+            return file
+        return DamagedFile(file, "", f"{file.name} cannot be read ({error.strerror}). Put that right, or remove it")
+    if cache and settled:
+        cache.put(key, to_json(found))
+    return found
+
+
+@remembered
+def _found_adapter() -> TypeAdapter[Header | SourceFile | None]:
+    return TypeAdapter(_Found)

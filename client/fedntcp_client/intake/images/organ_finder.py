@@ -1,0 +1,92 @@
+"""Which of a patient's ROIs is each structure."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from fedntcp_client.intake.images.patient_table import REMOVED
+from fedntcp_client.intake.images.rois import Roi
+from fedntcp_client.intake.images.sources import SETTLE
+from fedntcp_common.dosimetry.organs import ORGANS, PAIRED
+from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.dosimetry.roi_names import standard_name
+from fedntcp_common.errors import suggest
+
+_MIDLINE_ORGANS = ("Brainstem", "SpinalCord", "Bone_Mandible", "External")
+_OFF_MIDLINE_MM = 10
+
+
+class Removed(NotComputable):
+    pass
+
+
+class OrganFinder:
+    """The per-patient table comes first, then the site's ROI names, then the built-in rules."""
+
+    def __init__(self, rois: Sequence[Roi], site_names: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> None:
+        self.rois, self._site_names, self._chosen = rois, site_names, chosen
+
+    def find(self, structure: str) -> Roi:
+        """`structure` is a TG-263 name or an ROI's own. A paired organ must lie on its side of the patient."""
+        if structure not in ORGANS and structure not in self._site_names and not self.named(structure):
+            structure = standard_name(structure) or structure
+        roi = self._by_name(structure)
+        if structure[:-2] in PAIRED and structure in ORGANS and structure not in self._chosen:
+            self._check_side(structure, roi)
+        return roi
+
+    def named(self, name: str) -> list[Roi]:
+        """ROIs of exactly this name, or else of this name in another letter case, or else a label such as `seg:2`."""
+        found = [roi for roi in self.rois if roi.name == name]
+        found = found or [roi for roi in self.rois if roi.name.casefold().split() == name.casefold().split()]
+        if not found and (match := re.fullmatch(r"(.+):(\d{1,9})", name)):
+            return [label for roi in self.named(match[1]) if (label := roi.labelled(int(match[2])))]
+        return found
+
+    def _by_name(self, structure: str) -> Roi:
+        candidates = self._candidates(structure)
+        drawn = [roi for roi in candidates if not roi.is_empty()]
+        if len(drawn) == 1:
+            return drawn[0]
+        if drawn:
+            names = " and ".join(f"'{roi.name}'" for roi in drawn)
+            raise NotComputable(f"{names} could each be it. Name one {SETTLE}, or under roi_names in the site file")
+        if candidates:
+            raise NotComputable(f"the ROI '{candidates[0].name}' is empty")
+        nearest = suggest(structure, (roi.name for roi in self.rois))
+        raise NotComputable(f"no ROI was found for it. {nearest.replace('Choose from', 'The ROIs are')}".strip())
+
+    def _candidates(self, structure: str) -> list[Roi]:
+        if (choice := self._chosen.get(structure)) is not None:
+            if choice.casefold() == REMOVED:
+                raise Removed("it was removed by surgery")
+            if not (found := self.named(choice)):
+                names = (REMOVED, *(roi.name for roi in self.rois))
+                raise NotComputable(f"the ROI '{choice}', named {SETTLE}, was not found. {suggest(choice, names)}")
+            return found
+        for name in self._site_names.get(structure, ()):
+            if drawn := [roi for roi in self.named(name) if not roi.is_empty()]:
+                return drawn
+        if structure not in ORGANS:
+            return self.named(structure)
+        given_away = {name.casefold() for organ, name in self._chosen.items()} | {
+            name.casefold() for organ in ORGANS if organ != structure for name in self._site_names.get(organ, ())
+        }
+        return [r for r in self.rois if standard_name(r.name) == structure and r.name.casefold() not in given_away]
+
+    def _check_side(self, organ: str, roi: Roi) -> None:
+        """Against its partner if there is one, and otherwise against an organ in the midline."""
+        left = organ.endswith("L")
+        partner = organ[:-1] + ("R" if left else "L")
+        x_mm = roi.centre_x_mm()
+        for reference in (partner, *_MIDLINE_ORGANS):
+            try:
+                other = self._by_name(reference)
+                outwards_mm = (x_mm - other.centre_x_mm()) * (1 if left else -1)
+            except NotComputable:
+                continue
+            if outwards_mm > (0 if reference == partner else -_OFF_MIDLINE_MM):
+                return
+            raise NotComputable(
+                f"'{roi.name}' does not lie on the patient's {'left' if left else 'right'} side of '{other.name}'. "
+                f"Check whether left and right are swapped, and name the right ROI {SETTLE}"
+            )

@@ -1,0 +1,100 @@
+"""One patient's features, and the cause of each that cannot be computed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from fedntcp_client.intake.images.case import Case, Reading
+from fedntcp_client.intake.images.sources import Sources
+from fedntcp_common.dosimetry.features import FeatureDefinition, Metric, parse_feature
+from fedntcp_common.dosimetry.measure import IrradiatedOrgan, total_volume_cc
+from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.variables import Predictor
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to compute for every patient. Its repr is part of the cache key."""
+
+    predictors: tuple[Predictor, ...]
+    definition: FeatureDefinition
+    reading: Reading
+
+    @cached_property
+    def by_structure(self) -> dict[str, dict[str, list[tuple[int, Metric]]]]:
+        """Each predictor's index and metric, by structure and then by what it needs: shape, physical or eqd2."""
+        wanted: dict[str, dict[str, list[tuple[int, Metric]]]] = defaultdict(lambda: defaultdict(list))
+        for index, predictor in enumerate(self.predictors):
+            if (feature := parse_feature(predictor.name)) is None:
+                raise ValueError(f"'{predictor.name}' is not a dose feature")
+            need = (predictor.dose or "eqd2") if feature.metric.depends_on_dose else "shape"
+            wanted[feature.structure][need].append((index, feature.metric))
+        return wanted
+
+
+@dataclass(frozen=True)
+class Measured:
+    values: list[float]
+    """In the order of the request's predictors; NaN where there is a problem."""
+    problems: list[str]
+    summed_fractions: bool = False
+
+
+class Problems:
+    """Collects causes as sentences, each once."""
+
+    def __init__(self) -> None:
+        self.sentences: list[str] = []
+
+    def add(self, cause: str, structure: str = "") -> None:
+        sentence = (f"{structure}: " if structure else "") + cause + ("" if cause.endswith((".", "?")) else ".")
+        if not structure and not any(mark in sentence.partition(" ")[0] for mark in "._"):  # a file keeps its case
+            sentence = sentence[0].upper() + sentence[1:]
+        if sentence not in self.sentences:
+            self.sentences.append(sentence)
+
+    @contextmanager
+    def caught(self, structure: str = "") -> Iterator[None]:
+        try:
+            yield
+        except NotComputable as problem:
+            self.add(str(problem), structure)
+
+
+def measure_patient(request: Request, sources: Sources) -> Measured:
+    return measure_case(request, Case(sources, request.reading))
+
+
+def measure_case(request: Request, case: Case) -> Measured:
+    values, problems = [math.nan] * len(request.predictors), Problems()
+    needs = {need for wanted in request.by_structure.values() for need in wanted}
+    possible = {"shape"}
+    if needs - possible:
+        with problems.caught():
+            dose = case.dose
+            possible.add("physical")
+            if "eqd2" in needs and case.sources.eqd2_problem:
+                raise NotComputable(case.sources.eqd2_problem)
+            possible.add("eqd2")
+    structures = {}
+    with problems.caught():
+        _ = case.finder
+        structures = request.by_structure
+
+    for structure, wanted in structures.items():
+        with problems.caught(structure):
+            parts = [roi.occupancy for roi in case.rois(structure)]
+            for index, _metric in wanted.get("shape", ()):
+                values[index] = total_volume_cc(parts)
+            for need in sorted(wanted.keys() & possible - {"shape"}):
+                alpha_beta_gy = request.definition.alpha_beta_gy if need == "eqd2" else None
+                organ = IrradiatedOrgan(parts, dose, alpha_beta_gy, request.definition.cluster_grid_mm)
+                for index, metric in wanted[need]:
+                    try:
+                        values[index] = organ.value(metric)
+                    except NotComputable as problem:
+                        problems.add(str(problem), structure)
+    return Measured(values, problems.sentences, case.sources.summed_fractions and "eqd2" in needs)

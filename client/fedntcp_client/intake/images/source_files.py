@@ -1,0 +1,52 @@
+"""A file that features come from, and the limits on its size."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedntcp_common.dosimetry.problems import NotComputable
+
+MAX_FILE_BYTES = 2**30
+MAX_VOXELS = 300_000_000
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """Its repr, which cache keys are made of, holds its name and content but not its place."""
+
+    location: str = field(repr=False)
+    """The path's bytes as Latin-1, so that a name in any encoding survives JSON."""
+    name: str
+    digest: str = ""
+    """Empty where there is no cache."""
+
+    @classmethod
+    def at(cls, path: str, *, with_digest: bool = False) -> "SourceFile":
+        digest = ""
+        if with_digest:
+            with Path(path).open("rb") as file:
+                too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
+                digest = "too large" if too_large else hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(os.fsencode(path).decode("latin-1"), display_name(path), digest)
+
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(self.location.encode("latin-1")))
+
+
+def display_name(path: str | Path) -> str:
+    return os.fsencode(os.fspath(path).rpartition(os.sep)[2]).decode(errors="replace")
+
+
+def refuse_large_file(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise NotComputable(f"{display_name(path)} is larger than the limit of 1 GiB. Export it on a coarser grid")
+
+
+def refuse_large_grid(name: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_VOXELS:
+        size = " x ".join(map(str, shape))
+        raise NotComputable(f"{name} has {size} voxels, over the limit of {MAX_VOXELS:,}. Export a coarser grid")

@@ -1,0 +1,102 @@
+"""Which files make up one patient's treatment. Choosing them is cheap; a worker then loads and measures them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from fedntcp_client.intake.images.patient_table import PatientChoices
+from fedntcp_client.intake.images.source_files import SourceFile
+
+SETTLE = "in the per-patient table"
+
+
+@dataclass(frozen=True)
+class PhaseSource:
+    files: tuple[SourceFile, ...]
+    planned_fractions: tuple[int | None, ...] = (None,)
+    """One count for each fraction group that the dose covers."""
+    one_session: bool = False
+    fractions: int | None = None
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Its repr is the cache key, so everything that a feature depends on must show there."""
+
+    patient_id: str = field(repr=False)
+    format: Literal["dicom", "volumes"]
+    phases: tuple[PhaseSource, ...] = ()
+    roi_files: tuple[SourceFile, ...] = ()
+    dose_problem: str = ""
+    roi_problem: str = ""
+    eqd2_problem: str = ""
+    summed_fractions: bool = False
+    frame: str = ""
+    ct_z_mm: tuple[float, ...] = ()
+    ct_files: tuple[SourceFile, ...] = field(default=(), repr=False)
+    ct_problem: str = field(default="", repr=False)
+    chosen_rois: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = field(default=(), repr=False)
+
+
+def with_fractions(sources: Sources, choices: PatientChoices, tabulated: int | None) -> Sources:
+    """Counts come from the per-patient table, else from the plan, else from the clinical table's `fractions`."""
+    if not sources.phases:
+        return sources
+    planned = [phase.planned_fractions for phase in sources.phases]
+    every = [count for counts in planned for count in counts]
+    spans_groups = len(every) > len(planned)
+    counts: Sequence[int | None] = [None] * len(planned)
+    problem = ""
+    if choices.fractions and len(choices.fractions) != len(planned):
+        problem = f"the dose has {len(planned)} phases. Give as many counts under fractions {SETTLE}, as in 25 + 10"
+    elif choices.fractions:
+        counts = choices.fractions
+    elif spans_groups:
+        problem = (
+            f"one dose covers fraction groups of {' + '.join(str(count or '?') for count in every)} fractions, so it "
+            f"has no exact EQD2. Export a dose for each group, or accept the summed count under fractions {SETTLE}"
+        )
+    elif None not in every:
+        counts, total = every, sum(filter(None, every))
+        if tabulated not in (None, total):
+            problem = (
+                f"the plan has {total} fractions, but {tabulated} were stated. "
+                f"Look for a phase that was not exported, or give the right count under fractions {SETTLE}"
+            )
+    elif len(planned) == 1 and tabulated:
+        counts = [tabulated]
+    else:
+        problem = (
+            "EQD2 needs the number of fractions, and no plan gives it. "
+            f"Export the RTPLAN, give it under fractions {SETTLE}, or use physical dose"
+        )
+    phases = tuple(replace(phase, fractions=count) for phase, count in zip(sources.phases, counts, strict=True))
+    return replace(sources, phases=phases, eqd2_problem=problem, summed_fractions=spans_groups and not problem)
+
+
+def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:
+    """The candidates that a cell of the per-patient table names: one, or several joined by +. Empty if unclear."""
+    folded = [{name.casefold() for name in own} for own in names]
+    for parts in ([wanted], wanted.split(" + "), wanted.split("+")):
+        found = [
+            [i for i, own in enumerate(folded) if part.strip().casefold().replace("\\", "/") in own] for part in parts
+        ]
+        if all(len(matches) == 1 for matches in found) and len({matches[0] for matches in found}) == len(found):
+            return [matches[0] for matches in found]
+    return []
+
+
+def file_names(file: SourceFile) -> list[str]:
+    """Ever longer ends of a file's path, any of which can name it."""
+    parts = file.location.encode("latin-1").decode(errors="replace").replace("\\", "/").split("/")
+    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]
+
+
+def list_candidates(names: Sequence[Sequence[str]]) -> str:
+    """Each candidate by the first of its names that no other has."""
+    shown = []
+    for index, own in enumerate(names):
+        others = {name.casefold() for rival in (*names[:index], *names[index + 1 :]) for name in rival}
+        shown.append(next((name for name in own if name and name.casefold() not in others), own[0]))
+    return ", ".join(f"'{name}'" for name in shown[:12]) + (", ..." if len(shown) > 12 else "")

@@ -1,0 +1,85 @@
+"""Patients who are a folder of NIfTI or NRRD files: which file is the dose, which the CT, and which are masks."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fedntcp_client.intake.images.patient_table import PatientChoices
+from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
+
+VOLUME_SUFFIX = re.compile(r"(\.seg)?\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
+LABEL_TABLE = re.compile(r"(\.ctbl|\.label|(label|colou?rtable)[^/\\]*\.txt)$", re.IGNORECASE)
+
+_DOSE = re.compile(r"(?<![a-z])(rt)?(dose|dosis)(?![a-z])|^rd(?![a-z])")
+_CONVERTED = re.compile(r"eqd2|(?<![a-z])bed(?![a-z])")
+_CT = re.compile(r"(?<![a-z])(p?ct|image|img)(?![a-z])")
+_MASK = re.compile(r"mask|label|seg|struct")
+_PART_OF_A_PATIENT = re.compile(
+    r"(rt)?(mask|struct|structure|contour|roi|label|seg|segmentation|dose|image)s?|ct|nifti|nii|nrrd", re.IGNORECASE
+)
+
+
+def group_by_folder(files: Iterable[SourceFile]) -> dict[str, list[list[SourceFile]]]:
+    """By patient ID, which is the folder's name: the files of each folder of that name."""
+    by_folder = defaultdict(list)
+    for file in files:
+        folders = file.location.split(os.sep)[:-1]  # noqa: PTH206 (pathlib would be most of a cached run)
+        while len(folders) > 2 and _PART_OF_A_PATIENT.fullmatch(folders[-1]):
+            folders.pop()
+        by_folder[tuple(folders)].append(file)
+    patients = defaultdict(list)
+    for folder, own in by_folder.items():
+        if any(VOLUME_SUFFIX.search(file.name) and not _is_ct(file) for file in own):
+            patients[folder[-1].encode("latin-1").decode(errors="replace").strip()].append(own)
+    return patients
+
+
+def has_dose(files: Iterable[SourceFile]) -> bool:
+    return any(map(_is_dose, files))
+
+
+def choose_volumes(patient_id: str, files: list[SourceFile], choices: PatientChoices) -> Sources:
+    doses, cts = list(filter(_is_dose, files)), list(filter(_is_ct, files))
+    masks = tuple(file for file in files if file not in doses and file not in cts)
+    sources = Sources(patient_id, "volumes", roi_files=masks, chosen_rois=choices.rois)
+    if len(cts) == 1:
+        sources = replace(sources, ct_files=(cts[0],))
+    else:
+        sources = replace(sources, ct_problem="the folder needs one file with 'ct' in its name")
+
+    if not doses:
+        return replace(sources, dose_problem="no dose was found. Put 'dose' in the name of its file")
+    if len(doses) > 1 or choices.plan:
+        names = [[*file_names(file), stem(file)] for file in doses]
+        if not (picked := pick(choices.plan, names) if choices.plan else []):
+            return replace(
+                sources,
+                dose_problem=f"the doses are {list_candidates(names)}. "
+                f"Under plan {SETTLE}, name the one that was given, or join phases with +",
+            )
+        doses = [doses[index] for index in picked]
+    for file in doses:
+        if _CONVERTED.search(file.name.casefold()):
+            return replace(sources, dose_problem=f"{file.name} is named as a converted dose. Supply the physical dose")
+    return replace(sources, phases=tuple(PhaseSource((file,)) for file in doses))
+
+
+def stem(file: SourceFile) -> str:
+    return VOLUME_SUFFIX.sub("", file.name)
+
+
+def _words(file: SourceFile) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", file.name).casefold()
+
+
+def _is_dose(file: SourceFile) -> bool:
+    words = _words(file)
+    return bool(_DOSE.search(words) and not _MASK.search(words) and VOLUME_SUFFIX.search(words))
+
+
+def _is_ct(file: SourceFile) -> bool:
+    words = _words(file)
+    return bool(_CT.search(words) and not _MASK.search(words) and not _DOSE.search(words))

@@ -1,0 +1,103 @@
+"""The organs that are recognised in ROI names, with their words in the languages that clinics use.
+
+Words are lower case, without accents or spaces. Any other structure is found by its ROI's exact name.
+"""
+# ruff: noqa: SIM905 (lists of words read best as text)
+
+from itertools import product
+
+
+def _phrases(first: str, second: str) -> list[str]:
+    """Each word of the first list with each of the second, in both orders."""
+    return [phrase for a, b in product(first.split(), second.split()) for phrase in (a + b, b + a)]
+
+
+def _cut_short(word: str, shortest: int) -> list[str]:
+    return [word[:length] for length in range(shortest, len(word) + 1)]
+
+
+_CONSTRICTOR = "pcm constr constrict constrictor muscconstrict pharyngealconstrictor pharynxconstrictor constricteur"
+
+PAIRED: dict[str, list[str]] = {
+    "Parotid": [
+        *_cut_short("parotid", 5),
+        *"parotide parotida parotis parotidea parotideo prtd ohrspeicheldruse ohrspeicheldruese".split(),
+        "oorspeekselklier",
+        *"przyusznica przyuszna priusni fultomirigy oronspottkortel korvasylkirauhanen околоушная 腮腺 耳下腺".split(),
+    ],
+    "Glnd_Submand": [
+        *_cut_short("submandibularis", 6),
+        *_cut_short("submaxillaris", 6),
+        *_cut_short("sousmandibulaire", 7),
+        *_cut_short("sousmaxillaire", 7),
+        *_cut_short("sottomandibolare", 8),
+        *"sm smg subm submd submnd submndblr submandblr submandible submandibulaire submandibolare".split(),
+        *"submaxilar submaxillary smax ssmax ssmaxillaire smand ssmand ssmandibulaire sottomascellare".split(),
+        *"unterkieferspeicheldruse unterkieferspeicheldruese unterkieferdruse onderkaakspeekselklier".split(),
+        *"podzuchwowa podcelistni поднижнечелюстная подчелюстная 颌下腺 下颌下腺 顎下腺".split(),
+    ],
+    "Cochlea": "cochlea cochlee coclea".split(),
+    "Lung": "lung lunge poumon pulmon polmone pulmao pluco".split(),
+}
+
+UNPAIRED: dict[str, list[str]] = {
+    "Bone_Mandible": [
+        *"mandible mandib mandibl mandibule mandibula mandibola mandibel lowerjaw unterkiefer onderkaak".split(),
+        *"underkake zuchwa нижняячелюсть 下颌骨 下顎骨".split(),
+        *_phrases("bone os", "mandible mandibula mandibular mandibulaire"),
+        *_phrases("maxillaire maxilar", "inf inferieur inferior"),
+    ],
+    "Cavity_Oral": [
+        *(cavity := _phrases("cav cavity cavite cavidad cavidade cavita cavitas", "oral orale buccale bucal oris")),
+        *(extended for name in cavity for extended in _phrases(name, "ext extended")),
+        *"cavoorale cavumoris mundhohle mundhoehle mondholte munhala mundhule jamaustna полостьрта 口腔".split(),
+    ],
+    "External": [
+        *"external ext externe externo esterno extern body patient outline corps cuerpo corpo korper koerper".split(),
+        *"aussenkontur lichaam".split(),
+        *_phrases("contour contorno outline", "external externe ext externo esterno body outer patient"),
+    ],
+    "Brainstem": "brainstem hirnstamm hersenstam tronccerebral troncoencefalico troncoencefalo".split(),
+    "SpinalCord": "spinalcord cord myelon myelum ruckenmark rueckenmark moelle moelleepiniere medulaespinal".split(),
+    "Larynx": "larynx laringe kehlkopf".split(),
+    "Esophagus": "esophagus oesophagus osophagus oesophage esofago slokdarm".split(),
+    "Glnd_Thyroid": "thyroid thyroide thyroidea tiroides tiroide schilddruse schilddruese schildklier".split(),
+    "Musc_Constrict_S": _phrases(_CONSTRICTOR, "s sup superior"),
+    "Musc_Constrict_M": _phrases(_CONSTRICTOR, "m mid med middle"),
+    "Musc_Constrict_I": _phrases(_CONSTRICTOR, "i inf inferior"),
+    "Heart": "heart herz coeur corazon cuore coracao hart".split(),
+    "Bladder": "bladder blase harnblase vessie vejiga vescica bexiga blaas".split(),
+    "Rectum": "rectum rektum recto retto".split(),
+}
+
+SIDES: dict[str, list[str]] = {
+    "L": [
+        *"l lt lf lft left li links linke linker izq izqda izda izquierda izquierdo esq esquerda esquerdo".split(),
+        *"ga gche gauch gauche sx sn sin sinistra sinistro sinister ve venstre vanster vas vasen lewa lewy".split(),
+        *"sol bal л лев левая слева 左".split(),
+    ],
+    "R": [
+        *"r rt rgt rght right re rechts rechte rechter der dcha dch derecha derecho dir direita direito".split(),
+        *"d dr dt dte drt droit droite dx dxt dex destra destro dexter dextra hoyre hojre hoger oik oikea".split(),
+        *"prawa prawy sag jobb п прав правая справа 右".split(),
+    ],
+}
+
+LOCAL_SIDES: dict[str, tuple[str, tuple[str, ...]]] = {
+    "i": ("L", ("parotida", "submaxilar")),
+    "e": ("L", ("parotida", "submaxilar")),
+    "s": ("L", ("parotide", "sottoman")),
+    "p": ("R", ("przyusz", "podzuch", "priusni", "podcelist", "pluco")),
+    "g": ("L", ("parot", "sous", "smax", "ssma", "smand", "submand", "submax", "cochlee", "poumon")),
+}
+"""Letters that give a side only beside a word of their own language: elsewhere, I is inferior and G is gland."""
+
+GLAND_WORDS = [
+    *"gland glan glnd galnd gld gl glande glandula ghiandola gh salivary salivaire salival".split(),
+    *"druse druese klier slinianka железа слюнная".split(),
+]
+NEUTRAL_WORDS = "oar roi study dlc dl ai auto mask struct rtstruct structure segmentation seg label".split()
+"""Tags that software adds, and that leave the shape as it is."""
+
+ORGANS = (*(f"{stem}_{side}" for stem in PAIRED for side in "LR"), *UNPAIRED)
+HEAD_AND_NECK = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible", "Cavity_Oral")

@@ -1,0 +1,88 @@
+"""From an ROI's name to its TG-263 organ.
+
+Every part of a name must be accounted for: an organ, a side, or a word that changes nothing. Whatever else it holds
+("- PTV", "PRV", "old", "2mm") may mean another shape, so the name is then no known organ.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+from fedntcp_common.dosimetry.organs import GLAND_WORDS, LOCAL_SIDES, NEUTRAL_WORDS, PAIRED, SIDES, UNPAIRED
+
+_ORGAN_OF = {word: organ for organ, words in (PAIRED | UNPAIRED).items() for word in words}
+_SIDE_OF = {word: side for side, words in SIDES.items() for word in words}
+_AFFIXES = (*_SIDE_OF, *GLAND_WORDS, *NEUTRAL_WORDS, "g")
+_GLANDS = ("Parotid", "Glnd_Submand", "Glnd_Thyroid")
+_OFTEN_MISTYPED = "parotid parotide submandibular submamandibular submandib submand mandible oralcavity".split()
+_LETTERS = str.maketrans({"ø": "o", "œ": "oe", "æ": "ae", "ł": "l", "ı": "i"})
+_WORD_BREAK = re.compile(r"[\s_.,()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+@lru_cache(maxsize=4096)
+def standard_name(roi_name: str) -> str | None:
+    """The TG-263 name, or None where the name is not certainly a whole, known organ.
+
+    >>> standard_name("Lt Parotid"), standard_name("Lt Parotid - PTV")
+    ('Parotid_L', None)
+    """
+    plain = "".join(c for c in unicodedata.normalize("NFKD", roi_name.strip()) if not unicodedata.combining(c))
+    words = [word.casefold().translate(_LETTERS) for word in _WORD_BREAK.split(plain) if word]
+    if len(plain) > 100 or plain.endswith("-") or not all(word.isalpha() for word in words):
+        return None
+    for core, affixes in _readings(words):
+        if core in _ORGAN_OF:
+            return _with_side(core, affixes)
+    return None
+
+
+def _readings(words: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Ways to split a name into the organ's word and the rest, the most literal first."""
+    for separate in (set(_AFFIXES) - {"g"}, {*_AFFIXES, *LOCAL_SIDES}):
+        core, affixes = "".join(w for w in words if w not in separate), [w for w in words if w in separate]
+        yield core, affixes
+    peeled = [(core, affixes)]
+    for _ in range(3):
+        peeled = [
+            (rest, [*found, affix])
+            for text, found in peeled
+            for affix in _AFFIXES
+            for rest in (text.removesuffix(affix), text.removeprefix(affix))
+            if rest != text
+        ]
+        yield from sorted(peeled, key=lambda reading: -len(reading[0]))
+    yield from ((word, affixes) for word in _OFTEN_MISTYPED if _is_mistyped(core, word))
+
+
+def _with_side(core: str, affixes: list[str]) -> str | None:
+    organ = _ORGAN_OF[core]
+    if organ not in _GLANDS and any(affix in GLAND_WORDS for affix in affixes):
+        return None
+    sides = {_SIDE_OF[affix] for affix in affixes if affix in _SIDE_OF}
+    for letter in (affix for affix in affixes if affix in LOCAL_SIDES):
+        side, own_words = LOCAL_SIDES[letter]
+        if letter == "g" and sides and organ in _GLANDS:
+            continue
+        if not core.startswith(own_words) or (letter, core) == ("g", "submandibular"):
+            return None
+        sides.add(side)
+    if organ in PAIRED:
+        return f"{organ}_{sides.pop()}" if len(sides) == 1 else None
+    return None if sides else organ
+
+
+def _is_mistyped(text: str, word: str) -> bool:
+    """One slip inside a word, or two inside a long one. The ends must stand: a carotid is no parotid."""
+    if text[:1] != word[:1] or text[-1:] != word[-1:] or text.startswith(word) or text.endswith(word):
+        return False
+    return _within_edits(text, word, 2 if len(word) > 11 else 1)
+
+
+def _within_edits(a: str, b: str, edits: int) -> bool:
+    while a and b and a[0] == b[0]:
+        a, b = a[1:], b[1:]
+    if a == b or edits == 0:
+        return a == b
+    swapped = a[1:2] + a[:1] + a[2:]
+    return any(_within_edits(x, y, edits - 1) for x, y in ((a[1:], b), (a, b[1:]), (a[1:], b[1:]), (swapped, b)))
