@@ -10,9 +10,10 @@ import pandas as pd
 from scipy.special import expit
 
 from fedntcp.simulation import Observer, approved_sites
+from fedntcp_client.keys import site_keys
 from fedntcp_common.protocol.layout import Layout
 from fedntcp_common.protocol.rounds import Round, RoundReply
-from fedntcp_common.protocol.wire import decode
+from fedntcp_common.protocol.wire import decode, digest
 from fedntcp_common.study import read_study
 from fedntcp_server.federation import Federation
 from fedntcp_server.link import in_process_link
@@ -39,7 +40,24 @@ def write_sites(folder, table, extra=""):
         rows.drop(columns="site").to_csv(folder / name / "clinical.csv", index=False)
         files[name] = folder / name / "site.toml"
         files[name].write_text(f'name = "{name}"\nclinical = "clinical.csv"\n{extra}')
+        seed_blocks(folder / name / "site.state", name)
     return files
+
+
+def seed_blocks(state, seed):
+    """Blocks and folds follow from a site's secret key, so a fixed key makes a test repeatable."""
+    site_keys(state)
+    keys = json.loads((state / "keys.json").read_text())
+    (state / "keys.json").write_text(json.dumps(keys | {"mask": digest(seed.encode())}))
+
+
+def fixed(folder, name, intercept, dose, age=0.0, extra=""):
+    """A model written by hand, and the study's table for it."""
+    (folder / f"{name}.model").write_text(
+        'title = "Made up"\nendpoint = "outcome"\nsource = "a test"\ndose = "eqd2"\n[equation]\nkind = "logistic"\n'
+        f"intercept = {intercept}\ncoefficients = {{ dose = {dose}, age = {age} }}\n"
+    )
+    return f'[models.{name}]\nkind = "published"\nmodel = "{name}.model"\n{extra}\n'
 
 
 def logistic(name, predictors, extra=""):

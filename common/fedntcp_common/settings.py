@@ -2,6 +2,7 @@
 
 import tomllib
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -84,10 +85,10 @@ def validate_settings(table: dict[str, Any], schema: type[S], path: Path, **cont
     try:
         return schema.model_validate(table, context={"file": path.absolute(), **context})
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error.errors()[0], table)}") from None
+        raise InputError(f"{path}: {_explain(error.errors()[0], table, schema.model_fields)}") from None
 
 
-def _explain(error: ErrorDetails, table: Any) -> str:
+def _explain(error: ErrorDetails, table: Any, top_level: Iterable[str]) -> str:
     keys = []
     for step in error["loc"]:  # pydantic adds the labels of union members, which the user never wrote
         if isinstance(table, dict) and step in table:
@@ -106,6 +107,10 @@ def _explain(error: ErrorDetails, table: Any) -> str:
             problem = f"unknown kind '{context['tag']}'. {suggest(context['tag'], known)}"
         case "value_error":
             problem = str(context["error"])
+            if keys and any(problem.startswith(f"unknown key '{key}'") for key in top_level):
+                problem = (
+                    f"{problem.partition('. ')[0]}. It is a key of the whole file: move it above the first [table]"
+                )
         case "tuple_type" | "list_type":
             problem = f"must be a list in square brackets, not {error['input']!r}"
         case _:

@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedntcp_client.blocks import Blocks, random_blocks
+from fedntcp_common.protocol.request import Part
+
+
+def cohort(events, others):
+    return [f"P{number}" for number in range(events + others)], np.arange(events + others) < events
+
+
+@given(st.integers(5, 80), st.integers(5, 80), st.integers(2, 10), st.integers(0, 9))
+def test_folds_are_stratified_and_no_difference_of_folds_splits_a_block(events, others, count, first):
+    ids, outcome = cohort(events, others)
+    blocks = Blocks(random_blocks(ids, outcome, 5, b"secret"), outcome, b"folds")
+    members = []
+    for repeat in range(3):
+        held = []
+        for training, held_out in Part(sites=()).split(count, repeat):
+            inside, outside = (blocks.within(part.folds, (first, first)) for part in (training, held_out))
+            inner = [blocks.within(part.folds, (first, first)) for _, part in training.split(3)]
+            assert (inside != outside).all()
+            assert (np.sum(inner, axis=0) == inside).all()
+            held.append(outside)
+            members += [own[blocks.of_patient] for own in (outside, *inner)]
+        assert (np.sum(held, axis=0) == 1).all()
+        assert np.ptp(np.array(held)[:, blocks.outcome].sum(axis=1)) <= 1
+    # Patients whom no fold tells apart are the finest sets that sums over folds can isolate.
+    _, sizes = np.unique(np.array([*members, outcome]), axis=1, return_counts=True)
+    assert sizes.min() >= 5
+
+
+def test_blocks_follow_from_the_secret_and_not_from_the_order_of_rows():
+    ids, outcome = cohort(30, 40)
+    blocks = random_blocks(ids, outcome, 5, b"secret")
+    assert (random_blocks(ids[::-1], outcome[::-1], 5, b"secret")[::-1] == blocks).all()
+    assert (random_blocks(ids, outcome, 5, b"another") != blocks).any()

@@ -1,0 +1,239 @@
+"""A coordinator that asks for what it should not."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from federations import Recording, logistic, made_up_cohort, write_sites, write_study
+from fedntcp_client.approval import cohort_for
+from fedntcp_client.approvals import Approvals
+from fedntcp_client.gate import Gate, read_answers
+from fedntcp_common.errors import InputError
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.logistic import LogisticEquation
+from fedntcp_common.protocol.describing import Category, CountLevels, CountLevelsAtSite, CountOutcomes, DescribeAtSite
+from fedntcp_common.protocol.grouping import GroupSite
+from fedntcp_common.protocol.ranking import Histogram, RankMoments, Standardised
+from fedntcp_common.protocol.request import Fold, Part
+from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
+from fedntcp_common.protocol.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
+from fedntcp_common.protocol.training import LogisticStep, Loss, Moments
+from fedntcp_common.protocol.wire import decode, encode
+from fedntcp_common.study import read_study
+from fedntcp_server.consortium import convene
+from fedntcp_server.federation import BadReplyError, Federation, SiteRefusedError
+from fedntcp_server.link import in_process_link
+from fedntcp_server.scoring import score
+
+BODY = 'external_sites = ["ext"]\n[cross_validation]\nfolds = 4\n' + logistic("m", ["dose", "smoker"])
+INPUTS = Inputs(terms=("dose", "smoker"), dose="eqd2")
+MODEL = Fitted(dose="eqd2", equation=LogisticEquation(intercept=-3, coefficients={"dose": 0.1}))
+DOSE = Standardised(term="dose", dose="eqd2", centre=30, scale=10)
+SMOKER = Category(variable="smoker", dose="eqd2", levels=2)
+A, BOTH = Part(sites=("a",)), Part(sites=("a", "b"))
+
+
+class World:
+    def __init__(self, folder):
+        self.table = made_up_cohort({"a": 60, "b": 60, "ext": 60, "rare": 30, "tiny": 4})
+        self.table.loc[self.table.site == "rare", "outcome"] = [1, 1] + [0] * 28
+        self.table.loc[self.table.site == "b", "smoker"] = [1, 1] + [0] * 58
+        self.files = write_sites(folder, self.table, "[privacy]\nallow_inferable_counts = true\n")
+        self.study = read_study(write_study(folder, BODY))
+        self.sites = {name: Approvals(path) for name, path in self.files.items()}
+        self.roster = {name: site.keys.mask.public_key().public_bytes_raw() for name, site in self.sites.items()}
+        for site in self.sites.values():
+            site.approve(self.study, cohort_for(site.site, self.study), self.roster)
+        self.gates = {name: Gate(site) for name, site in self.sites.items()}
+        self.link = Recording(
+            in_process_link({name: lambda p, name=name: self.gates[name].handle(p) for name in self.gates})
+        )
+        self.federation = Federation(self.link, self.study.fingerprint)
+        self.join()
+
+    def join(self):
+        self.federation.seats = {}
+        self.federation.run(convene(self.study, self.federation, list(self.sites)))
+
+    def restart(self):
+        self.gates = {name: Gate(Approvals(path)) for name, path in self.files.items()}
+
+    def ask(self, request):
+        return self.federation._exchange([request])[0]
+
+    def refusal(self, request):
+        with pytest.raises(SiteRefusedError) as refused:
+            self.ask(request)
+        return refused.value.code
+
+    def score(self, part):
+        return self.federation.run(score(self.federation, [Scorer(part=part, model=MODEL)]))
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path)
+
+
+def step(part, slope=0.0, patients=120):
+    coefficients = np.array([0, slope, 0])
+    return LogisticStep(
+        part=part,
+        inputs=INPUTS,
+        centres=np.array([30.0, 0]),
+        scales=np.array([10.0, 1]),
+        coefficients=coefficients,
+        patients=patients,
+        information=True,
+    )
+
+
+def folded(**fold):
+    return Part(sites=("a", "b"), folds=(Fold(**{"repeat": 0, "count": 4, "index": 0, "held_out": True} | fold),))
+
+
+REFUSED = {
+    "a column that the study lacks": (Moments(part=BOTH, inputs=Inputs(terms=("age",), dose="eqd2")), "OUTSIDE_STUDY"),
+    "a filter": (Moments(part=BOTH, inputs=Inputs(terms=("dose>=55",), dose="eqd2")), "OUTSIDE_STUDY"),
+    "finer folds": (Moments(part=folded(count=12), inputs=INPUTS), "OUTSIDE_STUDY"),
+    "more repeats": (Moments(part=folded(repeat=1), inputs=INPUTS), "OUTSIDE_STUDY"),
+    "a kind that the study does not need": (Loss(part=BOTH, models=(MODEL,)), "OUTSIDE_STUDY"),
+    "a summary of a fold": (DescribeAtSite(part=folded(), term="dose", dose="eqd2"), "OUTSIDE_STUDY"),
+    "scores that were never made": (MeasureSite(part=A, name="0" * 32), "OUTSIDE_STUDY"),
+    "training at an external site": (step(Part(sites=("a", "ext"))), "VALIDATION_ONLY"),
+    "a second moment of few patients": (step(BOTH, patients=8), "WEAKER_PRIVACY"),
+    "rank products of few patients": (RankMoments(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
+    "a withheld site's summary": (
+        DescribeAtSite(part=Part(sites=("rare",)), term="dose", dose="eqd2"),
+        "WEAKER_PRIVACY",
+    ),
+    "a histogram without a mask": (Histogram(part=A, of=DOSE), "WEAKER_PRIVACY"),
+    "a fold's histogram": (Histogram(part=folded(), of=DOSE), "WEAKER_PRIVACY"),
+    "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "WEAKER_PRIVACY"),
+    "a table with a small cell": (CountLevelsAtSite(part=Part(sites=("b",)), category=SMOKER), "WEAKER_PRIVACY"),
+    "a sum with a site that has no seat": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
+}
+
+
+def test_requests_that_break_a_rule_are_refused(world):
+    assert {name: world.refusal(request).name for name, (request, _) in REFUSED.items()} == {
+        name: code for name, (_, code) in REFUSED.items()
+    }
+    assert world.ask(Moments(part=BOTH, inputs=INPUTS)).patients == 120
+
+
+def test_scores_cannot_be_narrowed(world):
+    assert world.refusal(MeasureSite(part=A, name=world.score(folded()))) == RefusalCode.WEAKER_PRIVACY
+    name = world.score(BOTH)
+    undeclared = Scores(name=name, subgroup=Subgroup(variable="smoker", level=1))
+    assert world.refusal(ScoreTotals(part=BOTH, scores=undeclared)) == RefusalCode.OUTSIDE_STUDY
+    assert world.refusal(GroupSite(part=A, name=name, at_threshold=("a",))) == RefusalCode.WEAKER_PRIVACY
+
+
+def test_a_site_that_declined_answers_nothing(world):
+    approval = world.sites["tiny"].find(world.study.fingerprint).id
+    world.federation.seats["tiny"] = world.federation.seats["b"].model_copy(update={"approval": approval})
+    assert world.refusal(CountOutcomes(part=Part(sites=("a", "tiny")))) == RefusalCode.WEAKER_PRIVACY
+
+
+def test_a_round_with_a_lower_min_count_is_refused(world):
+    world.federation.min_count = 4
+    assert world.refusal(CountOutcomes(part=BOTH)) == RefusalCode.WEAKER_PRIVACY
+
+
+def test_a_moment_that_rests_on_few_patients_is_withheld(world):
+    assert world.ask(step(A, slope=1)).withheld == 0
+    steep = world.ask(step(A, slope=200))
+    assert steep.withheld == 1
+    assert not steep.information.any()
+
+
+def test_a_value_that_is_not_finite_is_never_masked(world):
+    assert world.refusal(step(BOTH, slope=np.nan)) == RefusalCode.OUT_OF_RANGE
+
+
+def test_a_repeat_gets_the_same_bytes_and_spends_no_budget_even_after_a_restart(world):
+    for _ in range(3):
+        world.ask(CountOutcomes(part=BOTH))
+        world.restart()
+    assert world.link.received[-1] == world.link.received[-2] == world.link.received[-3]
+    world.ask(CountOutcomes(part=Part(sites=("a", "ext"))))
+    world.restart()
+    assert world.refusal(CountOutcomes(part=Part(sites=("a", "rare")))) == RefusalCode.BUDGET_SPENT
+
+
+def test_scores_outlive_a_restart(world):
+    name = world.score(BOTH)
+    world.restart()
+    assert world.ask(ScoreTotals(part=BOTH, scores=Scores(name=name))).patients == 120
+
+
+def test_the_ledger_shows_what_a_masked_reply_stood_for(world):
+    total = world.ask(Moments(part=BOTH, inputs=INPUTS))
+    event = world.sites["a"].ledger.entries()[-1].event
+    [own] = read_answers(world.sites["a"].records, event["answers"]).replies
+    doses = world.table.groupby("site").dose.sum()
+    assert (own.sums[0], total.sums[0]) == pytest.approx((doses["a"], doses["a"] + doses["b"]))
+    next(world.sites["a"].records.glob(f"answers/{event['answers']}*")).write_bytes(b"edited")
+    with pytest.raises(InputError, match="changed since the ledger"):
+        read_answers(world.sites["a"].records, event["answers"])
+
+
+def test_another_study_and_a_withdrawn_one_are_refused(world, tmp_path):
+    changed = read_study(write_study(tmp_path, "threshold = 0.4\n" + BODY))
+    assert refusal_in(world.gates["a"].handle(approval_probe(changed.fingerprint))) == RefusalCode.NOT_APPROVED
+    assert refusal_in(world.gates["a"].handle(approval_probe(world.study.fingerprint))) is None
+    site = world.sites["a"]
+    site.withdraw(site.find(world.study.fingerprint))
+    assert world.refusal(CountOutcomes(part=BOTH)) == RefusalCode.NOT_APPROVED
+    site.approve(world.study, cohort_for(site.site, world.study), world.roster)
+    assert world.refusal(CountOutcomes(part=BOTH)) == RefusalCode.APPROVAL_CHANGED
+
+
+def test_a_changed_cohort_or_changed_rules_are_refused(world):
+    table = world.files["a"].with_name("clinical.csv")
+    rows = table.read_text().splitlines()
+    table.write_text("\n".join([rows[0], *reversed(rows[1:])]))
+    assert world.ask(CountOutcomes(part=BOTH)).patients == 120
+    table.write_text("\n".join(rows[:-1]))
+    assert world.refusal(CountOutcomes(part=BOTH)) == RefusalCode.COHORT_CHANGED
+    world.files["b"].write_text(world.files["b"].read_text() + "min_count = 8\n")
+    assert world.refusal(CountOutcomes(part=Part(sites=("b", "ext")))) == RefusalCode.RULES_CHANGED
+
+
+def test_sites_with_different_rosters_do_not_start(world):
+    site = world.sites["b"]
+    site.approve(world.study, cohort_for(site.site, world.study), world.roster | {"a": world.roster["ext"]})
+    with pytest.raises(InputError, match="b approved another roster"):
+        world.join()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda reply: b"noise",
+        lambda reply: encode(RoundReply()),
+        lambda reply: encode(RoundReply(exact=reply.exact[:-1])),
+        lambda reply: encode(RoundReply(exact=reply.exact.astype(float))),
+    ],
+)
+def test_the_coordinator_refuses_a_reply_of_the_wrong_form(world, change):
+    honest = world.gates["b"].handle
+    world.gates["b"].handle = lambda payload: change(decode(honest(payload), RoundReply))
+    with pytest.raises(BadReplyError, match="site 'b'"):
+        world.ask(CountOutcomes(part=BOTH))
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_damaged_messages_get_a_declared_reply_and_nothing_else(world, data):
+    if len(world.link.sent) == 1:
+        world.ask(step(BOTH))
+    payload = bytearray(world.link.sent[1])
+    for position in data.draw(st.lists(st.integers(0, len(payload) - 1), min_size=1, max_size=3)):
+        payload[position] = data.draw(st.sampled_from(b'0189-e"[{,a\0\xff'))
+    reply = decode(world.gates["a"].handle(bytes(payload[: data.draw(st.none() | st.integers(0, 900))])), RoundReply)
+    assert not reply.summaries
+    assert reply.refusal is None or reply.exact is None

@@ -1,0 +1,205 @@
+"""Training against scikit-learn and naive versions on the pooled rows."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
+
+from federations import logistic, made_up_cohort, run
+from fedntcp_client.approval import cohort_for
+from fedntcp_client.approvals import Approvals
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.rounds import Round
+from fedntcp_common.protocol.wire import decode
+from fedntcp_common.study import read_study
+
+SIZES = {"a": 120, "b": 90, "c": 150}
+PREDICTORS = ["dose", "age", "smoker"]
+
+
+def pooled_fit(x, y, ridge=0):
+    x = np.asarray(x, float)
+    mean, sd = x.mean(axis=0), x.std(axis=0)
+    model = LogisticRegression(C=1 / ridge if ridge else np.inf, solver="newton-cholesky", tol=1e-12).fit(
+        (x - mean) / sd, y
+    )
+    slopes = model.coef_[0] / sd
+    return np.r_[model.intercept_[0] - slopes @ mean, slopes]
+
+
+def risks(coefficients, x):
+    return expit(coefficients[0] + np.asarray(x, float) @ coefficients[1:])
+
+
+def coefficients(results, model="m"):
+    return list(results["models"][model]["coefficients"].values())
+
+
+def test_ridge_equals_scikit_learn(tmp_path):
+    table = made_up_cohort(SIZES)
+    results, _ = run(tmp_path, table, logistic("m", PREDICTORS, "ridge = 25"))
+    assert coefficients(results) == pytest.approx(pooled_fit(table[PREDICTORS], table.outcome, 25), abs=1e-7)
+    assert "biased" in results["models"]["m"]["reasons"]["standard_errors"]
+
+
+@pytest.mark.parametrize("factor", [1e-5, 1e6])
+def test_units_do_not_matter(tmp_path, factor):
+    table = made_up_cohort(SIZES)
+    results, _ = run(tmp_path, table.assign(dose=table.dose * factor), logistic("m", PREDICTORS))
+    expected = pooled_fit(table[PREDICTORS], table.outcome) / [1, factor, 1, 1]
+    assert coefficients(results) == pytest.approx(expected, rel=1e-7)
+
+
+def test_many_predictors_use_gradients_alone(tmp_path):
+    table = made_up_cohort({"a": 30, "b": 30})
+    names = [f"x{index}" for index in range(40)]
+    table[names] = np.random.default_rng(1).normal(size=(60, 40)) + table[["dose"]].to_numpy() / 10
+    results, link = run(tmp_path, table, logistic("m", names, "ridge = 5"))
+    assert coefficients(results) == pytest.approx(pooled_fit(table[names], table.outcome, 5), abs=1e-6)
+    assert {reply.information.size for request, reply in link.answers() if request.kind == "logistic_step"} == {0}
+
+
+def test_a_small_site_that_withholds_its_information_changes_no_coefficient(tmp_path):
+    table = made_up_cohort({"a": 200, "b": 10})
+    table.loc[table.site == "b", ["dose", "outcome"]] = np.c_[
+        [-40, -35, -30, -25, 30, 31, 90, 95, 100, 105], [0] * 5 + [1] * 5
+    ]
+    results, _ = run(tmp_path, table, logistic("m", PREDICTORS))
+    assert coefficients(results) == pytest.approx(pooled_fit(table[PREDICTORS], table.outcome), abs=1e-6)
+    assert "withheld" in results["models"]["m"]["reasons"]["standard_errors"]
+    assert results["models"]["m"]["apparent"]["pooled"]["slope"] == pytest.approx(1, abs=1e-6)
+
+
+def test_levels_and_transforms(tmp_path):
+    table = made_up_cohort(SIZES)
+    table["dose"] += 20
+    table["stage"] = np.random.default_rng(0).choice(["II", "I", "III"], len(table))
+    body = '[variables.stage]\nlevels = ["I", "II", "III"]\n' + logistic(
+        "m", ["sqrt(dose)", "age>=65", "stage", "square(age)"]
+    )
+    results, _ = run(tmp_path, table, body)
+    x = np.c_[np.sqrt(table.dose), table.age >= 65, table.stage == "II", table.stage == "III", table.age**2]
+    assert list(results["models"]["m"]["coefficients"])[3:5] == ["stage=II", "stage=III"]
+    assert coefficients(results) == pytest.approx(pooled_fit(x, table.outcome), abs=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["p", "aic"])
+@pytest.mark.parametrize("seed", range(2))
+def test_stepwise_with_preselection_equals_a_naive_version(tmp_path, criterion, seed):
+    table = made_up_cohort(SIZES, seed, slopes=(0.9, 0.25, 0.5))
+    rng = np.random.default_rng(seed + 10)
+    table["twin"] = table.dose + rng.normal(0, 6, len(table))
+    table[["noise1", "noise2", "noise3"]] = rng.normal(size=(len(table), 3))
+    names = [*PREDICTORS, "twin", "noise1", "noise2", "noise3"]
+    results, _ = run(tmp_path, table, logistic("m", names, f'stepwise = "{criterion}"\nmax_correlation = 0.8'))
+
+    rho = table[[*names, "outcome"]].corr("spearman").abs()
+    kept = []
+    for name in rho.outcome[names].sort_values(ascending=False).index:
+        if all(rho[name][other] <= 0.8 for other in kept):
+            kept.append(name)
+    assert len(kept) == 6
+    assert set(results["models"]["m"]["preselected"]) == set(kept)
+
+    def deviance(columns):
+        fitted = (
+            risks(pooled_fit(table[columns], table.outcome), table[columns])
+            if columns
+            else [table.outcome.mean()] * len(table)
+        )
+        return 2 * log_loss(table.outcome, fitted, normalize=False)
+
+    chosen = []
+    while gains := {name: deviance(chosen) - deviance([*chosen, name]) for name in kept if name not in chosen}:
+        best = max(gains, key=gains.get)
+        if gains[best] <= (2 if criterion == "aic" else stats.chi2.isf(0.05, 1)):
+            break
+        chosen.append(best)
+    assert [step["predictor"] for step in results["models"]["m"]["steps"]] == chosen
+    assert coefficients(results) == pytest.approx(pooled_fit(table[chosen], table.outcome), abs=1e-6)
+
+
+def patients_in(folder, table, link):
+    """A function from a part to its rows of the table, found by asking the sites as no coordinator could."""
+    study = read_study(folder / "test.toml")
+    seats = decode(link.sent[-1], Round).seats
+    sites = {}
+    for name in seats:
+        approvals = Approvals(folder / name / "site.toml")
+        approvals.approve(study, cohort_for(approvals.site, study), {})
+        sites[name] = approvals.participation(study.fingerprint, joining=False)
+        sites[name].first_fold = seats[name].first_fold
+    return lambda part: table[
+        table.patient_id.isin(
+            [site.cohort.patient_ids[row] for site in sites.values() for row in site.rows(part).index]
+        )
+    ]
+
+
+def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
+    table, grid = made_up_cohort(SIZES), [0.1, 30, 3000]
+    body = "inner_folds = 3\n[cross_validation]\nfolds = 4\nrepeats = 2\n" + logistic(
+        "m", PREDICTORS, f"ridge = {grid}"
+    )
+    results, link = run(tmp_path, table, body)
+    rows = patients_in(tmp_path, table, link)
+
+    def predicted(training, held_out, ridge):
+        fit = pooled_fit(rows(training)[PREDICTORS], rows(training).outcome, ridge)
+        return risks(fit, rows(held_out)[PREDICTORS])
+
+    def tuned(part):
+        return min(
+            grid,
+            key=lambda ridge: sum(
+                log_loss(rows(b).outcome, predicted(a, b, ridge), normalize=False) for a, b in part.split(3)
+            ),
+        )
+
+    table["risk"] = 0.0
+    for repeat in range(2):
+        for training, held_out in Part(sites=tuple(SIZES)).split(4, repeat):
+            assert rows(held_out).outcome.mean() == pytest.approx(table.outcome.mean(), abs=0.05)
+            table.loc[rows(held_out).index, "risk"] += predicted(training, held_out, tuned(training)) / 2
+    stage = results["models"]["m"]["cross_validated"]
+    assert stage["pooled"]["brier"] == pytest.approx(brier_score_loss(table.outcome, table.risk), abs=1e-8)
+    for site, own in table.groupby("site"):
+        assert stage["sites"][site]["auc"] == pytest.approx(roc_auc_score(own.outcome, own.risk), abs=1e-9)
+    assert grid[results["models"]["m"]["tuning"]["chosen"]] == tuned(Part(sites=tuple(SIZES)))
+
+
+def test_a_fold_that_cannot_be_fitted_costs_only_its_own_results(tmp_path):
+    table = made_up_cohort(SIZES)
+    table.loc[table.site != "a", "smoker"] = 0
+    results, _ = run(
+        tmp_path, table, "leave_one_site_out = true\n" + logistic("m", PREDICTORS) + logistic("n", ["dose"])
+    )
+    stage = results["models"]["m"]["held_out"]
+    assert "'smoker' is the same for all" in stage["sites"]["a"]["reasons"]["auc"]
+    assert stage["pooled"]["auc"] is None
+    assert stage["meta"]["slope"]["sites"] == ["b", "c"]
+
+
+def test_case_control_gives_risks_only_with_a_prevalence(tmp_path):
+    population = made_up_cohort({"a": 20_000, "b": 20_000}, intercept=-3.5)
+    cases = population[population.outcome == 1]
+    table = population.loc[
+        [*cases.index, *population[population.outcome == 0].sample(len(cases), random_state=0).index]
+    ]
+    design, model = 'design = "case-control"\n', logistic("m", PREDICTORS)
+    unknown, _ = run(tmp_path, table, design + model, out="unknown")
+    assert unknown["models"]["m"]["output"] == "score"
+    prevalence = population.outcome.mean()
+    known, _ = run(tmp_path, table, f"{design}prevalence = {prevalence}\n{model}", out="known")
+    [shift] = known["models"]["m"]["definition"]["recalibration"]
+    assert shift["intercept"] == pytest.approx(logit(prevalence))
+
+    body = '[models.saved]\nkind = "published"\nmodel = "known/models/m"\n'
+    in_population, _ = run(tmp_path, population, body, out="population")
+    assert in_population["models"]["saved"]["external"]["pooled"]["oe_ratio"] == pytest.approx(
+        1, abs=0.1
+    )  # 0.2 uncorrected
+    in_sample, _ = run(tmp_path, table, f"{design}prevalence = {prevalence}\n{body}", out="sample")
+    assert in_sample["models"]["saved"]["external"]["pooled"]["oe_ratio"] == pytest.approx(1, abs=1e-8)
