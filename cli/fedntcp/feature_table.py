@@ -15,7 +15,6 @@ from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_table import MAX_FRACTIONS
 from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, FeatureDefinition, cluster_metrics, parse_metric
-from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.errors import InputError
 from fedntcp_common.progress import Progress
 from fedntcp_common.variables import Predictor
@@ -128,7 +127,7 @@ def extract_table(
                 f"{', '.join(map(str, paths[:3])) or 'No path was given'}: no DICOM-RT, NIfTI or NRRD dose or contours "
                 "found. Check the path, and unpack any zip files."
             )
-        structures = list(dict.fromkeys(structures)) or _default_structures(export.organs() | settings.roi_names.keys())
+        structures = list(dict.fromkeys(structures)) or export.usual_organs(settings.roi_names)
         columns = [f"{structure}.{metric}" for structure in structures for metric in metrics]
         predictors = [Predictor(column, "physical" if physical else "eqd2") for column in columns]
         request = make_request(predictors, FeatureDefinition(), settings)
@@ -139,11 +138,6 @@ def extract_table(
             table.values[row_of[patient_id]] = measured.values
             table.problems[row_of[patient_id]] = " ".join(measured.problems)
     return table
-
-
-def _default_structures(found: set[str]) -> list[str]:
-    others = [organ for organ in ORGANS if organ in found and organ != "External"]
-    return [organ for organ in HEAD_AND_NECK if organ in found] or others or list(HEAD_AND_NECK)
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
@@ -100,6 +101,7 @@ def cluster_metrics(connectivity: int) -> list[str]:
     return [f"cluster{connectivity}_{threshold}" for threshold in CLUSTER_THRESHOLDS_GY]
 
 
+@lru_cache(maxsize=4096)
 def _match_metric(name: str) -> Metric | None:
     for kind, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(name):

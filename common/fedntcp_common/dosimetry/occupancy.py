@@ -9,7 +9,7 @@ import numpy as np
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.dosimetry.geometry import Grid, Image, Voxels
 
-_CELLS_IN_AN_ORGAN = 25_000
+_CELLS_IN_AN_ORGAN = 16_000
 _MAX_CELLS_IN_A_BOX = 8_000_000
 
 

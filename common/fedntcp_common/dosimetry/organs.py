@@ -101,3 +101,5 @@ NEUTRAL_WORDS = "oar roi study dlc dl ai auto mask struct rtstruct structure seg
 
 ORGANS = (*(f"{stem}_{side}" for stem in PAIRED for side in "LR"), *UNPAIRED)
 HEAD_AND_NECK = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible", "Cavity_Oral")
+OF_A_PAIR = {f"{stem}{ending}": (stem, ending) for stem in PAIRED for ending in ("s", "_Ipsi", "_Contra")}
+"""Structures that are made from a left and a right organ."""

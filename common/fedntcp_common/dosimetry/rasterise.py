@@ -1,6 +1,8 @@
 """From a stack of contours to the share that the organ fills of each cell."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from fedntcp_common.dosimetry.occupancy import Occupancy, cell_size_mm
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _LINES_IN_A_ROW = 4
+_BLUR_PIXELS, _BORDER = 1.5, 3
 _MAX_CROSSINGS = 10_000_000
 _MAX_PLANE_CELLS = 40_000_000
 
@@ -130,14 +133,19 @@ def _sweep(filled: Voxels, shapes: Ints, layers: Ints) -> Voxels:
     return shares
 
 
-def _distance(regions: Voxels, pixels: Ints, border: float) -> Floats:
-    """Roughly how many pixels away each plane's region is, read from the tail of its Gaussian blur."""
-    bordered = np.full(np.add(regions.shape, (0, 4, 4)), float(border))
-    bordered[:, 2:-2, 2:-2] = regions
+def _distance(regions: Voxels, pixels: Ints, border: float) -> Voxels:
+    """Roughly how far each pixel is from its plane's region, read from the tail of the region's Gaussian blur."""
+    bordered = np.full(np.add(regions.shape, (0, 2 * _BORDER, 2 * _BORDER)), border, np.float32)
+    bordered[:, _BORDER:-_BORDER, _BORDER:-_BORDER] = regions
+    down, across = (_blur(size) for size in regions.shape[1:])
+    blurred = np.clip((down.T @ bordered @ across).take(pixels), 1e-37, 1)
+    return np.asarray(np.maximum(np.sqrt(-2 * np.log(blurred)) - math.sqrt(2 * math.log(2)), 0) + 0.05)
+
+
+@lru_cache(maxsize=64)
+def _blur(size: int) -> Voxels:
+    """From a line of pixels with a border to the line itself."""
+    distances = (np.arange(size + 2 * _BORDER)[:, None] - _BORDER - np.arange(size)) / _BLUR_PIXELS
     # The cap keeps the far tail above the subnormal numbers, which are slow.
-    down, across = (
-        np.exp(-np.minimum((np.arange(size + 4)[:, None] - np.arange(2, size + 2)) ** 2 / 2, 300)) / np.sqrt(2 * np.pi)
-        for size in regions.shape[1:]
-    )
-    blurred = np.clip((down.T @ bordered @ across).take(pixels), 1e-300, 1)
-    return np.asarray(np.maximum(np.sqrt(-2 * np.log(blurred)) - np.sqrt(2 * np.log(2)), 0) + 0.1)
+    weights = np.exp(-np.minimum(distances**2 / 2, 36))
+    return np.asarray(weights / weights.sum(axis=0), np.float32)

@@ -15,7 +15,7 @@ _ORGAN_OF = {word: organ for organ, words in (PAIRED | UNPAIRED).items() for wor
 _SIDE_OF = {word: side for side, words in SIDES.items() for word in words}
 _AFFIXES = (*_SIDE_OF, *GLAND_WORDS, *NEUTRAL_WORDS, "g")
 _GLANDS = ("Parotid", "Glnd_Submand", "Glnd_Thyroid")
-_OFTEN_MISTYPED = "parotid parotide submandibular submamandibular submandib submand mandible oralcavity".split()
+_OFTEN_MISTYPED = ("parotid", "parotide", "submandibular", "submandib", "submand", "mandible", "oralcavity")
 _LETTERS = str.maketrans({"ø": "o", "œ": "oe", "æ": "ae", "ł": "l", "ı": "i"})
 _WORD_BREAK = re.compile(r"[\s_.,()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 

@@ -7,12 +7,14 @@ A general reader spends most of its time on the rest, and lets a file that was c
 import mmap
 import os
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from struct import Struct
 from struct import error as StructError
 
 import numpy as np
+from pydantic_core import from_json
 
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.images.source_files import MAX_FILE_BYTES, display_name, refuse_large_file
@@ -20,10 +22,10 @@ from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _IMPLICIT, _EXPLICIT, _DEFLATED, _BIG_ENDIAN = (f"1.2.840.10008.1.2{end}" for end in ("", ".1", ".1.99", ".2"))
-_ITEM, _END_OF_ITEM, _END_OF_SEQUENCE, _UNDEFINED = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0xFFFFFFFF
+_DELIMITER, _ITEM, _END_OF_ITEM, _END_OF_SEQUENCE, _UNDEFINED = 0xFFFE, 0xE000, 0xE00D, 0xE0DD, 0xFFFFFFFF
 _LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 _MAX_DEPTH = 32
-_MAX_ITEMS = 1_000_000
+_MAX_ELEMENTS = 3_000_000
 _UNPACKERS = {order: [Struct(order + layout).unpack_from for layout in ("HHI", "HH2sH", "I")] for order in "<>"}
 
 
@@ -43,7 +45,7 @@ class DicomFile:
                 raise NotDicom
             self.size = os.fstat(file.fileno()).st_size
             self.data: bytes | mmap.mmap = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.byte_order, self._items_left = "<", _MAX_ITEMS
+        self.byte_order, self._elements_left = "<", _MAX_ELEMENTS
         self.meta, self.root = Dataset(self, explicit=True), Dataset(self, explicit=False)
         self._at, self._syntax = 132 if self.has_preamble else 0, ""
 
@@ -57,14 +59,14 @@ class DicomFile:
             self._read_meta()
         if last > Tag.FrameOfReferenceUID:
             refuse_large_file(self.path, self.size)
-        self._at = self._elements(self.root, self._at, len(self.data), last, depth=0)
+        self._at = self._elements(self.root, self._at, len(self.data), last, nested=False)
         return self.root
 
     def damaged(self, cause: str = "it is cut short or damaged") -> NotComputable:
         return NotComputable(f"{self.name} cannot be read: {cause}. Export it again")
 
     def _read_meta(self) -> None:
-        self._at = self._elements(self.meta, self._at, len(self.data), 0x0002FFFF, depth=0)
+        self._at = self._elements(self.meta, self._at, len(self.data), 0x0002FFFF, nested=False)
         self._syntax = self.meta.text(Tag.TransferSyntaxUID) or _IMPLICIT
         if self._syntax == _DEFLATED:
             refuse_large_file(self.path, self.size)
@@ -76,7 +78,7 @@ class DicomFile:
         self.byte_order = ">" if self._syntax == _BIG_ENDIAN else "<"
         self.root.explicit = self.data[self._at + 4 : self._at + 6].isalpha()  # files can misstate their syntax
 
-    def _elements(self, dataset: "Dataset", at: int, end: int, last: int, depth: int) -> int:
+    def _elements(self, dataset: "Dataset", at: int, end: int, last: int, nested: bool) -> int:
         data, spans, explicit = self.data, dataset.spans, dataset.explicit
         unpack_implicit, unpack_explicit, unpack_length = _UNPACKERS[self.byte_order]
         vr = b""
@@ -87,56 +89,87 @@ class DicomFile:
                 else:
                     group, element, length = unpack_implicit(data, at)
                 tag = group << 16 | element
-                if tag > last or (tag < 0x00020000 and depth == 0):
-                    return at
+                if tag > last:
+                    break
+                if group < 2 or tag in spans:  # such as a stretch of zeros where a copy failed
+                    raise self.damaged()
                 at += 8
                 if vr in _LONG_VRS:
                     (length,) = unpack_length(data, at)
                     at += 4
-                elif tag == 0 and length == 0:  # a stretch of zeros where a copy failed
-                    raise self.damaged()
-                if length == _UNDEFINED:
-                    inner = explicit and vr != b"UN"
-                    dataset.sequences[tag], at = self.sequence(at, None, inner, depth + 1, tag == Tag.PixelData)
-                    continue
                 if vr == b"UN":
                     dataset.unknown_vr += (tag,)
-                spans[tag] = (at, at := at + length)
+                if length != _UNDEFINED:
+                    spans[tag] = (at, at := at + length)
+                elif not nested and tag != Tag.PixelData:  # its items cost no more than finding its end would
+                    dataset.sequences[tag], at = self.sequence(at, len(data), explicit and vr != b"UN")
+                else:
+                    spans[tag] = (at, at := self._end_of_sequence(at, explicit and vr != b"UN"))
         except StructError:
             raise self.damaged() from None
         if at > end:
             spans.popitem()
             raise self.damaged()
+        self._spend(1 + len(spans))
         return at
 
-    def sequence(
-        self, at: int, end: int | None, explicit: bool, depth: int, fragments: bool = False
-    ) -> tuple[list["Dataset"], int]:
+    def sequence(self, at: int, end: int, explicit: bool) -> tuple[list["Dataset"], int]:
         """A sequence's items, and where it ends."""
-        if depth > _MAX_DEPTH:
-            raise self.damaged(f"its sequences nest deeper than the limit of {_MAX_DEPTH}")
         items, data, unpack = [], self.data, _UNPACKERS[self.byte_order][0]
-        size = len(data)
-        while end is None or at < end:
-            self._items_left -= 1
-            if self._items_left < 0:
-                raise self.damaged(f"it has more than the limit of {_MAX_ITEMS:,} items")
-            if at + 8 > size:
+        while at < end:
+            if at + 8 > end:
                 raise self.damaged()
             group, element, length = unpack(data, at)
             at += 8
-            if (tag := group << 16 | element) == _END_OF_SEQUENCE:
+            if (group, element) == (_DELIMITER, _END_OF_SEQUENCE):
                 break
-            stop = size if length == _UNDEFINED else at + length
-            if tag != _ITEM or stop > size:
+            stop = end if length == _UNDEFINED else at + length
+            if (group, element) != (_DELIMITER, _ITEM) or stop > end:
                 raise self.damaged()
             items.append(item := Dataset(self, explicit))
-            at = stop if fragments else self._elements(item, at, stop, _ITEM - 1, depth)
+            at = self._elements(item, at, stop, (_DELIMITER << 16) - 1, nested=True)
             if length == _UNDEFINED:
-                if at + 8 > size or unpack(data, at)[1] != _END_OF_ITEM & 0xFFFF:
+                if at + 8 > end or unpack(data, at)[1] != _END_OF_ITEM:
                     raise self.damaged()
                 at += 8
         return items, at
+
+    def _end_of_sequence(self, at: int, explicit: bool, depth: int = 1) -> int:
+        data, outside = self.data, depth - 1
+        unpack_implicit, unpack_explicit, unpack_length = _UNPACKERS[self.byte_order]
+        for steps in range(self._elements_left):
+            group, element, length = unpack_implicit(data, at)
+            at += 8
+            if group == _DELIMITER:
+                if element == _END_OF_SEQUENCE and (depth := depth - 1) == outside:
+                    self._spend(steps)
+                    return at
+                if length != _UNDEFINED:
+                    at += length
+                continue
+            vr = b""
+            if explicit:
+                _, _, vr, length = unpack_explicit(data, at - 8)
+                if vr in _LONG_VRS:
+                    (length,) = unpack_length(data, at)
+                    at += 4
+            if length != _UNDEFINED:
+                at += length
+            elif depth >= _MAX_DEPTH:
+                raise self.damaged(f"its sequences nest deeper than the limit of {_MAX_DEPTH}")
+            elif vr == b"UN":
+                at = self._end_of_sequence(at, explicit=False, depth=depth + 1)
+            else:
+                depth += 1
+        raise self._too_many()
+
+    def _spend(self, elements: int) -> None:
+        self._elements_left -= elements
+        if self._elements_left < 0:
+            raise self._too_many()
+
+    def _too_many(self) -> NotComputable:
+        return self.damaged(f"it has more than the limit of {_MAX_ELEMENTS:,} elements")
 
 
 @dataclass(slots=True)
@@ -174,8 +207,8 @@ class Dataset:
         """Decimal or integer strings, of which there must be `count` if that is given."""
         value = self.raw(tag).strip(b" \0")
         try:
-            numbers = np.array(value.split(b"\\") if value else [], np.float64)
-        except ValueError:
+            numbers = np.array(_split_numbers(value), np.float64)
+        except (ValueError, OverflowError):
             numbers = np.array([np.nan])
         if not np.isfinite(numbers).all() or count not in (None, len(numbers)):
             raise self.file.damaged(f"its {tag.name} is missing or not valid")
@@ -193,5 +226,14 @@ class Dataset:
     def items(self, tag: Tag) -> list["Dataset"]:
         if tag not in self.sequences:
             start, end = self.spans.get(tag, (0, 0))
-            self.sequences[tag], _ = self.file.sequence(start, end, self.explicit and tag not in self.unknown_vr, 1)
+            self.sequences[tag], _ = self.file.sequence(start, end, self.explicit and tag not in self.unknown_vr)
         return self.sequences[tag]
+
+
+def _split_numbers(value: bytes) -> list[float]:
+    """Most decimal strings are also JSON numbers, which parse three times as fast. `+1`, `.5` and `1.` are not."""
+    if not value.translate(None, b"0123456789.-eE\\ "):
+        with suppress(ValueError):
+            numbers: list[float] = from_json(b"[%b]" % value.replace(b"\\", b","))
+            return numbers
+    return [float(number) for number in value.split(b"\\")]

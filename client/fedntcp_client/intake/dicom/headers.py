@@ -146,7 +146,7 @@ def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeade
         groups=_integers(groups, Tag.ReferencedFractionGroupNumber),
         beams=_integers(beams, Tag.ReferencedBeamNumber),
         structure_set=_referenced_structure_set(root),
-        empty=Tag.PixelData not in root.sequences and not (middle.any() or pixels.any()),
+        empty=not (middle.any() or pixels.any()),
     )
 
 

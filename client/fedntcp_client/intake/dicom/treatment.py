@@ -52,6 +52,9 @@ def choose_treatment(patient_id: str, patient: DicomPatient, choices: PatientCho
             "Export the structure set of the planning CT"
         )
         sources = replace(sources, phases=(), frame="", dose_problem=mismatch)
+    doses = [dose for candidate in chosen for dose in candidate.doses]
+    if sources.phases and len(doses) == 1 and doses[0].structure_set == structure_set.uid:
+        sources = replace(sources, stored_dvhs=doses[0].file)
     return _with_ct(sources, patient, structure_set)
 
 

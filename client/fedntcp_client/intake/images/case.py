@@ -16,13 +16,12 @@ from fedntcp_client.intake.images.sources import PhaseSource, Sources
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
-from fedntcp_common.dosimetry.organs import PAIRED
+from fedntcp_common.dosimetry.organs import OF_A_PAIR
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _HIGHEST_GY = {"dicom": 1000, "volumes": 250}
 """DICOM states its unit, and brachytherapy goes high. Where no unit is stated, more than this is cGy."""
 _LEAST_GY_A_FRACTION = 0.15
-_OF_A_PAIR = {f"{stem}{ending}": (stem, ending) for stem in PAIRED for ending in ("s", "_Ipsi", "_Contra")}
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ class Case:
 
         Of a pair, `_Ipsi` has the higher mean physical dose. A removed gland is the ipsilateral one.
         """
-        if structure not in _OF_A_PAIR or structure in self._reading.roi_names:
+        if structure not in OF_A_PAIR or structure in self._reading.roi_names:
             return [self.finder.find(structure)]
-        stem, ending = _OF_A_PAIR[structure]
+        stem, ending = OF_A_PAIR[structure]
         pair = []
         for organ in (f"{stem}_L", f"{stem}_R"):
             try:

@@ -26,6 +26,7 @@ from fedntcp_client.intake.images.volume_folders import (
     has_dose,
     stem,
 )
+from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.errors import InputError
 
@@ -43,13 +44,15 @@ class Export:
     def patient_ids(self) -> list[str]:
         return sorted(self.dicom.keys() | self.volumes.keys())
 
-    def organs(self) -> set[str]:
-        """Those that some patient has an ROI or a mask file named for."""
+    def usual_organs(self, also_found: Iterable[str] = ()) -> list[str]:
+        """The head-and-neck organs that some patient has, or failing those the other known organs."""
         masks = {stem(file) for folders in self.volumes.values() for files in folders for file in files}
         drawn = {
             organ for patient in self.dicom.values() for header in patient.structure_sets for organ in header.organs
         }
-        return drawn | set(filter(None, map(standard_name, masks)))
+        found = {*drawn, *map(standard_name, (*masks, *also_found))} - {"External"}
+        head_and_neck = [organ for organ in HEAD_AND_NECK if organ in found]
+        return head_and_neck or [organ for organ in ORGANS if organ in found] or list(HEAD_AND_NECK)
 
     def sources(self, patient_id: str, choices: PatientChoices, tabulated_fractions: int | None) -> Sources:
         folders = self.volumes.get(patient_id, [])

@@ -46,8 +46,8 @@ class Measured:
 class Problems:
     """Collects causes as sentences, each once."""
 
-    def __init__(self) -> None:
-        self.sentences: list[str] = []
+    def __init__(self, sentences: list[str] | None = None) -> None:
+        self.sentences = [] if sentences is None else sentences
 
     def add(self, cause: str, structure: str = "") -> None:
         sentence = (f"{structure}: " if structure else "") + cause + ("" if cause.endswith((".", "?")) else ".")

@@ -36,6 +36,8 @@ class Sources:
     ct_files: tuple[SourceFile, ...] = field(default=(), repr=False)
     ct_problem: str = field(default="", repr=False)
     chosen_rois: dict[str, str] = field(default_factory=dict)
+    stored_dvhs: SourceFile | None = field(default=None, repr=False)
+    """The dose file, where any DVHs in it would be those of this treatment and these ROIs."""
     notes: tuple[str, ...] = field(default=(), repr=False)
 
 

@@ -13,11 +13,13 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
+from threadpoolctl import ThreadpoolController
 
 from fedntcp_client.intake.images.sources import Sources
 
@@ -30,6 +32,9 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1",
+    # glibc would hand each patient's arrays back to the kernel, and a quarter of the time would go on page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 
 
@@ -46,7 +51,10 @@ def map_patients(
     """Results in the patients' order. A few patients are done in this process, which is quicker than starting one."""
     count = len(patients)
     if count <= _PATIENTS_WORTH_A_WORKER:
-        yield from (_attempt(task, request, sources) for sources in patients)
+        for sources in patients:
+            with _thread_pools().limit(limits=1):  # the matrices are small, and further threads only spin
+                result = _attempt(task, request, sources)
+            yield result
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = [_Worker(task, request) for _ in range(min(cores, count // _PATIENTS_WORTH_A_WORKER, _MAX_WORKERS))]
@@ -75,6 +83,11 @@ def map_patients(
         threads.shutdown(cancel_futures=True)
         for worker in workers:
             worker.stop()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 class _Worker:

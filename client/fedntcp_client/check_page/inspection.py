@@ -1,0 +1,128 @@
+"""What the page shows of one patient's images."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedntcp_client.check_page.overlay import draw_overlay
+from fedntcp_client.intake.dicom.pixels import read_stored_dvhs
+from fedntcp_client.intake.images.case import Case
+from fedntcp_client.intake.images.patient_features import Problems, Request
+from fedntcp_client.intake.images.rois import Roi
+from fedntcp_client.intake.images.sources import Sources
+from fedntcp_common.arrays import Floats
+from fedntcp_common.dosimetry.dose import Dose
+from fedntcp_common.dosimetry.measure import IrradiatedOrgan
+from fedntcp_common.dosimetry.organs import OF_A_PAIR
+
+Curve = list[tuple[float, float]]
+"""Physical dose in Gy, and the percentage of the organ that gets it or more."""
+
+_CURVE_POINTS = 60
+_ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
+_STORED_MEAN_SHARE, _STORED_MEAN_GY = 0.03, 0.3
+
+
+@dataclass
+class OrganView:
+    structure: str
+    roi: str
+    volume_cc: float
+    overlay: str
+    mean_gy: float | None = None
+    curve: Curve = field(default_factory=list)
+    stored_mean_gy: float | None = None
+    stored_curve: Curve = field(default_factory=list)
+
+
+@dataclass
+class Inspection:
+    problems: list[str]
+    organs: list[OrganView] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    """Worth a look, though nothing is left out for them."""
+    notes: list[str] = field(default_factory=list)
+    roi_names: list[str] = field(default_factory=list)
+
+
+def inspect_patient(request: Request, sources: Sources) -> Inspection:
+    case, problems = Case(sources, request.reading), Problems()
+    seen = Inspection(problems.sentences, notes=[*sources.notes, *_describe_dose(sources)])
+    dose, ct_hu, stored = None, None, {}
+    with problems.caught():
+        dose = case.dose
+    if sources.eqd2_problem and any("eqd2" in wanted for wanted in request.by_structure.values()):
+        problems.add(sources.eqd2_problem)
+    with problems.caught():
+        seen.roi_names = [roi.name for roi in case.finder.rois]
+    if not seen.roi_names:
+        return seen
+
+    with Problems(seen.flags).caught("Not shown"):
+        if sources.stored_dvhs:
+            stored = read_stored_dvhs(sources.stored_dvhs.path)
+        if sources.ct_files:
+            ct_hu = case.ct_hu
+    for structure in _single_organs(case, list(request.by_structure)):
+        with problems.caught(structure):
+            (roi,) = case.rois(structure)
+            view = OrganView(structure, roi.name, roi.occupancy.volume_cc, draw_overlay(roi.occupancy, dose, ct_hu))
+            seen.organs.append(view)
+            seen.notes += [f"{structure}: {note}." for note in roi.notes]
+            if dose:
+                seen.flags += _add_dvhs(view, roi, dose, stored)
+    return seen
+
+
+def _single_organs(case: Case, structures: list[str]) -> list[str]:
+    """A combined organ is shown as its two sides, unless the export has it as one ROI."""
+    organs = []
+    for structure in structures:
+        as_one = False
+        with Problems().caught():
+            as_one = structure in OF_A_PAIR and structure.endswith("s") and len(case.rois(structure)) == 1
+        stem = OF_A_PAIR[structure][0] if structure in OF_A_PAIR and not as_one else None
+        organs += [f"{stem}_L", f"{stem}_R"] if stem else [structure]
+    return list(dict.fromkeys(organs))
+
+
+def _describe_dose(sources: Sources) -> list[str]:
+    notes = [
+        f"Dose from {', '.join(file.name for file in phase.files)}"
+        + (f", in {phase.fractions} fractions." if phase.fractions else ".")
+        for phase in sources.phases
+    ]
+    return notes + ["EQD2 rests on a fraction count summed over fraction groups."] * sources.summed_fractions
+
+
+def _add_dvhs(view: OrganView, roi: Roi, dose: Dose, stored: dict[int, tuple[Floats, Floats]]) -> list[str]:
+    """Returns what is worth a look."""
+    dvh = IrradiatedOrgan([roi.occupancy], dose, None).dvh
+    view.mean_gy = dvh.mean_gy
+    view.curve = _thin(np.append(0, dvh.dose_gy), np.append(100, 100 * dvh.volume_cc / dvh.volume_cc[0]))
+    flags = []
+    organ = roi.occupancy
+    zero_share = organ.cell_volumes_cc[dose.at(organ.grid, None).take(organ.cells) == 0].sum() / organ.volume_cc
+    if zero_share > _ZERO_PATCH_SHARE and (dvh.mean_gy > _ZERO_PATCH_BESIDE_GY or zero_share > 0.99):
+        flags.append(
+            f"{view.structure}: {zero_share:.1%} of it has exactly 0 Gy, which counts as dose. "
+            "It may lie outside the volume in which dose was calculated."
+        )
+    if roi.number in stored:
+        dose_gy, percent = stored[roi.number]
+        view.stored_curve, view.stored_mean_gy = _thin(dose_gy, percent), float(np.trapezoid(percent, dose_gy) / 100)
+        if abs(view.stored_mean_gy - dvh.mean_gy) > max(_STORED_MEAN_GY, _STORED_MEAN_SHARE * dvh.mean_gy):
+            flags.append(
+                f"{view.structure}: the mean dose is {dvh.mean_gy:.2f} Gy here, "
+                f"but {view.stored_mean_gy:.2f} Gy by the planning system's DVH."
+            )
+    return flags
+
+
+def _thin(dose_gy: Floats, percent: Floats) -> Curve:
+    """Points at equal steps along the curve, so that steep parts keep their shape."""
+    end = int(np.flatnonzero(percent > 0)[-1]) + 2
+    dose_gy, percent = dose_gy[:end], percent[:end]
+    along = dose_gy / (dose_gy[-1] or 1) - percent / 100
+    kept = np.unique(np.searchsorted(along, np.linspace(along[0], along[-1], _CURVE_POINTS)).clip(0, len(along) - 1))
+    return list(zip(dose_gy[kept].round(3).tolist(), percent[kept].round(1).tolist(), strict=True))

@@ -1,0 +1,129 @@
+"""Gathering what the page shows, and writing it."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedntcp_client.check_page.inspection import Inspection, inspect_patient
+from fedntcp_client.check_page.overlay import DOSE_COLOURS
+from fedntcp_client.check_page.summary import summarise_organs
+from fedntcp_client.intake.build_cohort import build_cohort
+from fedntcp_client.intake.clinical_table import ClinicalTable
+from fedntcp_client.intake.extraction import choose_sources, make_request
+from fedntcp_client.intake.image_columns import _FRACTIONS
+from fedntcp_client.intake.image_matching import match_ids
+from fedntcp_client.intake.images.cache import open_cache
+from fedntcp_client.intake.images.discovery import Export, discover
+from fedntcp_client.intake.images.workers import Failure, map_patients
+from fedntcp_client.intake.predictor_columns import metric_of
+from fedntcp_client.site_file import SiteFile
+from fedntcp_common.dosimetry.dose import DOSE_MAP_SCALE_GY
+from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.errors import InputError
+from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_common.files import write_atomically
+from fedntcp_common.progress import Progress
+from fedntcp_common.variables import DataNeeds, Predictor
+
+_PATIENTS_WITH_PICTURES = 500
+_NO_ROW = "no row in the clinical table"
+
+
+@dataclass
+class _Patient:
+    id: str
+    reason: str = ""
+    """Why the patient is out. Empty for one who is in."""
+    detail: str = ""
+    seen: Inspection = field(default_factory=lambda: Inspection([]))
+
+
+def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progress: Progress | None = None) -> None:
+    """With no study's `needs`, it checks the head-and-neck organs that the images have, in EQD2.
+
+    A fault that would stop the study heads the page, since the rest of the page helps to find its cause.
+    """
+    clinical = ClinicalTable(site)
+    patients, notes, fault = {name: _Patient(name) for name in clinical.table.ids if name}, clinical.table.notes, ""
+    without_id = []
+    try:
+        for exclusion in build_cohort(site, needs or DataNeeds(None, (), {}, FeatureDefinition())).exclusions:
+            excluded = _Patient(exclusion.patient_id, exclusion.reason.value, exclusion.detail)
+            if excluded.id:
+                patients[excluded.id] = excluded
+            else:
+                without_id.append(excluded)
+    except InputError as error:
+        fault = str(error)
+
+    predictors = [p for p in needs.predictors if metric_of(p) and not clinical.has(p.name)] if needs else None
+    if site.images and predictors != []:
+        with open_cache(site.state / "features") as cache:
+            export = discover([site.images], cache)
+        predictors = predictors or [
+            Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)
+        ]
+        _add_images(patients, site, clinical, export, predictors, progress, decides=needs is None or bool(fault))
+
+    listed = sorted([*without_id, *patients.values()], key=lambda patient: patient.id)
+    organs = summarise_organs([patient.seen for patient in listed])
+    listed.sort(key=lambda patient: (not patient.reason, not patient.seen.flags))
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    page = environment.get_template("page.html").render(
+        site=site,
+        has_study=needs is not None,
+        fault=fault,
+        notes=notes,
+        patients=listed,
+        reasons=Counter(patient.reason for patient in listed if patient.reason).most_common(),
+        organs=organs,
+        with_pictures=_PATIENTS_WITH_PICTURES,
+        dose_colours=DOSE_COLOURS,
+        dose_scale_gy=DOSE_MAP_SCALE_GY,
+        axis_end_gy=_axis_end_gy,
+    )
+    write_atomically(path, page, private=True)
+
+
+def _add_images(
+    patients: dict[str, _Patient],
+    site: SiteFile,
+    clinical: ClinicalTable,
+    export: Export,
+    predictors: list[Predictor],
+    progress: Progress | None,
+    *,
+    decides: bool,
+) -> None:
+    """Where no study's cohort says who is in, what is seen in the images `decides`."""
+    matching = match_ids(clinical.table.ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
+    counts = clinical.read("fractions", _FRACTIONS).values.tolist() if clinical.has("fractions") else []
+    tabulated = {name: int(n) for name, n in zip(clinical.table.ids, counts, strict=False) if not math.isnan(n)}
+    for name, patient in patients.items():
+        if decides and not patient.reason and name not in matching.pairs:
+            patient.reason, patient.detail = ExclusionReason.NO_IMAGES.value, matching.doubts.get(name, "")
+    in_table = {image_id: name for name, image_id in matching.pairs.items()}
+    patients |= {name: _Patient(name, _NO_ROW) for name in matching.images_without_row}
+
+    fractions = {image_id: tabulated.get(name) for image_id, name in in_table.items()}
+    chosen = choose_sources(export, site.imaging, dict.fromkeys(matching.images_without_row) | fractions)
+    request = make_request(predictors, FeatureDefinition(), site.imaging)
+    for done, (sources, seen) in enumerate(zip(chosen, map_patients(inspect_patient, request, chosen), strict=True), 1):
+        patient = patients[in_table.get(sources.patient_id, sources.patient_id)]
+        patient.seen = Inspection([seen.cause]) if isinstance(seen, Failure) else seen
+        if decides and not patient.reason and patient.seen.problems:
+            patient.reason, patient.detail = ExclusionReason.IMAGE_PROBLEM.value, " ".join(patient.seen.problems)
+        if progress:
+            progress(done, len(chosen))
+
+
+def _axis_end_gy(seen: Inspection) -> float:
+    """A round dose, beyond every curve, that four ticks divide evenly."""
+    highest = max(curve[-1][0] for view in seen.organs for curve in (view.curve, view.stored_curve) if curve)
+    step = 10 ** math.floor(math.log10(max(highest, 0.4) / 4))
+    return float(4 * step * math.ceil(max(highest, 0.4) / 4 / step))

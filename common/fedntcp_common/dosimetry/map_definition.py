@@ -1,0 +1,66 @@
+"""What a network sees of a patient: some channels, in a box around some structures."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedntcp_common.settings import Settings
+
+MAX_MAP_VOXELS = 2**22
+MAP_CEILING_GY = 256.0
+"""Dose channels are shares of this. A model rescales them to its own, lower, bound."""
+
+Channel = Literal["masked_dose", "dose", "ct", "contours", "body"]
+DOSE_CHANNELS = ("masked_dose", "dose")
+
+Structures = Annotated[
+    tuple[Annotated[str, Field(min_length=1, max_length=200)], ...], Field(min_length=1, max_length=20)
+]
+VoxelSize = Annotated[float, Field(ge=0.5, le=20)]
+_Count = Annotated[int, Field(ge=1, le=512)]
+_Margin = Annotated[int, Field(ge=0, le=64)]
+
+
+class MapDefinition(Settings):
+    """Sizes are along x (left), y (posterior) and z (superior). Arrays are ordered channel, z, y, x."""
+
+    structures: Structures
+    channels: tuple[Channel, ...] = Field(min_length=1, max_length=5)
+    dose: Literal["eqd2", "physical"]
+    size: tuple[_Count, _Count, _Count]
+    voxel_mm: tuple[VoxelSize, VoxelSize, VoxelSize]
+    margin: tuple[_Margin, _Margin, _Margin] = (0, 0, 0)
+    """Voxels that are stored beyond the box on every side, for random crops."""
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if math.prod(self.stored_shape[1:]) > MAX_MAP_VOXELS:
+            raise ValueError(f"the maps would have more than {MAX_MAP_VOXELS:,} voxels. Choose larger voxels")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a network's input."""
+        return (len(self.channels), *self.size[::-1])
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return (len(self.channels), *(n + 2 * m for n, m in zip(self.size[::-1], self.margin[::-1], strict=True)))
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """Cuts the margin off z, y and x."""
+        return tuple(slice(m, m + n) for n, m in zip(self.size[::-1], self.margin[::-1], strict=True))
+
+    @property
+    def dose_channels(self) -> list[int]:
+        return [index for index, channel in enumerate(self.channels) if channel in DOSE_CHANNELS]
+
+    def describe(self) -> str:
+        names = {"masked_dose": "masked dose", "ct": "CT", "body": "body outline"}
+        return (
+            f"{', '.join(names.get(channel, channel) for channel in self.channels)} around "
+            f"{' and '.join(self.structures)}, in {' x '.join(map(str, self.size))} voxels of "
+            f"{' x '.join(f'{mm:g}' for mm in self.voxel_mm)} mm"
+        )
