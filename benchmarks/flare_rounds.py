@@ -1,6 +1,6 @@
 """Times NVIDIA FLARE's rounds: three provisioned sites, TLS on loopback, FedAvg without training.
 
-`rounds.py` runs this with the Python of FLARE's own environment, and reads the JSON on its last line.
+`deployment.py` runs this with the Python of FLARE's own environment, and reads the JSON on its last line.
 """
 
 import json
@@ -64,8 +64,8 @@ def write_job(folder, weights, rounds, tuned):
         "num_rounds": rounds + 1,
         "task_check_period": TUNED_POLL_S if tuned else 0.5,
     }
-    server = {"workflows": [{"id": "fedavg", "path": "no_training.TimedFedAvg", "args": arguments}]}
-    client = {"executors": [{"tasks": ["train"], "executor": {"path": "no_training.NoTraining", "args": {}}}]}
+    server = {"workflows": [{"id": "fedavg", "path": "timed_fedavg.TimedFedAvg", "args": arguments}]}
+    client = {"executors": [{"tasks": ["train"], "executor": {"path": "timed_fedavg.NoTraining", "args": {}}}]}
     if tuned:
         server["server"] = {"task_request_interval": TUNED_POLL_S}
         client["default_task_fetch_interval"] = TUNED_POLL_S

@@ -4,6 +4,7 @@ import base64
 import io
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image as Picture
 
 from fedntcp_common.dosimetry.dose import DOSE_MAP_SCALE_GY, Dose
@@ -30,6 +31,7 @@ def draw_overlay(organ: Occupancy, dose: Dose | None, ct_hu: Image | None) -> st
         positions[across] = np.array([_fullest_cut_mm(organ, across)])
         view = _draw_cut(Grid(grid.axes, tuple(positions)), organ, dose, ct_hu).squeeze(across)
         views.append(view[::-1] if across else view)
+    views[0][:, -2:] = 255
     jpeg = io.BytesIO()
     Picture.fromarray(np.hstack(views)).save(jpeg, "JPEG", quality=75, subsampling=0, optimize=True)
     return base64.b64encode(jpeg.getvalue()).decode()
@@ -44,7 +46,7 @@ def _fullest_cut_mm(organ: Occupancy, across: int) -> float:
     return float(coarse.positions_mm[across][np.argmax(areas * (1 - np.linspace(-0.1, 0.1, 15) ** 2))])
 
 
-def _draw_cut(grid: Grid, organ: Occupancy, dose: Dose | None, ct_hu: Image | None) -> np.ndarray:
+def _draw_cut(grid: Grid, organ: Occupancy, dose: Dose | None, ct_hu: Image | None) -> NDArray[np.uint8]:
     inside = organ.mask_on(grid)
     colours = np.full((*grid.shape, 3), _NO_DOSE_GRID, np.float64)
     if dose:
@@ -56,6 +58,7 @@ def _draw_cut(grid: Grid, organ: Occupancy, dose: Dose | None, ct_hu: Image | No
     if ct_hu:
         grey = np.clip((ct_hu.at(grid) + 300) / 900, 0, 1) * ct_hu.grid.covers(grid) * 255
         colours = 0.55 * colours + 0.45 * grey[..., None]
-    interior = np.logical_and.reduce([np.roll(inside, shift, axis) for axis in range(3) for shift in (-1, 1)])
-    colours[inside & ~interior] = _OUTLINE
+    neighbours = np.array([np.roll(inside, shift, axis) for axis in range(3) for shift in (-1, 1)])
+    colours[~inside & neighbours.any(axis=0)] *= 0.3  # sets the outline off against high dose
+    colours[inside & ~neighbours.all(axis=0)] = _OUTLINE
     return colours.astype(np.uint8)

@@ -74,7 +74,7 @@ class ContourRoi(Roi):
             raise self._set.file.damaged(f"two of its ROIs have the number {self.number}")
         stack = ContourStack.of(self._points_mm)
         if skipped := stack.skipped + len(self._contours()) - len(self.closed_contours):
-            self.notes.append(f"contours skipped because they enclose nothing: {skipped}")
+            self.notes.append(f"specks and open contours skipped: {skipped}")
         if len(stack.planes_mm) == 1:
             self.notes.append("it has one contour plane, so its thickness is that of the image slices")
         return rasterise(stack, lambda: self._set.slices(stack))

@@ -19,7 +19,7 @@ class TimedFedAvg(FedAvg):
         self._round_ends = []
 
     def save_model(self, model):
-        """Called after each round. FLARE is spared the checkpoint, although fedntcp writes its journal."""
+        """Called after each round. Neither side's figure includes a checkpoint of the model."""
         self._round_ends.append(time.perf_counter())
         if len(self._round_ends) == self.num_rounds:
             self._times_file.write_text(json.dumps(np.diff(self._round_ends).tolist()))

@@ -1,0 +1,34 @@
+"""A request that only moves weights. Importing this teaches it to a site, which the product would refuse it."""
+
+from collections import Counter
+
+from fedntcp_client import gate
+from fedntcp_client.answers import answer
+from fedntcp_client.participation import Participation
+from fedntcp_common.protocol.request import Reply, SumRequest
+from fedntcp_common.protocol.rounds import REQUESTS
+from fedntcp_common.protocol.wire import Array
+
+
+class WeightSums(Reply):
+    weights: Array
+
+
+class NoTraining(SumRequest[WeightSums]):
+    kind = "no_training"
+    reply = WeightSums
+    compact = True
+
+    weights: Array
+
+    def shapes(self):
+        return {"weights": self.weights.shape}
+
+
+@answer.register
+def _add_one(request: NoTraining, site: Participation):
+    return WeightSums(weights=request.weights + 1)
+
+
+REQUESTS[NoTraining.kind] = NoTraining
+gate.request_budget = lambda *_: Counter({NoTraining.kind: 10_000})
