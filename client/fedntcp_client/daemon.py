@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fedntcp_client.connection import Connection, Refused, Revoked
+from fedntcp_client.heap import keep_freed_memory, release_freed_memory
 from fedntcp_client.keys import SiteKeys
 from fedntcp_common.enrolment import Invitation
 from fedntcp_common.errors import InputError
@@ -25,6 +26,7 @@ def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], byte
     """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
     node = FleetNode(Connection(invitation).post, keys.node)
     app = client_app(handle)
+    keep_freed_memory()
     connected = threading.Event()
     threading.Thread(target=_keep_online, args=(node, connected), daemon=True).start()
     retry_s, news = _FIRST_RETRY_S, _News()
@@ -54,7 +56,9 @@ def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], byte
 def _answer_next(node: FleetNode, app: ClientApp) -> None:
     """A function of its own, so that a large request is freed while the site waits for the next."""
     request = node.receive()
-    if request is not None:
+    if request is None:
+        release_freed_memory()
+    else:
         node.send(answer(app, request))
 
 

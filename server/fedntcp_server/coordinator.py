@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -20,6 +19,7 @@ from fedntcp_server.state import CoordinatorState
 if TYPE_CHECKING:
     from fedntcp_server.results import Results
 
+_LOG_EVERY_S = 10
 _GRACE_S = 7  # sites take a few seconds to notice a server that has just started
 
 log = logging.getLogger(__name__)
@@ -56,10 +56,12 @@ def run_with_sites(
     state: CoordinatorState, study: Study, out: Path, left_out: Sequence[str], timeout_s: float | None
 ) -> "Results":
     """Run a proposed study, or resume it. `timeout_s` bounds a pause, not a site's work."""
-    from fedntcp_server.run import run_study  # a server that only stands by needs no statistics
+    from fedntcp_server.output import check_output  # a server that only stands by needs no statistics
+    from fedntcp_server.run import run_study
 
     proposal = state.proposal_for(study)
     sites = _taking_part(proposal, left_out)
+    check_output(out, study, list(proposal.roster), simulated=False)  # now, rather than after days of waiting
     with (
         holding(state.study_lock, "A study is already running from this state folder. See `fedntcp server status`."),
         hosting(state) as host,
@@ -67,7 +69,7 @@ def run_with_sites(
         watch = _Watch(host, sites, timeout_s)
         try:
             watch.await_approvals(proposal)
-            with closing(Journal(host.link(sites, watch.waiting_for), state.study_folder(study))) as journal:
+            with Journal(host.link(sites, watch.waiting_for), state.study_folder(study)) as journal:
                 names = [identity.site for identity in sites]
                 results = run_study(study, journal, names, out, left_out=left_out, on_round=watch.round_begins)
         except BaseException as error:
@@ -99,7 +101,8 @@ class _Watch:
         self._sites = sites
         self._timeout_s = timeout_s
         self._started_at = time.monotonic()
-        self._progress, self._step = "waiting for the sites", ""
+        self._progress, self._begun = "waiting for the sites", False
+        self._next_log_at = self._started_at
         self._pause, self._paused_at = "", 0.0
 
     def await_approvals(self, proposal: Proposal) -> None:
@@ -114,9 +117,10 @@ class _Watch:
         self._look([])
 
     def round_begins(self, number: int, step: str) -> None:
-        if step != self._step:
-            log.info("Round %d: %s.", number, step)
-        self._progress, self._step = f"round {number}: {step}", step
+        self._progress, self._begun = f"round {number} ({step})", True
+        if time.monotonic() >= self._next_log_at:
+            log.info("At %s.", self._progress)
+            self._next_log_at = time.monotonic() + _LOG_EVERY_S
         self.waiting_for([])
 
     def waiting_for(self, owing: list[str]) -> None:
@@ -144,7 +148,7 @@ class _Watch:
             way_on = f"To go on without, stop with Ctrl-C and add {_without(sorted(reasons))}."
             log.warning("%s", f"Paused: {pause}. The study waits. {way_on}" if pause else "The study goes on.")
         self._pause = pause
-        working = f", waiting for {', '.join(owing)}" if owing and self._step else ""
+        working = f", waiting for {', '.join(owing)}" if owing and self._begun else ""
         host.status.progress = self._progress + (f"; paused: {pause}" if pause else working)
         host.publish()
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 import uvicorn
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from fedntcp_common.enrolment import Admission
 from fedntcp_common.flower.superlink import SuperLink, credentials_of
@@ -62,7 +62,8 @@ class Front:
             return _Response(HTTPStatus.FORBIDDEN, admission.encode())
         if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             return _Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-        body = await _read_body(receive)
+        if (body := await _read_body(receive)) is None:
+            return _Response(HTTPStatus.BAD_REQUEST)
         node_id = self._superlink.node_id(key)
 
         if route == Route.PUSH_MESSAGES and not self._superlink.expects(node_id, body):
@@ -70,14 +71,12 @@ class Front:
         # A poll restarts the node's work, so it counts only with a proof that the SuperLink has accepted before.
         if route == Route.PULL_MESSAGES and self._verified.get(node_id) == proof:
             await self._await_request(key, node_id)
-        response = await self._forward(scope, body)
+        response = _Response(*await self._superlink.serve(scope, body))
         if route == Route.ACTIVATE and response.status not in (HTTPStatus.OK, HTTPStatus.UNAUTHORIZED):
             self._superlink.set_offline(node_id)  # Flower would keep a killed site out until its heartbeat lapsed
-            response = await self._forward(scope, body)
+            response = _Response(*await self._superlink.serve(scope, body))
         if response.status == HTTPStatus.OK:
             self._verified[node_id] = proof
-            if route in (Route.PUSH_MESSAGES, Route.PUSH_OBJECT):
-                self._superlink.pushed()
         return response
 
     async def _await_request(self, key: bytes, node_id: int) -> None:
@@ -88,24 +87,14 @@ class Front:
                         return
                     await self._news.wait()
 
-    async def _forward(self, scope: Scope, body: bytes) -> _Response:
-        incoming: asyncio.Queue[Message] = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request", "body": body})
-        outgoing: list[Message] = []
 
-        async def keep(message: Message) -> None:
-            outgoing.append(message)
-
-        await self._superlink.app(dict(scope, state={}), incoming.get, keep)
-        return _Response(outgoing[0]["status"], b"".join(part["body"] for part in outgoing[1:] if part["body"]))
-
-
-async def _read_body(receive: Receive) -> bytes:
+async def _read_body(receive: Receive) -> bytes | None:
+    """None if the caller has gone."""
     parts = []
     while True:
         message = await receive()
-        if message["type"] != "http.request":  # the caller has gone, and half a body could still parse
-            return b""
+        if message["type"] != "http.request":
+            return None
         parts.append(message["body"])
         if not message["more_body"]:
             return b"".join(parts)

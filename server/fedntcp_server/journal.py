@@ -1,15 +1,17 @@
-"""Every reply of a study, kept so that running it again asks the sites only for what is new."""
+"""A study's replies, kept so that running it again asks the sites only for what is new."""
 
 import hashlib
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Self
 
 from fedntcp_common.files import private_folder, write_atomically
-from fedntcp_common.protocol.rounds import refusal_in
 from fedntcp_server.link import Link
 
 FORMAT = 1
+MAX_KEPT_BYTES = 2**23
+"""A larger reply is a network's weights, whose training keeps checkpoints instead."""
 
 
 class Journal:
@@ -18,48 +20,51 @@ class Journal:
     The first round is always asked. Its replies name each site's approval, which all later requests repeat, so the
     answers under an earlier approval, perhaps of another cohort, are never mixed with new ones.
 
-    Replies are written while the next round is under way. A crash can lose that one round, which the sites then
-    answer again with the same bytes, free of charge.
+    A round is written while the next is under way, or when the study has ended well. So a refusal or a bad reply,
+    which stops the study, is never kept. A crash can lose the last round or two; the sites then repeat their stored
+    answers, free of charge.
     """
 
     def __init__(self, link: Link, folder: Path) -> None:
-        self._link = link
-        self._folder = private_folder(folder / f"replies-{FORMAT}")
-        self._writer = ThreadPoolExecutor(max_workers=1)
-        self._writing: Future[None] | None = None
         self.rounds = 0
         self.replayed_rounds = 0
+        self._link = link
+        self._folder = private_folder(folder / f"replies-{FORMAT}")
+        self._unwritten: dict[Path, bytes] = {}
+        self._writer = ThreadPoolExecutor(max_workers=1)
+        self._writing: Future[None] = self._writer.submit(_write, {})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._writer.shutdown()
+        if error is None:
+            self._writing.result()
+            _write(self._unwritten)
 
     def exchange(self, payloads: Mapping[str, bytes]) -> dict[str, bytes]:
-        replies = self._through_journal(payloads) if self.rounds else self._link.exchange(payloads)
         self.rounds += 1
-        return replies
-
-    def close(self) -> None:
-        self._finish_writing()
-        self._writer.shutdown()
-
-    def _through_journal(self, payloads: Mapping[str, bytes]) -> dict[str, bytes]:
-        distinct = {id(payload): payload for payload in payloads.values()}
-        digests = {key: hashlib.sha256(payload).digest() for key, payload in distinct.items()}
-        paths = {
-            site: self._folder / hashlib.sha256(digests[id(payload)] + site.encode()).hexdigest()
-            for site, payload in payloads.items()
-        }
+        if self.rounds == 1:
+            return self._link.exchange(payloads)
+        self._writing.result()  # a full disk stops the study, and a slow one holds it back
+        self._writing, self._unwritten = self._writer.submit(_write, self._unwritten), {}
+        paths = self._paths(payloads)
         replies = {site: path.read_bytes() for site, path in paths.items() if path.exists()}
         if missing := {site: payload for site, payload in payloads.items() if site not in replies}:
-            new = self._link.exchange(missing)
-            self._finish_writing()
-            kept = {paths[site]: reply for site, reply in new.items() if refusal_in(reply) is None}
-            self._writing = self._writer.submit(_write, kept)
-            replies |= new
+            replies |= self._link.exchange(missing)
+            self._unwritten = {paths[site]: replies[site] for site in missing if len(replies[site]) <= MAX_KEPT_BYTES}
         else:
             self.replayed_rounds += 1
         return {site: replies[site] for site in payloads}
 
-    def _finish_writing(self) -> None:
-        if self._writing is not None:
-            self._writing.result()
+    def _paths(self, payloads: Mapping[str, bytes]) -> dict[str, Path]:
+        distinct = {id(payload): payload for payload in payloads.values()}
+        digests = {key: hashlib.sha256(payload).digest() for key, payload in distinct.items()}
+        return {
+            site: self._folder / hashlib.sha256(digests[id(payload)] + site.encode()).hexdigest()
+            for site, payload in payloads.items()
+        }
 
 
 def _write(replies: Mapping[Path, bytes]) -> None:

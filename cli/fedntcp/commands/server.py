@@ -134,7 +134,7 @@ def run(
     state: StateOption = _STATE,
 ) -> None:
     """Start the server, run or resume a proposed study, and stop."""
-    from fedntcp.commands.console import print_summary
+    from fedntcp.commands.console import show_results
     from fedntcp_common.study import read_study
     from fedntcp_server.coordinator import run_with_sites
     from fedntcp_server.state import CoordinatorState
@@ -145,7 +145,7 @@ def run(
         results = run_with_sites(CoordinatorState(state), study, out, sorted(set(without or ())), timeout)
     except KeyboardInterrupt:
         raise InputError("Interrupted. The same command resumes the study.") from None
-    print_summary(results, out)
+    show_results(results, out)
 
 
 @app.command()

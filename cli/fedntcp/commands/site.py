@@ -54,9 +54,8 @@ def check(
     ] = None,
 ) -> None:
     """Check the configuration, data, proxy, TLS, clock and enrolment."""
+    from fedntcp.commands.console import progress_bars
     from fedntcp_client.check_page import write_check_page
-
-    from fedntcp.commands.console import progress_bar
     from fedntcp_client.checks import check_site
     from fedntcp_client.membership import Membership
     from fedntcp_common.proposal import read_proposal
@@ -65,15 +64,15 @@ def check(
     member, study = Membership(site_file), None
     if study_file is not None:
         study = read_study(study_file) if study_file.suffix.lower() == ".toml" else read_proposal(study_file).study
-    with progress_bar("Reading the data") as progress:
-        findings = list(check_site(member, study, progress))
+    with progress_bars() as bars:
+        findings = list(check_site(member, study, bars.bar("Reading the images")))
     for finding in findings:
         typer.echo(f"{finding.verdict:<5} {finding.topic:<14} {finding.text}")
     failed = [finding.topic for finding in findings if finding.verdict == "FAIL"]
     if "data" not in failed:
         page = page or member.site.state / "check.html"
-        with progress_bar("Drawing the page") as progress:
-            write_check_page(member.site, study.needs if study else None, page, progress)
+        with progress_bars() as bars:
+            write_check_page(member.site, study.needs if study else None, page, bars.bar("Drawing the page"))
         typer.echo(f"The data as fedntcp reads them, with patient IDs: {page}")
     if failed:
         raise InputError(f"Not ready: {', '.join(failed)}.")
@@ -86,15 +85,17 @@ def approve(
     fingerprint: FingerprintOption = None,
 ) -> None:
     """Review a study and what can leave this site, and consent to it."""
-    from fedntcp.commands.console import progress_bar
+    from fedntcp.commands.console import progress_bars, show_cohort
     from fedntcp_client.approval import cohort_for
     from fedntcp_client.approval_screen import approval_screen
     from fedntcp_client.membership import Membership
 
     member = Membership(site_file)
     proposal = member.read_proposal(proposal_file)
-    with progress_bar("Reading the data") as progress:
-        cohort = cohort_for(member.site, proposal.study, progress)
+    with progress_bars() as bars:
+        cohort = cohort_for(member.site, proposal.study, bars.bar("Reading the images"))
+    show_cohort(member.site.name, cohort)
+    typer.echo()
     typer.echo(approval_screen(proposal, member, cohort))
     typer.echo(f"\nProposal's fingerprint: {proposal.fingerprint}")
     confirm("Is that the coordinator's fingerprint, and do you approve?", proposal.fingerprint, fingerprint)

@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 
-from fedntcp_common.flower.messages import answer
+from fedntcp_common.flower.messages import answer, set_message_id
 
 
 class ResidentGrid(Grid):
@@ -54,7 +54,7 @@ class InProcessGrid(ResidentGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         pushed = {next(self._message_ids): message for message in messages}
         for message_id, message in pushed.items():
-            message.metadata.__dict__["_message_id"] = message_id  # as Flower's own grids do; there is no setter
+            set_message_id(message, message_id)
         self._requests |= pushed
         return list(pushed)
 

@@ -41,6 +41,10 @@ def with_payload(message: Message, payload: bytes) -> Message:
     return make_message(message.metadata, _content(payload))
 
 
+def set_message_id(message: Message, message_id: str) -> None:
+    message.metadata.__dict__["_message_id"] = message_id  # as Flower's own grids do; there is no setter
+
+
 def payload_of(message: Message) -> bytes | None:
     """None for an error, and for a message of any other type or shape than ours."""
     if message.has_error() or message.metadata.message_type != _MESSAGE_TYPE or list(message.content) != [_PAYLOAD]:

@@ -68,23 +68,23 @@ class FleetNode:
         return wire.join(head, (self._pull_chunk(head.metadata.run_id, child.object_id) for child in tree.children))
 
     def send(self, reply: Message) -> None:
-        chunks = wire.chunks_of(payload_of(reply) or b"")
-        head, tree = wire.split(reply, wire.reply_id(reply.metadata.reply_to_message_id), chunks)
+        reply_id = wire.reply_id(reply.metadata.reply_to_message_id)
+        chunks = wire.chunks_of(payload_of(reply) or b"", reply_id)
+        head, tree = wire.split(reply, reply_id, chunks)
         request = fleet_pb2.PushMessagesRequest(
             node=self._node, messages_list=[message_to_proto(head)], message_object_trees=[tree]
         )
-        session = self._call(Route.PUSH_MESSAGES, request, fleet_pb2.PushMessagesResponse)
-        for object_id, chunk in {chunk.object_id: chunk for chunk in chunks}.items():
-            if object_id in session.objects_to_push:
-                push = message_pb2.PushObjectRequest(
-                    node=self._node,
-                    run_id=head.metadata.run_id,
-                    session_id=session.session_id,
-                    object_id=object_id,
-                    object_content=chunk.content(),
-                )
-                if not self._call(Route.PUSH_OBJECT, push, message_pb2.PushObjectResponse).stored:
-                    return  # it has these bytes already, or the next poll brings the request again
+        session_id = self._call(Route.PUSH_MESSAGES, request, fleet_pb2.PushMessagesResponse).session_id
+        for object_id, chunk in chunks.items():
+            push = message_pb2.PushObjectRequest(
+                node=self._node,
+                run_id=head.metadata.run_id,
+                session_id=session_id,
+                object_id=object_id,
+                object_content=bytes(chunk),
+            )
+            if not self._call(Route.PUSH_OBJECT, push, message_pb2.PushObjectResponse).stored:
+                raise ConnectionError("The coordinator dropped a reply that was on its way.")
 
     def _pull_chunk(self, run_id: int, object_id: str) -> bytes:
         request = message_pb2.PullObjectRequest(node=self._node, run_id=run_id, object_id=object_id)

@@ -4,13 +4,15 @@ The stock program also serves a Control API that asks for no credentials, so tha
 register nodes and start runs. Here the coordinator reaches the SuperLink's state directly, through a `Grid`.
 """
 
+import asyncio
 import logging
 import secrets
 import threading
 import time
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Mapping
-from typing import cast
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from http import HTTPStatus
+from typing import Any, cast
 
 from fastapi import FastAPI
 from flwr.app import Message
@@ -21,12 +23,15 @@ from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
 from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.error import http_error_translator
 from flwr.supercore.object_store import ObjectStoreFactory
-from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
+from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
+from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
 from flwr.superlink.routers.fleet.router import router
+from google.protobuf.message import DecodeError
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.types import Scope
 
 from fedntcp_common.flower import wire
 from fedntcp_common.flower.grids import ResidentGrid
@@ -34,7 +39,7 @@ from fedntcp_common.flower.messages import payload_of
 
 
 class SuperLink(ResidentGrid):
-    """The Fleet API as an ASGI `app`, and the coordinator's `Grid` on it. Nothing is stored: the journal resumes.
+    """The Fleet API, and the coordinator's `Grid` on it. Nothing is stored: the journal resumes.
 
     A request waits here until its node polls, for however long that takes. A node polls only when it has no work in
     hand, so each poll gets the unanswered request afresh. That one rule covers every crash and broken connection.
@@ -43,11 +48,12 @@ class SuperLink(ResidentGrid):
     def __init__(self) -> None:
         logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it logs each call
         factory = LinkStateFactory(FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory())
-        self.app = _fleet_api(factory)
+        self._app = _fleet_api(factory)
         self.on_request: Callable[[], object] = lambda: None
         """Called, in the coordinator's thread, when there are new requests."""
         self._state = cast(InMemoryLinkState, factory.state())
-        self._store = self._state.object_store
+        self._store = cast(InMemoryObjectStore, self._state.object_store)
+        self._store.verify = False  # that a chunk is named by its hash
         self._changed = threading.Condition(self._state.lock)
         self._requests: dict[str, Message] = {}
         self._start_run()
@@ -66,17 +72,14 @@ class SuperLink(ResidentGrid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         requests = {}
-        previous, chunks = b"", wire.chunks_of(b"")
+        previous, chunks = b"", dict[str, memoryview]()
         for message in messages:
-            payload = payload_of(message) or b""
-            if payload is not previous:  # the sites mostly get the same bytes, which need hashing only once
-                previous, chunks = payload, wire.chunks_of(payload)
-            head, tree = wire.split(message, secrets.token_hex(32), chunks)
-            missing = self._store.preregister(self.run.run_id, tree)
-            for chunk in chunks:
-                if chunk.object_id in missing:
-                    self._store.put(chunk.object_id, chunk.content())
-            requests[tree.object_id] = head
+            message_id, payload = secrets.token_hex(32), payload_of(message) or b""
+            if payload is not previous:  # the sites mostly get the same bytes
+                previous, chunks = payload, wire.chunks_of(payload, message_id)
+            requests[message_id], tree = wire.split(message, message_id, chunks)
+            for object_id in chunks.keys() & self._store.preregister(self.run.run_id, tree):
+                self._store.put(object_id, bytes(chunks[object_id]))
         with self._changed:
             self._requests |= requests
         self.on_request()
@@ -114,20 +117,35 @@ class SuperLink(ResidentGrid):
             reply = message_from_proto(proto).metadata
         except Exception:  # Flower's decoders raise many kinds
             return False
+        if not wire.within_limit(tree):
+            return False
+        reply_id = wire.reply_id(reply.reply_to_message_id)
+        own_tree = wire.tree_of(reply_id, (wire.chunk_id(reply_id, index) for index in range(len(tree.children))))
         with self._changed:
             request = self._requests.get(reply.reply_to_message_id)
             return (
                 request is not None
                 and reply.src_node_id == request.metadata.dst_node_id == node_id
-                and reply.message_id == tree.object_id == wire.reply_id(reply.reply_to_message_id)
-                and reply.message_id not in self._store
-                and wire.within_limit(tree)
+                and (reply.message_id, tree) == (reply_id, own_tree)
+                and reply_id not in self._store
             )
 
-    def pushed(self) -> None:
-        """To be called after each push from a node, which may have completed a reply."""
-        with self._changed:
+    async def serve(self, scope: Scope, body: bytes) -> tuple[int, bytes]:
+        """Pass one call through Flower's authentication and its Fleet API. Returns the HTTP status and body.
+
+        Flower's own middleware for decoding leaves each body in a reference cycle, where large ones pile up.
+        """
+        try:
+            call = {"protobuf_request": PROTOBUF_REQUEST_TYPES["POST", scope["path"]].FromString(body)}
+        except DecodeError:
+            return HTTPStatus.BAD_REQUEST, b""
+        sent: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
+        await self._app(dict(scope, state=call), asyncio.Future, sent.put)
+        with self._changed:  # a push may have completed a reply
             self._changed.notify_all()
+        status, response = sent.get_nowait()["status"], call.get("protobuf_response")
+        call.clear()
+        return status, b"" if response is None else response.SerializeToString()
 
     def set_offline(self, node_id: int) -> None:
         self._state.deactivate_node(node_id)
@@ -176,12 +194,11 @@ def credentials_of(headers: Mapping[bytes, bytes]) -> tuple[bytes, bytes]:
 
 
 def _fleet_api(factory: LinkStateFactory) -> FastAPI:
-    """What Flower's `create_app` assembles for the Fleet API."""
+    """The Fleet API's share of what Flower's `create_app` assembles."""
     app = FastAPI(
         openapi_url=None,
         middleware=[
             Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
-            Middleware(ProtobufTranslationMiddleware),
             Middleware(NodeAuthMiddleware),
         ],
     )

@@ -1,12 +1,11 @@
 """How a message crosses Flower's Fleet API.
 
-A small payload rides inside its message, so a round costs a site two calls. A large one is cut into Flower's
-content-addressed chunks, which the SuperLink holds once however many sites fetch them.
+A small payload rides inside its message, so a round costs a site two calls. A large one is cut into chunks,
+which the SuperLink holds once however many sites fetch them. Flower would name each chunk by its hash. TLS already
+guards the content, so names follow from the message's random ID instead, and no site can touch another's chunks.
 """
 
-import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from io import BytesIO
 
@@ -15,8 +14,8 @@ from flwr.common.constant import TIMESTAMP_HEADER
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 
-from fedntcp_common.flower.messages import payload_of, with_payload
-from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
+from fedntcp_common.flower.messages import payload_of, set_message_id, with_payload
+from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES, digest
 
 CHUNK_BYTES = 2**23
 INLINE_BYTES = 2**20
@@ -41,51 +40,39 @@ class Route(StrEnum):
     PUSH_OBJECT = "/v1/fleet/push-object"
 
 
-@dataclass(frozen=True)
-class Chunk:
-    data: memoryview
-    object_id: str
-
-    def content(self) -> bytes:
-        return b"".join((_chunk_head(self.data), self.data))
-
-
-def chunks_of(payload: bytes) -> list[Chunk]:
-    """Empty for a payload that rides inside its message."""
+def chunks_of(payload: bytes, name: str) -> dict[str, memoryview]:
+    """In order, by object ID. Empty for a payload that rides inside its message."""
     if len(payload) <= INLINE_BYTES:
-        return []
-    chunks = []
-    for start in range(0, len(payload), CHUNK_BYTES):
-        data = memoryview(payload)[start : start + CHUNK_BYTES]
-        digest = hashlib.sha256(_chunk_head(data))
-        digest.update(data)
-        chunks.append(Chunk(data, digest.hexdigest()))
-    return chunks
+        return {}
+    starts = enumerate(range(0, len(payload), CHUNK_BYTES))
+    return {chunk_id(name, index): memoryview(payload)[start : start + CHUNK_BYTES] for index, start in starts}
 
 
-def split(message: Message, message_id: str, chunks: list[Chunk]) -> tuple[Message, ObjectTree]:
-    """The message as it travels, and the tree that lists its chunks in order."""
-    head = with_payload(message, b"") if chunks else message
-    head.metadata.__dict__["_message_id"] = message_id
-    return head, ObjectTree(object_id=message_id, children=[ObjectTree(object_id=chunk.object_id) for chunk in chunks])
+def split(message: Message, message_id: str, chunk_ids: Collection[str]) -> tuple[Message, ObjectTree]:
+    """The message as it travels, and the tree that lists its chunks."""
+    head = with_payload(message, b"") if chunk_ids else message
+    set_message_id(head, message_id)
+    return head, tree_of(message_id, chunk_ids)
 
 
-def join(head: Message, contents: Iterable[bytes]) -> Message:
-    payload = BytesIO()
-    for content in contents:
-        payload.write(memoryview(content)[content.find(b"\0") + 1 :])
+def join(head: Message, chunks: Iterable[bytes]) -> Message:
+    payload = BytesIO()  # unlike bytes.join, it needs only one chunk at a time
+    payload.writelines(chunks)
     return with_payload(head, payload.getvalue()) if payload.tell() and payload_of(head) == b"" else head
+
+
+def tree_of(message_id: str, chunk_ids: Iterable[str]) -> ObjectTree:
+    return ObjectTree(object_id=message_id, children=[ObjectTree(object_id=object_id) for object_id in chunk_ids])
 
 
 def within_limit(tree: ObjectTree) -> bool:
     """Lets either side refuse an oversized message before any of its chunks has moved."""
-    return len(tree.children) <= MAX_MESSAGE_BYTES // CHUNK_BYTES and not any(c.children for c in tree.children)
+    return len(tree.children) <= MAX_MESSAGE_BYTES // CHUNK_BYTES
 
 
 def reply_id(request_id: str) -> str:
-    return hashlib.sha256(request_id.encode()).hexdigest()
+    return digest(request_id.encode())
 
 
-def _chunk_head(data: memoryview) -> bytes:
-    """As Flower's `ArrayChunk.deflate` writes it, which would copy the data twice."""
-    return b"ArrayChunk  %d\0" % len(data)
+def chunk_id(name: str, index: int) -> str:
+    return digest(f"{name} {index}".encode())
