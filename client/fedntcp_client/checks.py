@@ -52,7 +52,8 @@ def _state(member: Membership) -> str:
     if os.name == "posix" and folder.stat().st_mode & 0o077:
         raise InputError(f'Other users can enter {folder}, which holds the keys. Run: chmod 700 "{folder}"')
     approved = ", ".join(approval.study.name for approval in member.approvals.all()) or "none"
-    return f"The ledger's {len(member.approvals.ledger.entries())} entries verify. Approved studies: {approved}."
+    member.approvals.ledger.entries()
+    return f"The keys are private and the ledger verifies. Approved studies: {approved}."
 
 
 def _data(member: Membership) -> str:

@@ -15,6 +15,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.flower.messages import ClientApp, answer, client_app
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import HEARTBEAT_S
+from fedntcp_common.protocol.rounds import refusal_in
 
 _FIRST_RETRY_S = 0.1
 _LONGEST_RETRY_S = 5.0
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], bytes]) -> NoReturn:
     """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
     node = FleetNode(Connection(invitation).post, keys.node)
-    app = client_app(handle)
+    app = client_app(_logged(handle))
     keep_freed_memory()
     connected = threading.Event()
     threading.Thread(target=_keep_online, args=(node, connected), daemon=True).start()
@@ -51,6 +52,20 @@ def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], byte
             connected.clear()
             with suppress(ConnectionError):
                 node.deactivate()
+
+
+def _logged(handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+    news = _News()
+
+    def handle_and_log(payload: bytes) -> bytes:
+        reply = handle(payload)
+        if refusal := refusal_in(reply):
+            news.tell(logging.WARNING, f"This site refused a request: {refusal}.")
+        else:
+            news.tell(logging.INFO, "Answering for an approved study. The ledger records each reply.")
+        return reply
+
+    return handle_and_log
 
 
 def _answer_next(node: FleetNode, app: ClientApp) -> None:

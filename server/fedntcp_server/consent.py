@@ -35,7 +35,7 @@ class Consent:
         due = [site for site, at in self._due.items() if at <= time.monotonic() and site not in owing]
         self._link.send(dict.fromkeys(due, self._probe))
         for site, reply in self._link.collect().items():
-            code = refusal_in(reply)
+            code = refusal_in(reply) if isinstance(reply, bytes) else RefusalCode.SITE_ERROR
             if site not in self.answers or self.answers[site] != code:
                 log.info("Site '%s' %s", site, "has approved." if code is None else f"is not ready: {code}.")
             self.answers[site] = code

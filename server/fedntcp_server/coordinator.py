@@ -10,7 +10,7 @@ from fedntcp_common.enrolment import Admission, Identity
 from fedntcp_common.errors import InputError, suggest
 from fedntcp_common.locks import holding, is_held
 from fedntcp_common.proposal import Proposal, read_proposal
-from fedntcp_common.study import Study
+from fedntcp_common.study import read_study
 from fedntcp_server.consent import AWAITED, Consent
 from fedntcp_server.host import Host, hosting
 from fedntcp_server.journal import Journal
@@ -53,12 +53,13 @@ def _watch_latest_proposal(host: Host) -> None:
 
 
 def run_with_sites(
-    state: CoordinatorState, study: Study, out: Path, left_out: Sequence[str], timeout_s: float | None
+    state: CoordinatorState, study_file: Path, out: Path, left_out: Sequence[str], timeout_s: float | None
 ) -> "Results":
     """Run a proposed study, or resume it. `timeout_s` bounds a pause, not a site's work."""
     from fedntcp_server.output import check_output  # a server that only stands by needs no statistics
     from fedntcp_server.run import run_study
 
+    study = read_study(study_file)
     proposal = state.proposal_for(study)
     sites = _taking_part(proposal, left_out)
     check_output(out, study, list(proposal.roster), simulated=False)  # now, rather than after days of waiting
@@ -71,7 +72,9 @@ def run_with_sites(
             watch.await_approvals(proposal)
             with Journal(host.link(sites, watch.waiting_for), state.study_folder(study)) as journal:
                 names = [identity.site for identity in sites]
-                results = run_study(study, journal, names, out, left_out=left_out, on_round=watch.round_begins)
+                results = run_study(
+                    study, journal, names, out, study_file=study_file, left_out=left_out, on_round=watch.round_begins
+                )
         except BaseException as error:
             host.status.progress = f"stopped: {error}" if isinstance(error, InputError) else "interrupted"
             raise

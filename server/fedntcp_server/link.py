@@ -35,11 +35,15 @@ class GridLink:
 
     def exchange(self, payloads: Mapping[str, bytes]) -> dict[str, bytes]:
         self.send(payloads)
-        replies = self.collect()
-        while self._waiting:
+        replies = {}
+        while True:
+            for site, reply in self.collect().items():
+                if isinstance(reply, LinkError):
+                    raise reply
+                replies[site] = reply
+            if not self._waiting:
+                return {site: replies[site] for site in payloads}
             self._on_wait(self.owing())
-            replies |= self.collect()
-        return {site: replies[site] for site in payloads}
 
     def send(self, payloads: Mapping[str, bytes]) -> None:
         for site, payload in payloads.items():
@@ -48,12 +52,15 @@ class GridLink:
         requests = [request_message(payload, run_id, self._nodes[site]) for site, payload in payloads.items()]
         self._waiting.update(zip(self._grid.push_messages(requests), payloads, strict=True))
 
-    def collect(self) -> dict[str, bytes]:
-        """The replies that have arrived."""
-        replies = {}
+    def collect(self) -> dict[str, bytes | LinkError]:
+        """The replies that have arrived, or what is wrong with them."""
+        replies: dict[str, bytes | LinkError] = {}
         for reply in self._grid.pull_messages(list(self._waiting)):
             site = self._waiting.pop(reply.metadata.reply_to_message_id)
-            replies[site] = self._checked(site, reply)
+            try:
+                replies[site] = self._checked(site, reply)
+            except LinkError as error:
+                replies[site] = error
         return replies
 
     def owing(self) -> list[str]:

@@ -1,5 +1,6 @@
 """What the running server knows, published in the state folder for `fedntcp server status`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -29,4 +30,5 @@ def read_status(folder: Path) -> Status:
 
 def write_status(folder: Path, status: Status) -> None:
     if status != read_status(folder):
-        write_atomically(folder / "status.json", status.model_dump_json(), private=True)
+        with suppress(PermissionError):  # Windows, while someone reads the file; the next update catches up
+            write_atomically(folder / "status.json", status.model_dump_json(), private=True)

@@ -27,6 +27,7 @@ def one_line(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_a_study_waits_for_approval_and_stops_at_withdrawal(federation):
     federation.enrol()
     federation.approve("north", "west")
@@ -94,6 +95,7 @@ def test_a_changed_study_must_be_proposed_again(federation):
     assert "has not been proposed as it now stands" in finish(federation.start_study(), 1)
 
 
+@pytest.mark.slow
 def test_a_changed_roster_needs_consent_again(federation):
     federation.enrol()
     assert "south (NEW" in federation.approve("north")

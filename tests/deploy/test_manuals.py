@@ -24,6 +24,7 @@ def documented(page):
     return {words[2]: words[1:] for words in (shlex.split(line, comments=True) for line in block.splitlines())}
 
 
+@pytest.mark.slow
 def test_three_sites_following_the_manuals_get_the_results_of_simulate(federation):
     site, coordinator = documented("site-administrator.md"), documented("coordinator.md")
     assert list(site) == ["init", "check", "approve", "run"]

@@ -74,6 +74,7 @@ def test_a_site_killed_mid_round(federation):
     assert charged_rounds(federation, "north") == charged_rounds(federation, "south")
 
 
+@pytest.mark.slow
 def test_the_coordinator_killed_mid_round_and_then_run_a_third_time(federation):
     federation.enrol()
     study = held_mid_study(federation)

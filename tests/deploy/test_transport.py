@@ -76,7 +76,10 @@ def test_payloads_arrive_whole_and_leave_nothing_behind(net, payload):
         replies = net.link.exchange({"b": payload, "a": payload})
     assert [worker.exception() for worker in workers] == [None, None]
     assert list(replies.items()) == [("b", payload[::-1]), ("a", payload[::-1])]
-    assert len(net.host._superlink._store) == 0
+    kept = net.host._superlink._state
+    assert not (
+        len(kept.object_store) or kept.num_message_ins() or kept.num_message_res() or kept._object_push_sessions
+    )
 
 
 def test_a_site_that_dies_with_a_request_in_hand_gets_it_again_at_once(net):
@@ -211,8 +214,7 @@ def test_an_exceptions_text_stays_at_the_site(net, caplog):
     site._post = lambda route, body, headers: sent.append(body) or post(route, body, headers)
     net.link.send({"a": b"request"})
     site.send(reply_to(site.receive(), failing))
-    with pytest.raises(LinkError, match="Site 'a' sent no usable reply"):
-        net.link.collect()
+    assert "Site 'a' sent no usable reply" in str(net.link.collect()["a"])
     assert "PATIENT-4711" in caplog.text
     assert b"PATIENT" not in b"".join(sent)
 

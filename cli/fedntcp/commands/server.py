@@ -135,14 +135,12 @@ def run(
 ) -> None:
     """Start the server, run or resume a proposed study, and stop."""
     from fedntcp.commands.console import show_results
-    from fedntcp_common.study import read_study
     from fedntcp_server.coordinator import run_with_sites
     from fedntcp_server.state import CoordinatorState
 
-    study = read_study(study_file)
     run_as_a_service()
     try:
-        results = run_with_sites(CoordinatorState(state), study, out, sorted(set(without or ())), timeout)
+        results = run_with_sites(CoordinatorState(state), study_file, out, sorted(set(without or ())), timeout)
     except KeyboardInterrupt:
         raise InputError("Interrupted. The same command resumes the study.") from None
     show_results(results, out)

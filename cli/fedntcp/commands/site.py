@@ -158,7 +158,9 @@ def ledger(
     for entry, sentence in list(describe_entries(entries))[-_LISTED_ENTRIES:]:
         typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S}  {sentence}")
     typer.echo(
-        f"The ledger is intact: {len(entries)} entries" + (f", ending in {entries[-1].hash}" if entries else ".")
+        f"The ledger is intact. Entry {len(entries)}, the last, has the hash {entries[-1].hash}"
+        if entries
+        else "The ledger is empty."
     )
     if export is not None:
         write_ledger_page(member, entries, export)

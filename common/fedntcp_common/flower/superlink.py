@@ -169,14 +169,14 @@ class SuperLink(ResidentGrid):
         return [self._store.get(c.object_id) or b"" for c in self._store.get_object_tree(message_id).children]
 
     def _take_reply(self, request_id: str) -> Message:
+        reply_id = wire.reply_id(request_id)
+        head, chunks = self._state.message_res_store[reply_id], self._chunks(reply_id)
         with self._changed:
-            head = self._state.message_res_store[wire.reply_id(request_id)]
-            chunks = self._chunks(wire.reply_id(request_id))
             del self._requests[request_id]
-            self._forget_delivery(request_id)
-            self._store.delete(request_id)
-            if not self._requests:
-                self._state.cleanup_run(self.run.run_id)
+        # The head came inline. Flower keeps the upload's session until it has that object too.
+        self._state.store_object(self.run.run_id, "", reply_id, b"")
+        self._forget_delivery(request_id)
+        self._store.delete(request_id)
         return wire.join(head, chunks)
 
     def _forget_delivery(self, request_id: str) -> None:
