@@ -2,8 +2,13 @@
 
 from pathlib import Path
 
+from fedntcp_server.report.folder import replace_files
+from fedntcp_server.report.page import render
+from fedntcp_server.report.sections import SECTIONS
 from fedntcp_server.results import Results
 
 
 def write_report(results: Results, out: Path) -> None:
-    pass
+    """Write report.html, tables/*.csv and figures/*.svg."""
+    sections = [section for build in SECTIONS if (section := build(results)).blocks]
+    replace_files(out, render(results, sections))

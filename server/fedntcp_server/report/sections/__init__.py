@@ -1,0 +1,33 @@
+"""The report's topics, in order. Each is a function from the results to a section."""
+
+from collections.abc import Callable
+
+from fedntcp_server.report.blocks import Section
+from fedntcp_server.report.sections.calibration import calibration
+from fedntcp_server.report.sections.cohort import cohort
+from fedntcp_server.report.sections.comparisons import comparisons
+from fedntcp_server.report.sections.curves import roc_and_decision_curves
+from fedntcp_server.report.sections.flow import patient_flow
+from fedntcp_server.report.sections.forests import between_sites
+from fedntcp_server.report.sections.methods import methods
+from fedntcp_server.report.sections.models import models
+from fedntcp_server.report.sections.performance import at_threshold, performance, subgroups
+from fedntcp_server.report.sections.tripod import reporting_guidelines
+from fedntcp_server.report.sections.verdicts import verdicts
+from fedntcp_server.results import Results
+
+SECTIONS: tuple[Callable[[Results], Section], ...] = (
+    verdicts,
+    patient_flow,
+    cohort,
+    performance,
+    between_sites,
+    calibration,
+    roc_and_decision_curves,
+    at_threshold,
+    subgroups,
+    comparisons,
+    models,
+    methods,
+    reporting_guidelines,
+)

@@ -1,0 +1,198 @@
+"""The cohort table by outcome and by site, each variable's shift between sites, and the correlations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from fedntcp_common.dosimetry.features import parse_feature
+from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Footnotes, Section, Table, Text
+from fedntcp_server.report.charts.heatmap import Entry, heatmap
+from fedntcp_server.report.charts.layout import annotated
+from fedntcp_server.report.records import flat, joined_reasons
+from fedntcp_server.report.views import batches
+from fedntcp_server.report.wording import DOSES, counted, missing, number_cell, p_value, share, significant
+from fedntcp_server.results import CohortRow, Correlations, Results, Summary
+
+MAX_ROWS = 60
+MAX_CLUSTER_ROWS = 6
+_SITES_IN_A_TABLE, _SITES_IN_A_FIGURE = 6, 16
+_SUMMARIES = "Values are mean (standard deviation) or patients (%)."
+
+
+def cohort(results: Results) -> Section:
+    rows = results.cohort.rows
+    if not rows:
+        return Section("Cohort")
+    clusters = [row for row in rows if _is_cluster(row)]
+    shown = [row for row in rows if len(clusters) <= MAX_CLUSTER_ROWS or not _is_cluster(row)][:MAX_ROWS]
+    shown = shown or rows[:MAX_CLUSTER_ROWS]
+    blocks: list[Block] = []
+    if len(shown) < len(rows):
+        blocks.append(Text(f"The page shows {len(shown)} of {len(rows)} variables. The CSV files hold them all."))
+    blocks += _by_outcome(rows, shown), *_by_site(results, shown), *_shift(results, shown)
+    if correlations := results.cohort.correlations:
+        blocks.append(_correlations(correlations))
+    elif reason := results.cohort.reasons.get("correlations"):
+        blocks.append(Text(f"Correlations between predictors are not shown. {reason}"))
+    return Section("Cohort", blocks)
+
+
+def _is_cluster(row: CohortRow) -> bool:
+    feature = parse_feature(row.variable) if row.dose else None
+    return feature is not None and feature.metric.kind == "cluster"
+
+
+def _label(row: CohortRow) -> str:
+    details = ", ".join(filter(None, (row.unit, DOSES[row.dose] if row.dose and row.unit != "cc" else None)))
+    return f"{row.variable} ({details})" if details else row.variable
+
+
+def _key(row: CohortRow) -> dict[str, object]:
+    return {"variable": row.variable, "unit": row.unit, "dose": row.dose}
+
+
+def _cell(summary: Summary, level: int | None) -> Cell:
+    if summary.counts and level is not None:
+        return share(summary.counts[level], sum(summary.counts))
+    if summary.mean is None or summary.sd is None:
+        return missing(summary.reason)
+    return f"{significant(summary.mean)} ({significant(summary.sd)})"
+
+
+def _lines(row: CohortRow, summaries: Sequence[Summary], tests: Sequence[Cell] = ()) -> list[list[Cell]]:
+    """A variable with two levels needs only its second."""
+    if len(row.levels) > 2:
+        return [
+            [row.variable, *[""] * len(summaries), *tests],
+            *(
+                [f"\u2003{level}", *(_cell(summary, index) for summary in summaries), *[""] * len(tests)]
+                for index, level in enumerate(row.levels)
+            ),
+        ]
+    label = f"{row.variable}: {row.levels[1]}" if row.levels else _label(row)
+    return [[label, *(_cell(summary, 1 if row.levels else None) for summary in summaries), *tests]]
+
+
+def _records(row: CohortRow, summary: Summary) -> Iterator[dict[str, object]]:
+    for index, level in enumerate(row.levels or [""]):
+        count = summary.counts[index] if summary.counts else None
+        percent = 100 * count / summary.n if count is not None and summary.n else None
+        yield {"level": level, "count": count, "percent": percent} | flat(summary, ("n", "mean", "sd"))
+
+
+def _sizes(columns: Sequence[Sequence[Summary]]) -> list[Cell]:
+    sizes = [next((summary.n for summary in column if summary.n), None) for column in columns]
+    return [f"{n:,}" if n else missing(column[0].reason) for n, column in zip(sizes, columns, strict=True)]
+
+
+def _by_outcome(rows: Sequence[CohortRow], shown: Sequence[CohortRow]) -> Table:
+    def groups(row: CohortRow) -> dict[str, Summary]:
+        return {"all": row.overall, "non_events": row.non_events, "events": row.events}
+
+    records = []
+    for row in rows:
+        tests = flat(row, ("p_value", "cohens_d", "spearman"))
+        for group, summary in groups(row).items():
+            for record in _records(row, summary):
+                reasons = " ".join(filter(None, (summary.reason, joined_reasons(row.reasons))))
+                records.append(_key(row) | {"group": group} | record | tests | {"reasons": reasons})
+    lines = [["Patients", *_sizes(list(zip(*(groups(row).values() for row in rows), strict=True))), "", "", ""]]
+    for row in shown:
+        p = missing(row.reasons.get("p_value")) if row.p_value is None else p_value(row.p_value)
+        effects = (number_cell(getattr(row, name), row.reasons.get(name)) for name in ("cohens_d", "spearman"))
+        lines += _lines(row, list(groups(row).values()), [p, *effects])
+    return Table(
+        "Patients of all sites, by outcome.",
+        ["Variable", "All", "Without the event", "With the event", "p", "Cohen's d", "Spearman's ρ"],
+        lines,
+        Data("cohort_by_outcome", records),
+        f"{_SUMMARIES} p is from the Mann-Whitney or the chi-squared test. d is positive where patients with the "
+        "event have the higher value. ρ is the correlation with the outcome.",
+    )
+
+
+def _by_site(results: Results, shown: Sequence[CohortRow]) -> Iterator[Table]:
+    def places(row: CohortRow) -> dict[str, Summary]:
+        pools = {f"{role.capitalize()} (pooled)": own for role, own in row.pools.items() if _is_pool(results, role)}
+        return pools | {site: row.sites[site] for site in _joined(results)}
+
+    if len(_joined(results)) < 2:
+        return
+    data = Data(
+        "cohort_by_site",
+        [
+            _key(row) | {"site": place} | record
+            for row in results.cohort.rows
+            for place, summary in places(row).items()
+            for record in _records(row, summary)
+        ],
+    )
+    summaries = [places(row) for row in shown]
+    parts = batches(list(summaries[0]), _SITES_IN_A_TABLE)
+    for index, part in enumerate(parts):
+        lines = [["Patients", *_sizes([[own[place] for own in summaries] for place in part])]]
+        for row, own in zip(shown, summaries, strict=True):
+            lines += _lines(row, [own[place] for place in part])
+        caption = "Patients by site" + f", part {index + 1} of {len(parts)}" * (len(parts) > 1) + "."
+        yield Table(caption, ["Variable", *part], lines, data, _SUMMARIES)
+
+
+def _is_pool(results: Results, role: str) -> bool:
+    return any(own == role and len(pool.sites) > 1 for own, pool in results.pools.items())
+
+
+def _joined(results: Results) -> list[str]:
+    return [site for pool in results.pools.values() for site in pool.sites]
+
+
+def _shifts(results: Results, row: CohortRow) -> Mapping[str, tuple[float | None, str]]:
+    """Each with the reason for it, should it be null."""
+    undefined = "Undefined: there is no other training site, its values are withheld, or the variable is constant."
+    shifts = {site: (row.shift.get(site), row.sites[site].reason or undefined) for site in _joined(results)}
+    if "training" in results.pools and _is_pool(results, "external"):
+        shifts["External (pooled)"] = row.external_shift, row.pools["external"].reason or undefined
+    return shifts
+
+
+def _shift(results: Results, shown: Sequence[CohortRow]) -> Iterator[Figure]:
+    if len(_joined(results)) < 2:
+        return
+    data = Data(
+        "shift",
+        [
+            _key(row) | {"site": place, "standardised_difference": value, "reasons": reason * (value is None)}
+            for row in results.cohort.rows
+            for place, (value, reason) in _shifts(results, row).items()
+        ],
+    )
+    shifts = [_shifts(results, row) for row in shown]
+    others = "training sites, itself left out" if "training" in results.pools else "other sites"
+    for part in batches(list(shifts[0]), _SITES_IN_A_FIGURE):
+        footnotes = Footnotes()
+        cells = [[_entry(*own[place], footnotes) for place in part] for own in shifts]
+        yield Figure(
+            "shift",
+            f"Shift of each variable: a site's standardised difference from the {others}.",
+            annotated(heatmap([_label(row) for row in shown], part, cells, strongest=1), footnotes.lines()),
+            "Positive where the site has the higher mean or share. With three or more levels, the largest difference.",
+            [data],
+        )
+
+
+def _entry(value: float | None, reason: str, footnotes: Footnotes) -> Entry:
+    return value, footnotes.inline(number_cell(value, reason))
+
+
+def _correlations(correlations: Correlations) -> Figure:
+    names, footnotes, constant = correlations.variables, Footnotes(), "Undefined: a variable is constant."
+    lower = [line[:index] for index, line in enumerate(correlations.spearman)][1:]
+    records = [
+        {"first": first, "second": second, "spearman": value, "reasons": constant * (value is None)}
+        for first, line in zip(names[1:], lower, strict=True)
+        for second, value in zip(names, line, strict=False)
+    ]
+    cells = [[_entry(value, constant, footnotes) for value in line] for line in lower]
+    return Figure(
+        "correlations",
+        f"Spearman correlations of the {counted(len(names), 'continuous variable')}, over all sites.",
+        annotated(heatmap(names[1:], names[:-1], cells, strongest=1), footnotes.lines()),
+        data=[Data("correlations", records)],
+    )

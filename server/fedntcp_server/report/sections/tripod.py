@@ -1,0 +1,188 @@
+"""A map from the topics of TRIPOD+AI and TRIPOD-Cluster to this report, and to what only the authors know."""
+
+from fedntcp_server.report.blocks import Data, Section, Table, Text, grouped_rows
+from fedntcp_server.report.views import all_views
+from fedntcp_server.results import Results
+
+_HEADER = ("Topic", "In this report", "The authors must still supply")
+_Topic = tuple[str, str, str]
+
+
+def reporting_guidelines(results: Results) -> Section:
+    guidelines = {"TRIPOD+AI": _tripod_ai(results), "TRIPOD-Cluster": _tripod_cluster(results)}
+    records = [
+        {"guideline": name, "topic": topic, "in_this_report": here, "authors_supply": supply}
+        for name, topics in guidelines.items()
+        for topic, here, supply in topics
+    ]
+    rows = grouped_rows(
+        (name, [[topic, here or "Nothing.", supply or "Nothing more."] for topic, here, supply in topics])
+        for name, topics in guidelines.items()
+    )
+    introduction = (
+        "TRIPOD+AI covers the reporting of prediction models, and TRIPOD-Cluster what data from several sites add. "
+        "The topics are paraphrased and grouped here, so submit the official checklists and not this table."
+    )
+    table = Table("What a paper needs, and where it is.", _HEADER, rows, Data("tripod", records), text_columns=3)
+    return Section("Reporting guidelines", [Text(introduction), table])
+
+
+def _tripod_ai(results: Results) -> list[_Topic]:
+    models, study = results.models.values(), results.study
+    trained = any(model.kind != "published" for model in models)
+    recalibrated = any(spec["recalibrate"] for spec in study["models"].values())
+    doses = any(row.dose for row in results.cohort.rows)
+    both_roles = len(results.pools) > 1
+    return [
+        (
+            "Title and abstract",
+            "Verdict: the main figures.",
+            "The population, the outcome, and whether a model was developed, evaluated or both.",
+        ),
+        (
+            "Background and aims",
+            "",
+            "The clinical decision, existing models, intended users, known health inequalities, and the objectives.",
+        ),
+        (
+            "Data and setting",
+            "Patient flow: the sites and their roles." + " The data are synthetic." * results.synthetic,
+            "Where the data came from and why, how representative they are, and the dates of treatment and follow-up.",
+        ),
+        (
+            "Participants and treatment",
+            "Patient flow: exclusions by reason. Cohort: characteristics.",
+            "Eligibility, who was removed before the sites' tables were made, and the treatments given.",
+        ),
+        (
+            "Data preparation",
+            "Methods: dose features." if doses else "",
+            "Cleaning and quality checks at each site" + ", contouring guidelines and dose algorithms" * doses + ".",
+        ),
+        (
+            "Outcome",
+            "Methods: the rule that defines it.",
+            "The scale and time point, who assessed it, and whether they were blind to the predictors.",
+        ),
+        (
+            "Predictors",
+            "Models: inputs and declared units.",
+            "Why these were chosen, when and how each was measured, any blinding, and any unit not declared.",
+        ),
+        (
+            "Sample size",
+            "Patient flow: patients and events. Verdict: cautions where they are few.",
+            "How the size was decided, and why it suffices.",
+        ),
+        (
+            "Missing data",
+            "Methods: complete cases. Patient flow: counts by reason.",
+            "Missingness for each variable, and whether excluded patients differ.",
+        ),
+        (
+            "Model building",
+            "Methods; Models: terms, selection and tuning." if trained else "No new model was developed.",
+            "The reasons for the model type and the functional forms." * trained,
+        ),
+        (
+            "Validation and measures",
+            "Methods: the stages, measures and tests.",
+            "The reasons for choosing them"
+            + ", and that no external site was tested" * ("external" not in results.pools)
+            + ".",
+        ),
+        (
+            "Class imbalance",
+            "Methods: any correction to a prevalence."
+            if study["design"] == "case-control"
+            else "Methods: the design. Patient flow: event rates.",
+            "Any sampling or matching before the data reached fedntcp.",
+        ),
+        (
+            "Fairness and subgroups",
+            "Subgroups." if study["subgroups"] else "The study declared no subgroups.",
+            "Which groups matter, such as by sex, age or ethnicity, and how fairness was addressed.",
+        ),
+        (
+            "Output and threshold",
+            "Models: risk or score. At the threshold.",
+            f"Why the threshold is {study['threshold']:g}, and what action follows from it.",
+        ),
+        (
+            "Training against evaluation data",
+            "Cohort: by site, and the shift of each variable."
+            if both_roles
+            else "The study does not have both training and external sites.",
+            "Differences in setting, eligibility, outcome and measurement"
+            + ", also from each existing model's own cohort" * any(model.kind == "published" for model in models)
+            + ".",
+        ),
+        (
+            "Full model",
+            "Models: equations, with the saved files in models/.",
+            "Where readers can get the files, and on what terms.",
+        ),
+        ("Performance", "Performance; Calibration; ROC and decision curves.", ""),
+        (
+            "Model updating",
+            "Models: recalibration. Performance: results after it." if recalibrated else "No model was recalibrated.",
+            "Why it was needed." * recalibrated,
+        ),
+        (
+            "Ethics and open science",
+            "Methods: software version and the study's fingerprint.",
+            "Ethical approval, consent, funding, conflicts of interest, protocol, registration, data and code access.",
+        ),
+        ("Patient and public involvement", "", "How patients or the public took part, or that they did not."),
+        (
+            "Discussion and use",
+            "Verdict: cautions.",
+            "Interpretation, limitations, next steps, the skills that users need, and how to handle poor inputs.",
+        ),
+    ]
+
+
+def _tripod_cluster(results: Results) -> list[_Topic]:
+    metas = [meta for view in all_views(results) for meta in view.stage.meta.values()]
+    heterogeneity = "Too few sites had results for a meta-analysis."
+    if any(meta.estimate is not None for meta in metas):
+        intervals = ", and prediction intervals" * any(meta.prediction_interval for meta in metas)
+        heterogeneity = f"Between sites: forest plots, τ² and I²{intervals}."
+    return [
+        (
+            "Choice of sites",
+            "Patient flow: those that joined, declined or were left out.",
+            "How sites were identified, and what made one eligible.",
+        ),
+        (
+            "Each site's patients",
+            "Patient flow and Cohort, by site, as far as the privacy rules allow.",
+            "Each site's setting, period and treatment techniques.",
+        ),
+        (
+            "Harmonisation",
+            "Methods: shared definitions, and any phantom check.",
+            "How outcome grading and clinical variables were aligned between sites.",
+        ),
+        (
+            "Risk of bias",
+            "Patient flow: association of site with outcome. Verdict: cautions.",
+            "An assessment for each site, such as with PROBAST.",
+        ),
+        (
+            "Clustering in the analysis",
+            "Methods: how sites entered the models and the validation.",
+            "Why that suits the intended use. Differences in predictor effects between sites were not estimated.",
+        ),
+        ("Heterogeneity in performance", heterogeneity, "Likely causes, such as case mix or measurement."),
+        (
+            "Sensitivity analyses",
+            "Subgroups." if results.study["subgroups"] else "",
+            "Any further analyses, and whether they were planned.",
+        ),
+        (
+            "Use at other sites",
+            "Verdict; Calibration, by site.",
+            "Where the model can be expected to work, and whether a new site should recalibrate it.",
+        ),
+    ]

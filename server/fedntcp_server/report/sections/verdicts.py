@@ -1,0 +1,184 @@
+"""A plain verdict on each model. Its words follow from the intervals, never from an estimate alone."""
+
+from bisect import bisect_right
+from statistics import NormalDist
+
+from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
+from fedntcp_server.report.sections.forests import meta_analysis_of, models_forest
+from fedntcp_server.report.views import FEW_MODELS, View, most_telling
+from fedntcp_server.report.wording import NO_REASON, counted, estimate, listed, number, some, span
+from fedntcp_server.results import Interval, Metrics, Results
+
+AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
+AUC_WORDS = ("poor", "weak", "moderate", "good", "very good")
+CLOSE_TO_ONE = (0.8, 1.25)
+_FEW_SITE_NOTES = 3
+
+
+def verdicts(results: Results) -> Section:
+    general = [caution for caution in results.cautions if caution.model is None]
+    about_sites = [caution.text for caution in general if caution.topic in ("sites", "data")]
+    views = most_telling(results)
+    blocks: list[Block] = [Cautions([caution.text for caution in general if caution.text not in about_sites])]
+    if len(about_sites) > _FEW_SITE_NOTES:
+        blocks.append(Fold(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
+    else:
+        blocks.append(Cautions(about_sites))
+    if len(views) > FEW_MODELS:
+        blocks.append(models_forest(views))
+    blocks += (_verdict(results, view) for view in views)
+    bands = ", ".join(f"{word} from {limit}" for word, limit in zip(AUC_WORDS[1:], AUC_LIMITS, strict=True))
+    key = (
+        f"The words follow from both ends of the 95% confidence interval (CI). An AUC is {AUC_WORDS[0]} below "
+        f"{AUC_LIMITS[0]}, {bands}; these bands are a convention, and say nothing of clinical use. Calibration is "
+        f"close when the intervals of O:E and slope both lie within {span(CLOSE_TO_ONE)}. It differs between sites "
+        "when one site's calibration-in-the-large departs from the others' by more than chance allows (5%, Bonferroni)."
+    )
+    return Section("Verdict", [*blocks, Fold("How the verdicts are worded", [Text(key)])])
+
+
+def _verdict(results: Results, view: View) -> Verdict:
+    pooled = view.stage.pooled
+    cautions = [caution for caution in results.cautions if caution.model == view.name]
+    validated = view.stage_name != "apparent" and not any(caution.topic == "not validated" for caution in cautions)
+    findings = {"Discrimination": _discrimination(pooled), "Calibration": _calibration(results, view)}
+    if between := _between_sites(results, view):
+        findings["Between sites"] = between
+    if view.model.kind == "published":
+        findings["Endpoint"] = (
+            f"Made for: {view.model.endpoint}. Judged here against: {results.outcome}. Check that these agree."
+        )
+    if view.quantity == "score":
+        findings["Output"] = "A score that ranks patients. It is not an absolute risk."
+    return Verdict(
+        model=view.name,
+        basis=_basis(results, view),
+        standing="validated" if validated else "unvalidated",
+        headline=_headline(results, view),
+        findings=findings,
+        cautions=[caution.text for caution in cautions],
+    )
+
+
+def _basis(results: Results, view: View) -> str:
+    pooled, sites = view.stage.pooled, results.pools["external" if view.stage_name == "external" else "training"].sites
+    size = f", {counted(pooled.n, 'patient')}, {counted(pooled.events or 0, 'event')}" if pooled.n else ""
+    internal = "" if view.stage_name == "external" else ". No external result"
+    return f"{view.stage_title}: {counted(len(sites), 'site')}{size}{internal}."
+
+
+def _headline(results: Results, view: View) -> str:
+    pooled = view.stage.pooled
+    if view.stage_name == "apparent":
+        return "Not validated. These figures come from the patients that the model was fitted on, and flatter it."
+    if pooled.auc is None:
+        return "No verdict over all sites." + " Read each site's own results." * view.has_result
+    sentences = [_discrimination_in_words(pooled.auc_ci), _calibration_in_words(results, view)]
+    if set(view.stage.sites).intersection(view.model.definition["training_sites"] if not view.model.learns else ()):
+        sentences.insert(0, "Not an independent test: the model was trained at some of these sites.")
+    if len(view.stage.sites) > 1 and any(caution.topic == "site effect" for caution in results.cautions):
+        sentences.append("Site alone predicts the outcome, so the pooled figures may mislead.")
+    return " ".join(filter(None, sentences))
+
+
+def _discrimination_in_words(interval: Interval | None) -> str:
+    if interval is None:
+        return "Discrimination cannot be judged: the AUC has no interval."
+    low, high = (AUC_WORDS[bisect_right(AUC_LIMITS, end)] for end in interval)
+    if interval[1] < 0.5:
+        return "It ranks patients the wrong way round."
+    if interval[0] <= 0.5:
+        return "It is not shown to rank patients better than chance."
+    return f"Discrimination is {low}." if low == high else f"Discrimination is between {low} and {high}."
+
+
+def _calibration_in_words(results: Results, view: View) -> str:
+    if not _gives_risks(results, view):
+        return "It gives scores, not risks." if view.quantity == "score" else "This design cannot test absolute risks."
+    ratio, slope = view.stage.pooled.oe_ratio_ci, view.stage.pooled.slope_ci
+    faults = [
+        fault
+        for fault in (
+            _side(ratio, "too high on average", "too low on average"),
+            _side(slope, "too extreme", "too close together"),
+        )
+        if fault
+    ]
+    uneven = _differs_between_sites(view)
+    close = all(ends and CLOSE_TO_ONE[0] <= ends[0] and ends[1] <= CLOSE_TO_ONE[1] for ends in (ratio, slope))
+    if faults:
+        return f"Its risks are {'slightly ' * close}{listed(faults)}." + " Calibration differs between sites." * uneven
+    if uneven:
+        return "Pooled calibration shows no clear fault, but it differs between sites."
+    if not (ratio and slope):
+        return "Calibration cannot be judged."
+    return "Calibration is close." if close else "Calibration shows no clear fault, but is too uncertain to confirm."
+
+
+def _side(interval: Interval | None, below_one: str, above_one: str) -> str | None:
+    return None if interval is None else below_one if interval[1] < 1 else above_one if interval[0] > 1 else None
+
+
+def _gives_risks(results: Results, view: View) -> bool:
+    return view.quantity == "risk" and results.study["design"] != "case-control"
+
+
+def _differs_between_sites(view: View) -> bool:
+    """Whether a site's calibration-in-the-large is far from the weighted mean of the others'."""
+    sites = [(own.citl, own.citl_se**-2) for own in view.stage.sites.values() if own.citl is not None and own.citl_se]
+    if len(sites) < 2:
+        return False
+    total = sum(weight for _, weight in sites)
+    mean = sum(citl * weight for citl, weight in sites) / total
+    critical = NormalDist().inv_cdf(1 - 0.025 / len(sites))
+    return any((citl - mean) ** 2 > critical**2 * (1 / weight - 1 / total) for citl, weight in sites)
+
+
+def _figure(metrics: Metrics, name: str, title: str) -> str:
+    value, interval = getattr(metrics, name), getattr(metrics, f"{name}_ci")
+    if value is None:
+        return f"No {title}. {metrics.reasons.get(name, NO_REASON)}"
+    text = f"{title[0].upper()}{title[1:]} {estimate(value, interval, prefix='95% CI ')}."
+    return text if interval else f"{text} {metrics.reasons.get(f'{name}_ci', NO_REASON)}"
+
+
+def _discrimination(pooled: Metrics) -> str:
+    return _figure(pooled, "auc", "AUC") + " Chance is 0.5." * (pooled.auc is not None)
+
+
+def _calibration(results: Results, view: View) -> str:
+    pooled = view.stage.pooled
+    if view.stage_name == "apparent":
+        return "Not judged: a model matches the patients that it was fitted on by construction."
+    if pooled.n is None:
+        return "Not available, for the same reason."
+    slope = _figure(pooled, "slope", "slope")
+    if not _gives_risks(results, view):
+        cause = "a score is no risk" if view.quantity == "score" else "the sampling sets the event rate"
+        return f"{slope} The ideal is 1. O:E is not judged: {cause}."
+    counts = f"{pooled.events:,} events observed, {number(pooled.expected_events or 0, 1)} expected."
+    return f"{counts} {_figure(pooled, 'oe_ratio', 'O:E')} {slope} The ideal for both is 1."
+
+
+def _between_sites(results: Results, view: View) -> str:
+    aucs = {site: own.auc for site, own in view.stage.sites.items() if own.auc is not None}
+    if len(view.stage.sites) < 2 or not aucs:
+        return ""
+    low, high = min(aucs, key=aucs.__getitem__), max(aucs, key=aucs.__getitem__)
+    if len(aucs) == 1:
+        return f"Only {low} has an AUC of its own: {number(aucs[low])}."
+    sentences = [f"AUC from {number(aucs[low])} ({low}) to {number(aucs[high])} ({high})."]
+    meta = meta_analysis_of(view, "auc")
+    if meta.estimate is not None and meta.prediction_interval:
+        sentences.append(
+            f"Within sites it averages {estimate(meta.estimate, meta.ci, prefix='95% CI ')}; at a new site, expect "
+            f"{span(meta.prediction_interval)} (95% prediction interval)."
+        )
+    else:
+        sentences.append("There are too few sites to say what a new one should expect.")
+    if view.stage_name != "apparent" and _gives_risks(results, view):
+        sides = {site: _side(own.oe_ratio_ci, "high", "low") for site, own in view.stage.sites.items()}
+        for side in ("high", "low"):
+            if sites := [site for site in sides if sides[site] == side]:
+                sentences.append(f"Risks appear too {side} at {some(sites)}.")
+    return " ".join(sentences)

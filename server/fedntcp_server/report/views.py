@@ -1,0 +1,110 @@
+"""The results as the sections walk through them: one model in one stage at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fedntcp_server.report.blocks import Block, Fold
+from fedntcp_server.report.charts.svg import FULL_WIDTH
+from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
+
+T = TypeVar("T")
+
+STAGE_TITLES: dict[StageName, str] = {
+    "external": "External validation",
+    "cross_validated": "Cross-validation",
+    "held_out": "Leave-one-site-out validation",
+    "apparent": "Apparent performance",
+}
+POOLED = "All sites (pooled)"
+"""No site can have this name."""
+FEW_MODELS = 3
+"""With more, each model's detail starts folded."""
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    model: ModelResult
+    stage_name: StageName
+    stage: Stage
+
+    @property
+    def stage_title(self) -> str:
+        if self.stage_name == "held_out" and not self.model.learns:
+            return "Validation at the training sites"
+        return STAGE_TITLES[self.stage_name]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {self.stage_title.lower()}"
+
+    @property
+    def quantity(self) -> str:
+        """What the model's output may be called."""
+        return "score" if self.model.output == "score" else "risk"
+
+    @property
+    def has_result(self) -> bool:
+        return any(metrics.auc is not None for metrics in self.places.values())
+
+    @property
+    def places(self) -> dict[str, Metrics]:
+        """The pool and each site. A lone site is its own pool."""
+        return self.stage.sites if len(self.stage.sites) == 1 else {POOLED: self.stage.pooled} | self.stage.sites
+
+    def keyed(self) -> Iterator[tuple[dict[str, object], Metrics]]:
+        """The pool's and each site's metrics, after the CSV columns that identify them."""
+        for site, metrics in ((None, self.stage.pooled), *self.stage.sites.items()):
+            yield self.key | {"scope": "site" if site else "pooled", "site": site}, metrics
+
+    @property
+    def key(self) -> dict[str, object]:
+        return {"model": self.name, "stage": self.stage_name}
+
+
+def all_views(results: Results) -> list[View]:
+    return [View(name, model, *stage) for name, model in results.models.items() for stage in model.stages().items()]
+
+
+def shown_views(results: Results) -> list[View]:
+    """Apparent results get figures only where nothing better describes the training sites."""
+    views = all_views(results)
+    validated = {view.name for view in views if view.stage_name in ("cross_validated", "held_out") and view.has_result}
+    return [view for view in views if view.stage_name != "apparent" or view.name not in validated]
+
+
+def most_telling(results: Results) -> list[View]:
+    """One for each model."""
+    chosen: dict[str, View] = {}
+    for view in all_views(results):
+        if view.name not in chosen or (view.has_result and not chosen[view.name].has_result):
+            chosen[view.name] = view
+    return list(chosen.values())
+
+
+def by_stage(views: Sequence[View]) -> dict[str, list[View]]:
+    """Under each stage's title, the most telling first."""
+    stages: dict[str, list[View]] = {}
+    for view in sorted(views, key=lambda view: STAGES.index(view.stage_name)):
+        stages.setdefault(view.stage_title, []).append(view)
+    return stages
+
+
+def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) -> list[Block]:
+    blocks: dict[str, list[Block]] = {name: [] for name in results.models}
+    for view in shown_views(results):
+        blocks[view.name] += build(view)
+    return [Fold(f"Model {name}", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
+
+
+def panel_pages(places: Sequence[str]) -> list[tuple[Sequence[str], float]]:
+    """The places of each figure, so that it fits a sheet of paper, and the width of its panels."""
+    across = 3 if len(places) in (1, 2, 3, 5, 6) else 4 if len(places) <= 12 else 5
+    return [(page, FULL_WIDTH / across) for page in batches(places, 25)]
+
+
+def batches(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    """As few as can be, of nearly equal size."""
+    count = -(-len(items) // most)
+    return [items[-(-len(items) * i // count) : -(-len(items) * (i + 1) // count)] for i in range(count)]

@@ -1,0 +1,84 @@
+"""Numbers and names as the reader sees them."""
+
+from collections.abc import Iterable, Mapping
+
+from fedntcp_common.variables import DoseConvention
+from fedntcp_server.report.blocks import Cell, Noted
+from fedntcp_server.results import Interval, Metrics
+
+DOSES: dict[DoseConvention, str] = {"eqd2": "EQD2", "physical": "physical dose"}
+NO_REASON = "No reason was recorded."
+_MAX_LISTED = 8
+
+
+def number(value: float, decimals: int = 2) -> str:
+    text = f"{value:z.{decimals}f}" if abs(value) < 1e5 else f"{value:.1e}"
+    return text.replace("-", "−")
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """For a quantity of unknown size."""
+    return number(value, 0) if 10 ** (digits - 1) <= abs(value) < 1e5 else f"{value:z#.{digits}g}".replace("-", "−")
+
+
+def span(interval: Interval, decimals: int = 2) -> str:
+    return f"{number(interval[0], decimals)} to {number(interval[1], decimals)}"
+
+
+def estimate(value: float, interval: Interval | None, decimals: int = 2, prefix: str = "") -> str:
+    return number(value, decimals) + (f" ({prefix}{span(interval, decimals)})" if interval else "")
+
+
+def p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else number(value, 3 if value < 0.1 else 2)
+
+
+def share(count: int, total: int) -> str:
+    return f"{count:,} ({100 * count / total:.1f}%)"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """'a, b and c'."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def some(names: Iterable[str]) -> str:
+    """Like `listed`, but a long list is cut short."""
+    names = list(names)
+    return listed(
+        names if len(names) <= _MAX_LISTED + 1 else [*names[:_MAX_LISTED], f"{len(names) - _MAX_LISTED} more"]
+    )
+
+
+def missing(reason: str | None) -> Noted:
+    return Noted("–", reason or NO_REASON)
+
+
+def number_cell(value: float | None, reason: str | None, decimals: int = 2) -> Cell:
+    return missing(reason) if value is None else number(value, decimals)
+
+
+def metric_cell(metrics: Metrics, name: str, decimals: int = 2) -> Cell:
+    """A metric with its interval, or the reason for the lack of either."""
+    value, interval = getattr(metrics, name), getattr(metrics, f"{name}_ci")
+    if value is None:
+        return missing(metrics.reasons.get(name))
+    text = estimate(value, interval, decimals)
+    return text if interval else Noted(text, f"No interval. {metrics.reasons.get(f'{name}_ci', NO_REASON)}")
+
+
+def size_cell(metrics: Metrics) -> Cell:
+    return missing(metrics.reasons.get("n")) if metrics.n is None else f"{metrics.events:,} / {metrics.n:,}"
+
+
+def by_reason(reasons: Mapping[str, str | None], lead: str = "Not shown") -> list[str]:
+    """One line for each reason, after the names that it holds for."""
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason or NO_REASON, []).append(name)
+    return [f"{lead} for {listed(own)}. {reason}" for reason, own in names.items()]
