@@ -20,7 +20,7 @@ from fedntcp_server.federation import OnRound
 from fedntcp_server.link import in_process_link
 from fedntcp_server.output import check_output
 from fedntcp_server.results import Results
-from fedntcp_server.run import run_study
+from fedntcp_server.run import UNFINISHED, run_study
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Observer:
     has_read: Callable[[str, Cohort], None] = lambda site, cohort: None
     """A simulation runs where the data are, so its user may see who was left out."""
     on_round: OnRound | None = None
+    on_plan: Callable[[str], None] = lambda plan: None
+    """Told what training each network will take, before it starts."""
 
 
 def simulate(
@@ -51,7 +53,14 @@ def simulate(
     observer = observer or Observer()
     link = in_process_link(approved_sites(settings, site_files, out_folder, observer))
     return run_study(
-        settings, link, list(site_files), out_folder, study_file=study_file, simulated=True, on_round=observer.on_round
+        settings,
+        link,
+        list(site_files),
+        out_folder,
+        study_file=study_file,
+        simulated=True,
+        on_round=observer.on_round,
+        on_plan=observer.on_plan,
     )
 
 
@@ -60,13 +69,15 @@ def approved_sites(
 ) -> dict[str, Callable[[bytes], bytes]]:
     """Each site's gate, with the study approved.
 
-    Nothing really leaves a site, so this ledger is kept apart from its real one. The next run into `out` replaces it.
+    Nothing really leaves a site, so this ledger is kept apart from its real one. The next run into `out` replaces it,
+    unless that resumes the training of a network.
     """
     sites = {}
     for name, path in site_files.items():
         state = read_site_file(path).state
         records = state / "simulations" / digest(f"{name}\0{out.absolute()}".encode(errors="surrogateescape"))[:12]
-        shutil.rmtree(records, ignore_errors=True)
+        if not (out / UNFINISHED).exists():
+            shutil.rmtree(records, ignore_errors=True)
         try:
             sites[name] = Approvals(path, records)
         except OSError as error:

@@ -59,4 +59,5 @@ def cohort_digest(cohort: Cohort) -> str:
     content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.outcome.tobytes())
     for values in cohort.columns.values():
         content.update(values.astype("<f8").tobytes())
+    content.update("".join(path.name for paths in cohort.maps.values() for path in paths).encode())
     return content.hexdigest()

@@ -1,8 +1,10 @@
 """A site's complete cases for one study, as arrays. Nothing here leaves the site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.variables import Predictor
 
@@ -34,3 +36,5 @@ class Cohort:
     """Patients who have images but are not in the clinical table, and so are no part of the cohort."""
     notes: tuple[str, ...] = ()
     """Rows of the table that were taken for footnotes, units or totals."""
+    maps: dict[MapDefinition, tuple[Path, ...]] = field(default_factory=dict)
+    """A file for each patient, named by the digest of its content."""

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedntcp_client.cohort import Cohort
 from fedntcp_common.arrays import Floats, Ints
+from fedntcp_common.dosimetry.map_definition import STORED_TYPE, MapDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
@@ -20,6 +23,7 @@ class Columns:
 
     def __init__(self, cohort: Cohort, declared: Iterable[Inputs], variables: Mapping[str, Variable], table: Path):
         self.size = len(cohort.patient_ids)
+        self._maps = cohort.maps
         self._index: dict[tuple[str, DoseConvention | None], int] = {}
         columns: list[Floats] = []
         for inputs in declared:
@@ -47,6 +51,11 @@ class Columns:
             self._positions[inputs] = [self._index[key] for key in keys]
         return self._values[:, self._positions[inputs]]
 
+    def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
+        if definition not in self._maps:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        return np.fromfile(self._maps[definition][row], STORED_TYPE).reshape(definition.stored_shape)
+
     def column(self, term: str, dose: DoseConvention) -> Floats:
         return self.matrix(Inputs(terms=(term,), dose=dose))[:, 0]
 
@@ -60,3 +69,6 @@ class Rows:
 
     def matrix(self, inputs: Inputs) -> Floats:
         return self.columns.matrix(inputs)[self.index]
+
+    def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
+        return self.columns.maps(definition, self.index[row])

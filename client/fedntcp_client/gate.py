@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from pydantic import ValidationError
+
 from fedntcp_client.answers import answer
 from fedntcp_client.approvals import Approvals
 from fedntcp_client.participation import Participation
@@ -14,7 +17,7 @@ from fedntcp_common.files import write_atomically
 from fedntcp_common.protocol.budget import request_budget
 from fedntcp_common.protocol.joining import Join
 from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest
-from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply
+from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply, roster_digest
 from fedntcp_common.protocol.wire import MalformedError, decode, digest, encode
 
 log = logging.getLogger(__name__)
@@ -47,6 +50,9 @@ class Gate:
         except InputError as error:
             log.error("%s", error)
             code = RefusalCode.SITE_ERROR
+        except MemoryError as error:
+            log.error("Out of memory: %s", error)
+            code = RefusalCode.OUT_OF_MEMORY
         except Exception:
             log.exception("A request could not be answered.")
             code = RefusalCode.SITE_ERROR
@@ -57,6 +63,8 @@ class Gate:
         joining = any(isinstance(request, Join) for request in batch.requests)
         site = self._approvals.participation(batch.study, joining)
         asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
+        if batch.roster not in (None, roster_digest(site.approval.roster)):
+            raise RefusalError(RefusalCode.UNKNOWN_PEER)
         if not asked:
             self._notice({"kind": "confirmed approval", "study": batch.study})
             return encode(RoundReply())
@@ -65,7 +73,7 @@ class Gate:
         kinds = Counter(request.kind for request in asked.values())
         stored = history.answers.get(round_digest)
         if stored:
-            answers = dict(zip(asked, read_answers(self._approvals.records, stored).replies, strict=True))
+            answers = dict(zip(asked, self._recall(site, stored).replies, strict=True))
         elif any(count > history.remaining[kind] for kind, count in kinds.items() if kind != Join.kind):
             unknown = any(kind not in history.remaining for kind in kinds.keys() - {Join.kind})
             raise RefusalError(RefusalCode.OUTSIDE_STUDY if unknown else RefusalCode.BUDGET_SPENT)
@@ -89,12 +97,25 @@ class Gate:
 
     def _store(self, site: Participation, asked: dict[int, Request[Any]], answers: dict[int, Reply]) -> str:
         site.kept.save()
-        record = encode(
-            Answers(kinds=tuple(request.kind for request in asked.values()), replies=tuple(answers.values()))
-        )
+        whole = Answers(kinds=tuple(request.kind for request in asked.values()), replies=tuple(answers.values()))
+        record = encode(whole)
+        if any(request.bulky for request in asked.values()):
+            write_atomically(_latest_path(site, whole), record, private=True)
+            replies = tuple(map(_without_arrays, whole.replies))
+            record = encode(Answers(kinds=whole.kinds, replies=replies, complete=digest(record)))
         name = digest(record)
         write_atomically(_answers_path(self._approvals.records, name), record, private=True)
         return name
+
+    def _recall(self, site: Participation, name: str) -> Answers:
+        """An answer that is gone is refused and never worked out again, so its mask covers no other."""
+        answers = read_answers(self._approvals.records, name)
+        if answers.complete is None:
+            return answers
+        path = _latest_path(site, answers)
+        if not path.exists() or digest(record := path.read_bytes()) != answers.complete:
+            raise RefusalError(RefusalCode.TRAINING_LOST)
+        return decode(record, Answers)
 
     def _history(self, site: Participation) -> _History:
         approval = site.approval
@@ -126,6 +147,14 @@ def _answers_path(records: Path, name: str) -> Path:
     return records / "answers" / f"{name}.safetensors"
 
 
+def _latest_path(site: Participation, answers: Answers) -> Path:
+    return site.folder / "latest" / f"{answers.kinds[0]}.safetensors"
+
+
+def _without_arrays(reply: Reply) -> Reply:
+    return reply.model_copy(update={name: np.zeros(0) for name, value in reply if isinstance(value, np.ndarray)})
+
+
 def _note(history: _History, event: dict[str, Any]) -> None:
     if not event["repeated"]:
         history.answers[event["round"]] = event["answers"]
@@ -155,12 +184,19 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
             raise RefusalError(RefusalCode.VALIDATION_ONLY)
         if isinstance(request, Join) or (request.part.folds and isinstance(request, SummaryRequest | CountCheck)):
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if request.bulky and len(batch.requests) > 1:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         if isinstance(request, SummaryRequest) and request.describes_site and site.status != "full":
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
 
 
 def _checked_answer(request: Request[Any], site: Participation) -> Reply:
-    reply = answer(request, site)
+    try:
+        reply = answer(request, site)
+    except ValidationError as error:
+        if any(fault["type"] == "finite_number" for fault in error.errors()):
+            raise RefusalError(RefusalCode.OUT_OF_RANGE) from None
+        raise
     if type(reply) is not request.reply:
         raise TypeError(f"{request.kind} was answered with {type(reply).__name__}, not its declared reply")
     return reply

@@ -51,8 +51,17 @@ def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) 
         if entry.event["kind"] != "replied" or entry.event["repeated"]:
             return []
         stored = read_answers(member.approvals.records, entry.event["answers"])
+
+        def shown(value: Any) -> str:
+            gone = stored.complete and isinstance(value, np.ndarray)
+            return (
+                f"too large to keep for every round; the record's SHA-256 was {stored.complete}"
+                if gone
+                else _shown(value)
+            )
+
         return [
-            _Answer(kind, by_kind[kind], {name: _shown(value) for name, value in reply})
+            _Answer(kind, by_kind[kind], {name: shown(value) for name, value in reply})
             for kind, reply in zip(stored.kinds, stored.replies, strict=True)
         ]
 

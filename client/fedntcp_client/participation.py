@@ -23,7 +23,7 @@ from fedntcp_common.variables import DoseConvention
 
 
 class Participation:
-    def __init__(self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, kept: Path) -> None:
+    def __init__(self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, folder: Path) -> None:
         self.approval = approval
         self.name = approval.site
         self.study = approval.study
@@ -33,7 +33,9 @@ class Participation:
         self.outcome = cohort.outcome
         self.status = status_of(cohort, approval.privacy, self.study.trains_at(self.name))
         self.columns = Columns(cohort, self.study.inputs, self.study.all_variables, site.clinical)
-        self.kept = Kept(kept)
+        self.folder = folder
+        """For what the site keeps between this approval's rounds."""
+        self.kept = Kept(folder)
         self.sealer = Sealer(approval, keys.mask)
         self.first_fold = (0, 0)
         """From the site's seat in the current round."""

@@ -11,6 +11,7 @@ from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.errors import suggest
 from fedntcp_common.models.base import DistinctNames, Inputs
 from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.privacy import StudyPrivacy
 from fedntcp_common.protocol.wire import digest, encode
@@ -21,7 +22,7 @@ from fedntcp_common.variables import DataNeeds, Endpoint, Variable, as_endpoint
 
 MAX_MODELS = 50
 
-AnySpec = Annotated[LogisticSpec | PublishedSpec, Field(discriminator="kind")]
+AnySpec = Annotated[LogisticSpec | PublishedSpec | DenseNetSpec | RcnnSpec, Field(discriminator="kind")]
 
 
 class CrossValidation(Settings):
@@ -79,7 +80,8 @@ class Study(Settings):
     def needs(self) -> DataNeeds:
         """One cohort serves all models, so that they are compared on the same patients."""
         predictors = (parse_term(term).predictor(inputs.dose) for inputs in self.inputs for term in inputs.terms)
-        return DataNeeds(self.outcome, tuple(dict.fromkeys(predictors)), self.all_variables, self.features)
+        maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
+        return DataNeeds(self.outcome, tuple(dict.fromkeys(predictors)), self.all_variables, self.features, maps)
 
     @property
     def learns(self) -> bool:
@@ -87,7 +89,7 @@ class Study(Settings):
 
     @property
     def uses_dose_features(self) -> bool:
-        return any(parse_feature(predictor.name) for predictor in self.needs.predictors)
+        return bool(self.needs.maps) or any(parse_feature(predictor.name) for predictor in self.needs.predictors)
 
     @property
     def folding(self) -> CrossValidation | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
+from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import suggest
 from fedntcp_common.settings import Settings
 
@@ -193,3 +194,4 @@ class DataNeeds:
     predictors: tuple[Predictor, ...]
     variables: dict[str, Variable]
     features: FeatureDefinition
+    maps: tuple[MapDefinition, ...] = ()

@@ -85,6 +85,12 @@ def _about_model(study: Study, results: Results, name: str, model: ModelResult) 
             yield Caution(topic="not validated", model=name, text=text)
         if spec.model.evidence:
             yield Caution(topic="source", model=name, text=spec.model.evidence)
+    elif model.network and model.n:
+        text = (
+            f"A network of {model.network.parameters:,} weights can learn its {model.n} patients by heart. Its "
+            "apparent performance means little, and its risks need not be calibrated: read the validation's slope."
+        )
+        yield Caution(topic="few events", model=name, text=text)
     elif model.n and model.events:
         parameters = len(spec.inputs(study.all_variables).terms)
         if (rarer := min(model.events, model.n - model.events)) < EVENTS_PER_PARAMETER * parameters:

@@ -73,7 +73,14 @@ def run_with_sites(
             with Journal(host.link(sites, watch.waiting_for), state.study_folder(study)) as journal:
                 names = [identity.site for identity in sites]
                 results = run_study(
-                    study, journal, names, out, study_file=study_file, left_out=left_out, on_round=watch.round_begins
+                    study,
+                    journal,
+                    names,
+                    out,
+                    study_file=study_file,
+                    left_out=left_out,
+                    on_round=watch.round_begins,
+                    checkpoints=state.study_folder(study) / "checkpoints",
                 )
         except BaseException as error:
             host.status.progress = f"stopped: {error}" if isinstance(error, InputError) else "interrupted"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -38,8 +39,14 @@ class BadReplyError(InputError):
 
 
 class Federation:
-    def __init__(self, link: "Link", fingerprint: str, on_round: OnRound | None = None) -> None:
+    def __init__(
+        self, link: "Link", fingerprint: str, on_round: OnRound | None = None, checkpoints: Path | None = None
+    ) -> None:
         self.rounds = 0
+        self.activity = ""
+        """What the rounds are for, where that says more than the kind of their requests."""
+        self.checkpoints = checkpoints
+        """The folder where long fits keep their state."""
         self.min_count = 1
         self.seats: dict[str, Seat] = {}
         self._link = link
@@ -47,6 +54,7 @@ class Federation:
         self._on_round = on_round
 
     def run(self, task: Task[T]) -> T:
+        """Called from within a task, it gives the inner one rounds of its own while all the others wait."""
         return drive(task, self._exchange)
 
     async def total(self, request: SumRequest[R]) -> R:
@@ -63,11 +71,15 @@ class Federation:
         """For each of the request's tables: does its sum over the sites have a small cell?"""
         return has_small_cell((await ask(request)).cells)
 
+    def envelope(self, requests: list[Request[Any]]) -> Round:
+        return Round(study=self._fingerprint, seats=self.seats, min_count=self.min_count, requests=tuple(requests))
+
     def _exchange(self, requests: list[Request[Any]]) -> list[Any]:
         self.rounds += 1
         if self._on_round:
-            self._on_round(self.rounds, Counter(request.kind for request in requests).most_common(1)[0][0])
-        batch = Round(study=self._fingerprint, seats=self.seats, min_count=self.min_count, requests=tuple(requests))
+            kinds = Counter(request.kind for request in requests)
+            self._on_round(self.rounds, self.activity or kinds.most_common(1)[0][0])
+        batch = self.envelope(requests)
         sites = sorted({site for request in requests for site in request.part.sites})
         payloads = self._link.exchange(dict.fromkeys(sites, encode(batch)))
         layout = Layout(batch)

@@ -9,6 +9,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.models.model_file import ModelFile, write_model
 from fedntcp_common.study import Study
+from fedntcp_server.model_card import CARD_FILE, model_card
 from fedntcp_server.results import Results
 
 RESULTS_FILE = "results.json"
@@ -50,10 +51,12 @@ def check_output(out: Path, study: Study, sites: Sequence[str], simulated: bool)
 
 
 def write_output(out: Path, study: Study, results: Results, models: Mapping[str, ModelFile]) -> None:
-    from fedntcp_server.report import write_report
-
     check_output(out, study, list(results.sites), results.simulated)  # again: a run can take days
     write_atomically(out / RESULTS_FILE, results.model_dump_json(indent=1))
     for name, model in models.items():
         write_model(model, out / "models" / name)
+        if model.inputs().maps:
+            write_atomically(out / "models" / name / CARD_FILE, model_card(name, model, results))
+    from fedntcp_server.report import write_report  # last, so that no fault in it can cost the results
+
     write_report(results, out)

@@ -144,6 +144,25 @@ class Tuning(Record):
     chosen: int
 
 
+class NetworkFit(Record):
+    """How a network was trained. The lists have one value for each round that ran."""
+
+    description: str
+    parameters: int
+    settings: dict[str, float]
+    """Those that a grid search can choose."""
+    oversampling: float
+    """How often an epoch showed each event. The model's risks are corrected for it."""
+    validation_patients: int
+    """Set aside for early stopping, and so not among the model's `n`."""
+    epochs: list[int]
+    training_loss: list[float]
+    """With dropout, augmentation and oversampling."""
+    validation_loss: list[float | None]
+    kept_round: int
+    """Counted from 1."""
+
+
 class FitDetails(Record):
     n: int | None = None
     events: int | None = None
@@ -152,6 +171,7 @@ class FitDetails(Record):
     preselected: list[str] | None = None
     steps: list[SelectionStep] | None = None
     tuning: Tuning | None = None
+    network: NetworkFit | None = None
     reasons: dict[str, str] = Field(default_factory=dict)
 
 

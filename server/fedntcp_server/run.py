@@ -1,6 +1,8 @@
 """A study from start to end: join, train, validate, describe, and write the results."""
 
-from collections.abc import Sequence
+import logging
+import shutil
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,8 @@ from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
+from fedntcp_common.models.network_specs import NetworkSpec
+from fedntcp_common.protocol.request import Part
 from fedntcp_common.study import Study
 from fedntcp_common.variables import describe_outcome
 from fedntcp_server.batching import both, by_key, together
@@ -22,12 +26,18 @@ from fedntcp_server.federation import Federation, OnRound
 from fedntcp_server.output import check_output, write_output
 from fedntcp_server.results import Comparison, ModelResult, Pool, Results, Role
 from fedntcp_server.saving import model_file, sampling_offset
-from fedntcp_server.stages import Developed, develop
+from fedntcp_server.stages import Developed, develop, validation_splits
+from fedntcp_server.training.networks.plan import training_plan
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.subgroups import subgroups
 
 if TYPE_CHECKING:
     from fedntcp_server.link import Link
+
+UNFINISHED = ".unfinished"
+"""The folder for checkpoints, in the results folder, of a run that is given none. It goes when the run ends well."""
+
+log = logging.getLogger(__name__)
 
 
 def run_study(
@@ -40,10 +50,12 @@ def run_study(
     left_out: Sequence[str] = (),
     simulated: bool = False,
     on_round: OnRound | None = None,
+    on_plan: Callable[[str], None] = lambda plan: log.info("%s", plan),
+    checkpoints: Path | None = None,
 ) -> Results:
     """`study_file` is named in errors. `left_out` are sites that the coordinator chose to go on without."""
     check_output(out, study, [*sites, *left_out], simulated)
-    federation = Federation(link, study.fingerprint, on_round)
+    federation = Federation(link, study.fingerprint, on_round, checkpoints or out / UNFINISHED)
     try:
         check_sites(study, sites, left_out)
         consortium = federation.run(convene(study, federation, sites))
@@ -53,6 +65,10 @@ def run_study(
                 f"the training sites together have fewer than {consortium.min_count} events or non-events. "
                 "Add sites or patients."
             )
+        training = [Part(sites=consortium.training)]
+        training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
+        for name in _networks(study):
+            on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
         (files, models, comparisons), cohort = federation.run(
             both(_models(consortium, pools), cohort_table(consortium))
         )
@@ -79,7 +95,12 @@ def run_study(
     )
     results.cautions = cautions(study, results)
     write_output(out, study, results, files)
+    shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return results
+
+
+def _networks(study: Study) -> list[str]:
+    return [name for name, spec in study.models.items() if isinstance(spec, NetworkSpec)]
 
 
 async def _models(
@@ -87,7 +108,12 @@ async def _models(
 ) -> tuple[dict[str, ModelFile], dict[str, ModelResult], list[Comparison]]:
     study = consortium.study
     offsets = {role: sampling_offset(study, pool) for role, pool in pools.items()}
-    developed = await by_key({name: develop(name, spec, consortium, offsets) for name, spec in study.models.items()})
+    # The quick models come first, so that a fault in one shows before days of training.
+    quick = [name for name in study.models if name not in _networks(study)]
+    done = await by_key({name: develop(name, study.models[name], consortium, offsets) for name in quick})
+    developed = {
+        name: done.get(name) or await develop(name, spec, consortium, offsets) for name, spec in study.models.items()
+    }
     scorings = [scoring for own in developed.values() for scoring in own.scorings]
     evaluations, by_subgroup = await both(
         together(

@@ -41,7 +41,7 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
     # A column of 0 and 1 is declared as such, so that `predict` refuses a site's 1 and 2.
     binary = {p.name: Variable(range=(0, 1)) for p in predictors if consortium.levels(p.name) == ("0", "1")}
     declared = {p.name: study.all_variables[p.name] for p in predictors if p.name in study.all_variables}
-    uses_dose = any(predictor.dose for predictor in predictors)
+    uses_dose = model.inputs().maps or any(predictor.dose for predictor in predictors)
     return ModelFile(
         **dict(model),
         title=f"{study.name}: {name}",

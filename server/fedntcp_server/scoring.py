@@ -10,7 +10,20 @@ from fedntcp_server.federation import Federation
 
 async def score(federation: Federation, scorers: Sequence[Scorer]) -> str:
     part = Part(sites=tuple(sorted({site for scorer in scorers for site in scorer.part.sites})))
-    unnamed = Score(part=part, name="0" * 32, scorers=tuple(scorers))
+    if not any(scorer.model.inputs().maps for scorer in scorers):
+        return await _score(federation, part, scorers, {})
+    # Each network travels in a round of its own, so that no message grows with the number of folds.
+    earlier: dict[str, tuple[str, ...]] = dict.fromkeys(part.sites, ())
+    for scorer in scorers:
+        name = federation.run(_score(federation, Part(sites=scorer.part.sites), [scorer], {}))
+        earlier |= {site: (*earlier[site], name) for site in scorer.part.sites}
+    return await _score(federation, part, [], earlier)
+
+
+async def _score(
+    federation: Federation, part: Part, scorers: Sequence[Scorer], earlier: dict[str, tuple[str, ...]]
+) -> str:
+    unnamed = Score(part=part, name="0" * 32, scorers=tuple(scorers), earlier=earlier)
     name = digest(encode(unnamed))[:32]
     await federation.each(unnamed.model_copy(update={"name": name}))
     return name

@@ -50,7 +50,7 @@ class Developed:
 
 async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_offsets: dict[Role, float]) -> Developed:
     """The offsets move a model to the event rate of each pool's case-control sample."""
-    splits = _splits(consortium) if spec.learns else {}
+    splits = validation_splits(consortium) if spec.learns else {}
     try:
         train = await trainer_for(spec, consortium)
         if spec.recalibrate:
@@ -82,7 +82,7 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
     return Developed(trained, [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)], scorings)
 
 
-def _splits(consortium: Consortium) -> dict[StageName, list[tuple[Part, Part]]]:
+def validation_splits(consortium: Consortium) -> dict[StageName, list[tuple[Part, Part]]]:
     study, sites = consortium.study, consortium.training
     splits: dict[StageName, list[tuple[Part, Part]]] = {}
     if folding := study.folding:

@@ -1,5 +1,6 @@
 """What the commands that run studies show in the terminal."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from fedntcp_server.results import Interval, Results
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SHOWN_EXCLUSIONS = 3
+LOG_EVERY_S = 10
 
 
 class Bars:
@@ -22,6 +24,7 @@ class Bars:
     def __init__(self, display: Progress) -> None:
         self._display = display
         self._rounds = display.add_task("", total=None, visible=False)
+        self._next_line_at = 0.0
 
     def bar(self, description: str) -> progress.Progress:
         task = self._display.add_task(description, visible=False)
@@ -36,8 +39,9 @@ class Bars:
         return update
 
     def on_round(self, number: int, kind: str) -> None:
-        description = f"Round {number}: {kind.replace('_', ' ')}"
-        if not console.is_terminal and (number == 1 or number % 25 == 0):
+        description = f"Round {number}: {kind if ' ' in kind else kind.replace('_', ' ')}"
+        if not console.is_terminal and time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + LOG_EVERY_S
             console.print(f"{description} ...")
         self._display.update(self._rounds, description=description, completed=number, visible=True)
 

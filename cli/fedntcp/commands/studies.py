@@ -42,9 +42,9 @@ def simulate(
 
 def _simulate(study: Path, sites: list[Path], out: Path, bars: "Bars") -> None:
     from fedntcp import simulation
-    from fedntcp.commands.console import show_cohort, show_results
+    from fedntcp.commands.console import console, show_cohort, show_results
 
-    observer = simulation.Observer(lambda site: bars.bar(f"Reading {site}"), show_cohort, bars.on_round)
+    observer = simulation.Observer(lambda site: bars.bar(f"Reading {site}"), show_cohort, bars.on_round, console.print)
     show_results(simulation.simulate(study, sites, out, observer), out)
 
 

@@ -1,6 +1,5 @@
 """Whether and how the site takes part."""
 
-import json
 from collections import Counter
 
 import numpy as np
@@ -9,7 +8,7 @@ from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation
 from fedntcp_common import __version__
 from fedntcp_common.protocol.joining import Join, Standing, reference_values
-from fedntcp_common.protocol.wire import digest
+from fedntcp_common.protocol.rounds import roster_digest
 
 
 @answer.register
@@ -19,7 +18,7 @@ def _join(request: Join, site: Participation) -> Standing:
     standing = Standing(
         status=site.status,
         approval=site.approval.id,
-        roster=digest(json.dumps(site.approval.roster).encode()),
+        roster=roster_digest(site.approval.roster),
         version=__version__,
         phantom=reference_values(site.study),
         min_count=site.min_count,

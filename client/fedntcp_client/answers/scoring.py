@@ -38,6 +38,9 @@ def _score(request: Score, site: Participation) -> Done:
                 raise RefusalError(RefusalCode.OUT_OF_RANGE)
             risks[rows.index] += expit(logits)
             complements[rows.index] += expit(-logits)
+    for logits in map(site.logits, request.earlier.get(site.name, ())):
+        risks += np.nan_to_num(expit(logits))
+        complements += np.nan_to_num(expit(-logits))
     with np.errstate(invalid="ignore"):
         # Rounded, so that risks which are equal on paper are ties.
         site.kept.put(f"scores/{request.name}", np.log(risks / complements).round(12))

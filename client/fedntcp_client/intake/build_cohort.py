@@ -10,6 +10,7 @@ from fedntcp_client.intake.endpoint import read_outcome
 from fedntcp_client.intake.predictor_columns import metric_of, read_predictor
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
+from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.variables import DataNeeds, as_endpoint
 
@@ -39,11 +40,13 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int]
         columns[predictor] = column.values
     tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
 
+    if needs.maps and not site.images:
+        raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
     imaged = None
-    if site.images and from_images:
+    if site.images and (from_images or needs.maps):
         from fedntcp_client.intake.image_columns import read_image_columns
 
-        imaged = read_image_columns(site, site.images, clinical, screening, from_images, needs.features, progress)
+        imaged = read_image_columns(site, site.images, clinical, screening, from_images, needs, progress)
         columns |= imaged.values
 
     rows = np.array(screening.included(), dtype=np.int64)
@@ -58,4 +61,5 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int]
         image_ids=tuple(imaged.matching.pairs[patient] for patient in patient_ids) if imaged else (),
         images_without_row=imaged.matching.images_without_row if imaged else (),
         notes=table.notes,
+        maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
     )

@@ -1,4 +1,4 @@
-"""Predictors that are computed from the images, joined to the rows of the table."""
+"""Predictors and maps that are computed from the images, joined to the rows of the table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +9,14 @@ import numpy as np
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
 from fedntcp_client.intake.extraction import extract_site, list_patients
 from fedntcp_client.intake.image_matching import Matching, match_ids
+from fedntcp_client.intake.map_files import extract_maps, map_path
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
-from fedntcp_common.variables import Predictor, Variable
+from fedntcp_common.variables import DataNeeds, Predictor, Variable
 
 _FRACTIONS = Rules(
     Variable(range=(1, 100)),
@@ -32,6 +33,7 @@ class ImageColumns:
     values: dict[Predictor, Floats]
     summed_fractions: Bools
     matching: Matching
+    maps: dict[int, dict[MapDefinition, Path]]
 
 
 def read_image_columns(
@@ -40,13 +42,14 @@ def read_image_columns(
     clinical: ClinicalTable,
     screening: Screening,
     predictors: list[Predictor],
-    definition: FeatureDefinition,
+    needs: DataNeeds,
     progress: Callable[[int, int], None] | None,
 ) -> ImageColumns:
     """Only patients who are still included are computed, and those with no usable images are excluded."""
     ids, cache = clinical.table.ids, site.state / "features"
     fractions = np.full(len(ids), np.nan)
-    if clinical.has("fractions") and any(predictor.dose == "eqd2" for predictor in predictors):
+    uses_eqd2 = any(predictor.dose == "eqd2" for predictor in predictors) or any(m.uses_eqd2 for m in needs.maps)
+    if clinical.has("fractions") and uses_eqd2:
         column = clinical.read("fractions", _FRACTIONS)
         screening.exclude_invalid(column)
         fractions = column.values
@@ -56,7 +59,7 @@ def read_image_columns(
     _refuse_no_pairs(clinical, images, matching)
     wanted = {matching.pairs[ids[row]]: row for row in screening.included() if ids[row] in matching.pairs}
     counts = {patient: None if np.isnan(fractions[row]) else int(fractions[row]) for patient, row in wanted.items()}
-    extracted = extract_site(images, site.imaging, cache, counts, predictors, definition, progress)
+    extracted = extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress)
 
     values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
     summed_fractions = np.zeros(len(ids), dtype=np.bool_)
@@ -79,7 +82,25 @@ def read_image_columns(
                 f"{images}: '{predictor.name}' could be computed for none of the {len(extracted)} patients. "
                 f"For {patient}: {' '.join(features.problems)}"
             )
-    return ImageColumns(values, summed_fractions, matching)
+
+    maps = {}
+    if needs.maps:
+        included = set(screening.included())
+        counts = {patient: count for patient, count in counts.items() if wanted[patient] in included}
+        mapped = extract_maps(images, site.imaging, cache, counts, needs.maps, needs.features, progress)
+        for patient, result in mapped.items():
+            row = wanted[patient]
+            summed_fractions[row] |= result.summed_fractions
+            if result.problems:
+                screening.exclude(row, ExclusionReason.IMAGE_PROBLEM, " ".join(result.problems))
+            else:
+                maps[row] = {own: map_path(cache, name) for own, name in zip(needs.maps, result.names, strict=True)}
+        if mapped and not maps:
+            raise InputError(
+                f"{images}: the network's maps could be made for none of the {len(mapped)} patients. "
+                f"For {min(mapped)}: {' '.join(mapped[min(mapped)].problems)}"
+            )
+    return ImageColumns(values, summed_fractions, matching, maps)
 
 
 def _refuse_no_pairs(clinical: ClinicalTable, images: Path, matching: Matching) -> None:

@@ -8,6 +8,9 @@ from pydantic import Field, model_validator
 from fedntcp_common.settings import Settings
 
 MAX_MAP_VOXELS = 2**22
+MAX_SIDE_MM = 700
+STORED_TYPE = "<f2"
+"""Its steps are at most 0.05% of the value."""
 MAP_CEILING_GY = 256.0
 """Dose channels are shares of this. A model rescales them to its own, lower, bound."""
 
@@ -18,7 +21,7 @@ Structures = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=200)], ...], Field(min_length=1, max_length=20)
 ]
 VoxelSize = Annotated[float, Field(ge=0.5, le=20)]
-_Count = Annotated[int, Field(ge=1, le=512)]
+_Count = Annotated[int, Field(ge=1)]
 _Margin = Annotated[int, Field(ge=0, le=64)]
 
 
@@ -37,6 +40,8 @@ class MapDefinition(Settings):
     def _is_bounded(self) -> Self:
         if math.prod(self.stored_shape[1:]) > MAX_MAP_VOXELS:
             raise ValueError(f"the maps would have more than {MAX_MAP_VOXELS:,} voxels. Choose larger voxels")
+        if any(n * mm > MAX_SIDE_MM for n, mm in zip(self.stored_shape[:0:-1], self.voxel_mm, strict=True)):
+            raise ValueError(f"the maps would be more than {MAX_SIDE_MM} mm across. Choose a smaller box")
         return self
 
     @property
@@ -56,6 +61,14 @@ class MapDefinition(Settings):
     @property
     def dose_channels(self) -> list[int]:
         return [index for index, channel in enumerate(self.channels) if channel in DOSE_CHANNELS]
+
+    @property
+    def uses_eqd2(self) -> bool:
+        return bool(self.dose_channels) and self.dose == "eqd2"
+
+    @property
+    def uses_ct(self) -> bool:
+        return "ct" in self.channels or "body" in self.channels
 
     def describe(self) -> str:
         names = {"masked_dose": "masked dose", "ct": "CT", "body": "body outline"}

@@ -101,7 +101,7 @@ class _Scene:
 
 
 def _body(ct_hu: Voxels) -> Bools:
-    """From the CT and not from an ROI, so that it is drawn alike at every site. Airways are filled, the couch is not."""
+    """From the CT and not from an ROI, so that all sites draw it alike. It holds the airways, and not the couch."""
     from scipy import ndimage
 
     pieces, _ = ndimage.label(ct_hu > _BODY_HU)

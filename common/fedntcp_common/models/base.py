@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
+from numpy.typing import NDArray
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedntcp_common.arrays import Floats
+from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.settings import AnyCase, Settings
 from fedntcp_common.terms import expand_all
@@ -16,10 +18,11 @@ MAX_PREDICTORS = 1000
 
 
 class Inputs(Message):
-    """The columns of a design matrix."""
+    """The columns of a design matrix, and for a network its maps."""
 
     terms: tuple[str, ...]
     dose: DoseConvention
+    maps: MapDefinition | None = None
 
 
 class Patients(Protocol):
@@ -29,12 +32,19 @@ class Patients(Protocol):
         """Shape (patients, terms)."""
         ...
 
+    def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
+        """One patient's, in the definition's stored shape."""
+        ...
+
 
 class Equation(Settings):
     """A fitted or published model's parameters."""
 
     def terms(self) -> tuple[str, ...]:
         raise NotImplementedError
+
+    def maps(self) -> MapDefinition | None:
+        return None
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         raise NotImplementedError
@@ -51,7 +61,7 @@ class ModelSpec(Settings):
         return True
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
-        """Every term that the model may use."""
+        """Every term and map that the model may use."""
         raise NotImplementedError
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
@@ -68,6 +78,10 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
         if count > 1:
             raise ValueError(f"'{name}' is listed twice. Remove one")
     return names
+
+
+def distinct_terms(predictors: tuple[str, ...], variables: Mapping[str, Variable]) -> tuple[str, ...]:
+    return _distinct(expand_all(predictors, variables))
 
 
 DistinctNames = Annotated[tuple[str, ...], Field(max_length=MAX_PREDICTORS), AfterValidator(_distinct)]
@@ -88,7 +102,7 @@ class PredictorSpec(ModelSpec):
     dose: Annotated[DoseConvention, AnyCase] = "eqd2"
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
-        return Inputs(terms=_distinct(expand_all(self.predictors, variables)), dose=self.dose)
+        return Inputs(terms=distinct_terms(self.predictors, variables), dose=self.dose)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

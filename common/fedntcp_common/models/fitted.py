@@ -8,13 +8,14 @@ from pydantic import Field
 from fedntcp_common.arrays import Floats
 from fedntcp_common.models.base import Inputs, Patients
 from fedntcp_common.models.logistic import LogisticEquation
+from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.parametric import LkbEquation, WeibullEquation
 from fedntcp_common.models.recalibration import Recalibration
 from fedntcp_common.settings import AnyCase, Settings
 from fedntcp_common.statistics.links import MAX_LOGIT
 from fedntcp_common.variables import DoseConvention
 
-AnyEquation = Annotated[LogisticEquation | LkbEquation | WeibullEquation, Field(discriminator="kind")]
+AnyEquation = Annotated[LogisticEquation | LkbEquation | WeibullEquation | NetworkEquation, Field(discriminator="kind")]
 
 
 class Fitted(Settings):
@@ -24,7 +25,7 @@ class Fitted(Settings):
     """Applied to the equation's logit, in order."""
 
     def inputs(self) -> Inputs:
-        return Inputs(terms=self.equation.terms(), dose=self.dose)
+        return Inputs(terms=self.equation.terms(), dose=self.dose, maps=self.equation.maps())
 
     def logit(self, patients: Patients) -> Floats:
         logits = self.equation.logit(patients, self.dose)

@@ -35,6 +35,7 @@ _PER_DESCRIBED_VARIABLE = {
 }
 _PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
+_PER_NETWORK = {"score": 2}
 
 
 def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
@@ -49,12 +50,14 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3})
+    budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0
         fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)
         for spec in study.models.values():
-            terms = len(spec.inputs(study.all_variables).terms)
-            per_fit = spec.requests_per_fit(terms, study.inner_folds)
+            inputs = spec.inputs(study.all_variables)
+            terms = len(inputs.terms)
+            per_fit = spec.requests_per_fit(terms, study.inner_folds) + times(bool(inputs.maps), _PER_NETWORK)
             if spec.recalibrate:
                 per_fit = times(1 + study.inner_folds, per_fit) + Counter(_PER_RECALIBRATION)
             budget += times(fits, per_fit) + spec.requests_per_study(terms)

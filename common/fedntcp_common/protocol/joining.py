@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
+from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.protocol.request import Digest, Reply, SummaryRequest
 from fedntcp_common.study import Study
@@ -56,6 +57,13 @@ def reference_values(study: Study) -> dict[str, float]:
     """What this installation computes for the phantom. A study without dose features has nothing to compare."""
     if not study.uses_dose_features:
         return {}
+    from fedntcp_common.dosimetry.maps import phantom_map_values
     from fedntcp_common.dosimetry.phantom import phantom_values
 
-    return phantom_values(study.features)
+    features = (parse_feature(predictor.name) for predictor in study.needs.predictors)
+    clusters = any(feature and feature.metric.kind == "cluster" for feature in features)
+    return {
+        f"maps{number}.{name}": value
+        for number, definition in enumerate(study.needs.maps, 1)
+        for name, value in phantom_map_values(definition, study.features.alpha_beta_gy).items()
+    } | phantom_values(study.features, clusters=clusters)

@@ -47,6 +47,8 @@ class Request(Message, Generic[R]):
     reply: ClassVar[type[Reply]]
     trains: ClassVar[bool] = False
     """Only a training site answers it."""
+    bulky: ClassVar[bool] = False
+    """It has a round to itself, and a site keeps the arrays of only its latest answer of this kind."""
 
     part: Part
 

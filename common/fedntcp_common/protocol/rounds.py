@@ -1,17 +1,19 @@
 """A round: one message with a batch of requests, and one reply from each site that it asks."""
 
+import json
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from fedntcp_common.protocol import describing, grouping, joining, ranking, scoring, training
+from fedntcp_common.protocol import describing, grouping, joining, networks, ranking, scoring, training
 from fedntcp_common.protocol.request import Digest, Reply, Request
-from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode, encode
+from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode, digest, encode
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     request.kind: request
-    for module in (joining, describing, training, scoring, ranking, grouping)
+    for module in (joining, describing, training, networks, scoring, ranking, grouping)
     for request in vars(module).values()
     if isinstance(request, type) and issubclass(request, Request) and hasattr(request, "kind")
 }
@@ -32,6 +34,9 @@ class RefusalCode(StrEnum):
     VALIDATION_ONLY = "it takes part in validation only"
     BUDGET_SPENT = "the study has used all the requests that were approved"
     OUT_OF_RANGE = "a sum was not finite or too large to mask; check the predictors' units"
+    DIVERGED = "a network's update was not finite, or huge; lower its learning_rate"
+    OUT_OF_MEMORY = "it ran out of memory; for a network, lower batch_size or raise voxel_mm"
+    TRAINING_LOST = "it no longer holds the state of this round of a network's training"
     SITE_ERROR = "it met an error, which its own log describes"
 
 
@@ -83,6 +88,8 @@ class Seat(Message):
 class Round(Message):
     format: Literal[1] = 1
     study: Digest
+    roster: Digest | None = None
+    """A probe can ask whether the approval is of this roster."""
     seats: dict[str, Seat] = Field(default_factory=dict)
     """Empty until the sites have joined."""
     min_count: int = Field(default=1, ge=1, le=1000)
@@ -105,11 +112,18 @@ class Answers(Message):
     format: Literal[1] = 1
     kinds: tuple[str, ...]
     replies: tuple[AnyReply, ...]
+    complete: Digest | None = None
+    """Where a network's arrays are left out: the SHA-256 of the record that had them."""
 
 
-def approval_probe(fingerprint: str) -> bytes:
+def roster_digest(hex_keys: Mapping[str, str]) -> str:
+    return digest(json.dumps(hex_keys, sort_keys=True).encode())
+
+
+def approval_probe(fingerprint: str, roster: Mapping[str, bytes] | None = None) -> bytes:
     """A round without requests. A site refuses it unless it has approved the study; it spends no budget."""
-    return encode(Round(study=fingerprint))
+    keys = {site: key.hex() for site, key in (roster or {}).items()}
+    return encode(Round(study=fingerprint, roster=roster_digest(keys) if keys else None))
 
 
 def refusal_in(payload: bytes) -> RefusalCode | None:

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.protocol.request import Digest, Part, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.training import LikelihoodSums, likelihood_shapes
@@ -27,6 +29,8 @@ class Score(SummaryRequest[Done]):
 
     name: Digest
     scorers: tuple[Scorer, ...]
+    earlier: dict[str, tuple[Digest, ...]] = Field(default_factory=dict)
+    """By site, kept scores that count as further scorers."""
 
 
 class Subgroup(Message):

@@ -43,6 +43,31 @@ def _look_up(value: Any, info: ValidationInfo) -> NDArray[Any]:
 
 Array = Annotated[NDArray[Any], PlainValidator(_look_up), PlainSerializer(_set_aside)]
 
+
+def _set_all_aside(tensors: dict[str, NDArray[Any]], info: SerializationInfo) -> dict[str, str]:
+    assert info.context is not None, "arrays are dumped with a context that collects them"
+    arrays = info.context["arrays"]
+    prefix = f"network{len(arrays) or ''}." if tensors else ""
+    arrays |= {prefix + name: np.asarray(tensors[name], order="C") for name in sorted(tensors)}
+    return {"arrays": prefix}
+
+
+def _look_all_up(value: Any, info: ValidationInfo) -> dict[str, NDArray[Any]]:
+    match value:
+        case {"arrays": ""}:
+            return {}
+        case {"arrays": str(prefix)}:
+            arrays = (info.context or {}).get("arrays", {})
+            if found := {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}:
+                return found
+        case dict() if all(isinstance(array, np.ndarray) for array in value.values()):
+            return value
+    raise ValueError("refers to arrays that are not there. Copy the model's whole folder")
+
+
+Tensors = Annotated[dict[str, NDArray[Any]], PlainValidator(_look_all_up), PlainSerializer(_set_all_aside)]
+"""Arrays that keep their names in the safetensors file, behind a prefix."""
+
 M = TypeVar("M", bound=BaseModel)
 
 

@@ -1,0 +1,1 @@
+"""Training and explaining networks at the site. These modules import torch."""

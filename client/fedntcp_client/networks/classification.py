@@ -1,0 +1,110 @@
+"""Training a network to predict the outcome: its batches, one round, and its batch-normalisation sums."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from fedntcp_client.networks.augmentation import augmented
+from fedntcp_client.networks.descent import Batch, OptimiserStore, change_since, descend, make_optimiser
+from fedntcp_client.networks.fastest import fastest_engine, random_inputs
+from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.models.base import Patients
+from fedntcp_common.models.network import Architecture, NetworkEquation
+from fedntcp_common.models.network_specs import NetworkSpec, Recipe
+from fedntcp_common.networks.architectures import build, initial_weights
+from fedntcp_common.networks.engine import Engine, exact_engine
+from fedntcp_common.networks.inference import centred_maps, scaled_maps
+from fedntcp_common.networks.weights import statistic_names
+from fedntcp_common.protocol.networks import Speed
+
+
+@dataclass(frozen=True)
+class LocalTraining:
+    spec: NetworkSpec
+    recipe: Recipe
+    equation: NetworkEquation
+    patients: Patients
+    outcome: Bools
+
+    def train(
+        self, epochs: int, rate_factor: float, oversampling: float, rng: np.random.Generator, store: OptimiserStore
+    ) -> tuple[float, NDArray[np.float32]]:
+        """The mean loss, and the change in the weights."""
+        spec, recipe, architecture = self.spec, self.recipe, self.equation.architecture
+        plan = [rows for _ in range(epochs) for rows in self.epoch(oversampling, rng)]
+        engine = fastest_engine(architecture, {len(rows) for rows in plan}, spec.precision)
+        with engine.running(seed=int(rng.integers(2**63))):
+            network = engine.prepare(build(architecture, self.equation.weights, recipe.dropout))
+            optimiser = make_optimiser(network, spec.optimiser, recipe.learning_rate * rate_factor, recipe.weight_decay)
+            store.restore(optimiser)
+            batches = self.batches(plan, engine, rng)
+            loss = descend(network, engine, optimiser, batches, binary_cross_entropy_with_logits, spec.fedprox)
+            store.keep(optimiser)
+            return loss, change_since(network, self.equation.weights)
+
+    def epoch(self, oversampling: float, rng: np.random.Generator) -> list[Ints]:
+        """Every patient once and the events more often, in batches of nearly one size."""
+        events = rng.permutation(np.flatnonzero(self.outcome))
+        repeated = np.resize(events, round((oversampling - 1) * len(events)))
+        rows = rng.permutation(np.concatenate([np.arange(len(self.outcome)), repeated]))
+        size = self.recipe.batch_size
+        return np.array_split(rows, min(math.ceil(len(rows) / size), len(rows) // min(size, 2)))
+
+    def batches(self, plan: list[Ints], engine: Engine, rng: np.random.Generator) -> Iterator[Batch]:
+        """Maps are read a batch at a time, so memory does not grow with the cohort."""
+        terms = torch.tensor(self.equation.standardised(self.patients), dtype=torch.float32)
+        target = torch.tensor(self.outcome, dtype=torch.float32)
+        for rows in plan:
+            maps = scaled_maps(self.equation, self.patients, rows, engine.device)
+            yield Batch((augmented(maps, self.equation.architecture.maps, self.spec, rng), terms[rows]), target[rows])
+
+    def layer_sums(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Of the activations and their squares, as prediction will meet them: no dropout, no augmentation."""
+        engine = exact_engine()
+        sums: dict[nn.Module, Tensor] = {}
+
+        def add(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+            assert (
+                isinstance(layer, nn.BatchNorm3d) and layer.running_mean is not None and layer.running_var is not None
+            )
+            values = output.numel() // layer.num_features
+            mean, variance = layer.running_mean.double(), layer.running_var.double() * (values - 1) / values
+            sums[layer] = sums.get(layer, 0) + len(output) * torch.stack([mean, variance + mean**2])
+
+        with engine.running(), torch.no_grad():
+            network = engine.prepare(build(self.equation.architecture, self.equation.weights))
+            names = (mean.rpartition(".")[0] for mean, _ in statistic_names(self.equation.weights))
+            layers = [network.get_submodule(name) for name in names]
+            for layer in layers:
+                assert isinstance(layer, nn.BatchNorm3d)
+                layer.momentum = 1.0  # its running statistics become those of the last batch
+                layer.register_forward_hook(add)
+            for rows in self.epoch(1.0, rng):
+                network.features(centred_maps(self.equation, self.patients, rows, engine.device))
+        first, second = torch.cat([sums[layer] for layer in layers], dim=1).cpu().numpy()
+        return first, second
+
+
+def measure_speed(spec: NetworkSpec, architecture: Architecture) -> Speed:
+    """With the largest batch, so that a lack of memory shows before any training."""
+    size = max(spec.batch_size)
+    engine = fastest_engine(architecture, {size}, spec.precision)
+    with engine.running():
+        network = engine.prepare(build(architecture, initial_weights(architecture, seed=0)))
+        optimiser = make_optimiser(network, spec.optimiser, 0.0, 0.0)
+        batch = Batch(random_inputs(architecture, size), torch.zeros(size))
+        for _ in range(2):  # the first step also allocates the optimiser's state
+            start = time.perf_counter()
+            descend(network, engine, optimiser, [batch], binary_cross_entropy_with_logits)
+    return Speed(
+        device="CPU" if engine.device.type == "cpu" else "GPU",
+        precision="bfloat16" if engine.bfloat16 else "float32",
+        sample_s=(time.perf_counter() - start) / size,
+    )

@@ -1,0 +1,101 @@
+"""A site's part of one round, for any network and any loss: gradient steps from the federation's weights."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedntcp_common.files import write_atomically
+from fedntcp_common.networks.engine import Engine
+from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+
+SGD_MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: tuple[Tensor, ...]
+    target: Tensor
+
+
+def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    if name == "adam":
+        return torch.optim.Adam(network.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
+    return torch.optim.SGD(network.parameters(), learning_rate, SGD_MOMENTUM, weight_decay=weight_decay, fused=True)
+
+
+def descend(
+    network: nn.Module,
+    engine: Engine,
+    optimiser: torch.optim.Optimizer,
+    batches: Iterable[Batch],
+    loss_of: Callable[[Tensor, Tensor], Tensor],
+    fedprox: float = 0.0,
+) -> float:
+    """The mean loss of the samples. FedProx pulls each weight back towards where the round began."""
+    anchors = [(parameter, parameter.detach().clone()) for parameter in network.parameters() if fedprox]
+    total, samples = torch.zeros((), device=engine.device), 0
+    for batch in batches:
+        loss = loss_of(engine.forward(network, *batch.inputs), batch.target.to(engine.device))
+        loss.backward()  # type: ignore[no-untyped-call]
+        for parameter, anchor in anchors:
+            assert parameter.grad is not None
+            parameter.grad.add_(parameter.detach() - anchor, alpha=fedprox)
+        optimiser.step()
+        optimiser.zero_grad()
+        total += loss.detach() * len(batch.target)  # read once, at the end, so that a GPU never waits
+        samples += len(batch.target)
+    return total.item() / samples
+
+
+def change_since(network: nn.Module, start: Weights) -> NDArray[np.float32]:
+    names = trainable_names(start)
+    change = np.empty(sum(start[name].size for name in names), np.float32)
+    parameters = dict(network.named_parameters())
+    for name, piece in split(change, shapes_of(start, names)).items():
+        np.subtract(parameters[name].detach().cpu().numpy(), start[name], out=piece)
+    return change
+
+
+@dataclass(frozen=True)
+class OptimiserStore:
+    """The optimiser's state never leaves the site. It is kept for one fit, as at the start and the end of a round."""
+
+    folder: Path
+    fit: str
+    round: int
+
+    def restore(self, optimiser: torch.optim.Optimizer) -> None:
+        if self.round == 0:
+            return
+        try:
+            saved = safetensors.numpy.load_file(self._path(self.round))
+        except (FileNotFoundError, safetensors.SafetensorError):
+            raise RefusalError(RefusalCode.TRAINING_LOST) from None
+        parameters = optimiser.param_groups[0]["params"]
+        for key, array in saved.items():
+            index, _, name = key.partition(".")
+            parameter = parameters[int(index)]
+            # The fused optimisers walk raw memory, so each state must be laid out like its parameter.
+            like = parameter if name != "step" else torch.zeros((), device=parameter.device)
+            optimiser.state[parameter][name] = torch.empty_like(like).copy_(torch.from_numpy(array))
+
+    def keep(self, optimiser: torch.optim.Optimizer) -> None:
+        arrays = {
+            f"{index}.{name}": value.cpu().contiguous().numpy()
+            for index, parameter in enumerate(optimiser.param_groups[0]["params"])
+            for name, value in optimiser.state[parameter].items()
+        }
+        for path in self.folder.glob("*.safetensors"):
+            if path != self._path(self.round):
+                path.unlink()
+        write_atomically(self._path(self.round + 1), safetensors.numpy.save(arrays), private=True)
+
+    def _path(self, round: int) -> Path:
+        return self.folder / f"{self.fit}-{round}.safetensors"

@@ -1,0 +1,205 @@
+"""The study-file kinds `densenet40` and `rcnn`. Their defaults are the papers'."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from itertools import product
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+
+from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
+from fedntcp_common.models.base import DistinctNames, Grid, Inputs, ModelSpec, distinct_terms, times
+from fedntcp_common.models.network import Architecture, DoseScale, Width
+from fedntcp_common.protocol.wire import Message
+from fedntcp_common.settings import AnyCase
+from fedntcp_common.variables import DoseConvention, Variable
+
+MAX_CANDIDATES = 256
+
+_AlongEachAxis = BeforeValidator(lambda mm: mm if isinstance(mm, list | tuple) else [mm] * 3)
+_Side = Annotated[float, Field(ge=16, le=600)]
+Box = Annotated[tuple[_Side, _Side, _Side], _AlongEachAxis]
+Voxel = Annotated[tuple[VoxelSize, VoxelSize, VoxelSize], _AlongEachAxis]
+Dropouts = Grid[Annotated[float, Field(ge=0, lt=1)]]
+Decays = Grid[Annotated[float, Field(ge=0, le=1)]]
+Optimiser = Annotated[Literal["adam", "sgd"], AnyCase]
+Rounds = Annotated[int, Field(ge=1, le=2000)]
+Patience = Annotated[int, Field(ge=0)]
+Degrees = Annotated[float, Field(ge=0, le=45)]
+Zoom = Annotated[float, Field(ge=0, le=0.5)]
+Shift = Annotated[float, Field(ge=0, le=30)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Recipe(Message):
+    """One candidate of the grid search."""
+
+    dropout: float
+    learning_rate: float
+    batch_size: int
+    weight_decay: float
+    epochs: int | None
+
+
+class NetworkSpec(ModelSpec):
+    default_length: ClassVar[dict[str, int]]
+
+    kind: Literal["densenet40", "rcnn"]
+    structures: Structures
+    box_mm: Box
+    voxel_mm: Voxel
+    dose: Annotated[DoseConvention, AnyCase] = "eqd2"
+    dose_scale_gy: DoseScale | Literal["training"] = 80.0
+    width: Width = 1.0
+
+    optimiser: Optimiser
+    learning_rate: Grid[Annotated[float, Field(gt=0)]] = (0.001,)
+    batch_size: Grid[Annotated[int, Field(ge=1, le=256)]]
+    weight_decay: Decays
+    dropout: Dropouts
+    epochs: Grid[Annotated[int, Field(ge=1, le=100_000)]] | None = None
+    iterations: int | None = Field(default=None, ge=1, le=10**7)
+    """Optimiser steps, over all sites together."""
+    decay_after: Share
+    """The share of the rounds after which the learning rate is divided by 10."""
+    oversample: bool
+
+    max_rounds: Rounds
+    """A round is one epoch, or as many as it takes to stay within this number."""
+    fedprox: float = Field(default=0.0, ge=0, le=10)
+    patience: Patience
+    precision: Annotated[Literal["auto", "float32"], AnyCase] = "auto"
+
+    rotation_degrees: Degrees
+    zoom: Zoom
+    flip: bool
+    crop_mm: Shift
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_length(cls, table: Any) -> Any:
+        if isinstance(table, dict) and table.get("epochs") is None and table.get("iterations") is None:
+            return table | cls.default_length
+        return table
+
+    @field_validator("structures", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _can_be_trained(self) -> Self:
+        if self.epochs and self.iterations:
+            raise ValueError("'epochs' and 'iterations' both say how long to train. Remove one")
+        if (count := math.prod(map(len, self._grids()))) > MAX_CANDIDATES:
+            raise ValueError(f"the lists make {count} candidates, and the limit is {MAX_CANDIDATES}. Shorten them")
+        try:
+            NetworkSpec.architecture(self, {})
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        return self
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        raise NotImplementedError
+
+    def architecture(self, variables: Mapping[str, Variable]) -> Architecture:
+        x, y, z = (round(box / voxel) for box, voxel in zip(self.box_mm, self.voxel_mm, strict=True))
+        dx, dy, dz = (round(self.crop_mm / voxel) for voxel in self.voxel_mm)
+        maps = {"structures": self.structures, "channels": self.channels, "dose": self.dose, "voxel_mm": self.voxel_mm}
+        definition = MapDefinition.model_validate(maps | {"size": (x, y, z), "margin": (dx, dy, dz)})
+        return Architecture(kind=self.kind, width=self.width, maps=definition)
+
+    def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
+        return self.architecture(variables).inputs()
+
+    def recipes(self) -> list[Recipe]:
+        names = ("dropout", "learning_rate", "batch_size", "weight_decay", "epochs")
+        combinations = dict.fromkeys(product(*self._grids()))
+        return [Recipe.model_validate(dict(zip(names, values, strict=True))) for values in combinations]
+
+    def schedule(self, recipe: Recipe, samples: float) -> list[int]:
+        """The epochs of each round, where an epoch over all sites has so many samples."""
+        epochs = recipe.epochs or math.ceil((self.iterations or 1) * recipe.batch_size / samples)
+        rounds = min(epochs, self.max_rounds)
+        return [epochs * (n + 1) // rounds - epochs * n // rounds for n in range(rounds)]
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        """Twice what one run takes, so that a study that loses a site or its checkpoints can start again once."""
+        recipes = self.recipes()
+        tunings = inner_folds if len(recipes) > 1 else 0
+        rounds = [len(self.schedule(recipe, samples=1)) for recipe in recipes]
+        steps = max(rounds) + tunings * sum(rounds)
+        fits = 1 + tunings * len(recipes)
+        checks = steps if self.patience else fits
+        preparations = {"moments": 2, "dose_bound": int(self.dose_scale_gy == "training")}
+        once = times(1, {"network_step": steps, "loss": checks}) + times(1 + tunings, preparations)
+        return times(2, once + times(self.kind == "densenet40", {"network_statistics": checks}))
+
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        return Counter(network_speed=2)
+
+    def _grids(self) -> list[tuple[float | None, ...]]:
+        return [self.dropout, self.learning_rate, self.batch_size, self.weight_decay, self.epochs or (None,)]
+
+
+class DenseNetSpec(NetworkSpec):
+    """Humbert-Vidan et al.: DN40 on the masked dose, or mDN40 where `predictors` joins clinical variables to it."""
+
+    default_length = {"epochs": 100}  # noqa: RUF012
+
+    kind: Literal["densenet40"]
+    predictors: DistinctNames = ()
+    structures: Structures = ("Bone_Mandible",)
+    box_mm: Box = (160.0, 160.0, 160.0)
+    voxel_mm: Voxel = (2.5, 2.5, 2.5)
+    optimiser: Optimiser = "adam"
+    batch_size: Grid[Annotated[int, Field(ge=2, le=256)]] = (10,)
+    weight_decay: Decays = (0.001,)
+    dropout: Dropouts = (0.6,)
+    decay_after: Share = 1.0
+    oversample: bool = False
+    max_rounds: Rounds = 300
+    patience: Patience = 0
+    rotation_degrees: Degrees = 5.73
+    zoom: Zoom = 0.2
+    flip: bool = False
+    crop_mm: Shift = 0.0
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return ("masked_dose",)
+
+    def architecture(self, variables: Mapping[str, Variable]) -> Architecture:
+        return super().architecture(variables).model_copy(update={"terms": distinct_terms(self.predictors, variables)})
+
+
+class RcnnSpec(NetworkSpec):
+    """Men et al.: a residual network on CT, dose and contours."""
+
+    default_length = {"iterations": 100_000}  # noqa: RUF012
+
+    kind: Literal["rcnn"]
+    without: Annotated[Literal["ct", "dose", "contours"] | None, AnyCase] = None
+    """The body outline takes this input's place."""
+    structures: Structures = ("Parotids", "Glnd_Submands")
+    box_mm: Box = (224.0, 224.0, 80.0)
+    voxel_mm: Voxel = (2.0, 2.0, 5.0)
+    optimiser: Optimiser = "sgd"
+    batch_size: Grid[Annotated[int, Field(ge=1, le=256)]] = (1,)
+    weight_decay: Decays = (0.00005,)
+    dropout: Dropouts = (0.0,)
+    decay_after: Share = 0.5
+    oversample: bool = True
+    max_rounds: Rounds = 100
+    patience: Patience = 100
+    rotation_degrees: Degrees = 10.0
+    zoom: Zoom = 0.0
+    flip: bool = True
+    crop_mm: Shift = 6.0
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        inputs: tuple[Channel, ...] = ("ct", "dose", "contours")
+        return tuple("body" if name == self.without else name for name in inputs)

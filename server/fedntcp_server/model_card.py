@@ -1,0 +1,75 @@
+"""The page that travels with a saved network: what it is for, how it was made, how it did, and how to run it."""
+
+import re
+
+from fedntcp_common.models.model_file import ARRAY_FILE, ModelFile
+from fedntcp_common.models.network import NetworkEquation
+from fedntcp_server.results import Metrics, Results
+
+CARD_FILE = "MODEL_CARD.md"
+
+
+def model_card(name: str, model: ModelFile, results: Results) -> str:
+    equation, result = model.equation, results.models[name]
+    assert isinstance(equation, NetworkEquation)
+    dose = (
+        f"EQD2 (α/β = {model.features.alpha_beta_gy:g} Gy)" if model.features and model.dose == "eqd2" else "physical"
+    )
+    facts = {
+        "Predicts": f"{model.full_endpoint}, as a {model.output}",
+        "Network": equation.architecture.describe(),
+        "Dose": f"{dose}, scaled from 0 to {equation.dose_scale_gy:g} Gy",
+        "Origin": model.source,
+        "Training sites": ", ".join(model.training_sites),
+    }
+    if fit := result.network:
+        facts["Weights"] = f"{fit.parameters:,}, from round {fit.kept_round} of {len(fit.epochs)}"
+        facts["Settings"] = ", ".join(f"{key} = {value:g}" for key, value in fit.settings.items())
+        if fit.validation_patients:
+            facts["Early stopping"] = f"on {fit.validation_patients} of those patients, who were not trained on"
+        if fit.oversampling > 1:
+            facts["Oversampling"] = f"each event was shown {fit.oversampling:.2f} times; the output is corrected for it"
+    limits = [caution.text for caution in results.cautions if caution.model in (name, None)]
+    lines = [
+        f"# {_text(model.title)}",
+        "",
+        "A research model. It is no medical device, and needs validation wherever it is to be used.",
+        *["The data were synthetic, so it says nothing clinical."] * results.synthetic,
+        "",
+        *(f"- **{key}:** {_text(value)}" for key, value in facts.items()),
+        "",
+        "## Performance",
+        "",
+        "| Validation | Patients | Events | AUC (95% CI) | Brier score | O:E | Calibration slope |",
+        "|---|---|---|---|---|---|---|",
+        *(_row(stage.replace("_", "-"), own.pooled) for stage, own in result.stages().items()),
+        "",
+        "## Limits",
+        "",
+        "- A network's weights can leak its training patients' data. Share this folder only as the sites have agreed.",
+        *(f"- {_text(limit)}" for limit in limits),
+        "",
+        "## Use",
+        "",
+        "    fedntcp predict THIS_FOLDER site.toml --out risks.csv",
+        "    fedntcp explain THIS_FOLDER site.toml PATIENT_ID --out pictures",
+        "",
+        f"`{ARRAY_FILE}` holds the weights under torch's names, after the prefix `network.`.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(stage: str, metrics: Metrics) -> str:
+    auc, brier, oe_ratio, slope = (
+        "-" if value is None else f"{value:.2f}"
+        for value in (metrics.auc, metrics.brier, metrics.oe_ratio, metrics.slope)
+    )
+    interval = " ({:.2f} to {:.2f})".format(*metrics.auc_ci) if metrics.auc_ci else ""
+    return (
+        f"| {stage} | {metrics.n or '-'} | {metrics.events or '-'} | {auc}{interval} | {brier} | {oe_ratio} | {slope} |"
+    )
+
+
+def _text(value: str) -> str:
+    """Names come from the study file, and must not become links or markup."""
+    return re.sub(r"([\\`*<\[\]|])", r"\\\1", " ".join(value.split()))

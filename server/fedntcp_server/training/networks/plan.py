@@ -1,0 +1,84 @@
+"""What training the networks will take, told before it starts."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from fedntcp_common.models.network_specs import NetworkSpec, Recipe
+from fedntcp_common.protocol.networks import NetworkSpeed
+from fedntcp_common.protocol.request import Part
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import Pool
+from fedntcp_server.training.networks.classifier import shared_runs
+
+_PREDICTION_COST = 1 / 3
+"""Of a pass without gradients, beside a training step."""
+_HANDLED_BYTES_A_SECOND = 3e8
+"""Masking, hashing and storing. The line's own speed is unknown, and is not counted."""
+
+
+@dataclass(frozen=True)
+class _Fit:
+    part: Part
+    recipe: Recipe
+
+
+async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium, pool: Pool, one_machine: bool) -> str:
+    """`parts` are the training sets of the study's validation. An upper bound where training can stop early."""
+    from fedntcp_common.networks.architectures import skeleton
+
+    spec = consortium.study.models[name]
+    assert isinstance(spec, NetworkSpec) and pool.n and pool.events
+    asked = consortium.training[:1] if one_machine else consortium.training
+    speeds = await consortium.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
+    parameters = sum(p.numel() for p in skeleton(spec.architecture(consortium.study.all_variables)).parameters())
+    per_patient = max(1.0, 2 * (pool.n - pool.events) / pool.n) if spec.oversample else 1.0
+    checks = (1 + (spec.kind == "densenet40")) * bool(spec.patience)
+
+    fits = list(_fits(spec, parts, consortium.study.inner_folds))
+    rounds, seconds, traffic = 0, 0.0, Counter[str]()
+    for fit in fits:
+        kept = prod(1 - 1 / fold.count for fold in fit.part.folds)
+        sizes = {site: kept * (consortium.standings[site].patients or consortium.min_count) for site in fit.part.sites}
+        schedule = spec.schedule(fit.recipe, per_patient * sum(sizes.values()))
+        passes = per_patient * sum(schedule) + _PREDICTION_COST * (1 + checks / 2 * len(schedule))
+        moved = 4 * parameters * (2 + (2 + checks) * len(schedule))
+        by_site = [
+            passes * size * speeds.get(site, speeds[asked[0]]).sample_s + moved / _HANDLED_BYTES_A_SECOND
+            for site, size in sizes.items()
+        ]
+        rounds += len(schedule)
+        seconds += sum(by_site) if one_machine else max(by_site)
+        traffic.update(dict.fromkeys(sizes, moved))
+    computers = "; ".join(
+        f"{site}: " * (not one_machine) + f"{speed.device}, {speed.precision}, {speed.sample_s:.2g} s a sample"
+        for site, speed in speeds.items()
+    )
+    return (
+        f"{name}: {len(fits):,} fit{'s' * (len(fits) > 1)} of {parameters:,} weights, in "
+        f"{'at most ' * bool(spec.patience or len(spec.recipes()) > 1)}{rounds:,} rounds. "
+        f"About {_size(max(traffic.values()))} to and from a site, and {_duration(seconds)} of computing ({computers})."
+    )
+
+
+def _fits(spec: NetworkSpec, parts: Sequence[Part], inner_folds: int) -> Iterator[_Fit]:
+    recipes = spec.recipes()
+    for outer in parts:
+        for part in [outer, *(training for training, _ in outer.split(inner_folds) if spec.recalibrate)]:
+            inner = [training for training, _ in part.split(inner_folds)]
+            if len(recipes) > 1:
+                yield from (_Fit(training, run) for training in inner for run in shared_runs(spec))
+            yield _Fit(inner[0] if spec.patience else part, max(recipes, key=lambda recipe: recipe.epochs or 0))
+
+
+def _size(count: float) -> str:
+    unit, size = next((unit, size) for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 0)) if count >= size)
+    return f"{count / (size or 1e6):.3g} {unit}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
