@@ -37,7 +37,7 @@ class View:
 
     @property
     def title(self) -> str:
-        return f"{self.name}: {self.stage_title.lower()}"
+        return f"“{self.name}” ({self.stage_title.lower()})"
 
     @property
     def quantity(self) -> str:
@@ -95,7 +95,7 @@ def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) ->
     blocks: dict[str, list[Block]] = {name: [] for name in results.models}
     for view in shown_views(results):
         blocks[view.name] += build(view)
-    return [Fold(f"Model {name}", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
+    return [Fold(f"Model “{name}”", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
 
 
 def panel_pages(places: Sequence[str]) -> list[tuple[Sequence[str], float]]:

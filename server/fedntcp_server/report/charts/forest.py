@@ -21,7 +21,7 @@ from fedntcp_server.report.charts.svg import (
     wrap,
 )
 
-_TOP, _MAX_LABEL_WIDTH, _MIN_PLOT_WIDTH = 24, 190, 90
+_TOP, _MAX_LABEL_WIDTH, _MIN_PLOT_WIDTH = 24, 190, 105
 _ESTIMATE = Style(INK, None, "square", 1.2)
 
 
@@ -80,7 +80,8 @@ def forest(rows: Sequence[Row], panels: Sequence[Panel]) -> Drawing:
 def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, width: float, bottom: int) -> list[str]:
     values = [value for _, mark, _ in marks for value in (mark.value, *(mark.interval or ())) if value is not None]
     low, high = panel.limits
-    axis = Axis.covering("", (min(max(value, low), high) for value in (panel.reference, *values)), int(width / 32))
+    reach = [min(max(value, low), high) for value in (panel.reference, *values)]
+    axis = Axis.between("", min(reach) - 0.02, max(reach) + 0.02, int(width / 24))
 
     def x(value: float) -> float:
         return left + width * min(max(axis.share(value), 0), 1)
@@ -93,7 +94,7 @@ def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, 
         *(text(x(at), bottom + 13, label, "middle") for at, label in axis.ticks.items()),
     ]
     for row, mark, y in marks:
-        ends = mark.interval or (() if mark.value is None else (mark.value,))
+        ends = list(mark.interval or ([] if mark.value is None else [mark.value]))
         if row.kind == "summary" and mark.interval and mark.value is not None:
             corners = [(x(ends[0]), y), (x(mark.value), y - 5), (x(ends[1]), y), (x(mark.value), y + 5)]
             parts.append(path(corners, fill=MAIN.colour))

@@ -17,7 +17,7 @@ def heatmap(rows: Sequence[str], columns: Sequence[str], cells: Sequence[Sequenc
     cell_width = 6 + max(text_width(label) for line in cells for _, label in line)
     level = left + len(columns) * (widest + 8) <= FULL_WIDTH
     if level:
-        cell_width = max(cell_width, widest + 8)
+        cell_width = max(cell_width, widest + 8, min(70, (FULL_WIDTH - left) / len(columns)))
     top = 22 if level else 14 + 0.71 * widest
     parts = [
         text(left + cell_width * (index + 0.5), top - 10, name, "middle" if level else None, turn=0 if level else 45)

@@ -34,7 +34,7 @@ def notes(texts: Iterable[str], width: float) -> Drawing:
 
 def annotated(drawing: Drawing, texts: Sequence[str]) -> Drawing:
     """With notes below it."""
-    return column([drawing, notes(texts, max(drawing.width, FULL_WIDTH / 2))]) if texts else drawing
+    return column([drawing, notes(texts, max(drawing.width, 0.8 * FULL_WIDTH))]) if texts else drawing
 
 
 def _row(drawings: Sequence[Drawing]) -> Drawing:

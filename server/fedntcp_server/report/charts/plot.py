@@ -32,6 +32,12 @@ class Axis:
         return cls(label, first * step, last * step, ticks)
 
     @classmethod
+    def between(cls, label: str, low: float, high: float, steps: int) -> Self:
+        """With exactly these ends."""
+        ticks = cls.covering(label, (low, high), steps).ticks
+        return cls(label, low, high, {at: name for at, name in ticks.items() if low <= at <= high + 1e-9})
+
+    @classmethod
     def of_categories(cls, label: str, names: Sequence[str]) -> Self:
         """They stand at 0, 1, 2 and so on."""
         return cls(label, -0.5, len(names) - 0.5, dict(enumerate(names)))

@@ -24,7 +24,7 @@ class Drawing:
     body: str
 
 
-def element(name: str, content: str = "", **attributes: str | float | None) -> str:
+def element(name: str, content: str = "", /, **attributes: str | float | None) -> str:
     pairs = "".join(
         f' {key.replace("_", "-")}="{value if isinstance(value, str) else round(value, 1)}"'
         for key, value in attributes.items()
@@ -95,7 +95,7 @@ def _escaped(words: str) -> str:
 
 def _character_width(character: str) -> float:
     if character in "iljtfr.,:;'()[]/| ":
-        return 0.33
+        return 0.31
     if character in "mwMW%@" or unicodedata.east_asian_width(character) in "WF":
         return 1.0
-    return 0.75 if character.isupper() else 0.59
+    return 0.72 if character.isupper() else 0.57

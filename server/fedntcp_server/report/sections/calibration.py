@@ -45,9 +45,9 @@ def calibration(results: Results) -> Section:
             {p: own.reasons.get("calibration_curve") for p, own in view.places.items() if p not in drawn}
         )
         if not drawn:
-            yield Text(f"Calibration for {view.title}. {' '.join(absent)}")
+            yield Text(f"Calibration of {view.title}. {' '.join(absent)}")
             return
-        axis = Axis.covering("", (0, max(map(_highest, drawn.values()))), 4)
+        axis = Axis.covering("", (0, max(map(_highest, drawn.values()))))
         for places, width in panel_pages(list(drawn)):
             lacking = [
                 line
@@ -57,7 +57,7 @@ def calibration(results: Results) -> Section:
                 )
             ]
             panels = flow(_panel(place, drawn[place], view.quantity, axis, width) for place in places)
-            caption = f"Calibration for {view.title}."
+            caption = f"Calibration of {view.title}."
             name = f"calibration-{view.stage_name}-{view.name}"
             yield Figure(name, caption, annotated(panels, lacking + absent), data=(curves, groups))
 
@@ -69,7 +69,7 @@ def _highest(metrics: Metrics) -> float:
     curve = metrics.calibration_curve
     values = [*curve.predicted, *curve.observed] if curve else []
     values += (value for group in metrics.groups or () for value in (group.mean_risk, group.observed_ci[1]))
-    return 1 if max(values) > 0.6 else max(*values, 0.01)
+    return max(*values, 0.01)
 
 
 def _panel(title: str, metrics: Metrics, quantity: str, axis: Axis, width: float) -> Drawing:

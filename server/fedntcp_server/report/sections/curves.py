@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fedntcp_server.report.blocks import Block, Data, Figure, Fold, Section, Text
+from fedntcp_server.report.blocks import Block, Cautions, Data, Figure, Fold, Section, Text
 from fedntcp_server.report.charts.layout import annotated, column, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, SERIES, Style, legend
@@ -19,6 +19,7 @@ _KEY = (
     "these groups. A decision curve is the net benefit of acting on each group whose mean prediction reaches the "
     "threshold. A model is useful at a threshold where it lies above both treating all and treating none."
 )
+_NOT_RISKS = "In a case-control sample, or for a model that gives scores, net benefit says little about clinical use."
 _STRATEGIES = {"Treat all": BASELINE, "Treat none": REFERENCE}
 
 _Series = Sequence[tuple[Metrics, Style]]
@@ -39,9 +40,9 @@ def _decision(title: str, series: _Series, width: float) -> Drawing:
     first = curves[0][0]
     # Past the riskiest group, every model treats nobody.
     riskiest = max(group.mean_risk for metrics, _ in series for group in metrics.groups or ())
-    x = Axis.covering("Threshold", (0, 1 if riskiest > 0.55 else riskiest + 0.05), 4)
-    y = Axis.covering("Net benefit", (0, max(0.01, *(value for curve, _ in curves for value in curve.model))), 4)
-    plot = Plot(title, x, Axis(y.label, -0.15 * y.high, y.high, y.ticks), width)
+    x = Axis.covering("Threshold", (0, min(1, riskiest + 0.05)))
+    best = max(0.01, first.treat_all[0], *(max(curve.model) for curve, _ in curves))
+    plot = Plot(title, x, Axis.between("Net benefit", -0.2 * best, 1.1 * best, 6), width)
     plot.line((0, 1), (0, 0), REFERENCE)
     plot.line(first.threshold, first.treat_all, BASELINE)
     for curve, style in curves:
@@ -68,6 +69,8 @@ def roc_and_decision_curves(results: Results) -> Section:
         _Kind("decision", "Decision curves", _decision, _STRATEGIES, data("decision_curves", "decision_curve")),
     )
     blocks: list[Block] = [Text(_KEY)]
+    if results.study["design"] == "case-control" or any(view.quantity == "score" for view in views):
+        blocks.append(Cautions([_NOT_RISKS]))
     for title, own in by_stage(views).items():
         groups = batches(own, len(SERIES))
         blocks += (_pooled(title, group, kinds) for group in groups)
@@ -87,7 +90,7 @@ def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
     if not (series := _series(views, None)):
         return Text(f"{title}. {' '.join(absent)}")
     names = {
-        f"{view.name}: AUC {estimate(pooled.auc, pooled.auc_ci)}": style
+        f"“{view.name}”, AUC {estimate(pooled.auc, pooled.auc_ci)}": style
         for view, style in zip(views, SERIES, strict=False)
         if (pooled := view.stage.pooled).roc and pooled.auc is not None
     }
@@ -112,7 +115,7 @@ def _at_sites(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Iter
     pages = panel_pages([site for site in series if series[site]])
     if not pages:
         yield Text(" ".join(by_reason(reasons)))
-    names = {f"Model {view.name}": style for view, style in zip(views, SERIES, strict=False)}
+    names = {f"“{view.name}”": style for view, style in zip(views, SERIES, strict=False)}
     for kind in kinds:
         for sites, width in pages:
             panels = flow(kind.draw(site, series[site], width) for site in sites)

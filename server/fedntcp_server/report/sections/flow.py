@@ -17,18 +17,16 @@ def patient_flow(results: Results) -> Section:
         blocks.append(_exclusions(results))
     for role, pool in results.pools.items():
         if pool.site_effect_cramers_v is not None and pool.site_effect_p_value is not None:
-            p = p_value(pool.site_effect_p_value)
             blocks.append(
                 Text(
                     f"Association of site with outcome among the {role} sites: Cramér's V "
-                    f"{number(pool.site_effect_cramers_v)}, p {p if p.startswith('<') else f'= {p}'}."
+                    f"{number(pool.site_effect_cramers_v)}, p-value {p_value(pool.site_effect_p_value)}."
                 )
             )
     return Section("Patient flow", blocks)
 
 
 def _total(counts: Sequence[int | None]) -> str:
-    """A withheld count is never worked out here, even where subtraction would give it."""
     known = sum(count or 0 for count in counts)
     return f"{known:,}" if None not in counts else f"at least {known:,}" if known else "number withheld"
 
@@ -50,17 +48,18 @@ def _boxes(results: Results) -> tuple[list[tuple[Box, Box | None]], list[Box]]:
         f"Patients excluded: {_total([site.excluded for site in joined])}",
         *(f"{reason}: {_total([site.exclusions.get(reason, 0) for site in joined] + silent)}" for reason in reasons),
     ]
+    analysed = [pool.n for pool in results.pools.values()]
     assessed = [
-        f"Patients assessed: {_total([_assessed(site) for site in joined])}",
+        f"Patients assessed: {_total([*analysed, *(site.excluded for site in joined)])}",
         f"at {counted(len(joined), 'site')}",
     ]
     if silent:
-        assessed.append(f"Counts are withheld at {len(silent)} of them.")
+        assessed.append(f"Exclusions are withheld at {len(silent)} of them.")
     trunk: list[tuple[Box, Box | None]] = [(assessed, excluded)]
     if absent:
         did_not = f"Sites that did not take part: {len(results.sites) - len(joined)}"
         trunk.insert(0, ([f"Sites invited: {len(results.sites)}"], [did_not, *absent]))
-    trunk.append(([f"Patients analysed: {_total([pool.n for pool in results.pools.values()])}"], None))
+    trunk.append(([f"Patients analysed: {_total(analysed)}"], None))
     return trunk, [_branch(role, pool) for role, pool in results.pools.items()]
 
 

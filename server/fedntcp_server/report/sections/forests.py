@@ -96,7 +96,7 @@ def _sites_forest(view: View) -> Figure:
     ]
     return Figure(
         f"forest-{view.stage_name}-{view.name}",
-        f"Forest plot for {view.title}.",
+        f"Forest plot of {view.title}.",
         annotated(forest(rows, list(_PANELS.values())), footnotes.lines()),
         "Lines and diamonds are 95% confidence intervals, and the thick bar is the 95% prediction interval for a new "
         "site. Dashes mark chance and the ideal. An arrow means that the interval runs off the axis.",

@@ -42,7 +42,7 @@ def _design(results: Results) -> Iterator[str]:
     if synthetic := [name for name, site in results.sites.items() if site.synthetic]:
         yield f"The data of {listed(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
     yield f"This was a {study['design']} study at {counted(_joined(results), 'site')}."
-    yield f"The outcome was binary: {results.outcome}."
+    yield f"The binary outcome was defined as: {results.outcome}."
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
         use = "Training used" if role == "training" else "External validation used"
@@ -159,7 +159,7 @@ def _measures(results: Results) -> Iterator[str]:
         yield (
             "The sites' logit AUC, calibration-in-the-large and slope were combined by random-effects meta-analysis, "
             "with REML and Hartung-Knapp intervals (not truncated). With k ≥ 3 sites, prediction intervals "
-            "used the t distribution with k − 2 degrees of freedom."
+            "used the t distribution with k\u00a0−\u00a02 degrees of freedom."
         )
     if any(view.stage_name in ("cross_validated", "held_out") and view.model.learns for view in views):
         yield "Intervals take the predictions as given, and leave out the variation from fitting the model."

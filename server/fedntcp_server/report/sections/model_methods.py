@@ -15,7 +15,7 @@ def model_methods(results: Results) -> list[str]:
     for name, spec in results.study["models"].items():
         sentences = [*_KINDS.get(spec["kind"], _other)(spec, results.study), *_recalibration(spec, results.study)]
         names.setdefault(" ".join(sentences), []).append(name)
-    return [f"Model{'s' * (len(own) > 1)} {listed(own)}: {text}" for text, own in names.items()]
+    return [f"Model{'s' * (len(own) > 1)} {listed(f'“{name}”' for name in own)}: {text}" for text, own in names.items()]
 
 
 def _predictors(spec: Settings) -> str:

@@ -44,7 +44,7 @@ def at_threshold(results: Results) -> Section:
     def cells(metrics: Metrics) -> list[Cell]:
         own = metrics.confusion
         table = f"{own.tp} / {own.fp} / {own.fn} / {own.tn}" if own else missing(metrics.reasons.get("confusion"))
-        return [table, *(metric_cell(metrics, name) for name in _AT_THRESHOLD)]
+        return [table, *(_stacked(metrics, name) for name in _AT_THRESHOLD)]
 
     threshold = results.study["threshold"]
     data = Data("threshold", [key | record(own) for view in all_views(results) for key, own in view.keyed()])
@@ -75,8 +75,14 @@ def subgroups(results: Results) -> Section:
     return Section("Subgroups", [table])
 
 
+def _stacked(metrics: Metrics, name: str, decimals: int = 2) -> Cell:
+    """With the interval below the estimate, so that six of them fit across a sheet of paper."""
+    cell = metric_cell(metrics, name, decimals)
+    return cell.replace(" (", "\n(") if isinstance(cell, str) else cell
+
+
 def _overall(metrics: Metrics) -> list[Cell]:
-    return [size_cell(metrics), *(metric_cell(metrics, name, decimals) for name, (_, decimals) in _OVERALL.items())]
+    return [size_cell(metrics), *(_stacked(metrics, name, decimals) for name, (_, decimals) in _OVERALL.items())]
 
 
 def _tables(
@@ -87,7 +93,7 @@ def _tables(
     def by_site(view: View) -> Iterator[Table]:
         if len(view.stage.sites) > 1:
             rows = [[site, *cells(metrics)] for site, metrics in view.stage.sites.items()]
-            yield Table(f"{topic} at each site, for {view.title}.", ["Site", *header], rows, data)
+            yield Table(f"{topic} at each site: {view.title}.", ["Site", *header], rows, data)
 
     rows = grouped_rows(
         (

@@ -20,13 +20,13 @@ def verdicts(results: Results) -> Section:
     about_sites = [caution.text for caution in general if caution.topic in ("sites", "data")]
     views = most_telling(results)
     blocks: list[Block] = [Cautions([caution.text for caution in general if caution.text not in about_sites])]
+    if len(views) > FEW_MODELS:
+        blocks.append(models_forest(views))
+    blocks += (_verdict(results, view) for view in views)
     if len(about_sites) > _FEW_SITE_NOTES:
         blocks.append(Fold(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
     else:
         blocks.append(Cautions(about_sites))
-    if len(views) > FEW_MODELS:
-        blocks.append(models_forest(views))
-    blocks += (_verdict(results, view) for view in views)
     bands = ", ".join(f"{word} from {limit}" for word, limit in zip(AUC_WORDS[1:], AUC_LIMITS, strict=True))
     key = (
         f"The words follow from both ends of the 95% confidence interval (CI). An AUC is {AUC_WORDS[0]} below "
@@ -168,6 +168,8 @@ def _between_sites(results: Results, view: View) -> str:
     if len(aucs) == 1:
         return f"Only {low} has an AUC of its own: {number(aucs[low])}."
     sentences = [f"AUC from {number(aucs[low])} ({low}) to {number(aucs[high])} ({high})."]
+    if (pooled := view.stage.pooled.auc) is not None and not aucs[low] - 0.005 <= pooled <= aucs[high] + 0.005:
+        sentences.append("The pooled AUC lies outside this range, as it also compares patients of different sites.")
     meta = meta_analysis_of(view, "auc")
     if meta.estimate is not None and meta.prediction_interval:
         sentences.append(
