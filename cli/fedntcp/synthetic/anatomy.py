@@ -31,7 +31,7 @@ class Ellipsoid:
 
     def points_mm(self) -> Floats:
         """Evenly spread through it."""
-        return self.centre_mm + _UNIT_BALL * self.radii_mm
+        return np.asarray(self.centre_mm + _UNIT_BALL * self.radii_mm)
 
     def beyond_mm(self, x: Floats, y: Floats, z: Floats) -> Floats:
         """Roughly how far outside it each point lies."""
@@ -88,7 +88,7 @@ class Head:
 
 
 def _slices(low_mm: float, high_mm: float, slice_mm: float) -> Floats:
-    return np.arange(np.ceil(low_mm / slice_mm), np.ceil(high_mm / slice_mm)) * slice_mm
+    return np.arange(np.ceil(low_mm / slice_mm), np.ceil(high_mm / slice_mm), dtype=np.float64) * slice_mm
 
 
 def _at_height(x: Floats, y: Floats, z: float) -> Floats:

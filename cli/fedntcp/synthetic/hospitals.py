@@ -33,7 +33,7 @@ class SyntheticStudy:
 
 
 @dataclass(frozen=True)
-class _Hospital:
+class Hospital:
     name: str
     patients: int
     roi_names: tuple[str, ...]
@@ -48,11 +48,11 @@ class _Hospital:
 _ENGLISH = ("Lt Parotid", "Rt Parotid", "Lt SMG", "Rt SMG", "Mandible")
 _FRENCH = ("Parotide G", "Parotide D", "Sous-max G", "Sous-max D", "Mandibule")
 _GERMAN = ("Parotis li", "Parotis re", "Submandibularis li", "Submandibularis re", "Unterkiefer")
-_HOSPITALS = (
-    _Hospital("north", 80, _ORGANS, "Parotid_L_PRV", 3.0, 3.0, 32, 70.0, 35),
-    _Hospital("east", 70, _GERMAN, "Parotis li - PTV", 2.5, 4.0, 16, 66.0, 30),
-    _Hospital("south", 64, _FRENCH, "Parotide G opt", 4.0, 2.5, 16, 69.96, 33),
-    _Hospital("west", 76, _ENGLISH, "Lt Parotid - PTV", 3.0, 3.5, 16, 55.0, 20),
+HOSPITALS = (
+    Hospital("north", 80, _ORGANS, "Parotid_L_PRV", 3.0, 3.0, 32, 70.0, 35),
+    Hospital("east", 70, _GERMAN, "Parotis li - PTV", 2.5, 4.0, 16, 66.0, 30),
+    Hospital("south", 64, _FRENCH, "Parotide G opt", 4.0, 2.5, 16, 69.96, 33),
+    Hospital("west", 76, _ENGLISH, "Lt Parotid - PTV", 3.0, 3.5, 16, 55.0, 20),
 )
 _GLAND_NOT_DRAWN, _TWO_PLANS = "north-007", "east-012"
 
@@ -60,21 +60,21 @@ _GLAND_NOT_DRAWN, _TWO_PLANS = "north-007", "east-012"
 def write_hospitals(folder: Path, progress: Progress | None = None) -> SyntheticStudy:
     """Writes `<hospital>/clinical.csv` and `<hospital>/dicom/<patient>/`. Two patients have a faulty export."""
     rng = np.random.default_rng(_SEED)
-    done, total = 0, sum(hospital.patients for hospital in _HOSPITALS)
-    for hospital in _HOSPITALS:
+    done, total = 0, sum(hospital.patients for hospital in HOSPITALS)
+    for hospital in HOSPITALS:
         rows = []
         for number in range(1, hospital.patients + 1):
             patient_id, head = f"{hospital.name}-{number:03}", Head.draw(rng)
-            _write_patient(folder / hospital.name / "dicom" / patient_id, hospital, head)
+            write_patient(folder / hospital.name / "dicom" / patient_id, hospital, head)
             rows.append({"patient_id": patient_id} | _draw_clinical(rng, hospital, head))
             done += 1
             if progress:
                 progress(done, total)
         write_atomically(folder / hospital.name / "clinical.csv", to_csv(list(rows[0]), (row.values() for row in rows)))
-    return SyntheticStudy(tuple(hospital.name for hospital in _HOSPITALS), dict(TRUE_COEFFICIENTS))
+    return SyntheticStudy(tuple(hospital.name for hospital in HOSPITALS), dict(TRUE_COEFFICIENTS))
 
 
-def _write_patient(folder: Path, hospital: _Hospital, head: Head) -> None:
+def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
     writer = DicomWriter(folder.name)
     contours = {organ: gland.contours(hospital.slice_mm) for organ, gland in head.glands.items()}
     contours["Bone_Mandible"] = head.mandible(hospital.slice_mm)
@@ -95,15 +95,19 @@ def _write_patient(folder: Path, hospital: _Hospital, head: Head) -> None:
         save(folder, RP2=writer.plan([hospital.fractions], "Replan"), RD2=replan)
 
 
-def _draw_clinical(rng: np.random.Generator, hospital: _Hospital, head: Head) -> dict[str, int | str]:
-    """The risk comes from the formulas, not from the files, so a study has to recover it through the whole intake."""
+def true_mean_eqd2_gy(hospital: Hospital, head: Head, stem: str) -> float:
+    """Of a pair of glands. It comes from the formulas, so a study has to recover it through the whole intake."""
+    pair = [head.glands[f"{stem}_{side}"] for side in "LR"]
+    doses_gy = np.array([hospital.prescription_gy * head.dose_share(*gland.points_mm().T) for gland in pair])
+    eqd2_gy = doses_gy * (doses_gy / hospital.fractions + 3) / 5
+    return float(np.average(eqd2_gy.mean(axis=1), weights=[gland.volume_cc for gland in pair]))
+
+
+def _draw_clinical(rng: np.random.Generator, hospital: Hospital, head: Head) -> dict[str, int | str]:
     age, baseline_dryness = int(np.clip(rng.normal(61, 9), 30, 88)), int(rng.random() < 0.25)
     values = {"intercept": 1.0, "age": age, "baseline_dryness": baseline_dryness}
     for stem in ("Parotid", "Glnd_Submand"):
-        pair = [head.glands[f"{stem}_{side}"] for side in "LR"]
-        doses_gy = np.array([hospital.prescription_gy * head.dose_share(*gland.points_mm().T) for gland in pair])
-        eqd2_gy = doses_gy * (doses_gy / hospital.fractions + 3) / 5
-        values[f"{stem}s.Dmean"] = float(np.average(eqd2_gy.mean(axis=1), weights=[gland.volume_cc for gland in pair]))
+        values[f"{stem}s.Dmean"] = true_mean_eqd2_gy(hospital, head, stem)
     risk = 1 / (1 + math.exp(-sum(TRUE_COEFFICIENTS[name] * value for name, value in values.items())))
     return {
         "xerostomia": int(rng.random() < risk),

@@ -19,6 +19,7 @@ Curve = list[tuple[float, float]]
 """Physical dose in Gy, and the percentage of the organ that gets it or more."""
 
 _CURVE_POINTS = 60
+_ODD_GY_A_FRACTION = 20
 _ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
 _STORED_MEAN_SHARE, _STORED_MEAN_GY = 0.03, 0.3
 
@@ -51,6 +52,7 @@ def inspect_patient(request: Request, sources: Sources) -> Inspection:
     dose, ct_hu, stored = None, None, {}
     with problems.caught():
         dose = case.dose
+        seen.flags += _odd_fractionation(dose)
     if sources.eqd2_problem and any("eqd2" in wanted for wanted in request.by_structure.values()):
         problems.add(sources.eqd2_problem)
     with problems.caught():
@@ -93,6 +95,15 @@ def _describe_dose(sources: Sources) -> list[str]:
         for phase in sources.phases
     ]
     return notes + ["EQD2 rests on a fraction count summed over fraction groups."] * sources.summed_fractions
+
+
+def _odd_fractionation(dose: Dose) -> list[str]:
+    peaks_gy = [(sum(image.values.max() for image in p.doses_gy), p.fractions) for p in dose.phases]
+    return [
+        f"The dose reaches {peak_gy / fractions:.0f} Gy a fraction. Check the number of fractions."
+        for peak_gy, fractions in peaks_gy
+        if fractions and peak_gy / fractions > _ODD_GY_A_FRACTION
+    ]
 
 
 def _add_dvhs(view: OrganView, roi: Roi, dose: Dose, stored: dict[int, tuple[Floats, Floats]]) -> list[str]:

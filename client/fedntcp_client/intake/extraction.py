@@ -91,7 +91,7 @@ def measure_patients(
     report = progress or (lambda done, total: None)
     report(0, len(patients))
     request_key = Cache.key(request)
-    missing = []
+    missing: list[Sources] = []
     for seen, sources in enumerate(patients, 1):
         if cache and (stored := cache.get(Cache.key(request_key, sources))):
             yield sources.patient_id, Measured(**from_json(stored))

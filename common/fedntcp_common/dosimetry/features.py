@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
 from fedntcp_common.settings import Settings
 
 FEATURE_VERSION = 1
@@ -90,8 +91,8 @@ def parse_feature(name: str) -> Feature | None:
     for structure, metric in splits:
         if _match_metric(metric):
             return Feature(structure, parse_metric(metric))
-    for _, metric in splits:
-        if _nearest_metric(metric):
+    for structure, metric in splits:
+        if structure in ORGANS or structure in OF_A_PAIR or _nearest_metric(metric):
             parse_metric(metric)
     return None
 

@@ -11,7 +11,7 @@ from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.dvh import Dvh
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, Metric
 from fedntcp_common.dosimetry.geometry import Grid
-from fedntcp_common.dosimetry.occupancy import Occupancy
+from fedntcp_common.dosimetry.occupancy import Occupancy, count_cells
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _MAX_UNCOVERED_SHARE = 0.001
@@ -64,7 +64,7 @@ class IrradiatedOrgan:
         voxels, sizes = 0, []
         for part in self.parts:
             low, high = part.bounds_mm
-            shape = np.maximum(np.ceil((high - low) / self.cluster_grid_mm - 0.01), 1).astype(int)[::-1]
+            shape = count_cells(high - low, self.cluster_grid_mm)[::-1]
             if shape.prod() > _MAX_CLUSTER_VOXELS:
                 raise NotComputable(f"it is too large for clusters on a {self.cluster_grid_mm:g} mm grid")
             grid = Grid.centred((low + high) / 2, shape.tolist(), [self.cluster_grid_mm] * 3)

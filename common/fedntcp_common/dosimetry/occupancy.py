@@ -19,6 +19,11 @@ def cell_size_mm(volume_mm3: float, box_mm: Floats) -> float:
     return float(max(wanted, (box_mm.prod() / _MAX_CELLS_IN_A_BOX) ** (1 / 3), box_mm.max() / 1500))
 
 
+def count_cells(lengths_mm: Floats, size_mm: float) -> Ints:
+    """How many cover each length. Rounding in a length adds none."""
+    return np.asarray(np.maximum(np.ceil(lengths_mm / size_mm - 0.01), 1), np.int64)
+
+
 @dataclass(frozen=True)
 class Occupancy:
     shares: Voxels

@@ -20,8 +20,7 @@ _CONSTRICTOR = "pcm constr constrict constrictor muscconstrict pharyngealconstri
 
 PAIRED: dict[str, list[str]] = {
     "Parotid": [
-        *_cut_short("parotid", 5),
-        *"parotide parotida parotis parotidea parotideo prtd ohrspeicheldruse ohrspeicheldruese".split(),
+        *"parot parotid parotide parotida parotis parotidea prtd ohrspeicheldruse ohrspeicheldruese".split(),
         "oorspeekselklier",
         *"przyusznica przyuszna priusni fultomirigy oronspottkortel korvasylkirauhanen околоушная 腮腺 耳下腺".split(),
     ],

@@ -16,14 +16,14 @@ _CLUSTER_METRICS = tuple(f"cluster{connectivity}_{dose}" for connectivity in (1,
 def phantom_values(definition: FeatureDefinition, *, clusters: bool = True) -> dict[str, float]:
     """Metrics of a 40 x 20 x 30 mm block in a dose that rises along x from 20 to 60 Gy, given in 25 fractions.
 
-    A fin, one 2 mm voxel thick, is wide enough for connectivity 2 but not for 3, and a rod is too thin for either.
+    On a 2 mm grid, a knob at one corner is wide enough for connectivity 2 but not for 3, and a rod for neither.
     Leaving out the clusters saves loading numba.
     """
     block = [(-20, -10), (20, -10), (20, 10), (-20, 10)]
     rod = [(10, 10), (10, 20), (8, 20), (8, 10)]
-    fin = [(0, 10), (0, 20), (-4, 20), (-4, 10)]
-    planes_mm = np.arange(-14.0, 15.0, 2.0)
-    outlines = [(block, z) for z in planes_mm] + [(rod, 0.0), (fin, 6.0)]
+    knob = [(22, 10), (22, 14), (18, 14), (18, 10)]
+    planes_mm = np.arange(-14.75, 15.0, 0.5)
+    outlines = [(block, z) for z in planes_mm] + [(part, z) for part in (rod, knob) for z in planes_mm if abs(z) < 1]
     stack = ContourStack.of([np.array([(x, y, z) for x, y in outline], float) for outline, z in outlines])
     organ = rasterise(stack, lambda: Slices(planes_mm, complete=True))
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.contours import ContourStack, Slices, join_planes
 from fedntcp_common.dosimetry.geometry import Voxels
-from fedntcp_common.dosimetry.occupancy import Occupancy, cell_size_mm
+from fedntcp_common.dosimetry.occupancy import Occupancy, cell_size_mm, count_cells
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _LINES_IN_A_ROW = 4
@@ -24,7 +24,7 @@ def rasterise(stack: ContourStack, find_slices: Callable[[], Slices]) -> Occupan
     joined, reach = join_planes(planes, find_slices)
     low, high = stack.vertices_mm.min(axis=0), stack.vertices_mm.max(axis=0)
     size_mm = cell_size_mm(stack.area_mm2 * 2 * reach.mean(), np.append(high - low, np.ptp(planes) + 2 * reach.max()))
-    shape = _count_cells(high - low, size_mm)
+    shape = count_cells(high - low, size_mm)
     if shape.prod() * len(planes) > _MAX_PLANE_CELLS:
         raise NotComputable(f"its {len(planes)} contour planes are too many for an ROI of its size")
     pixel_mm = (high - low) / shape
@@ -44,7 +44,7 @@ def rasterise(stack: ContourStack, find_slices: Callable[[], Slices]) -> Occupan
             if height > heights[-1] + 1e-6:
                 heights.append(height)
                 shapes.append(between)
-    layers = _count_cells(np.diff(heights), size_mm)
+    layers = count_cells(np.diff(heights), size_mm)
     shares = _sweep(filled, np.array(shapes), layers)
 
     layer_edges = np.interp(np.arange(layers.sum() + 1), np.append(0, layers.cumsum()), heights)
@@ -53,10 +53,6 @@ def rasterise(stack: ContourStack, find_slices: Callable[[], Slices]) -> Occupan
     if not len(occupancy.cells):
         raise NotComputable("none of its contours encloses an area")
     return occupancy
-
-
-def _count_cells(lengths_mm: Floats, size_mm: float) -> Ints:
-    return np.maximum(np.ceil(lengths_mm / size_mm - 0.01), 1).astype(np.int64)
 
 
 def _count_up(counts: Ints) -> Ints:

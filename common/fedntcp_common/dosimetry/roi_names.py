@@ -31,6 +31,8 @@ def standard_name(roi_name: str) -> str | None:
     words = [word.casefold().translate(_LETTERS) for word in _WORD_BREAK.split(plain) if word]
     if len(plain) > 100 or plain.endswith("-") or not all(word.isalpha() for word in words):
         return None
+    if any(len(word) == 1 and word not in (*_SIDE_OF, *LOCAL_SIDES, "m") for word in words):
+        return None  # a stray letter could otherwise complete a word, as in "Parotid_L_a"
     for core, affixes in _readings(words):
         if core in _ORGAN_OF:
             return _with_side(core, affixes)
@@ -40,19 +42,20 @@ def standard_name(roi_name: str) -> str | None:
 def _readings(words: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Ways to split a name into the organ's word and the rest, the most literal first."""
     for separate in (set(_AFFIXES) - {"g"}, {*_AFFIXES, *LOCAL_SIDES}):
-        core, affixes = "".join(w for w in words if w not in separate), [w for w in words if w in separate]
-        yield core, affixes
-    peeled = [(core, affixes)]
-    for _ in range(3):
+        core, affixes = [w for w in words if w not in separate], [w for w in words if w in separate]
+        yield "".join(core), affixes
+    peeled = [(core, affixes)] if core else []
+    for _ in range(3):  # affixes that are run together with the first or last word, as in "Lparotid"
         peeled = [
             (rest, [*found, affix])
-            for text, found in peeled
+            for own, found in peeled
             for affix in _AFFIXES
-            for rest in (text.removesuffix(affix), text.removeprefix(affix))
-            if rest != text
-        ]
-        yield from sorted(peeled, key=lambda reading: -len(reading[0]))
-    yield from ((word, affixes) for word in _OFTEN_MISTYPED if _is_mistyped(core, word))
+            if own[0].startswith(affix) or own[-1].endswith(affix)
+            for rest in ([*own[:-1], own[-1].removesuffix(affix)], [own[0].removeprefix(affix), *own[1:]])
+            if rest != own
+        ][:50]
+        yield from sorted((("".join(own), found) for own, found in peeled), key=lambda reading: -len(reading[0]))
+    yield from ((word, affixes) for word in _OFTEN_MISTYPED if _is_mistyped("".join(core), word))
 
 
 def _with_side(core: str, affixes: list[str]) -> str | None:

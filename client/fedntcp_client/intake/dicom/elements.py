@@ -36,18 +36,28 @@ class NotDicom(Exception):
 class DicomFile:
     """Also reads the files that have no preamble or file meta information, as some planning systems write them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, mapped: bool = False) -> None:
+        """A mapped file is read from the disk only where it is looked at, and must be closed."""
         self.path, self.name = path, display_name(path)
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             start = file.read(132)
             self.has_preamble = start[128:] == b"DICM"
             if not self.has_preamble and (len(start) < 132 or start[:2] not in (b"\x02\0", b"\x08\0")):
                 raise NotDicom
             self.size = os.fstat(file.fileno()).st_size
-            self.data: bytes | mmap.mmap = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if not mapped:
+                refuse_large_file(path, self.size)
+            file.seek(0)
+            self.data: bytes | mmap.mmap = (
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
+            )
         self.byte_order, self._elements_left = "<", _MAX_ELEMENTS
         self.meta, self.root = Dataset(self, explicit=True), Dataset(self, explicit=False)
         self._at, self._syntax = 132 if self.has_preamble else 0, ""
+
+    def close(self) -> None:
+        if isinstance(self.data, mmap.mmap):
+            self.data.close()
 
     @property
     def has_plain_pixels(self) -> bool:

@@ -1,5 +1,6 @@
 """What linking needs to know about each DICOM file, read without its contours or pixels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -93,7 +94,7 @@ Header = RtHeader | SliceHeader | DamagedFile
 def read_header(path: str, *, with_digest: bool) -> Header | None:
     """None for a file that plays no part, such as a report or an MR image."""
     try:
-        dicom = DicomFile(Path(path))
+        dicom = DicomFile(Path(path), mapped=True)
     except NotDicom:
         problem = f"{SourceFile.at(path).name} is not a DICOM file, or is cut short. Export it again, or remove it"
         return DamagedFile(SourceFile.at(path), "", problem) if path.lower().endswith(".dcm") else None
@@ -102,14 +103,13 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
         sop_class, patient_id = _sop_class(dicom), root.text(Tag.PatientID)
         if sop_class == _CT:
             return _read_slice(root, SourceFile.at(path), patient_id)
-        readers = {_DOSE: _read_dose, _STRUCTURES: _read_structure_set, _PLAN: _read_plan, _ION_PLAN: _read_plan}
-        if sop_class in readers:
-            return readers[sop_class](dicom, SourceFile.at(path, with_digest=with_digest), patient_id)
+        if sop_class in _RT_READERS:
+            return _RT_READERS[sop_class](dicom, SourceFile.at(path, with_digest=with_digest), patient_id)
     except NotComputable as problem:
-        if (sop_class := _sop_class(dicom)) in (_DOSE, _STRUCTURES, _PLAN, _ION_PLAN) or (
-            dicom.has_preamble and not sop_class
-        ):
+        if (sop_class := _sop_class(dicom)) in _RT_READERS or (dicom.has_preamble and not sop_class):
             return DamagedFile(SourceFile.at(path), dicom.root.text(Tag.PatientID), str(problem))
+    finally:
+        dicom.close()
     return None
 
 
@@ -133,8 +133,6 @@ def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeade
     plans = root.items(Tag.ReferencedRTPlanSequence)
     groups = [group for plan in plans for group in plan.items(Tag.ReferencedFractionGroupSequence)]
     beams = [beam for group in groups for beam in group.items(Tag.ReferencedBeamSequence)]
-    pixels = np.frombuffer(root.view(Tag.PixelData), np.uint8)
-    middle = pixels[len(pixels) // 2 :][:65536]
     return DoseHeader(
         file,
         patient_id,
@@ -146,8 +144,13 @@ def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeade
         groups=_integers(groups, Tag.ReferencedFractionGroupNumber),
         beams=_integers(beams, Tag.ReferencedBeamNumber),
         structure_set=_referenced_structure_set(root),
-        empty=not (middle.any() or pixels.any()),
+        empty=_is_all_zeros(root.view(Tag.PixelData)),
     )
+
+
+def _is_all_zeros(stored: memoryview) -> bool:
+    pixels = np.frombuffer(stored, np.uint8)
+    return not (pixels[len(pixels) // 2 :][:65536].any() or pixels.any())
 
 
 def _read_structure_set(dicom: DicomFile, file: SourceFile, patient_id: str) -> StructureSetHeader:
@@ -201,3 +204,11 @@ def _integers(items: list[Dataset], tag: Tag) -> tuple[int, ...]:
 def _referenced_structure_set(root: Dataset) -> str:
     references = root.items(Tag.ReferencedStructureSetSequence)
     return references[0].text(Tag.ReferencedSOPInstanceUID) if references else ""
+
+
+_RT_READERS: dict[str, Callable[[DicomFile, SourceFile, str], RtHeader]] = {
+    _DOSE: _read_dose,
+    _STRUCTURES: _read_structure_set,
+    _PLAN: _read_plan,
+    _ION_PLAN: _read_plan,
+}

@@ -107,7 +107,7 @@ def _pixels(root: Dataset, frames: int) -> Voxels:
 def _decoded_pixels(root: Dataset, bits: int) -> Voxels:
     """pydicom decodes RLE and JPEG 2000. SimpleITK brings the lossless JPEG codecs, which CT archives use."""
     import SimpleITK as sitk
-    from pydicom.pixels import pixel_array
+    from pydicom.pixels.utils import pixel_array
 
     try:
         if Tag.RescaleSlope in root and bits == 16 and root.text(Tag.DoseUnits) == "":

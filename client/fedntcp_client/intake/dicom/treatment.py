@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from fedntcp_client.intake.dicom.headers import DoseHeader, FractionGroup, PlanHeader, StructureSetHeader
+from fedntcp_client.intake.dicom.headers import DoseHeader, FractionGroup, PlanHeader, RtHeader, StructureSetHeader
 from fedntcp_client.intake.dicom.patients import DicomPatient
 from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.images.source_files import SourceFile
@@ -21,7 +21,7 @@ class _Candidate:
     @property
     def names(self) -> list[str]:
         label = " & ".join(plan.label for plan in self.plans)
-        headers = (*self.doses, *self.plans)
+        headers: list[RtHeader] = [*self.doses, *self.plans]
         names = [label, *(name for header in headers for name in file_names(header.file)), *(h.uid for h in headers)]
         return list(filter(None, names))
 

@@ -24,12 +24,14 @@ from fedntcp_client.intake.images.volume_folders import (
     choose_volumes,
     group_by_folder,
     has_dose,
+    is_ct,
     stem,
 )
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.errors import InputError
 
+_HIDDEN = (".", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 _Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
 
 
@@ -82,23 +84,23 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     return Export(group_by_patient(headers()), group_by_folder(volumes))
 
 
-def _walk(paths: Iterable[Path]) -> Iterator[str]:
+def _walk(paths: Sequence[Path]) -> Iterator[str]:
     """Links are followed, each folder once. Hidden files, such as the copies that macOS leaves, are passed over."""
-    seen = set()
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
-    pending = [os.path.abspath(path) for path in dict.fromkeys(paths)][::-1]  # noqa: PTH100 (keeps links' own names)
-    yield from (path for path in pending[::-1] if Path(path).is_file())
-    pending = [path for path in pending if Path(path).is_dir()]
+    absolute = sorted({os.path.abspath(path) for path in paths})  # noqa: PTH100 (a link keeps its own name)
+    named_files = {path: None for path in absolute if Path(path).is_file()}
+    yield from named_files
+    pending, seen = [path for path in reversed(absolute) if Path(path).is_dir()], set()
     while pending:
-        folder = pending.pop()
-        status = os.stat(folder)  # noqa: PTH116
+        status = Path(folder := pending.pop()).stat()
         if (identity := (status.st_dev, status.st_ino or folder)) in seen:
             continue
         seen.add(identity)
         with os.scandir(folder) as listing:
-            entries = sorted((e for e in listing if not e.name.startswith(".")), key=lambda entry: entry.name)
+            entries = [e for e in listing if not e.name.startswith(_HIDDEN) and e.path not in named_files]
+        entries.sort(key=lambda entry: entry.name)
         yield from (entry.path for entry in entries if entry.is_file() or (entry.is_symlink() and not entry.is_dir()))
         pending += [entry.path for entry in reversed(entries) if entry.is_dir()]
 
@@ -114,7 +116,8 @@ def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
                 return _found_adapter().validate_json(stored)
             # A file could change again within one tick of its clock, which on some disks is two seconds.
             settled = abs(time.time() - status.st_mtime) > (0.05 if status.st_mtime_ns % 10**9 else 2.5)
-        found = (SourceFile.at if is_volume else read_header)(path, with_digest=cache is not None)
+        with_digest = cache is not None and not (is_volume and is_ct(SourceFile.at(path)))
+        found = (SourceFile.at if is_volume else read_header)(path, with_digest=with_digest)
     except OSError as error:
         file = SourceFile.at(path)
         if is_volume:

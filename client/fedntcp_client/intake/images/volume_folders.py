@@ -32,7 +32,7 @@ def group_by_folder(files: Iterable[SourceFile]) -> dict[str, list[list[SourceFi
         by_folder[tuple(folders)].append(file)
     patients = defaultdict(list)
     for folder, own in by_folder.items():
-        if any(VOLUME_SUFFIX.search(file.name) and not _is_ct(file) for file in own):
+        if any(VOLUME_SUFFIX.search(file.name) and not is_ct(file) for file in own):
             patients[folder[-1].encode("latin-1").decode(errors="replace").strip()].append(own)
     return patients
 
@@ -42,7 +42,7 @@ def has_dose(files: Iterable[SourceFile]) -> bool:
 
 
 def choose_volumes(patient_id: str, files: list[SourceFile], choices: PatientChoices) -> Sources:
-    doses, cts = list(filter(_is_dose, files)), list(filter(_is_ct, files))
+    doses, cts = list(filter(_is_dose, files)), list(filter(is_ct, files))
     masks = tuple(file for file in files if file not in doses and file not in cts)
     sources = Sources(patient_id, "volumes", roi_files=masks, chosen_rois=choices.rois)
     if len(cts) == 1:
@@ -80,6 +80,6 @@ def _is_dose(file: SourceFile) -> bool:
     return bool(_DOSE.search(words) and not _MASK.search(words) and VOLUME_SUFFIX.search(words))
 
 
-def _is_ct(file: SourceFile) -> bool:
+def is_ct(file: SourceFile) -> bool:
     words = _words(file)
     return bool(_CT.search(words) and not _MASK.search(words) and not _DOSE.search(words))

@@ -46,7 +46,7 @@ class Volume:
 
     def segments(self) -> list[tuple[str, int, int]]:
         """The name, label and layer of each segment, if 3D Slicer saved this as a segmentation."""
-        fields = {key: self._reader.GetMetaData(key) for key in self._reader.GetMetaDataKeys()}
+        fields: dict[str, str] = {key: self._reader.GetMetaData(key) for key in self._reader.GetMetaDataKeys()}
         numbers = [match[1] for key in fields if (match := re.fullmatch(r"Segment(\d+)_Name", key))]
         return [
             (
@@ -109,7 +109,7 @@ class MaskRoi(Roi):
 
     def read_occupancy(self) -> Occupancy:
         inside = self._inside()
-        rows = inside.any(axis=2)
+        rows = np.asarray(inside.any(axis=2))
         if not rows.any():
             raise NotComputable("its mask is empty")
         used = [np.flatnonzero(along) for along in (rows.any(axis=1), rows.any(axis=0), inside.any(axis=(0, 1)))]

@@ -4,6 +4,7 @@ The standard library's pools need a `__main__` guard in the user's script, and l
 These workers are plain subprocesses that exchange lines of JSON, and that end when their input does.
 """
 
+import gc
 import importlib
 import os
 import subprocess
@@ -147,6 +148,8 @@ def _serve(module: str, name: str) -> None:
         if not (line := sys.stdin.buffer.readline()):
             return
         answer = to_json(_attempt(task, request, sources.validate_json(line)))
+        gc.collect()  # a patient's files and arrays sit in reference cycles
+        gc.freeze()  # what survives is here to stay, and the next collection can skip it
 
 
 if __name__ == "__main__":

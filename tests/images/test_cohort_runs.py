@@ -1,0 +1,162 @@
+"""Workers, the cache, and the `extract` command."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from images.crashing import crash_on_p03
+from images.exports import box, make_dose, write_export
+
+import fedntcp
+from fedntcp.synthetic.dicom_rt import DicomWriter, save
+from fedntcp_client.intake import extraction
+from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.images.patient_features import measure_patient
+from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.workers import Failure, map_patients
+from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.variables import Predictor
+
+IDS = [f"p{number:02}" for number in range(18)]
+MEAN = Predictor("Parotid_L.Dmean", "eqd2")
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cohort")
+    for number, name in enumerate(IDS):
+        writer = DicomWriter(name)
+        write_export(folder / name, writer=writer, RD=make_dose(1 + number / 47, writer=writer))
+    return folder
+
+
+def run_python(*arguments, cwd):
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, check=False)
+
+
+def test_a_crashed_worker_costs_only_its_patient():
+    results = list(map_patients(crash_on_p03, 5, [Sources(name, "dicom") for name in IDS]))
+    assert "crashed" in results[3].cause
+    assert "ZeroDivisionError" in results[5].cause
+    assert [result[:3] for result in results if not isinstance(result, Failure)] == IDS[:3] + IDS[4:5] + IDS[6:]
+
+
+def test_a_script_needs_no_main_guard_and_nothing_is_written(cohort, tmp_path):
+    before = sorted(cohort.rglob("*"))
+    (tmp_path / "script.py").write_text(
+        "import sys, fedntcp\n"
+        "assert 'numpy' not in sys.modules\n"
+        f"print(fedntcp.extract({str(cohort)!r}, physical=True)['Parotid_L.Dmean'].round(1).tolist())\n"
+        "assert not {'numba', 'scipy', 'SimpleITK', 'pydicom'} & set(sys.modules)\n"
+    )
+    result = run_python("script.py", cwd=tmp_path)
+    assert (result.stdout, result.stderr) == (f"{[47.0 + number for number in range(18)]}\n", "")
+    assert sorted(cohort.rglob("*")) == before
+    assert [path.name for path in tmp_path.iterdir()] == ["script.py"]
+
+
+@pytest.fixture
+def run_cached(cohort, tmp_path, monkeypatch):
+    """Gives the values of four patients, and those of them who were computed."""
+    shutil.copytree(cohort, tmp_path / "images")
+
+    def run(images="images", definition=None, settings=None, progress=None):
+        computed = []
+
+        def counting(request, sources):
+            computed.append(sources.patient_id)
+            return measure_patient(request, sources)
+
+        monkeypatch.setattr(extraction, "measure_patient", counting)
+        wanted, definition = dict.fromkeys(IDS[:4]), definition or FeatureDefinition()
+        results = extraction.extract_site(
+            tmp_path / images, settings or ImageSettings(), tmp_path / "cache", wanted, [MEAN], definition, progress
+        )
+        return {name: result.values[MEAN] for name, result in results.items()}, computed
+
+    return run
+
+
+def test_the_cache_follows_content_and_definition(run_cached, tmp_path):
+    values, computed = run_cached()
+    assert computed == IDS[:4]
+    assert run_cached() == (values, [])
+    shutil.copytree(tmp_path / "images", tmp_path / "moved")
+    assert run_cached("moved") == (values, [])
+    assert run_cached(definition=FeatureDefinition(alpha_beta_gy=10))[1] == IDS[:4]
+    assert run_cached(settings=ImageSettings(roi_names={"Parotid_L": "Other"}))[1] == IDS[:4]
+    (tmp_path / "table.csv").write_text("patient_id,fractions\nP02,20\n")
+    assert run_cached(settings=ImageSettings(patients=tmp_path / "table.csv"))[1] == ["p02"]
+
+    path = tmp_path / "images/p01/RD.dcm"
+    before = path.stat()
+    save(path.parent, RD=make_dose(0.5, writer=DicomWriter("p01")))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    changed, computed = run_cached()
+    assert computed == ["p01"]
+    assert changed["p01"] < values["p01"] / 2
+
+
+def test_an_interrupted_run_resumes_and_a_damaged_cache_starts_afresh(run_cached, tmp_path):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_cached(progress=interrupt)
+    values, computed = run_cached()
+    assert computed == IDS[2:4]
+    for path in (tmp_path / "cache").iterdir():
+        path.write_bytes(path.read_bytes()[:5000])
+    assert run_cached() == (values, IDS[:4])
+
+
+def test_the_command_writes_what_the_function_returns(cohort, tmp_path):
+    names = ["--structure", "Parotid_L", "--structure", "Heart", "--metric", "D30", "--metric", "clusters"]
+    result = run_python(
+        "-m", "fedntcp", "extract", cohort / "p00", cohort / "p01", "--out", "f.csv", *names, cwd=tmp_path
+    )
+    assert result.returncode == 0
+    assert "2 patients, EQD2. 2 with empty values" in result.stdout
+    expected = fedntcp.extract([cohort / "p00", cohort / "p01"], ["Parotid_L", "Heart"], ["D30", "clusters"])
+    assert expected.shape == (2, 2 + 2 * 181)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "f.csv"), expected, check_dtype=False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse a file name that is not Unicode")
+def test_odd_text_stays_text(tmp_path):
+    write_export(tmp_path / os.fsdecode(b"M\xfcller"), {"=ROI": box()}, writer=DicomWriter("=1+1"))
+    result = run_python("-m", "fedntcp", "extract", ".", "--out", "f.csv", "--roi", "Parotid_L==ROI", cwd=tmp_path)
+    (row,) = csv.DictReader((tmp_path / "f.csv").read_text().splitlines())
+    assert (row["patient_id"], row["Parotid_L.volume_cc"], result.stderr) == ("'=1+1", "4.2", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["nowhere", "--out", "f.csv"], "nowhere: no such file"),
+        (["empty", "--out", "f.csv"], "no DICOM-RT"),
+        (["p", "--out", "f.csv", "--metric", "Dmen"], "Did you mean 'Dmean'"),
+        (["p", "--out", "f.csv", "--structure", " "], "name is empty"),
+        (["p", "--out", "f.csv", "--fractions", "0"], "from 1 to 100"),
+        (["p", "--out", "f.csv", "--roi", "Parotid_L"], "give the structure and its ROI"),
+        (["p", "--out", "empty"], "is a folder"),
+        (["p", "--out", "p/RD.dcm"], "written as CSV"),
+        (["p", "--out", "clinical.csv"], "did not write"),
+    ],
+)
+def test_bad_arguments_get_one_clear_error(tmp_path, monkeypatch, arguments, words):
+    from fedntcp.main import main
+
+    write_export(tmp_path / "p")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "clinical.csv").write_text("patient_id,age\np1,60\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["fedntcp", "extract", *arguments])
+    with pytest.raises(SystemExit, match=words):
+        main()
+    assert not (tmp_path / "f.csv").exists()
