@@ -61,7 +61,11 @@ def fixed(folder, name, intercept, dose, age=0.0, extra=""):
 
 
 def logistic(name, predictors, extra=""):
-    return f'\n[models.{name}]\nkind = "logistic"\npredictors = {json.dumps(list(predictors))}\n{extra}\n'
+    return model(name, "logistic", predictors, extra)
+
+
+def model(name, kind, predictors, extra=""):
+    return f'\n[models.{name}]\nkind = "{kind}"\npredictors = {json.dumps(list(predictors))}\n{extra}\n'
 
 
 def write_study(folder, body, name="test"):

@@ -1,51 +1,62 @@
-"""Blocks of patients with the same outcome. Folds hold whole blocks, so no difference of sums isolates a patient."""
+"""Splitting a cohort once, so that no difference of sums or centroids isolates a patient.
+
+Folds are made of shards: random sets of at least `min_count` patients with one outcome. Where a study needs centroids,
+shards are larger, and each is divided into blocks of similar patients. Folds of such blocks would not do: holding one
+out leaves only the other outcome nearby, and cross-validation then finds an AUC near 0.3 where the truth is 0.5.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Ints
-from fedntcp_common.protocol.masking import Stream, derive_key
-from fedntcp_common.protocol.request import Fold
+from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.protocol.masking import derive_key
 
 
-class Blocks:
-    def __init__(self, block_of_patient: Ints, outcome: Bools, fold_secret: bytes) -> None:
-        self.of_patient = block_of_patient
-        self.outcome = np.zeros(block_of_patient.max(initial=-1) + 1, bool)
-        self.outcome[block_of_patient] = outcome
-        self._fold_secret = fold_secret
+def random_shards(patient_ids: Sequence[str], outcome: Bools, min_count: int, most: int | None, secret: bytes) -> Ints:
+    """Each patient's shard, with at most `most` for each outcome. The order of the rows does not matter.
 
-    def within(self, folds: Sequence[Fold], first_fold: tuple[int, int]) -> Bools:
-        """Which blocks these folds leave, when each splits what the one before it left."""
-        chosen = np.ones(len(self.outcome), bool)
-        key = self._fold_secret
-        for fold in folds:
-            key = derive_key(key, str(fold.repeat), str(fold.count))
-            chosen &= (self._deal(chosen, fold.count, key, first_fold) == fold.index) == fold.held_out
-            key = derive_key(key, str(fold.index))
-        return chosen
-
-    def _deal(self, chosen: Bools, count: int, key: bytes, first_fold: tuple[int, int]) -> Ints:
-        order = Stream(key).words(len(chosen)).argsort(kind="stable")
-        dealt = np.full(len(chosen), -1)
-        for outcome, first in enumerate(first_fold):
-            blocks = order[(chosen & (self.outcome == outcome))[order]]
-            dealt[blocks] = (first + np.arange(len(blocks))) % count
-        return dealt
-
-
-def random_blocks(patient_ids: Sequence[str], outcome: Bools, min_count: int, secret: bytes) -> Ints:
-    """Each patient's block. The same patients always get the same blocks, in every study.
-
-    Only a site that allows inferable counts can have too few patients of one outcome; they form one short block.
+    Only a site that allows inferable counts can have too few patients of one outcome; they form one short shard.
     """
     order = np.argsort([derive_key(secret, "patient", patient_id) for patient_id in patient_ids], kind="stable")
-    blocks = np.zeros(len(outcome), np.int64)
+    shards = np.zeros(len(outcome), np.int64)
     start = 0
     for value in np.unique(outcome):
         patients = order[outcome[order] == value]
-        count = max(1, len(patients) // min_count)
-        blocks[patients] = start + np.arange(len(patients)) % count
+        smallest = max(1, len(patients) // min_count)
+        count = min(smallest, most or smallest)
+        # Larger shards are unions of the smallest, so that two studies' shards cannot be set against each other.
+        shards[patients] = start + np.arange(len(patients)) % smallest % count
         start += count
+    return shards
+
+
+def similar_blocks(values: Floats, shard_of_patient: Ints, min_count: int) -> list[Ints]:
+    """The patients of each block that may have a centroid: it is large enough, and its mean is no patient's row."""
+    sds = values.std(axis=0)
+    points = values / np.where(sds > 0, sds, 1)
+    rows = {_fingerprint(row) for row in points}
+    blocks: list[Ints] = []
+    for shard in np.unique(shard_of_patient):
+        patients = np.flatnonzero(shard_of_patient == shard)
+        held = patients[:0]
+        for block in _halved(points, patients, len(patients) // min_count):
+            held = np.concatenate([held, block])
+            if _fingerprint(points[held].mean(axis=0)) not in rows:  # or else it joins the next
+                blocks.append(held)
+                held = patients[:0]
     return blocks
+
+
+def _halved(points: Floats, patients: Ints, count: int) -> list[Ints]:
+    """`count` blocks, by cutting across the direction of most variance again and again."""
+    if count <= 1:
+        return [patients] * count
+    centred = points[patients] - points[patients].mean(axis=0)
+    order = patients[np.argsort(centred @ np.linalg.svd(centred, full_matrices=False).Vh[0], kind="stable")]
+    cut = len(patients) * (count // 2) // count
+    return _halved(points, order[:cut], count // 2) + _halved(points, order[cut:], count - count // 2)
+
+
+def _fingerprint(point: Floats) -> bytes:
+    return (point.round(6) + 0.0).tobytes()

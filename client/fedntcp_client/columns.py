@@ -26,7 +26,7 @@ class Columns:
         self._maps = cohort.maps
         self._index: dict[tuple[str, DoseConvention | None], int] = {}
         columns: list[Floats] = []
-        for inputs in declared:
+        for inputs in (side for own in declared for side in own.sides()):
             for text in inputs.terms:
                 term = parse_term(text)
                 if (key := (text, term.predictor(inputs.dose).dose)) in self._index:
@@ -40,16 +40,20 @@ class Columns:
                     )
                 self._index[key] = len(columns)
                 columns.append(values)
-        self._values = np.array(columns).reshape(len(columns), self.size).T
-        self._positions: dict[Inputs, list[int]] = {}
+        self._values = np.array(columns).reshape(len(columns), self.size)
+        self._positions: dict[Inputs, Ints] = {}
 
-    def matrix(self, inputs: Inputs) -> Floats:
-        if inputs not in self._positions:
-            keys = [(term, parse_term(term).predictor(inputs.dose).dose) for term in inputs.terms]
+    def matrix(self, inputs: Inputs, rows: Ints | slice = slice(None)) -> Floats:
+        if (positions := self._positions.get(inputs)) is None:
+            keys = [
+                (term, parse_term(term).predictor(inputs.dose).dose) for side in inputs.sides() for term in side.terms
+            ]
             if not self._index.keys() >= set(keys):
                 raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-            self._positions[inputs] = [self._index[key] for key in keys]
-        return self._values[:, self._positions[inputs]]
+            positions = np.array([self._index[key] for key in keys], np.int64).reshape(inputs.glands, -1).T
+            self._positions[inputs] = positions
+        values = self._values[positions][..., rows]
+        return values.reshape(len(values), values.shape[1] * values.shape[2]).T
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
         if definition not in self._maps:
@@ -68,7 +72,7 @@ class Rows:
     index: Ints
 
     def matrix(self, inputs: Inputs) -> Floats:
-        return self.columns.matrix(inputs)[self.index]
+        return self.columns.matrix(inputs, self.index)
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
         return self.columns.maps(definition, self.index[row])

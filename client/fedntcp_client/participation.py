@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedntcp_client.approval import Approval, status_of
-from fedntcp_client.blocks import Blocks, random_blocks
+from fedntcp_client.blocks import random_shards
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.columns import Columns, Rows
 from fedntcp_client.kept import Kept
@@ -18,6 +18,7 @@ from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.terms import expand
 from fedntcp_common.variables import DoseConvention
 
@@ -43,16 +44,25 @@ class Participation:
         self._rows: dict[tuple[tuple[Fold, ...], tuple[int, int]], Ints] = {}
 
     @cached_property
-    def blocks(self) -> Blocks:
-        blocks = random_blocks(self.cohort.patient_ids, self.outcome, self.min_count, self._block_secret)
-        return Blocks(blocks, self.outcome, derive_key(self._block_secret, "folds", str(self.study.seed)))
+    def shard_of_patient(self) -> Ints:
+        study = self.study
+        # Blocks of similar patients need large shards to choose from: just enough shards to fill the folds.
+        most = max(study.inner_folds, study.folding.folds if study.folding else 0) if study.centroid_inputs else None
+        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._block_secret)
+
+    @cached_property
+    def shards(self) -> Shards:
+        outcome = np.zeros(self.shard_of_patient.max() + 1, bool)
+        outcome[self.shard_of_patient] = self.outcome
+        purpose = "released folds" if self.study.centroid_inputs else "folds"
+        return Shards(outcome, derive_key(self._block_secret, purpose, str(self.study.seed)))
 
     def rows(self, part: Part) -> Rows:
         if not part.folds:
             return Rows(self.columns, np.arange(len(self.outcome)))
         if (key := (part.folds, self.first_fold)) not in self._rows:
             self._check_folds(part.folds)
-            self._rows[key] = np.flatnonzero(self.blocks.within(*key)[self.blocks.of_patient])
+            self._rows[key] = np.flatnonzero(self.shards.within(*key)[self.shard_of_patient])
         return Rows(self.columns, self._rows[key])
 
     def logits(self, name: str) -> Floats:

@@ -32,7 +32,7 @@ def predict_site(model_name: str, site_file: Path, progress: Progress | None = N
     """Features are extracted under the model's own definitions, whatever other studies at the site use."""
     model, site = find_model(model_name, Path()), read_site_file(site_file)
     inputs = model.inputs()
-    predictors = dict.fromkeys(parse_term(term).predictor(model.dose) for term in inputs.terms)
+    predictors = dict.fromkeys(parse_term(term).predictor(model.dose) for side in inputs.sides() for term in side.terms)
     maps = (inputs.maps,) if inputs.maps else ()
     needs = DataNeeds(None, tuple(predictors), model.variables, model.features or FeatureDefinition(), maps)
     cohort = build_cohort(site, needs, progress)

@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -56,6 +57,14 @@ AnyCase = BeforeValidator(lambda word: word.strip().casefold() if isinstance(wor
 RelativePath = Annotated[Path, AfterValidator(_beside_the_file)]
 Name = Annotated[str, AfterValidator(_usable_as_a_name)]
 """Names a site, study or model, and so must also be safe as a file name."""
+
+T = TypeVar("T")
+Grid = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(min_length=1, max_length=20),
+]
+"""One value, or several to choose from by cross-validation inside each training set."""
 
 S = TypeVar("S", bound=BaseModel)
 

@@ -10,19 +10,26 @@ from pydantic import Field, model_validator
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.errors import suggest
 from fedntcp_common.models.base import DistinctNames, Inputs
+from fedntcp_common.models.forest import ForestSpec
+from fedntcp_common.models.knn import KnnSpec
 from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.naive_bayes import NaiveBayesSpec
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.svm import SvmSpec
 from fedntcp_common.privacy import StudyPrivacy
 from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.settings import Name, Settings, read_settings
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.terms import expand_all, parse_term
-from fedntcp_common.variables import DataNeeds, Endpoint, Variable, as_endpoint
+from fedntcp_common.variables import DataNeeds, DoseConvention, Endpoint, Variable, as_endpoint
 
 MAX_MODELS = 50
 
-AnySpec = Annotated[LogisticSpec | PublishedSpec | DenseNetSpec | RcnnSpec, Field(discriminator="kind")]
+AnySpec = Annotated[
+    LogisticSpec | PublishedSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec,
+    Field(discriminator="kind"),
+]
 
 
 class CrossValidation(Settings):
@@ -68,13 +75,22 @@ class Study(Settings):
     def inputs(self) -> tuple[Inputs, ...]:
         """Every term that the study can ask a site about."""
         variables = self.all_variables
-        used = [spec.inputs(variables) for spec in self.models.values()]
+        used = [side for spec in self.models.values() for side in spec.inputs(variables).sides()]
         used.append(Inputs(terms=expand_all(self.describe + self.subgroups, variables), dose="eqd2"))
         untransformed = [
             Inputs(terms=expand_all((parse_term(term).name for term in inputs.terms), variables), dose=inputs.dose)
             for inputs in used
         ]
         return (*used, *untransformed)
+
+    @cached_property
+    def centroid_inputs(self) -> tuple[Inputs, ...]:
+        """The columns of the one centroid that each block has; none where no model needs them."""
+        terms: dict[DoseConvention, dict[str, None]] = {}
+        for spec in self.models.values():
+            for side in spec.inputs(self.all_variables).sides() if spec.needs_centroids else ():
+                terms.setdefault(side.dose, {}).update(dict.fromkeys(side.terms))
+        return tuple(Inputs(terms=tuple(own), dose=dose) for dose, own in terms.items())
 
     @cached_property
     def needs(self) -> DataNeeds:

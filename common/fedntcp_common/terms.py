@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from fedntcp_common.arrays import Floats
+from fedntcp_common.dosimetry.features import cluster_metrics
 from fedntcp_common.errors import suggest
 from fedntcp_common.variables import DoseConvention, Predictor, Variable, predictor
 
@@ -18,9 +19,12 @@ TRANSFORMS: dict[str, Callable[[Floats], Floats]] = {
     "square": np.square,
 }
 MAX_TERM_LENGTH = 200
+EACH_GLAND = "_Each."
+"""As in `Parotid_Each.Dmean`: the model sees one row for the left gland and one for the right."""
 
 _TRANSFORMED = re.compile(rf"({'|'.join(TRANSFORMS)})\((.+)\)")
 _AT_LEAST = re.compile(r"(.+)>=\s*(-?\d+(?:\.\d+)?)")
+_ALL_CLUSTERS = re.compile(r"(.+)\.cluster([123])_\*")
 _LEVEL = re.compile(r"([^=<>]+)=(.+)")
 
 
@@ -65,6 +69,15 @@ def parse_term(text: str) -> Term:
     if match := _LEVEL.fullmatch(text):
         return Term(match[1].strip(), level=match[2].strip())
     return Term(text.strip())
+
+
+def with_wildcards_expanded(texts: Iterable[str]) -> tuple[str, ...]:
+    """`Parotid_L.cluster1_*` stands for all 60 thresholds."""
+    names: list[str] = []
+    for text in texts:
+        match = _ALL_CLUSTERS.fullmatch(text.strip())
+        names += [f"{match[1]}.{metric}" for metric in cluster_metrics(int(match[2]))] if match else [text]
+    return tuple(names)
 
 
 def levels_of(name: str, variables: Mapping[str, Variable]) -> tuple[str, ...]:

@@ -3,20 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.models.nca import NcaSettings
 from fedntcp_common.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS
 from fedntcp_common.protocol.joining import Join, Standing, reference_values
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import Seat
 from fedntcp_common.study import Study
 from fedntcp_common.terms import levels_of, parse_term
+from fedntcp_server.centroids import CentroidTable, fetch_centroids
 from fedntcp_server.federation import BadReplyError, Federation
-from fedntcp_server.results import Role
+from fedntcp_server.results import NcaDetails, Role
 
-PHANTOM_TOLERANCE = 1e-6
+PHANTOM_TOLERANCE = 1e-4
+"""The phantom runs in single precision, which processors round differently. A changed definition moves it far more."""
 
 
 class StudyError(InputError):
@@ -31,6 +35,9 @@ class Consortium:
     training: tuple[str, ...]
     external: tuple[str, ...]
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
+    centroids: CentroidTable | None = None
+    nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
+    """Models with the same predictors share each training set's NCA."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -88,6 +95,8 @@ async def convene(study: Study, federation: Federation, sites: Sequence[str]) ->
             raise StudyError(f"subgroups: '{variable}' is continuous. Give a limit, as in '{variable}>=65'.")
     federation.min_count = max(standing.min_count for standing in joined.values())
     federation.seats = _seats(joined, training)
+    if study.centroid_inputs:
+        return replace(consortium, centroids=await fetch_centroids(study, federation, training))
     return consortium
 
 

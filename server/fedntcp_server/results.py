@@ -122,12 +122,32 @@ class MetaAnalysis(Record):
     reasons: dict[str, str] = Field(default_factory=dict)
 
 
+class Quartiles(Record):
+    minimum: float
+    lower: float
+    median: float
+    upper: float
+    maximum: float
+
+
+class Repeats(Record):
+    """Over the single repeats of a cross-validation, pooled. Null if more than half of their tables are withheld."""
+
+    total: int
+    released: int = 0
+    accuracy: Quartiles | None = None
+    sensitivity: Quartiles | None = None
+    specificity: Quartiles | None = None
+    reason: str | None = None
+
+
 class Stage(Record):
     pooled: Metrics
     sites: dict[str, Metrics]
     meta: dict[Literal["logit_auc", "slope", "citl"], MetaAnalysis] = Field(default_factory=dict)
     subgroups: dict[str, dict[str, Metrics]] = Field(default_factory=dict)
     """By variable and level; pooled, and for one stage of each model."""
+    repeats: Repeats | None = None
 
 
 class SelectionStep(Record):
@@ -136,12 +156,26 @@ class SelectionStep(Record):
     aic: float
 
 
-class Tuning(Record):
-    """The mean log loss of each candidate in the inner cross-validation."""
+Candidate = dict[str, float | str]
 
-    candidates: list[dict[str, float | str]]
-    log_loss: list[float | None]
+
+class Tuning(Record):
+    """Each candidate's mean loss in the inner cross-validation. A Brier score is after a linear calibration."""
+
+    candidates: list[Candidate]
+    measure: Literal["log loss", "Brier score"] = "log loss"
+    loss: list[float | None]
     chosen: int
+
+
+class NcaDetails(Record):
+    penalties: list[float]
+    loss: list[float]
+    """The cross-validated mean squared error of each penalty; empty if there is only one."""
+    chosen: int
+    tolerance: float
+    weights: dict[str, float]
+    selected: list[str]
 
 
 class NetworkFit(Record):
@@ -170,6 +204,7 @@ class FitDetails(Record):
     log_likelihood: float | None = None
     preselected: list[str] | None = None
     steps: list[SelectionStep] | None = None
+    nca: NcaDetails | None = None
     tuning: Tuning | None = None
     network: NetworkFit | None = None
     reasons: dict[str, str] = Field(default_factory=dict)
@@ -189,6 +224,8 @@ class ModelResult(FitDetails):
     """The saved model's file, without its large arrays."""
     coefficients: dict[str, float] | None = None
     """Of a logistic equation, before any recalibration."""
+    connectivity: int | None = None
+    """Set where all the model's cluster predictors share one."""
     selected_share: dict[str, float] | None = None
     """Of the validation fits, the share that used each term."""
     apparent: _OptionalStage = None

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from fedntcp_common import __version__
+from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.study import Study
+from fedntcp_common.terms import parse_term
 from fedntcp_common.variables import describe_outcome
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.cautions import cautions
@@ -29,6 +31,7 @@ from fedntcp_server.saving import model_file, sampling_offset
 from fedntcp_server.stages import Developed, develop, validation_splits
 from fedntcp_server.training.networks.plan import training_plan
 from fedntcp_server.validation.evaluation import evaluate
+from fedntcp_server.validation.repeats import over_repeats
 from fedntcp_server.validation.subgroups import subgroups
 
 if TYPE_CHECKING:
@@ -115,24 +118,28 @@ async def _models(
         name: done.get(name) or await develop(name, spec, consortium, offsets) for name, spec in study.models.items()
     }
     scorings = [scoring for own in developed.values() for scoring in own.scorings]
-    evaluations, by_subgroup = await both(
+    evaluations, (by_subgroup, repeats) = await both(
         together(
             evaluate(consortium, [s for s in scorings if s.pool == pool])
             for pool in reversed(consortium.pools.values())
         ),
-        subgroups(consortium, scorings),
+        both(subgroups(consortium, scorings), by_key({s: over_repeats(consortium, s) for s in scorings if s.repeats})),
     )
     files = {name: model_file(name, own.trained.model, consortium, pools) for name, own in developed.items()}
     models = {name: _result(study, name, own, files[name]) for name, own in developed.items()}
     for evaluation in evaluations:
         for scoring, stage in evaluation.stages.items():
-            stage.subgroups = by_subgroup.get(scoring, {})
+            stage.subgroups, stage.repeats = by_subgroup.get(scoring, {}), repeats.get(scoring)
             setattr(models[scoring.model], scoring.stage, stage)
     return files, models, [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
 
 
 def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> ModelResult:
     spec, equation = study.models[name], file.equation
+    features = (
+        feature for term in spec.inputs(study.all_variables).terms if (feature := parse_feature(parse_term(term).name))
+    )
+    connectivities = {feature.metric.connectivity for feature in features} - {0}
     return ModelResult(
         kind=spec.kind,
         learns=spec.learns,
@@ -143,6 +150,7 @@ def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> M
         coefficients={"intercept": equation.intercept} | equation.coefficients
         if isinstance(equation, LogisticEquation)
         else None,
+        connectivity=connectivities.pop() if len(connectivities) == 1 else None,
         selected_share=developed.selected_share(),
         **dict(developed.trained.details),
     )

@@ -3,12 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.scoring import Scorer
+from fedntcp_common.statistics.links import logit
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium, StudyError
 from fedntcp_server.results import Role, StageName
@@ -28,6 +31,8 @@ class Scoring:
     pool: tuple[str, ...]
     failures: dict[str, str] = field(default_factory=dict)
     """Why some sites of the pool have no predictions. With any, the stage has no pooled results."""
+    repeats: int = 0
+    """How many repeats of a cross-validation the sites also keep one by one."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -53,7 +58,7 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
     splits = validation_splits(consortium) if spec.learns else {}
     try:
         train = await trainer_for(spec, consortium)
-        if spec.recalibrate:
+        if spec.ends_in_recalibration:
             train = await recalibrating(train, spec, isinstance(spec, PublishedSpec), consortium)
         trained, fits = await both(
             train(Part(sites=consortium.training)),
@@ -64,7 +69,7 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
 
     plans: dict[StageName, list[tuple[Part, Fitted | FitError]]] = {
         stage: [
-            (held_out, fit if isinstance(fit, FitError) else fit.model)
+            (held_out, fit if isinstance(fit, FitError) else _stratified(fit, trained) if held_out.folds else fit.model)
             for (_, held_out), fit in zip(splits[stage], fits[stage], strict=True)
         ]
         for stage in splits
@@ -80,6 +85,17 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
         ]
     scorings = await together(_score(name, stage, plan, consortium) for stage, plan in plans.items())
     return Developed(trained, [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)], scorings)
+
+
+def _stratified(fold: Trained, final: Trained) -> Fitted:
+    """A fold's model, moved to the event rate of all training patients.
+
+    Shards keep folds from being stratified exactly. A fold with more events leaves fewer to train on and gets lower
+    risks, and averaging over repeats turns that small bias into the main signal of a weak model.
+    """
+    rates = [own.events / own.n for own in (fold.details, final.details) if own.n and own.events]
+    shift = float(np.diff(logit(rates)).item())
+    return fold.model.recalibrated(LinearRecalibration(method="prevalence", intercept=shift))
 
 
 def validation_splits(consortium: Consortium) -> dict[StageName, list[tuple[Part, Part]]]:
@@ -110,5 +126,9 @@ async def _score(
         for site in part.sites
     }
     scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
-    name = await score(consortium.federation, scorers) if len(failures) < len(pool) else ""
-    return Scoring(model, stage, name, pool, failures)
+    if len(failures) == len(pool):
+        return Scoring(model, stage, "", pool, failures)
+    repeats = len({scorer.part.folds[0].repeat for scorer in scorers if scorer.part.folds})
+    if repeats < 2 or scorers[0].model.inputs().maps:  # networks are scored one by one
+        repeats = 0
+    return Scoring(model, stage, await score(consortium.federation, scorers, repeats), pool, failures, repeats)

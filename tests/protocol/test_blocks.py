@@ -2,8 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.blocks import Blocks, random_blocks
+from fedntcp_client.blocks import random_shards
 from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.shards import Shards
 
 
 def cohort(events, others):
@@ -13,7 +14,8 @@ def cohort(events, others):
 @given(st.integers(5, 80), st.integers(5, 80), st.integers(2, 10), st.integers(0, 9))
 def test_folds_are_stratified_and_no_difference_of_folds_splits_a_block(events, others, count, first):
     ids, outcome = cohort(events, others)
-    blocks = Blocks(random_blocks(ids, outcome, 5, b"secret"), outcome, b"folds")
+    of_patient = random_shards(ids, outcome, 5, None, b"secret")
+    blocks = Shards(np.bincount(of_patient, outcome) > 0, b"folds")
     members = []
     for repeat in range(3):
         held = []
@@ -23,7 +25,7 @@ def test_folds_are_stratified_and_no_difference_of_folds_splits_a_block(events, 
             assert (inside != outside).all()
             assert (np.sum(inner, axis=0) == inside).all()
             held.append(outside)
-            members += [own[blocks.of_patient] for own in (outside, *inner)]
+            members += [own[of_patient] for own in (outside, *inner)]
         assert (np.sum(held, axis=0) == 1).all()
         assert np.ptp(np.array(held)[:, blocks.outcome].sum(axis=1)) <= 1
     # Patients whom no fold tells apart are the finest sets that sums over folds can isolate.
@@ -33,6 +35,6 @@ def test_folds_are_stratified_and_no_difference_of_folds_splits_a_block(events, 
 
 def test_blocks_follow_from_the_secret_and_not_from_the_order_of_rows():
     ids, outcome = cohort(30, 40)
-    blocks = random_blocks(ids, outcome, 5, b"secret")
-    assert (random_blocks(ids[::-1], outcome[::-1], 5, b"secret")[::-1] == blocks).all()
-    assert (random_blocks(ids, outcome, 5, b"another") != blocks).any()
+    blocks = random_shards(ids, outcome, 5, None, b"secret")
+    assert (random_shards(ids[::-1], outcome[::-1], 5, None, b"secret")[::-1] == blocks).all()
+    assert (random_shards(ids, outcome, 5, None, b"another") != blocks).any()

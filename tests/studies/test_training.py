@@ -162,7 +162,9 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
     for repeat in range(2):
         for training, held_out in Part(sites=tuple(SIZES)).split(4, repeat):
             assert rows(held_out).outcome.mean() == pytest.approx(table.outcome.mean(), abs=0.05)
-            table.loc[rows(held_out).index, "risk"] += predicted(training, held_out, tuned(training)) / 2
+            shift = logit(table.outcome.mean()) - logit(rows(training).outcome.mean())
+            risk = expit(logit(predicted(training, held_out, tuned(training))) + shift)
+            table.loc[rows(held_out).index, "risk"] += risk / 2
     stage = results["models"]["m"]["cross_validated"]
     assert stage["pooled"]["brier"] == pytest.approx(brier_score_loss(table.outcome, table.risk), abs=1e-8)
     for site, own in table.groupby("site"):

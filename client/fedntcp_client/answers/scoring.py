@@ -19,6 +19,7 @@ from fedntcp_common.protocol.scoring import (
     ScoreSums,
     ScoreTotals,
     SiteComparison,
+    repeat_name,
 )
 from fedntcp_common.protocol.training import LikelihoodSums
 from fedntcp_common.statistics.calibration import CalibrationFit, bases
@@ -30,6 +31,7 @@ from fedntcp_common.statistics.ranks import delong_variance, placement_sums, pla
 @answer.register
 def _score(request: Score, site: Participation) -> Done:
     risks, complements = np.zeros((2, len(site.outcome)))  # both, so that a risk near one keeps its digits
+    by_repeat = np.full((request.repeats, len(site.outcome)), np.nan)
     for scorer in request.scorers:
         if site.name in scorer.part.sites:
             rows = site.rows(scorer.part)
@@ -38,6 +40,10 @@ def _score(request: Score, site: Participation) -> Done:
                 raise RefusalError(RefusalCode.OUT_OF_RANGE)
             risks[rows.index] += expit(logits)
             complements[rows.index] += expit(-logits)
+            if request.repeats:
+                by_repeat[scorer.part.folds[0].repeat, rows.index] = logits
+    for repeat, logits in enumerate(by_repeat):
+        site.kept.put(f"scores/{repeat_name(request.name, repeat)}", logits)
     for logits in map(site.logits, request.earlier.get(site.name, ())):
         risks += np.nan_to_num(expit(logits))
         complements += np.nan_to_num(expit(-logits))

@@ -1,5 +1,7 @@
 """Sums for fitting and tuning."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
@@ -15,11 +17,14 @@ from fedntcp_common.statistics.newton import likelihood
 @answer.register
 def _moments(request: Moments, site: Participation) -> MomentSums:
     rows = site.rows(request.part)
-    values, outcome = rows.matrix(request.inputs), site.outcome[rows.index]
     if request.outcome is not None:
-        values, outcome = values[outcome == request.outcome], outcome[outcome == request.outcome]
+        rows = replace(rows, index=rows.index[site.outcome[rows.index] == request.outcome])
+    values, glands = rows.matrix(request.inputs), request.inputs.glands
     return MomentSums(
-        patients=len(outcome), events=outcome.sum(), sums=values.sum(axis=0), squares=np.square(values).sum(axis=0)
+        patients=len(rows.index),
+        events=site.outcome[rows.index].sum(),
+        sums=values.sum(axis=0) / glands,
+        squares=np.square(values).sum(axis=0) / glands,
     )
 
 
@@ -28,7 +33,7 @@ def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums
     if request.information and request.patients < PATIENTS_PER_COLUMN * len(request.coefficients):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     rows = site.rows(request.part)
-    design = np.ones((len(rows.index), len(request.coefficients)), order="F")
+    design = np.ones((request.inputs.glands * len(rows.index), len(request.coefficients)), order="F")
     design[:, 1:] = (rows.matrix(request.inputs) - request.centres) / request.scales
     logits = design @ request.coefficients
     return likelihood_sums(design, logits, site.outcome[rows.index], site.min_count, request.information)
@@ -44,9 +49,12 @@ def _loss(request: Loss, site: Participation) -> LossSums:
 def likelihood_sums(
     design: Floats, logits: Floats, outcome: Bools, min_count: int, information: bool
 ) -> LikelihoodSums:
-    at = likelihood(design, logits, outcome)
+    """`design` has a row for each patient, or for each gland; a patient's rows then count half each."""
+    glands = len(design) // len(outcome) if len(outcome) else 1
+    at = likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands)
     assert at.information is not None
-    withheld = information and rests_on_few(expit(logits) * expit(-logits), min_count)
+    risks = expit(logits)
+    withheld = information and bool(rests_on_few((risks * (1 - risks)).reshape(glands, -1).sum(axis=0), min_count))
     return LikelihoodSums(
         log_likelihood=at.value,
         score=at.score,
@@ -55,6 +63,6 @@ def likelihood_sums(
     )
 
 
-def rests_on_few(weights: Floats, min_count: int) -> bool:
-    """Whether a moment with these weights has an effective size below `min_count`."""
-    return bool(weights.sum() ** 2 < (min_count - 1e-9) * (weights @ weights))
+def rests_on_few(weights: Floats, min_count: int) -> Bools:
+    """Whether a moment with these weights (patients on the last axis) has an effective size below `min_count`."""
+    return np.asarray(weights.sum(axis=-1) ** 2 < (min_count - 1e-4) * np.vecdot(weights, weights))

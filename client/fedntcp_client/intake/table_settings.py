@@ -85,4 +85,6 @@ def spell_out_columns(columns: Any) -> Any:
 
 
 def _continues_name(name: str, key: str, value: Any) -> bool:
-    return (isinstance(value, dict) and not key.startswith("code")) or parse_feature(f"{name}.{key}") is not None
+    if isinstance(value, dict):
+        return not key.startswith("code")
+    return parse_feature(name) is None and parse_feature(f"{name}.{key}") is not None

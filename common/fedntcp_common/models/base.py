@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol
 
 from numpy.typing import NDArray
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.map_definition import MapDefinition
+from fedntcp_common.models.nca import Nca
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.settings import AnyCase, Settings
-from fedntcp_common.terms import expand_all
+from fedntcp_common.settings import Grid as Grid
+from fedntcp_common.terms import EACH_GLAND, expand_all, with_wildcards_expanded
 from fedntcp_common.variables import DoseConvention, Variable
 
 MAX_PREDICTORS = 1000
@@ -24,12 +26,24 @@ class Inputs(Message):
     dose: DoseConvention
     maps: MapDefinition | None = None
 
+    @property
+    def glands(self) -> int:
+        """The rows that each patient gives."""
+        return 1 + any(EACH_GLAND in term for term in self.terms)
+
+    def sides(self) -> tuple["Inputs", ...]:
+        """The columns that hold each gland's row."""
+        if self.glands == 1:
+            return (self,)
+        own = (tuple(term.replace(EACH_GLAND, f"_{side}.") for term in self.terms) for side in "LR")
+        return tuple(self.model_copy(update={"terms": terms}) for terms in own)
+
 
 class Patients(Protocol):
     """Some of a site's patients, as a model sees them."""
 
     def matrix(self, inputs: Inputs) -> Floats:
-        """Shape (patients, terms)."""
+        """Shape (patients, terms); with a row for each gland, all left glands and then all right ones."""
         ...
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
@@ -60,6 +74,15 @@ class ModelSpec(Settings):
         """Whether the training sites shape the model at all."""
         return True
 
+    @property
+    def ends_in_recalibration(self) -> bool:
+        """As a step of its own, after the kind's training."""
+        return self.recalibrate is not None
+
+    @property
+    def needs_centroids(self) -> bool:
+        return False
+
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         """Every term and map that the model may use."""
         raise NotImplementedError
@@ -86,23 +109,25 @@ def distinct_terms(predictors: tuple[str, ...], variables: Mapping[str, Variable
 
 DistinctNames = Annotated[tuple[str, ...], Field(max_length=MAX_PREDICTORS), AfterValidator(_distinct)]
 
-T = TypeVar("T")
-Grid = Annotated[
-    tuple[T, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    Field(min_length=1, max_length=20),
-]
-"""One value, or several to choose from by cross-validation inside each training set."""
-
 
 class PredictorSpec(ModelSpec):
     """A model that learns from a list of predictors."""
 
     predictors: Annotated[DistinctNames, Field(min_length=1)]
     dose: Annotated[DoseConvention, AnyCase] = "eqd2"
+    nca: Nca = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The predictors, one by one."""
+        return with_wildcards_expanded(self.predictors)
+
+    @property
+    def needs_centroids(self) -> bool:
+        return self.nca is not None
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
-        return Inputs(terms=distinct_terms(self.predictors, variables), dose=self.dose)
+        return Inputs(terms=distinct_terms(self.names, variables), dose=self.dose)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

@@ -2,20 +2,33 @@
 
 from typing import Annotated, Self
 
-import numpy as np
 from pydantic import Field
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.models.base import Inputs, Patients
+from fedntcp_common.models.forest import ForestEquation
+from fedntcp_common.models.knn import KnnEquation
 from fedntcp_common.models.logistic import LogisticEquation
+from fedntcp_common.models.naive_bayes import NaiveBayesEquation
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.parametric import LkbEquation, WeibullEquation
 from fedntcp_common.models.recalibration import Recalibration
+from fedntcp_common.models.svm import SvmEquation
 from fedntcp_common.settings import AnyCase, Settings
 from fedntcp_common.statistics.links import MAX_LOGIT
 from fedntcp_common.variables import DoseConvention
 
-AnyEquation = Annotated[LogisticEquation | LkbEquation | WeibullEquation | NetworkEquation, Field(discriminator="kind")]
+AnyEquation = Annotated[
+    LogisticEquation
+    | LkbEquation
+    | WeibullEquation
+    | SvmEquation
+    | KnnEquation
+    | NaiveBayesEquation
+    | ForestEquation
+    | NetworkEquation,
+    Field(discriminator="kind"),
+]
 
 
 class Fitted(Settings):
@@ -28,10 +41,12 @@ class Fitted(Settings):
         return Inputs(terms=self.equation.terms(), dose=self.dose, maps=self.equation.maps())
 
     def logit(self, patients: Patients) -> Floats:
-        logits = self.equation.logit(patients, self.dose)
+        """One for each patient: with a row for each gland, the mean of the two."""
+        by_gland = self.equation.logit(patients, self.dose).reshape(self.inputs().glands, -1)
+        logits: Floats = by_gland.mean(axis=0).clip(-MAX_LOGIT, MAX_LOGIT)
         for step in self.recalibration:
-            logits = step.apply(logits)
-        return np.clip(logits, -MAX_LOGIT, MAX_LOGIT)
+            logits = step.apply(logits).clip(-MAX_LOGIT, MAX_LOGIT)
+        return logits
 
     def recalibrated(self, step: Recalibration) -> Self:
         return self.model_copy(update={"recalibration": (*self.recalibration, step)})

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Equation, Grid, Inputs, Patients, PredictorSpec, times
-from fedntcp_common.settings import AnyCase
+from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec, times
+from fedntcp_common.settings import AnyCase, Grid
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.variables import DoseConvention
 
@@ -26,11 +26,15 @@ class LogisticSpec(PredictorSpec):
     def _one_way_to_shrink(self) -> Self:
         if self.stepwise and any(self.ridge):
             raise ValueError("stepwise selection tests unpenalised fits. Remove either 'stepwise' or 'ridge'")
+        if (self.stepwise or self.max_correlation) and Inputs(terms=self.predictors, dose=self.dose).glands > 1:
+            raise ValueError("selection by tests needs one row a patient. In place of _Each, use _Ipsi and _Contra")
+        if self.nca and (self.stepwise or self.max_correlation):
+            raise ValueError("choose predictors either by 'nca', or by 'stepwise' and 'max_correlation'")
         return self
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         tunings = inner_folds if len(self.ridge) > 1 else 0
-        count = len(self.predictors)
+        count = len(self.names)
         fits = count * (count + 1) // 2 if self.stepwise else 1 + tunings * len(self.ridge)
         requests = Counter(moments=1 + tunings, logistic_step=fits * MAX_STEPS, loss=tunings)
         return requests + times(bool(self.max_correlation), {"rank_moments": 1 + terms})

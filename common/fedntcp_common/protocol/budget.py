@@ -53,12 +53,15 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0
+        repeats = study.folding.repeats if study.folding and study.folding.repeats > 1 else 0
+        budget += times(models * repeats, {"groups_are_small": 1, "group_totals": 1})
+        budget += times(bool(study.centroid_inputs), {"centroids": 1})
         fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)
         for spec in study.models.values():
             inputs = spec.inputs(study.all_variables)
             terms = len(inputs.terms)
             per_fit = spec.requests_per_fit(terms, study.inner_folds) + times(bool(inputs.maps), _PER_NETWORK)
-            if spec.recalibrate:
+            if spec.ends_in_recalibration:
                 per_fit = times(1 + study.inner_folds, per_fit) + Counter(_PER_RECALIBRATION)
             budget += times(fits, per_fit) + spec.requests_per_study(terms)
     return budget

@@ -31,6 +31,12 @@ class Score(SummaryRequest[Done]):
     scorers: tuple[Scorer, ...]
     earlier: dict[str, tuple[Digest, ...]] = Field(default_factory=dict)
     """By site, kept scores that count as further scorers."""
+    repeats: int = Field(default=0, ge=0, le=100)
+    """The site also keeps each of so many repeats of a cross-validation by itself."""
+
+
+def repeat_name(name: str, repeat: int) -> str:
+    return f"{name}{repeat:02x}"
 
 
 class Subgroup(Message):

@@ -9,7 +9,7 @@ MAX_LOGIT = 40.0
 
 
 def expit(logits: ArrayLike) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-np.clip(logits, -700, 700))))
+    return np.asarray(1 / (1 + np.exp(-np.maximum(logits, -700))))
 
 
 def logit(risks: ArrayLike) -> Floats:

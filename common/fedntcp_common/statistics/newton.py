@@ -38,7 +38,7 @@ class SeparationError(NoMaximumError):
 def likelihood(design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0) -> Likelihood:
     """Each row of `design` stands for `counts` patients, `events` of whom had the outcome."""
     risks = expit(logits)
-    value = float(np.sum(events * logits - counts * np.logaddexp(0, logits)))
+    value = float(np.sum(events * logits - counts * (np.maximum(logits, 0) - np.log(np.maximum(risks, 1 - risks)))))
     weights = counts * risks * (1 - risks)
     return Likelihood(value, (events - counts * risks) @ design, (design.T * weights) @ design)
 

@@ -1,5 +1,6 @@
 """Training kind "logistic"."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,9 +12,10 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_common.terms import expand
 from fedntcp_server.batching import together
 from fedntcp_server.consortium import Consortium
-from fedntcp_server.results import FitDetails
+from fedntcp_server.results import Candidate, FitDetails
 from fedntcp_server.spearman import term_ranks
 from fedntcp_server.training.likelihood import LogisticFit, fit_logistic
+from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import training_scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
 from fedntcp_server.training.trainer import Trained, Trainer, attempt, trainer_for
@@ -23,7 +25,7 @@ from fedntcp_server.training.tuning import tune
 @trainer_for.register
 async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
     variables = consortium.study.all_variables
-    candidates = {name: expand(name, variables) for name in spec.predictors}
+    candidates = {name: expand(name, variables) for name in spec.names}
     ranks: dict[str, Steps | Standardised] = {}
     if spec.max_correlation and (single := {name: terms[0] for name, terms in candidates.items() if len(terms) == 1}):
         # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose blocks.
@@ -44,8 +46,9 @@ class _LogisticTrainer:
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
-        scaling = await training_scaling(self.consortium, spec.inputs(self.consortium.study.all_variables), part)
-        details = FitDetails(n=scaling.patients, events=scaling.events)
+        choice = choose_predictors(spec, self.consortium, part)
+        scaling = await training_scaling(self.consortium, choice.inputs, part)
+        details = FitDetails(n=scaling.patients, events=scaling.events, nca=choice.nca)
         candidates = self.candidates
         if self.ranks and spec.max_correlation:
             kept = await uncorrelated(federation, part, self.ranks, scaling.patients, spec.max_correlation)
@@ -54,8 +57,8 @@ class _LogisticTrainer:
             scaling = scaling.only(tuple(term for terms in candidates.values() for term in terms))
         ridge = spec.ridge[0]
         if len(spec.ridge) > 1:
-            settings: list[dict[str, float | str]] = [{"ridge": value} for value in spec.ridge]
-            fit_all = partial(self._fit_each_ridge, scaling.inputs)
+            settings: list[Candidate] = [{"ridge": value} for value in spec.ridge]
+            fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
             details.tuning = await tune(self.consortium, part, scaling.patients, settings, fit_all)
             ridge = spec.ridge[details.tuning.chosen]
         if spec.stepwise:
@@ -65,8 +68,8 @@ class _LogisticTrainer:
         _describe(fit, ridge, details)
         return Trained(fit.model(), details)
 
-    async def _fit_each_ridge(self, inputs: Inputs, part: Part) -> list[Fitted | None]:
-        scaling = await training_scaling(self.consortium, inputs, part)
+    async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
+        scaling = await training_scaling(self.consortium, inputs(part), part)
         federation = self.consortium.federation
         fits = await together(attempt(fit_logistic(federation, part, scaling, ridge)) for ridge in self.spec.ridge)
         return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]
@@ -75,10 +78,15 @@ class _LogisticTrainer:
 def _describe(fit: LogisticFit, ridge: float, details: FitDetails) -> None:
     details.log_likelihood = fit.log_likelihood
     names = ("intercept", *fit.scaling.inputs.terms)
-    errors = None if ridge else fit.standard_errors()
+    per_gland = fit.scaling.inputs.glands > 1
+    errors = None if ridge or per_gland else fit.standard_errors()
     details.standard_errors = dict(zip(names, errors, strict=True)) if errors else dict.fromkeys(names)
     if ridge:
         details.reasons["standard_errors"] = "Penalised coefficients are biased, so standard errors would mislead."
+    elif per_gland:
+        details.reasons["standard_errors"] = (
+            "A patient's two glands share one outcome, so the rows are not independent."
+        )
     elif not errors:
         details.reasons["standard_errors"] = (
             "A site withheld its information matrix: too few patients carry its weight."

@@ -1,19 +1,28 @@
 """Recalibration as the last step of training, so that every validation judges it on patients who did not fit it."""
 
+from typing import Literal
+
 import numpy as np
 
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.recalibration import IsotonicRecalibration, LinearRecalibration
 from fedntcp_common.protocol.grouping import Group, GroupSite
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import CalibrationStep, Scorer, Scores, ScoreTotals
+from fedntcp_common.protocol.scoring import CalibrationStep, Scorer, Scores, ScoreSums, ScoreTotals
 from fedntcp_common.statistics.calibration import bases
+from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import Newton, NoMaximumError
 from fedntcp_server.batching import together
 from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import FitDetails
 from fedntcp_server.scoring import score
 from fedntcp_server.training.likelihood import maximise
+from fedntcp_server.training.scaling import require_both_outcomes
 from fedntcp_server.training.trainer import FitError, Trained, Trainer
+
+LEARNED_RIDGE = 0.1
+LEAST_SLOPE = 0.05
+"""Both are for the slope per standard deviation of the scores."""
 
 
 async def recalibrating(train: Trainer, spec: ModelSpec, fixed: bool, consortium: Consortium) -> Trainer:
@@ -26,21 +35,29 @@ async def recalibrating(train: Trainer, spec: ModelSpec, fixed: bool, consortium
         trained, *inner = await together(train(training) for training in (part, *(fold[0] for fold in folds)))
         scorers = [Scorer(part=fold[1], model=fit.model) for fold, fit in zip(folds, inner, strict=True)]
         name = await score(consortium.federation, scorers or [Scorer(part=part, model=trained.model)])
-        step = await linear_recalibration(consortium, Scores(name=name), part, slope=spec.recalibrate == "platt")
-        return Trained(trained.model.recalibrated(step), trained.details)
+        step, sums = await linear_recalibration(consortium, name, part, spec.recalibrate == "platt", learned=not fixed)
+        details = FitDetails(n=round(sums.patients), events=round(sums.events)) if fixed else trained.details
+        return Trained(trained.model.recalibrated(step), details)
 
     return train_and_recalibrate
 
 
-async def linear_recalibration(consortium: Consortium, scores: Scores, part: Part, slope: bool) -> LinearRecalibration:
-    sites = Part(sites=part.sites)  # the scores already cover the part's patients alone
+async def linear_recalibration(
+    consortium: Consortium, name: str, part: Part, slope: bool, learned: bool
+) -> tuple[LinearRecalibration, ScoreSums]:
+    """Fit an intercept, and perhaps a slope, to the kept scores of the part.
+
+    For a model that learned from these patients, the slope has a weak ridge, so that it exists under separation. Nor
+    can it turn the model upside down, which noise in an inner cross-validation would otherwise do now and then.
+    """
+    sites, scores = Part(sites=part.sites), Scores(name=name)  # the scores already cover the part's patients alone
     sums = await consortium.federation.total(ScoreTotals(part=sites, scores=scores))
-    if min(sums.events, sums.patients - sums.events) < consortium.min_count:
-        raise FitError(
-            f"recalibration needs {consortium.min_count} events and as many non-events. Add sites or patients"
-        )
+    require_both_outcomes(consortium, sums.patients, sums.events)
     basis = bases(sums.patients, sums.events, *sums.logit)[: 1 + slope][-1]
-    newton = Newton(np.zeros(basis.columns), np.eye(basis.columns) * sums.patients / 4)
+    rate = sums.events / sums.patients
+    start = np.r_[logit(rate), 0][: basis.columns]
+    penalty = np.array([0, LEARNED_RIDGE * learned])[: basis.columns]
+    newton = Newton(start, np.eye(basis.columns) * sums.patients * rate * (1 - rate), penalty)
     try:
         await maximise(
             consortium.federation,
@@ -51,9 +68,13 @@ async def linear_recalibration(consortium: Consortium, scores: Scores, part: Par
         raise FitError(
             "the model separates the outcomes perfectly, so it cannot be recalibrated. Remove 'recalibrate'"
         ) from None
-    factor = newton.coefficients[1] / basis.scale if basis.shape == "line" else 1.0
-    intercept = newton.coefficients[0] - factor * basis.centre
-    return LinearRecalibration(method="platt" if slope else "intercept", intercept=intercept, slope=factor)
+    level, factor = newton.coefficients[0], 1.0
+    if basis.shape == "line":
+        factor = newton.coefficients[1] / basis.scale
+        if learned and newton.coefficients[1] < LEAST_SLOPE:
+            level, factor = start[0], LEAST_SLOPE / basis.scale
+    method: Literal["platt", "intercept"] = "platt" if slope else "intercept"
+    return LinearRecalibration(method=method, intercept=level - factor * basis.centre, slope=factor), sums
 
 
 async def _isotonic(train: Trainer, consortium: Consortium) -> Trainer:

@@ -48,8 +48,12 @@ class Scaling:
 
 async def training_scaling(consortium: Consortium, inputs: Inputs, part: Part) -> Scaling:
     scaling = Scaling.of(inputs, await consortium.federation.total(Moments(part=part, inputs=inputs)))
-    if min(scaling.events, scaling.patients - scaling.events) < consortium.min_count:
+    require_both_outcomes(consortium, scaling.patients, scaling.events)
+    return scaling
+
+
+def require_both_outcomes(consortium: Consortium, patients: float, events: float) -> None:
+    if min(events, patients - events) < consortium.min_count:
         raise FitError(
             f"there are fewer than {consortium.min_count} events or non-events to train on. Add sites or patients"
         )
-    return scaling

@@ -10,7 +10,7 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.training import Loss
 from fedntcp_server.batching import Task, together
 from fedntcp_server.consortium import Consortium
-from fedntcp_server.results import Tuning
+from fedntcp_server.results import Candidate, Tuning
 from fedntcp_server.training.trainer import FitError, attempt
 
 
@@ -18,7 +18,7 @@ async def tune(
     consortium: Consortium,
     part: Part,
     patients: int,
-    candidates: list[dict[str, float | str]],
+    candidates: list[Candidate],
     fit_all: Callable[[Part], Task[list[Fitted | None]]],
 ) -> Tuning:
     """`fit_all` fits every candidate, giving None for one that fails. The lowest log loss wins."""
@@ -38,4 +38,4 @@ async def tune(
             "no candidate setting can be fitted in the inner folds. Give a single value in place of the list"
         )
     log_loss = [float(loss) if np.isfinite(loss) else None for loss in mean]
-    return Tuning(candidates=candidates, log_loss=log_loss, chosen=int(mean.argmin()))
+    return Tuning(candidates=candidates, loss=log_loss, chosen=int(mean.argmin()))

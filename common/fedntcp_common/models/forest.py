@@ -1,0 +1,62 @@
+"""A random forest grown on block centroids."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Patients
+from fedntcp_common.models.learners import LearnerSpec, PredictorEquation
+from fedntcp_common.protocol.wire import Array
+from fedntcp_common.settings import Grid
+from fedntcp_common.variables import DoseConvention
+
+Depth = Annotated[int, Field(ge=1, le=64)]
+Trees = Annotated[int, Field(ge=10, le=5000)]
+
+
+class ForestSpec(LearnerSpec):
+    kind: Literal["random_forest"]
+    trees: Trees = 100
+    max_depth: Grid[Depth] = (2, 4, 8)
+
+    @property
+    def needs_centroids(self) -> bool:
+        return True
+
+
+class ForestEquation(PredictorEquation):
+    """All trees' nodes stand in one table. A leaf is its own child."""
+
+    kind: Literal["random_forest"] = "random_forest"
+    trees: Trees
+    max_depth: Depth
+    roots: Array
+    links: Array
+    """For each node: the predictor that it tests, its child up to the threshold, and its child above."""
+    values: Array
+    """For each node: the threshold, and the share of events."""
+
+    @model_validator(mode="after")
+    def _is_a_forest(self) -> Self:
+        nodes = self.links.size // 3
+        shapes = (self.roots.shape, self.links.shape, self.values.shape) == ((self.trees,), (nodes, 3), (nodes, 2))
+        limits = ((self.roots, nodes), (self.links, np.array([len(self.predictors), nodes, nodes])))
+        if not (shapes and all(at.dtype.kind == "i" and ((at >= 0) & (at < limit)).all() for at, limit in limits)):
+            raise ValueError("'roots', 'links' and 'values' do not describe a forest of these predictors")
+        return self
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        """The mean share of events in the patient's leaves."""
+        points = self.matrix(patients, dose)
+        tested, below, above = np.ascontiguousarray(self.links.T, np.intp)
+        threshold, share = np.ascontiguousarray(self.values.T)
+        row_start = np.arange(len(points))[:, None] * points.shape[1]
+        node = np.broadcast_to(self.roots, (len(points), self.trees))
+        for _ in range(self.max_depth):
+            child = np.where(points.take(row_start + tested[node]) <= threshold[node], below[node], above[node])
+            if np.array_equal(child, node):
+                break
+            node = child
+        return np.asarray(share[node].mean(axis=1), float)

@@ -1,0 +1,57 @@
+"""Nearest neighbours among block centroids. The model holds no patient."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import PositiveInt, model_validator
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Patients
+from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
+from fedntcp_common.protocol.wire import Array
+from fedntcp_common.settings import Grid
+from fedntcp_common.variables import DoseConvention
+
+_DISTANCES_AT_ONCE = 2**21
+
+
+class KnnSpec(LearnerSpec):
+    kind: Literal["knn"]
+    neighbours: Grid[PositiveInt] = (3, 7, 15, 31)
+    """Counted in centroids."""
+
+    @property
+    def needs_centroids(self) -> bool:
+        return True
+
+
+class KnnEquation(StandardisedEquation):
+    kind: Literal["knn"] = "knn"
+    neighbours: PositiveInt
+    centroids: Array
+    """Standardised; shape (centroids, predictors)."""
+    votes: Array
+    """The number of patients behind each centroid: positive for events, negative for non-events."""
+
+    @model_validator(mode="after")
+    def _arrays_agree(self) -> Self:
+        if (
+            self.votes.ndim != 1
+            or not self.votes.size
+            or self.centroids.shape != (self.votes.size, len(self.predictors))
+        ):
+            raise ValueError("'centroids' must have a row for each vote, and a column for each predictor")
+        return self
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        """The neighbours' vote, from -1 to 1, each weighted by its patients over its distance."""
+        from scipy.spatial.distance import cdist
+
+        points = self.standardised(patients, dose)
+        last = min(self.neighbours, len(self.votes)) - 1
+        scores = []
+        for chunk in np.array_split(points, 1 + len(points) * len(self.votes) // _DISTANCES_AT_ONCE):
+            distances = cdist(chunk, self.centroids)
+            weights = (distances <= np.partition(distances, last)[:, last, None]) / (distances + 1e-6)
+            scores.append((weights * self.votes).sum(axis=1) / (weights * np.abs(self.votes)).sum(axis=1))
+        return np.concatenate(scores)

@@ -1,0 +1,53 @@
+"""What the models share that give a score, which then has to be calibrated."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec
+from fedntcp_common.settings import AnyCase
+from fedntcp_common.statistics.newton import MAX_STEPS
+from fedntcp_common.variables import DoseConvention
+
+
+class LearnerSpec(PredictorSpec):
+    """Tuning and Platt scaling share one inner cross-validation."""
+
+    recalibrate: Annotated[Literal["platt"], AnyCase] = "platt"
+
+    @property
+    def ends_in_recalibration(self) -> bool:
+        return False
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        return Counter(moments=1, score_moments=inner_folds, score=1, score_totals=1, calibration_step=MAX_STEPS)
+
+
+class PredictorEquation(Equation):
+    predictors: tuple[str, ...] = Field(min_length=1)
+
+    def terms(self) -> tuple[str, ...]:
+        return self.predictors
+
+    def inputs(self, dose: DoseConvention) -> Inputs:
+        return Inputs(terms=self.predictors, dose=dose)
+
+    def matrix(self, patients: Patients, dose: DoseConvention) -> Floats:
+        return patients.matrix(self.inputs(dose))
+
+
+class StandardisedEquation(PredictorEquation):
+    centres: tuple[float, ...]
+    scales: tuple[PositiveFloat, ...]
+
+    @model_validator(mode="after")
+    def _one_for_each_predictor(self) -> Self:
+        if not len(self.predictors) == len(self.centres) == len(self.scales):
+            raise ValueError("'centres' and 'scales' must have one value for each predictor")
+        return self
+
+    def standardised(self, patients: Patients, dose: DoseConvention) -> Floats:
+        return (self.matrix(patients, dose) - np.array(self.centres)) / np.array(self.scales)

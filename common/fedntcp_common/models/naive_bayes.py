@@ -1,0 +1,43 @@
+"""Gaussian naive Bayes."""
+
+from collections import Counter
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.models.base import Patients, PredictorSpec
+from fedntcp_common.models.learners import PredictorEquation
+from fedntcp_common.settings import Grid
+from fedntcp_common.statistics.links import logit
+from fedntcp_common.variables import DoseConvention
+
+
+class NaiveBayesSpec(PredictorSpec):
+    kind: Literal["naive_bayes"]
+    smoothing: Grid[PositiveFloat] = (1e-9,)
+    """The share of the largest predictor's variance that is added to every variance."""
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        tunings = inner_folds * (len(self.smoothing) > 1)
+        return +Counter(moments=2 * (1 + tunings), loss=tunings)
+
+
+class NaiveBayesEquation(PredictorEquation):
+    kind: Literal["naive_bayes"] = "naive_bayes"
+    event_rate: float = Field(gt=0, lt=1)
+    means: tuple[tuple[float, ...], tuple[float, ...]]
+    variances: tuple[tuple[PositiveFloat, ...], tuple[PositiveFloat, ...]]
+    """Both for the non-events, then for the events."""
+
+    @model_validator(mode="after")
+    def _one_for_each_predictor(self) -> Self:
+        if any(len(values) != len(self.predictors) for values in (*self.means, *self.variances)):
+            raise ValueError("'means' and 'variances' must have one value for each predictor")
+        return self
+
+    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
+        means, variances = np.array(self.means)[:, None], np.array(self.variances)[:, None]
+        misfit = ((self.matrix(patients, dose) - means) ** 2 / variances + np.log(variances)).sum(axis=2) / 2
+        return np.asarray(logit(self.event_rate) + misfit[0] - misfit[1])

@@ -1,0 +1,38 @@
+"""How accuracy, sensitivity and specificity vary over the repeats of a cross-validation."""
+
+import numpy as np
+
+from fedntcp_common.protocol.grouping import Cut, GroupTotals
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.scoring import repeat_name
+from fedntcp_server.batching import together
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.results import Quartiles, Repeats
+from fedntcp_server.stages import Scoring
+from fedntcp_server.validation.pooled_groups import is_releasable
+
+
+async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
+    """The repeats share their patients, so this describes and tests nothing."""
+    part = Part(sites=scoring.pool)
+    if len(part.sites) < 2:
+        return Repeats(total=scoring.repeats, reason="Single repeats' tables are pooled only, and one site trains.")
+
+    async def measures(repeat: int) -> tuple[float, float, float] | None:
+        cut = Cut(name=repeat_name(scoring.name, repeat), logit=consortium.study.threshold_logit)
+        if not await is_releasable(consortium.federation, part, [cut]):
+            return None
+        sums = await consortium.federation.total(GroupTotals(part=part, name=cut.name, cuts=(cut,)))
+        (fn, tp), (tn, fp) = sums.events, sums.patients - sums.events
+        return (tp + tn) / sums.patients.sum(), tp / (tp + fn), tn / (tn + fp)
+
+    released = [own for own in await together(map(measures, range(scoring.repeats))) if own]
+    repeats = Repeats(total=scoring.repeats, released=len(released))
+    if len(released) < scoring.repeats:
+        repeats.reason = f"In {scoring.repeats - len(released)} repeats the table has a small cell, and is withheld."
+    if 2 * len(released) >= scoring.repeats:
+        repeats.accuracy, repeats.sensitivity, repeats.specificity = (
+            Quartiles(**dict(zip(Quartiles.model_fields, column, strict=True)))
+            for column in np.quantile(released, np.linspace(0, 1, 5), axis=0).T
+        )
+    return repeats
