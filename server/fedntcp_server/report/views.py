@@ -1,9 +1,13 @@
 """The results as the sections walk through them: one model in one stage at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
+from fedntcp_common.dosimetry.features import Feature, parse_feature
+from fedntcp_common.variables import predictor
 from fedntcp_server.report.blocks import Block, Fold
 from fedntcp_server.report.charts.svg import FULL_WIDTH
 from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
@@ -91,11 +95,30 @@ def by_stage(views: Sequence[View]) -> dict[str, list[View]]:
     return stages
 
 
+def by_connectivity(views: Sequence[View]) -> dict[str, list[View]]:
+    groups: dict[str, list[View]] = {}
+    for view in sorted(views, key=lambda view: view.model.connectivity or math.inf):
+        heading = f"Connectivity {view.model.connectivity}" if view.model.connectivity else "Other models"
+        groups.setdefault(heading, []).append(view)
+    return groups
+
+
 def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) -> list[Block]:
     blocks: dict[str, list[Block]] = {name: [] for name in results.models}
     for view in shown_views(results):
         blocks[view.name] += build(view)
     return [Fold(f"Model “{name}”", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
+
+
+@lru_cache(maxsize=4096)
+def feature_of(name: str) -> Feature | None:
+    """None for a clinical variable, even one that resembles a dose metric."""
+    return parse_feature(name) if predictor(name, "eqd2").dose else None
+
+
+def cluster_of(name: str) -> Feature | None:
+    feature = feature_of(name)
+    return feature if feature and feature.metric.kind == "cluster" else None
 
 
 def panel_pages(places: Sequence[str]) -> list[tuple[Sequence[str], float]]:

@@ -41,10 +41,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
     """'a, b and c'."""
     *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def some(names: Iterable[str]) -> str:
@@ -53,6 +53,11 @@ def some(names: Iterable[str]) -> str:
     return listed(
         names if len(names) <= _MAX_LISTED + 1 else [*names[:_MAX_LISTED], f"{len(names) - _MAX_LISTED} more"]
     )
+
+
+def quoted(name: str) -> str:
+    """A model's name is often a plain word, which would get lost in a sentence."""
+    return f"“{name}”"
 
 
 def missing(reason: str | None) -> Noted:
@@ -76,9 +81,9 @@ def size_cell(metrics: Metrics) -> Cell:
     return missing(metrics.reasons.get("n")) if metrics.n is None else f"{metrics.events:,} / {metrics.n:,}"
 
 
-def by_reason(reasons: Mapping[str, str | None], lead: str = "Not shown") -> list[str]:
+def by_reason(reasons: Mapping[str, str | None], lead: str = "Not shown", cut: bool = False) -> list[str]:
     """One line for each reason, after the names that it holds for."""
     names: dict[str, list[str]] = {}
     for name, reason in reasons.items():
         names.setdefault(reason or NO_REASON, []).append(name)
-    return [f"{lead} for {listed(own)}. {reason}" for reason, own in names.items()]
+    return [f"{lead} for {some(own) if cut else listed(own)}. {reason}" for reason, own in names.items()]

@@ -30,6 +30,8 @@ class Mark:
     text: str
     value: float | None = None
     interval: tuple[float, float] | None = None
+    box: tuple[float, float] | None = None
+    """With one, the mark is a box plot, and the interval its whiskers."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Row:
 @dataclass(frozen=True)
 class Panel:
     title: str
-    reference: float
+    reference: float | None
     limits: tuple[float, float]
     """The axis goes no further. An arrow stands for what lies beyond."""
 
@@ -57,12 +59,13 @@ def forest(rows: Sequence[Row], panels: Sequence[Panel]) -> Drawing:
     ]
     marked = [(row, y) for row, y in entries if row.marks]
     left = 8 + max(min(text_width(row.label), _MAX_LABEL_WIDTH) for row, _ in marked)
-    left += max(text_width(size) for size in ("Events / n", *(row.size for row in rows)))
+    size_title = "Events / n" * any(row.size for row in rows)
+    left += max(text_width(size) for size in (size_title, *(row.size for row in rows)))
     text_widths = [max(text_width(row.marks[i].text) for row, _ in marked) + 20 for i in range(len(panels))]
-    plot_width = max(_MIN_PLOT_WIDTH, (FULL_WIDTH - left - sum(text_widths)) / len(panels))
+    plot_width = max(_MIN_PLOT_WIDTH, (FULL_WIDTH - left - sum(text_widths)) / max(2, len(panels)))
     *starts, width = accumulate((plot_width + own for own in text_widths), initial=left)
 
-    parts = [text(left, 10, "Events / n", "end", bold=True)]
+    parts = [text(left, 10, size_title, "end", bold=True)]
     for index, (panel, start) in enumerate(zip(panels, starts, strict=True)):
         marks = [(row, row.marks[index], y) for row, y in marked]
         parts += _panel(panel, marks, start + 14, plot_width, bottom)
@@ -80,8 +83,9 @@ def forest(rows: Sequence[Row], panels: Sequence[Panel]) -> Drawing:
 def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, width: float, bottom: int) -> list[str]:
     values = [value for _, mark, _ in marks for value in (mark.value, *(mark.interval or ())) if value is not None]
     low, high = panel.limits
-    reach = [min(max(value, low), high) for value in (panel.reference, *values)]
-    axis = Axis.between("", min(reach) - 0.02, max(reach) + 0.02, int(width / 24))
+    references = [] if panel.reference is None else [panel.reference]
+    reach = [min(max(value, low), high) for value in references + values] or [low, high]
+    axis = Axis.between("", min(reach) - 0.02, max(reach) + 0.02, min(8, int(width / 24)))
 
     def x(value: float) -> float:
         return left + width * min(max(axis.share(value), 0), 1)
@@ -90,7 +94,7 @@ def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, 
         text(left, 10, panel.title, bold=True),
         path(*([(x(at), _TOP), (x(at), bottom + 4)] for at in axis.ticks), stroke=LIGHT),
         path([(left, bottom), (left + width, bottom)], stroke=GREY),
-        REFERENCE.line([(x(panel.reference), _TOP), (x(panel.reference), bottom)]),
+        *(REFERENCE.line([(x(at), _TOP), (x(at), bottom)]) for at in references),
         *(text(x(at), bottom + 13, label, "middle") for at, label in axis.ticks.items()),
     ]
     for row, mark, y in marks:
@@ -98,6 +102,13 @@ def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, 
         if row.kind == "summary" and mark.interval and mark.value is not None:
             corners = [(x(ends[0]), y), (x(mark.value), y - 5), (x(ends[1]), y), (x(mark.value), y + 5)]
             parts.append(path(corners, fill=MAIN.colour))
+        elif mark.box and mark.value is not None:
+            lower, upper = map(x, mark.box)
+            parts += (
+                _ESTIMATE.line([(x(end), y) for end in ends]),
+                element("rect", x=lower, y=y - 5, width=upper - lower, height=10, fill="#b8d8ec", stroke=INK),
+                path([(x(mark.value), y - 5), (x(mark.value), y + 5)], stroke=INK, stroke_width=2),
+            )
         elif ends:
             style = Style(SERIES[1].colour, width=4) if row.kind == "prediction" else _ESTIMATE
             parts.append(style.line([(x(end), y) for end in ends]))

@@ -16,14 +16,14 @@ def column(drawings: Sequence[Drawing]) -> Drawing:
     return Drawing(max((drawing.width for drawing in drawings), default=0), height, body)
 
 
-def flow(drawings: Iterable[Drawing], width: float = FULL_WIDTH) -> Drawing:
-    """In rows, like words. Those of a row stand on one line, so plots stay level under titles of any length."""
+def flow(drawings: Iterable[Drawing], width: float = FULL_WIDTH, hanging: bool = False) -> Drawing:
+    """In rows, like words. Those of a row stand on one line, or hang from one."""
     rows: list[list[Drawing]] = []
     for drawing in drawings:
         if not rows or sum(own.width for own in rows[-1]) + drawing.width > width + 1:
             rows.append([])
         rows[-1].append(drawing)
-    return column([_row(row) for row in rows])
+    return column([_row(row, hanging) for row in rows])
 
 
 def notes(texts: Iterable[str], width: float) -> Drawing:
@@ -37,8 +37,10 @@ def annotated(drawing: Drawing, texts: Sequence[str]) -> Drawing:
     return column([drawing, notes(texts, max(drawing.width, 0.8 * FULL_WIDTH))]) if texts else drawing
 
 
-def _row(drawings: Sequence[Drawing]) -> Drawing:
+def _row(drawings: Sequence[Drawing], hanging: bool) -> Drawing:
     height = max(drawing.height for drawing in drawings)
     *lefts, width = accumulate((drawing.width for drawing in drawings), initial=0.0)
-    body = "".join(placed(own, left, height - own.height) for own, left in zip(drawings, lefts, strict=True))
+    body = "".join(
+        placed(own, left, 0 if hanging else height - own.height) for own, left in zip(drawings, lefts, strict=True)
+    )
     return Drawing(width, height, body)

@@ -6,7 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from fedntcp_server.report.charts.styles import REFERENCE, Style
-from fedntcp_server.report.charts.svg import GREY, LIGHT, LINE_HEIGHT, Drawing, Point, element, path, text, wrap
+from fedntcp_server.report.charts.svg import (
+    GREY,
+    LIGHT,
+    LINE_HEIGHT,
+    Drawing,
+    Point,
+    element,
+    path,
+    text,
+    text_width,
+    wrap,
+)
 
 _LEFT, _RIGHT, _BOTTOM = 50, 12, 42
 
@@ -81,6 +92,7 @@ class Plot:
         top = LINE_HEIGHT * len(titles) + 12
         xs = {self._x.share(at) * width: label for at, label in self._x.ticks.items()}
         ys = {(1 - self._y.share(at)) * height: label for at, label in self._y.ticks.items()}
+        stride = math.ceil((max(map(text_width, xs.values())) + 7) * (len(xs) - 1) / width) or 1
         centre = width / 2 if len(titles) == 1 and len(wrap(self._title, width)) == 1 else (width - _LEFT + _RIGHT) / 2
         parts = [
             *(text(centre, 12 - top + LINE_HEIGHT * i, line, "middle", bold=True) for i, line in enumerate(titles)),
@@ -88,7 +100,7 @@ class Plot:
             element("svg", "".join(self._clipped), width=width, height=height),
             element("rect", width=width, height=height, fill="none", stroke=GREY),
             *self._markers,
-            *(text(x, height + 11, label, "middle") for x, label in xs.items()),
+            *(text(x, height + 11, label, "middle") for x, label in list(xs.items())[::stride]),
             *(text(-4, y, label, "end") for y, label in ys.items()),
             text(width / 2, height + 27, self._x.label, "middle"),
             text(9 - _LEFT, height / 2, self._y.label, "middle", turn=90),

@@ -1,7 +1,7 @@
 """How series differ: by Okabe and Ito's colours, and again by dash and marker for readers who cannot tell them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedntcp_server.report.charts.layout import flow
 from fedntcp_server.report.charts.svg import GREY, INK, Drawing, Point, element, path, text, text_width
@@ -21,6 +21,9 @@ class Style:
     dash: str | None = None
     shape: str | None = None
     width: float = 1.8
+
+    def unmarked(self) -> "Style":
+        return replace(self, shape=None)
 
     def line(self, *strokes: Iterable[Point]) -> str:
         return path(*strokes, stroke=self.colour, stroke_width=self.width, stroke_dasharray=self.dash)
@@ -43,6 +46,7 @@ SERIES = (
 )
 MAIN = SERIES[0]
 POINTS = Style(INK, None, "circle", 1)
+CHOSEN = Style(SERIES[1].colour, None, "square")
 REFERENCE = Style(GREY, "3 3", width=1)
 BASELINE = Style("#999999", width=1.2)
 

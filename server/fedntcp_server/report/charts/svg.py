@@ -44,6 +44,8 @@ def text(
     fill: str | None = None,
 ) -> str:
     """`y` is the middle of the line, and `turn` is in degrees anticlockwise."""
+    if not words:
+        return ""
     return element(
         "text",
         _escaped(words),

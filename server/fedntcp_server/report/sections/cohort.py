@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Footnotes, Section, Table, Text
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
 from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat, joined_reasons
-from fedntcp_server.report.views import batches
+from fedntcp_server.report.views import batches, cluster_of
 from fedntcp_server.report.wording import DOSES, counted, missing, number_cell, p_value, share, significant
 from fedntcp_server.results import CohortRow, Correlations, Results, Summary
 
 MAX_ROWS = 60
 MAX_CLUSTER_ROWS = 6
-_SITES_IN_A_TABLE, _SITES_IN_A_FIGURE = 6, 16
+_SITES_IN_A_TABLE, _SITES_IN_A_FIGURE = 6, 21
 _SUMMARIES = "Values are mean (standard deviation) or patients (%)."
 
 
@@ -21,8 +20,8 @@ def cohort(results: Results) -> Section:
     rows = results.cohort.rows
     if not rows:
         return Section("Cohort")
-    clusters = [row for row in rows if _is_cluster(row)]
-    shown = [row for row in rows if len(clusters) <= MAX_CLUSTER_ROWS or not _is_cluster(row)][:MAX_ROWS]
+    clusters = [row for row in rows if cluster_of(row.variable)]
+    shown = [row for row in rows if len(clusters) <= MAX_CLUSTER_ROWS or not cluster_of(row.variable)][:MAX_ROWS]
     shown = shown or rows[:MAX_CLUSTER_ROWS]
     blocks: list[Block] = []
     if len(shown) < len(rows):
@@ -33,11 +32,6 @@ def cohort(results: Results) -> Section:
     elif reason := results.cohort.reasons.get("correlations"):
         blocks.append(Text(f"Correlations between predictors are not shown. {reason}"))
     return Section("Cohort", blocks)
-
-
-def _is_cluster(row: CohortRow) -> bool:
-    feature = parse_feature(row.variable) if row.dose else None
-    return feature is not None and feature.metric.kind == "cluster"
 
 
 def _label(row: CohortRow) -> str:

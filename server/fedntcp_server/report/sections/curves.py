@@ -9,7 +9,7 @@ from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, SERIES, Style, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.records import points
-from fedntcp_server.report.views import FEW_MODELS, View, batches, by_stage, panel_pages, shown_views
+from fedntcp_server.report.views import FEW_MODELS, View, batches, by_connectivity, by_stage, panel_pages, shown_views
 from fedntcp_server.report.wording import by_reason, estimate
 from fedntcp_server.results import Metrics, Results
 
@@ -25,7 +25,7 @@ _STRATEGIES = {"Treat all": BASELINE, "Treat none": REFERENCE}
 _Series = Sequence[tuple[Metrics, Style]]
 
 
-def _roc(title: str, series: _Series, width: float) -> Drawing:
+def roc_panel(title: str, series: _Series, width: float) -> Drawing:
     plot = Plot(title, UNIT.named("1 − specificity"), UNIT.named("Sensitivity"), width)
     plot.diagonal()
     for metrics, style in series:
@@ -65,14 +65,15 @@ def roc_and_decision_curves(results: Results) -> Section:
 
     views = shown_views(results)
     kinds = (
-        _Kind("roc", "ROC curves", _roc, {}, data("roc_curves", "roc")),
+        _Kind("roc", "ROC curves", roc_panel, {}, data("roc_curves", "roc")),
         _Kind("decision", "Decision curves", _decision, _STRATEGIES, data("decision_curves", "decision_curve")),
     )
     blocks: list[Block] = [Text(_KEY)]
     if results.study["design"] == "case-control" or any(view.quantity == "score" for view in views):
         blocks.append(Cautions([_NOT_RISKS]))
     for title, own in by_stage(views).items():
-        groups = batches(own, len(SERIES))
+        alike = by_connectivity(own).values() if len(own) > len(SERIES) else [own]
+        groups = [group for members in alike for group in batches(members, len(SERIES))]
         blocks += (_pooled(title, group, kinds) for group in groups)
         at_sites = [block for group in groups for block in _at_sites(title, group, kinds)]
         if at_sites and len(own[0].stage.sites) > 1:

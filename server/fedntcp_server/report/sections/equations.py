@@ -3,9 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from fedntcp_common.terms import parse_term
+from fedntcp_common.terms import EACH_GLAND, parse_term
 
 Settings = Mapping[str, Any]
+_EXPIT = "p = 1 / (1 + exp(-S))"
+_STORED = {
+    "knn": "the vote, from -1 to 1, of the {neighbours} nearest centroids, weighted by patients over distance",
+    "random_forest": "the mean share of events in the leaves of {trees} trees, each at most {max_depth} deep",
+    "network": "the network's logit for dose over {dose_scale_gy:g} Gy, plus an offset of {offset:zg} for oversampling",
+}
 _TRANSFORMS = {"sqrt": "sqrt({})", "log": "ln({})", "log1p": "ln(1 + {})", "square": "({})^2"}
 
 
@@ -13,9 +19,23 @@ def formula(definition: Settings) -> list[str]:
     """The equation gives `p`, each recalibration replaces it, and the last line names the result."""
     equation = definition["equation"]
     lines = list(_EQUATIONS.get(equation["kind"], _stored)(equation))
+    if any(EACH_GLAND in term for term in terms_of(equation)):
+        lines += (
+            "",
+            "# Work out p for each gland, with _L and then _R in place of _Each. The patient has their mean logit.",
+            "p = 1 / (1 + sqrt((1 - p_L) / p_L * (1 - p_R) / p_R))",
+        )
     for step in definition["recalibration"]:
         lines += "", *_recalibration(step)
     return [*lines, "", f"{definition['output']} = p"]
+
+
+def terms_of(equation: Settings) -> list[str]:
+    if "architecture" in equation:
+        return list(equation["architecture"]["terms"])
+    if "predictor" in equation:
+        return [equation["predictor"]]
+    return list(equation.get("predictors") or equation.get("coefficients", ()))
 
 
 def _exact(value: float) -> str:
@@ -44,7 +64,7 @@ def _linear(equation: Settings) -> Iterator[str]:
 
 def _logistic(equation: Settings) -> Iterator[str]:
     yield from _linear(equation)
-    yield "p = 1 / (1 + exp(-S))"
+    yield _EXPIT
 
 
 def _weibull(equation: Settings) -> Iterator[str]:
@@ -59,10 +79,32 @@ def _lkb(equation: Settings) -> Iterator[str]:
     yield "p = Phi(t)  # the standard normal distribution function"
 
 
+def _naive_bayes(equation: Settings) -> Iterator[str]:
+    rate = _exact(equation["event_rate"])
+    yield "# N(x, mean, variance) is the normal density: among events above the line, and among non-events below."
+    yield f"S = ln({rate} / (1 - {rate}))"
+    for index, term in enumerate(equation["predictors"]):
+        others, events = (
+            f"N({_term(term)}, {_exact(means[index])}, {_exact(variances[index])})"
+            for means, variances in zip(equation["means"], equation["variances"], strict=True)
+        )
+        yield f"    + ln({events} / {others})"
+    yield _EXPIT
+
+
 def _stored(equation: Settings) -> Iterator[str]:
     """For a kind that has no short formula."""
-    yield f"p = {equation['kind']}(predictors)  # its parameters are in the saved model"
-    yield from (f"# {name}: {value}" for name, value in equation.items() if isinstance(value, int | float))
+    kind = equation["kind"]
+    if kind == "svm":
+        rbf = "the RBF kernel (gamma = {gamma:g} / number of terms; {random_features} random features)"
+        what = "the decision value of an SVM with C = {c:g} and " + (
+            rbf if equation["kernel"] == "rbf" else "no kernel"
+        )
+    else:
+        what = _STORED.get(kind, "the model's output")
+    yield f"# S is {what.format(**equation)}."
+    yield f"S = {kind}(inputs)  # too many numbers to print: `fedntcp predict` applies the saved model"
+    yield _EXPIT
 
 
 def _recalibration(step: Settings) -> Iterator[str]:
@@ -83,4 +125,9 @@ def _recalibration(step: Settings) -> Iterator[str]:
     yield f"p = 1 / (1 + exp(-({_exact(step['intercept'])} {_plus(step['slope'])} * ln(p / (1 - p)))))"
 
 
-_EQUATIONS: dict[str, Callable[[Settings], Iterator[str]]] = {"logistic": _logistic, "weibull": _weibull, "lkb": _lkb}
+_EQUATIONS: dict[str, Callable[[Settings], Iterator[str]]] = {
+    "logistic": _logistic,
+    "weibull": _weibull,
+    "lkb": _lkb,
+    "naive_bayes": _naive_bayes,
+}

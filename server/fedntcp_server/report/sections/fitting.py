@@ -67,8 +67,8 @@ def _coefficient_table(name: str, model: ModelResult, records: Sequence[_Record]
         return " to ".join(significant(row[f"{key}_{end}"], digits) for end in ("lower", "upper"))
 
     notes = ["An odds ratio is for one unit of its term."]
-    if model.steps or model.preselected:
-        notes.append("Intervals and p-values ignore the selection, so they overstate the evidence.")
+    if model.steps or model.preselected or model.nca:
+        notes.append("Any intervals and p-values ignore the selection, so they overstate the evidence.")
     if model.definition["recalibration"]:
         notes.append("These values are before recalibration.")
     header = ["Term", "Coefficient", "Standard error", "95% CI", "p", "Odds ratio (95% CI)"]
@@ -91,10 +91,11 @@ def _step_table(name: str, model: ModelResult, records: Sequence[_Record], data:
 
 def _candidates(model: ModelResult) -> Iterator[_Record]:
     if tuning := model.tuning:
-        for index, (settings, loss) in enumerate(zip(tuning.candidates, tuning.log_loss, strict=True)):
+        for index, (settings, loss) in enumerate(zip(tuning.candidates, tuning.loss, strict=True)):
             yield {
                 "setting": ", ".join(f"{key} = {value}" for key, value in settings.items()),
-                "log_loss": loss,
+                "measure": tuning.measure,
+                "loss": loss,
                 "chosen": index == tuning.chosen,
                 "reasons": "This setting could not be fitted in an inner fold." * (loss is None),
             }
@@ -102,14 +103,15 @@ def _candidates(model: ModelResult) -> Iterator[_Record]:
 
 def _tuning_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
     rows = [
-        [row["setting"] + " (chosen)" * row["chosen"], number_cell(row["log_loss"], row["reasons"], 4)]
-        for row in records
+        [row["setting"] + " (chosen)" * row["chosen"], number_cell(row["loss"], row["reasons"], 4)] for row in records
     ]
     caption = f"Tuning of “{name}”, by cross-validation inside the training patients."
-    return Table(caption, ["Setting", "Mean log loss"], rows, data)
+    return Table(caption, ["Setting", f"Mean {records[0]['measure']}"], rows, data)
 
 
 def _shares(model: ModelResult) -> Iterator[_Record]:
+    if model.nca:  # its own section draws them
+        return iter(())
     shares = sorted((model.selected_share or {}).items(), key=lambda item: -item[1])
     return ({"term": term, "share_of_fits": share} for term, share in shares)
 

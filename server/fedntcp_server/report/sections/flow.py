@@ -75,9 +75,10 @@ def _sites(results: Results) -> Table:
 
     rows: list[list[Cell]] = []
     records = []
+    mixed = not all(site.synthetic for site in results.sites.values())
     for name, site in results.sites.items():
         before = (missing(site.reason) if n is None else f"{n:,}" for n in (_assessed(site), site.excluded))
-        label = Noted(name, "This site's data are synthetic.") if site.synthetic else name
+        label = Noted(name, "This site's data are synthetic.") if site.synthetic and mixed else name
         rows.append([label, site.role, _STATUS[site.status], *before, *counts(site.n, site.events, site.reason)])
         fields: tuple[str, ...] = (
             "role",

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Section, Text
 from fedntcp_server.report.sections.model_methods import model_methods
-from fedntcp_server.report.views import all_views
+from fedntcp_server.report.views import all_views, cluster_of
 from fedntcp_server.report.wording import DOSES, counted, listed, some
 from fedntcp_server.results import Results
 
@@ -66,16 +65,19 @@ def _design(results: Results) -> Iterator[str]:
 
 def _dose_features(results: Results) -> Iterator[str]:
     rows = [row for row in results.cohort.rows if row.dose]
-    if not rows:
+    maps = {model.dose for model in results.models.values() if "architecture" in model.definition["equation"]}
+    if not rows and not maps:
         return
-    definition, conventions = results.study["features"], sorted({row.dose for row in rows if row.dose})
+    definition, conventions = results.study["features"], sorted({row.dose for row in rows if row.dose} | maps)
     tabulated = {
         name: site.not_checked_by_phantom for name, site in results.sites.items() if site.not_checked_by_phantom
     }
-    computed = len(tabulated) < _joined(results) or any(
-        row.variable not in own for row in rows for own in tabulated.values()
+    computed = (
+        maps
+        or len(tabulated) < _joined(results)
+        or any(row.variable not in own for row in rows for own in tabulated.values())
     )
-    yield f"Dose metrics were in {listed(DOSES[dose] for dose in conventions)}."
+    yield f"Dose features were in {listed(DOSES[dose] for dose in conventions)}."
     if computed:
         yield "Sites computed them from their own dose grids and contours, with the same code."
         if "eqd2" in conventions:
@@ -83,7 +85,7 @@ def _dose_features(results: Results) -> Iterator[str]:
                 "Each voxel's dose D over n fractions was converted to the equivalent dose in 2 Gy fractions, "
                 f"D (D/n + α/β) / (2 + α/β), with α/β = {definition['alpha_beta_gy']:g} Gy."
             )
-        if any((feature := parse_feature(row.variable)) and feature.metric.kind == "cluster" for row in rows):
+        if any(cluster_of(row.variable) for row in rows):
             yield (
                 "A cluster size was the largest connected part of an organ above a dose threshold, as a fraction of "
                 f"the organ, on a {definition['cluster_grid_mm']:g} mm grid."
@@ -103,8 +105,9 @@ def _validation(results: Results) -> Iterator[str]:
         folding = results.study["cross_validation"]
         yield (
             f"The training patients were cross-validated in {folding['folds']} folds, stratified by site and outcome. "
-            "Folds were made of whole blocks of patients with the same outcome, which each site drew once."
+            "Folds were made of whole sets of patients with the same outcome, which each site drew once."
         )
+        yield "Each fold's model was shifted to the event rate of all training patients."
         if folding["repeats"] > 1:
             yield f"This was repeated {folding['repeats']} times, and each patient's out-of-fold risks were averaged."
     if "held_out" in stages:

@@ -1,29 +1,58 @@
 """How each model was obtained, for the methods section."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fedntcp_server.report.wording import counted, listed, some
-from fedntcp_server.results import Results
+from fedntcp_common.terms import EACH_GLAND, with_wildcards_expanded
+from fedntcp_server.report.wording import counted, listed, quoted, some
+from fedntcp_server.results import ModelResult, Results
 
 Settings = Mapping[str, Any]
 
 
 def model_methods(results: Results) -> list[str]:
-    """A paragraph for each model. Those that would read the same share one."""
-    names: dict[str, list[str]] = {}
-    for name, spec in results.study["models"].items():
-        sentences = [*_KINDS.get(spec["kind"], _other)(spec, results.study), *_recalibration(spec, results.study)]
-        names.setdefault(" ".join(sentences), []).append(name)
-    return [f"Model{'s' * (len(own) > 1)} {listed(f'“{name}”' for name in own)}: {text}" for text, own in names.items()]
+    """A paragraph for each way of fitting, with the models that share it and their predictors."""
+    study = results.study
+    shared: dict[str, list[str]] = {}
+    for name, spec in study["models"].items():
+        model = results.models[name]
+        steps = (_KINDS.get(spec["kind"], _other), _nca, _tuning, _glands, _recalibration)
+        shared.setdefault(" ".join(text for step in steps for text in step(spec, model, study)), []).append(name)
+    paragraphs = [
+        " ".join(
+            [
+                f"Model{'s' * (len(names) > 1)} {listed(map(quoted, names))}: {text}",
+                *(_predictors(name, study["models"][name], len(names) > 1) for name in names),
+            ]
+        ).rstrip()
+        for text, names in shared.items()
+    ]
+    if any(model.nca or model.kind in ("knn", "random_forest") for model in results.models.values()):
+        paragraphs.append(
+            f"A centroid was the mean of a block of at least {min(_min_counts(results))} similar patients of one site "
+            "with the same outcome. Models that learned from centroids were still judged on the real patients."
+        )
+    return paragraphs
 
 
-def _predictors(spec: Settings) -> str:
-    return f"{counted(len(spec['predictors']), 'predictor')} ({some(spec['predictors'])})"
+def _min_counts(results: Results) -> list[int]:
+    return [site.min_count for site in results.sites.values() if site.min_count]
 
 
-def _logistic(spec: Settings, study: Settings) -> Iterator[str]:
-    yield f"logistic regression on {_predictors(spec)}, with one intercept for all sites."
+def _predictors(name: str, spec: Settings, one_of_several: bool) -> str:
+    if not (written := spec.get("predictors")):
+        return ""
+    whose = f"The candidate predictors of {quoted(name)}" if one_of_several else "Candidate predictors"
+    return f"{whose} ({len(with_wildcards_expanded(written))}): {some(written)}."
+
+
+def _options(name: str, values: Sequence[float | str]) -> str:
+    texts = [value if isinstance(value, str) else f"{value:g}" for value in values]
+    return f"{name} {listed(texts, 'or')}"
+
+
+def _logistic(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield f"{'ridge' if any(spec['ridge']) else 'unpenalised'} logistic regression, with one intercept for all sites."
     yield "It was fitted by iterating on the sites' summed derivatives, which gives the fit to the pooled patients."
     if spec["max_correlation"]:
         yield (
@@ -34,35 +63,112 @@ def _logistic(spec: Settings, study: Settings) -> Iterator[str]:
         yield f"Predictors entered by forward selection while the likelihood-ratio test gave p < {spec['p_enter']:g}."
     elif spec["stepwise"]:
         yield "Predictors entered by forward selection while the AIC fell."
-    penalty = (
-        "A ridge penalty took λ/2 times the squared coefficients of the standardised terms from the log-likelihood"
-    )
-    if len(spec["ridge"]) > 1:
+    if any(spec["ridge"]):
         yield (
-            f"{penalty}; λ was chosen among {listed(f'{value:g}' for value in spec['ridge'])} by the log loss in "
-            f"{study['inner_folds']}-fold inner cross-validation."
+            "The log-likelihood was penalised by λ/2 times the squared coefficients of the standardised terms, with "
+            f"{_options('λ =', spec['ridge'])}."
         )
-    else:
-        yield f"{penalty}, with λ = {spec['ridge'][0]:g}." if spec["ridge"][0] else "There was no penalty."
 
 
-def _published(spec: Settings, study: Settings) -> Iterator[str]:
-    yield f"an existing model, “{spec['model']['title']}”, whose parameters were not refitted."
+def _svm(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield (
+        "a support vector machine on standardised predictors, with the squared hinge loss, fitted on the sites' summed "
+        f"derivatives ({_options('kernel', spec['kernel'])}; {_options('C =', spec['c'])})."
+    )
+    if "rbf" in spec["kernel"]:
+        yield (
+            f"The RBF kernel was approximated by {spec['random_features']} seeded random Fourier features, with "
+            f"{_options('γ =', spec['gamma'])} over the number of terms."
+        )
+
+
+def _knn(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield (
+        f"k nearest neighbours among centroids ({_options('k =', spec['neighbours'])}), on standardised predictors, "
+        "with each vote weighted by its patients over its distance."
+    )
+
+
+def _naive_bayes(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield f"Gaussian naive Bayes, exact from the sites' summed moments ({_options('smoothing', spec['smoothing'])})."
+
+
+def _forest(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield f"a random forest of {spec['trees']} trees, grown on centroids ({_options('depth', spec['max_depth'])})."
+
+
+def _network(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    fit = model.network
+    assert fit
+    settings = listed(f"{key.replace('_', ' ')} {value:g}" for key, value in fit.settings.items())
+    averaging = f"FedProx (μ = {spec['fedprox']:g})" if spec["fedprox"] else "federated averaging"
+    yield f"a {fit.description}, with {fit.parameters:,} weights."
+    yield f"It was trained by {averaging} for {counted(len(fit.epochs), 'round')}, with {settings}."
+    yield f"The optimiser was {'Adam' if spec['optimiser'] == 'adam' else 'stochastic gradient descent'}."
+    if spec["decay_after"] < 1:
+        yield f"The learning rate was set to fall tenfold after {spec['decay_after']:.0%} of the rounds."
+    augmentations = {
+        f"rotation of up to {spec['rotation_degrees']:g}°": spec["rotation_degrees"],
+        f"zoom of up to {spec['zoom']:.0%}": spec["zoom"],
+        "left-right flips": spec["flip"],
+        f"shifts of up to {spec['crop_mm']:g} mm": spec["crop_mm"],
+    }
+    if used := [text for text, amount in augmentations.items() if amount]:
+        yield f"The maps were augmented by {listed(used)}."
+    if fit.oversampling > 1:
+        yield f"Events were oversampled {fit.oversampling:.1f} times, and the logit was corrected for it."
+    if fit.validation_patients:
+        yield (
+            f"For early stopping, {counted(fit.validation_patients, 'patient')} of the training sites were set aside "
+            f"(patience {counted(spec['patience'], 'round')}), and the weights of round {fit.kept_round} were kept."
+        )
+
+
+def _published(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield f"an existing model, {quoted(spec['model']['title'])}, whose parameters were not refitted."
     yield f"Its source: {spec['model']['source']}"
 
 
-def _other(spec: Settings, study: Settings) -> Iterator[str]:
-    settings = [f"{key} = {value}" for key, value in spec.items() if key not in ("kind", "predictors") and value]
-    yield f"a model of kind {spec['kind']}, with {listed(settings or ['default settings'])}."
+def _other(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    yield f"a model of kind {spec['kind']}, whose settings are in results.json."
 
 
-def _recalibration(spec: Settings, study: Settings) -> Iterator[str]:
+def _nca(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    if nca := spec.get("nca"):
+        tuned = f", chosen by {nca['folds']}-fold cross-validation" * (len(nca["penalty"]) > 1)
+        yield (
+            "Predictors were weighted by neighbourhood component analysis on centroids "
+            f"({_options('penalty', nca['penalty'])}{tuned}), and those with at least {nca['tolerance']:g} of the "
+            "largest weight were kept."
+        )
+
+
+def _tuning(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    if model.tuning and len(model.tuning.candidates) > 1:
+        yield f"Settings were tuned by {model.tuning.measure} in {study['inner_folds']}-fold inner cross-validation."
+
+
+def _glands(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    if any(EACH_GLAND in term for term in spec.get("predictors", ())):
+        yield "Each gland gave one row. A patient's two stayed in one fold, and their outputs were averaged."
+
+
+def _recalibration(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     if spec["recalibrate"] == "isotonic":
         yield "It was recalibrated by isotonic regression on the risk groups that the training sites released."
     elif spec["recalibrate"]:
         what = "intercept and slope (Platt scaling)" if spec["recalibrate"] == "platt" else "intercept"
         inner = f", on predictions from {study['inner_folds']}-fold inner cross-validation"
-        yield f"It was recalibrated in {what} at the training sites{inner * (spec['kind'] != 'published')}."
+        yield f"It was calibrated in {what} at the training sites{inner * (spec['kind'] != 'published')}."
 
 
-_KINDS: dict[str, Callable[[Settings, Settings], Iterator[str]]] = {"logistic": _logistic, "published": _published}
+_KINDS: dict[str, Callable[[Settings, ModelResult, Settings], Iterator[str]]] = {
+    "logistic": _logistic,
+    "svm": _svm,
+    "knn": _knn,
+    "naive_bayes": _naive_bayes,
+    "random_forest": _forest,
+    "densenet40": _network,
+    "rcnn": _network,
+    "published": _published,
+}

@@ -1,14 +1,13 @@
 """Each model in full: its source, its inputs, its equation and how it was fitted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.terms import parse_term
 from fedntcp_server.report.blocks import Block, Facts, Fold, Formula, Section, Text
-from fedntcp_server.report.sections.equations import formula
+from fedntcp_server.report.sections.equations import formula, terms_of
 from fedntcp_server.report.sections.fitting import fitting_tables
-from fedntcp_server.report.views import FEW_MODELS
+from fedntcp_server.report.views import FEW_MODELS, feature_of
 from fedntcp_server.report.wording import DOSES, counted, listed, number, some
 from fedntcp_server.results import ModelResult, Results
 
@@ -30,7 +29,7 @@ def models(results: Results) -> Section:
 
 def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
     definition = model.definition
-    names = list(dict.fromkeys(parse_term(term).name for term in _terms(definition["equation"])))
+    names = list(dict.fromkeys(parse_term(term).name for term in terms_of(definition["equation"])))
     inputs = [_input(own, results.study["variables"] | definition["variables"]) for own in names]
     facts = {
         "Title": definition["title"] * (model.kind == "published"),
@@ -40,9 +39,12 @@ def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
         "How well checked": definition["evidence"] or ("The file does not say." if model.kind == "published" else ""),
         "Inputs": "; ".join(inputs) if len(inputs) <= _MAX_INPUTS else some(inputs),
     }
-    if any(row.dose and row.variable in names for row in results.cohort.rows):
+    if network := model.network:
+        settings = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in network.settings.items())
+        facts["Network"] = f"{network.description}; {network.parameters:,} weights; {settings}."
+    if "architecture" in definition["equation"] or any(map(feature_of, names)):
         alpha_beta = f", with α/β = {results.study['features']['alpha_beta_gy']:g} Gy" * (model.dose == "eqd2")
-        facts["Dose"] = f"All dose metrics are in {DOSES[model.dose]}{alpha_beta}."
+        facts["Dose"] = f"All doses are in {DOSES[model.dose]}{alpha_beta}."
     if model.n is not None and model.events is not None:
         likelihood = "" if model.log_likelihood is None else f"; log-likelihood {number(model.log_likelihood)}"
         facts["Fitted on"] = f"{counted(model.n, 'patient')} with {counted(model.events, 'event')}{likelihood}."
@@ -50,18 +52,10 @@ def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
     return {title: text for title, text in facts.items() if text}
 
 
-def _terms(equation: Mapping[str, Any]) -> Sequence[str]:
-    return [equation["predictor"]] if "predictor" in equation else list(equation.get("coefficients", ()))
-
-
 def _input(name: str, variables: Mapping[str, Any]) -> str:
     declared = variables.get(name, {})
     if levels := declared.get("levels"):
         return f"{name} (one of {', '.join(levels)})"
-    try:
-        feature = parse_feature(name)
-    except ValueError:  # a clinical column that resembles a dose metric
-        feature = None
-    limits = declared.get("range")
+    feature, limits = feature_of(name), declared.get("range")
     details = [feature.metric.unit if feature else declared.get("unit"), limits and f"{limits[0]:g} to {limits[1]:g}"]
     return f"{name} ({', '.join(filter(None, details)) or 'no unit declared'})"

@@ -45,9 +45,9 @@ def _verdict(results: Results, view: View) -> Verdict:
     if between := _between_sites(results, view):
         findings["Between sites"] = between
     if view.model.kind == "published":
-        findings["Endpoint"] = (
-            f"Made for: {view.model.endpoint}. Judged here against: {results.outcome}. Check that these agree."
-        )
+        endpoint = results.study["models"][view.name]["model"]["endpoint"] if view.model.learns else view.model.endpoint
+        if endpoint != results.outcome:
+            findings["Endpoint"] = f"Made for: {endpoint}. Judged against: {results.outcome}. Check that they agree."
     if view.quantity == "score":
         findings["Output"] = "A score that ranks patients. It is not an absolute risk."
     return Verdict(
@@ -73,20 +73,23 @@ def _headline(results: Results, view: View) -> str:
         return "Not validated. These figures come from the patients that the model was fitted on, and flatter it."
     if pooled.auc is None:
         return "No verdict over all sites." + " Read each site's own results." * view.has_result
-    sentences = [_discrimination_in_words(pooled.auc_ci), _calibration_in_words(results, view)]
+    if pooled.auc == 0.5 and pooled.auc_ci is None:
+        return "It does not tell patients apart: all get the same prediction."
+    if pooled.auc_ci and pooled.auc_ci[1] < 0.5:
+        sentences = ["It ranks patients the wrong way round."]
+    else:
+        sentences = [_discrimination_in_words(pooled.auc_ci), _calibration_in_words(results, view)]
     if set(view.stage.sites).intersection(view.model.definition["training_sites"] if not view.model.learns else ()):
         sentences.insert(0, "Not an independent test: the model was trained at some of these sites.")
     if len(view.stage.sites) > 1 and any(caution.topic == "site effect" for caution in results.cautions):
         sentences.append("Site alone predicts the outcome, so the pooled figures may mislead.")
-    return " ".join(filter(None, sentences))
+    return " ".join(sentences)
 
 
 def _discrimination_in_words(interval: Interval | None) -> str:
     if interval is None:
         return "Discrimination cannot be judged: the AUC has no interval."
     low, high = (AUC_WORDS[bisect_right(AUC_LIMITS, end)] for end in interval)
-    if interval[1] < 0.5:
-        return "It ranks patients the wrong way round."
     if interval[0] <= 0.5:
         return "It is not shown to rank patients better than chance."
     return f"Discrimination is {low}." if low == high else f"Discrimination is between {low} and {high}."
@@ -112,7 +115,9 @@ def _calibration_in_words(results: Results, view: View) -> str:
         return "Pooled calibration shows no clear fault, but it differs between sites."
     if not (ratio and slope):
         return "Calibration cannot be judged."
-    return "Calibration is close." if close else "Calibration shows no clear fault, but is too uncertain to confirm."
+    if not close:
+        return "Calibration shows no clear fault, but is too uncertain to confirm."
+    return "Calibration is close" + " at the sites that trained it" * (view.stage_name == "cross_validated") + "."
 
 
 def _side(interval: Interval | None, below_one: str, above_one: str) -> str | None:
@@ -157,7 +162,8 @@ def _calibration(results: Results, view: View) -> str:
         cause = "a score is no risk" if view.quantity == "score" else "the sampling sets the event rate"
         return f"{slope} The ideal is 1. O:E is not judged: {cause}."
     counts = f"{pooled.events:,} events observed, {number(pooled.expected_events or 0, 1)} expected."
-    return f"{counts} {_figure(pooled, 'oe_ratio', 'O:E')} {slope} The ideal for both is 1."
+    inherent = " Cross-validation keeps O:E near 1 by construction." * (view.stage_name == "cross_validated")
+    return f"{counts} {_figure(pooled, 'oe_ratio', 'O:E')} {slope} The ideal for both is 1.{inherent}"
 
 
 def _between_sites(results: Results, view: View) -> str:
