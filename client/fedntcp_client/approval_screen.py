@@ -9,7 +9,7 @@ from itertools import groupby
 from fedntcp_client.approval import status_of
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.membership import Membership
-from fedntcp_common.disclosure import LIMITS, OTHER_OUTPUT, disclosures
+from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.privacy import SitePrivacy, stricter
 from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.budget import request_budget
@@ -57,9 +57,11 @@ def _outgoing(budget: Counter[str]) -> Iterator[_Line]:
 
 def _study(study: Study) -> Iterator[_Line]:
     yield 1, f"Outcome: {describe_outcome(study.outcome)}"
-    yield 1, f"Data read: {', '.join(dict.fromkeys(predictor.name for predictor in study.needs.predictors))}"
+    names = dict.fromkeys(predictor.name for predictor in study.needs.predictors)
+    yield 1, f"Data read: {', '.join([*names, *(maps.describe() for maps in study.needs.maps)])}"
     for name, spec in study.models.items():
-        yield 1, f"Model '{name}': {spec.kind}, on {', '.join(spec.inputs(study.all_variables).terms)}"
+        inputs = spec.inputs(study.all_variables)
+        yield 1, f"Model '{name}': {spec.kind}, on {', '.join([*inputs.terms, *['dose maps'] * bool(inputs.maps)])}"
     if study.external_sites:
         yield 1, f"External validation at: {', '.join(study.external_sites)}"
     if study.leave_one_site_out and study.learns:
@@ -95,6 +97,7 @@ def _this_site(
     for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
         yield 2, f"{count} left out: {reason}"
     yield 1, f"Rule: a released group has at least {privacy.min_count} patients with the outcome and as many without."
+    yield from ((2, f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in budget)
     if status == "declined":
         yield 1, "The cohort is too small for that rule. The site will decline, and the study goes on without it."
     if status == "withheld":

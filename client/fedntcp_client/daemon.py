@@ -18,6 +18,7 @@ from fedntcp_common.flower.wire import HEARTBEAT_S
 from fedntcp_common.protocol.rounds import refusal_in
 
 _FIRST_RETRY_S = 0.1
+_BRIEF_S = 1.0  # the server is away for a moment when a study starts or ends, which is no news
 _LONGEST_RETRY_S = 5.0
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], byte
                 raise InputError(str(error)) from None
             except ConnectionError as error:
                 connected.clear()
-                news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
+                if retry_s > _BRIEF_S:
+                    news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
                 time.sleep(retry_s)
                 retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
     finally:

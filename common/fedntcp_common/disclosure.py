@@ -48,6 +48,13 @@ LIMITS = (
 )
 """What the privacy rules do not stop."""
 
+EXCEPTIONS = {
+    "centroids": "Block centroids: the mean predictors of small blocks of patients who share an outcome leave "
+    "openly, and the saved model can hold them.",
+    "histogram": "Histograms: a bin can hold a single patient. They are masked, and never split by outcome.",
+}
+"""The two exceptions to the rule on groups, by the kind of request that makes them."""
+
 OTHER_OUTPUT = (
     "Besides these fields, the coordinator sees the site's name, public keys and network address, the time and size "
     "of each message, and for a refused request one reason from a fixed list."

@@ -1,11 +1,13 @@
 """A study and its roster of sites, in the one file that each site reviews and approves."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedntcp_common import __version__
 from fedntcp_common.enrolment import Identity, spoken
 from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.wire import MalformedError, Message, decode, digest, encode
@@ -40,10 +42,12 @@ class Proposal(Message):
 def read_proposal(path: Path) -> Proposal:
     if path.stat().st_size > MAX_PROPOSAL_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_PROPOSAL_BYTES // 2**20} MiB for a proposal.")
-    try:
-        return decode(path.read_bytes(), Proposal)
-    except MalformedError:
-        raise InputError(
-            f"{path}: not a proposal, or damaged, or from another version of fedntcp. "
-            "Ask the coordinator for the file that `fedntcp server propose` wrote."
-        ) from None
+    content = path.read_bytes()
+    with suppress(MalformedError):
+        proposal = decode(content, Proposal)
+        if encode(proposal) == content:  # another version may add defaults, and so approve another fingerprint
+            return proposal
+    raise InputError(
+        f"{path}: not a proposal, or damaged, or from another version of fedntcp than this one ({__version__}). "
+        "It must come from `fedntcp server propose`, run with the same version."
+    )

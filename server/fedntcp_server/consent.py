@@ -10,7 +10,7 @@ from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.rounds import RefusalCode, approval_probe, refusal_in
 from fedntcp_server.host import Host
 
-AWAITED = (RefusalCode.NOT_APPROVED,)
+AWAITED = (RefusalCode.NOT_APPROVED, RefusalCode.UNKNOWN_PEER)
 """What a site says until someone there has run `fedntcp site approve`."""
 _AGAIN_IF_AWAITED_S = 3
 _AGAIN_S = 120  # a site whose cohort has changed reads all its data to say so
@@ -24,7 +24,7 @@ class Consent:
         """None for a site that has approved."""
         self._host = host
         self._link = host.link(sites)
-        self._probe = approval_probe(proposal.study.fingerprint)
+        self._probe = approval_probe(proposal.study.fingerprint, proposal.roster)
         self._due = {identity.site: -math.inf for identity in sites}
         host.turn_to(proposal)
         host.status.approvals = {site: host.status.approvals.get(site, "not yet asked") for site in self._due}

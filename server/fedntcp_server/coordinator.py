@@ -42,8 +42,12 @@ def _watch_latest_proposal(host: Host) -> None:
     consent, seen = None, None
     while not is_held(host.state.study_lock):
         if (path := host.state.latest_proposal_file()) and (version := (path, path.stat().st_mtime_ns)) != seen:
-            proposal, seen = read_proposal(path), version
-            consent = Consent(host, proposal, proposal.sites)
+            seen = version
+            try:
+                proposal = read_proposal(path)
+                consent = Consent(host, proposal, proposal.sites)
+            except InputError as error:
+                log.warning("%s", error)
         if consent:
             consent.ask()
         else:

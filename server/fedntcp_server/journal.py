@@ -10,8 +10,8 @@ from fedntcp_common.files import private_folder, write_atomically
 from fedntcp_server.link import Link
 
 FORMAT = 1
-MAX_KEPT_BYTES = 2**23
-"""A larger reply is a network's weights, whose training keeps checkpoints instead."""
+MAX_KEPT_BYTES = 2**18
+"""Larger replies come from networks, whose training keeps checkpoints. Any other is repeated by its site."""
 
 
 class Journal:

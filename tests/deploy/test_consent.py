@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from deploy.hospitals import PROPOSAL, SITES, STUDY, finish, wait_for_text, wait_until
-from fedntcp_common.disclosure import LIMITS, disclosures
+from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, disclosures
 from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.rounds import REQUESTS
 
@@ -132,7 +132,15 @@ def test_the_screen_shows_the_study_every_field_and_the_limits(federation):
     for disclosure in disclosures(["join", "logistic_step", "histogram", "measure_site", "groups_are_small"]):
         for name, description in disclosure.fields.items():
             assert f"{name}: {description}" in screen
-    for text in (*LIMITS, "logistic, on Parotids.Dmean, age", "120 patients", "training and validation"):
+    assert EXCEPTIONS["centroids"] not in screen
+    assert EXCEPTIONS.keys() <= REQUESTS.keys()
+    for text in (
+        *LIMITS,
+        EXCEPTIONS["histogram"],
+        "logistic, on Parotids.Dmean, age",
+        "120 patients",
+        "training and validation",
+    ):
         assert text in screen
     screen = one_line(federation.approve("west"))
     assert "validation only" in screen

@@ -144,6 +144,14 @@ def test_a_proposal_must_hold_the_sites_own_keys_and_the_studys_sites(federation
         federation.approve("north")
 
 
+def test_a_proposal_from_a_version_with_other_defaults_is_refused(federation):
+    federation.enrol()
+    path = federation.folder / "north" / PROPOSAL
+    path.write_bytes(path.read_bytes().replace(b'"seed":0,', 9 * b" "))
+    with pytest.raises(InputError, match="another version"):
+        federation.approve("north")
+
+
 def test_fingerprints_survive_a_mail_program_but_not_a_change(federation):
     federation.enrol()
     for document, name in ((Invitation, "coordinator/test.invitation.toml"), (Identity, "north/north.enrolment.toml")):

@@ -114,3 +114,12 @@ def test_twenty_sites_complete_a_study(tmp_path):
             federation.start_site(site)
         finish(federation.start_study())
         federation.assert_same_as_simulation()
+
+
+def test_the_commented_study_and_site_files_work_as_they_stand(federation):
+    shutil.copytree(
+        REPOSITORY / "site_configs", federation.folder / "examples", ignore=shutil.ignore_patterns("*.state")
+    )
+    federation.command("examples", "simulate", "study.toml", "site.toml", "--out", "results")
+    results = json.loads((federation.folder / "examples" / "results" / "results.json").read_text())
+    assert results["models"]["parotid"]["cross_validated"]["pooled"]["n"] == 37

@@ -69,7 +69,7 @@ def check(
     for finding in findings:
         typer.echo(f"{finding.verdict:<5} {finding.topic:<14} {finding.text}")
     failed = [finding.topic for finding in findings if finding.verdict == "FAIL"]
-    if "data" not in failed:
+    if "data" not in failed:  # else the table or the folder of images cannot be read at all
         page = page or member.site.state / "check.html"
         with progress_bars() as bars:
             write_check_page(member.site, study.needs if study else None, page, bars.bar("Drawing the page"))
