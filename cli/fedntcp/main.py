@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedntcp.commands import extract, server, site, studies
+from fedntcp.commands import explain, extract, server, site, studies
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(studies.app)
+app.add_typer(explain.app)
 app.add_typer(extract.app)
 app.add_typer(site.app, name="site")
 app.add_typer(server.app, name="server")

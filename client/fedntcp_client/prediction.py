@@ -28,15 +28,20 @@ class Predictions:
     """By patient ID; None for a patient who was excluded."""
 
 
-def predict_site(model_name: str, site_file: Path, progress: Progress | None = None) -> Predictions:
+def cohort_of(model: ModelFile, site: SiteFile, progress: Progress | None) -> tuple[Cohort, Columns]:
     """Features are extracted under the model's own definitions, whatever other studies at the site use."""
-    model, site = find_model(model_name, Path()), read_site_file(site_file)
     inputs = model.inputs()
     predictors = dict.fromkeys(parse_term(term).predictor(model.dose) for side in inputs.sides() for term in side.terms)
     maps = (inputs.maps,) if inputs.maps else ()
     needs = DataNeeds(None, tuple(predictors), model.variables, model.features or FeatureDefinition(), maps)
     cohort = build_cohort(site, needs, progress)
-    logits = model.logit(Columns(cohort, [inputs], model.variables, site.clinical))
+    return cohort, Columns(cohort, [inputs], model.variables, site.clinical)
+
+
+def predict_site(model_name: str, site_file: Path, progress: Progress | None = None) -> Predictions:
+    model, site = find_model(model_name, Path()), read_site_file(site_file)
+    cohort, columns = cohort_of(model, site, progress)
+    logits = model.logit(columns)
     risks: dict[str, float | None] = {left.patient_id: None for left in cohort.exclusions if left.patient_id}
     risks.update(zip(cohort.patient_ids, expit(logits).tolist(), strict=True))
     return Predictions(site, model, cohort, dict(sorted(risks.items())))

@@ -59,15 +59,18 @@ def read_image_columns(
     _refuse_no_pairs(clinical, images, matching)
     wanted = {matching.pairs[ids[row]]: row for row in screening.included() if ids[row] in matching.pairs}
     counts = {patient: None if np.isnan(fractions[row]) else int(fractions[row]) for patient, row in wanted.items()}
-    extracted = extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress)
+    extracted = (
+        extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress) if predictors else {}
+    )
 
     values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
     summed_fractions = np.zeros(len(ids), dtype=np.bool_)
     for row in screening.included():
         features = extracted.get(matching.pairs.get(ids[row], ""))
-        if features is None:
+        if ids[row] not in matching.pairs or (predictors and features is None):
             detail = f"no files for this ID in {images}. {matching.doubts.get(ids[row], '')}"
             screening.exclude(row, ExclusionReason.NO_IMAGES, detail.strip())
+        if features is None:
             continue
         for predictor in predictors:
             values[predictor][row] = features.values[predictor]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fedntcp_client.heap import keep_freed_memory
 from fedntcp_client.networks.augmentation import augmented
 from fedntcp_client.networks.descent import Batch, OptimiserStore, change_since, descend, make_optimiser
 from fedntcp_client.networks.fastest import fastest_engine, random_inputs
@@ -38,6 +39,7 @@ class LocalTraining:
     ) -> tuple[float, NDArray[np.float32]]:
         """The mean loss, and the change in the weights."""
         spec, recipe, architecture = self.spec, self.recipe, self.equation.architecture
+        keep_freed_memory()  # every step allocates the same large buffers again
         plan = [rows for _ in range(epochs) for rows in self.epoch(oversampling, rng)]
         engine = fastest_engine(architecture, {len(rows) for rows in plan}, spec.precision)
         with engine.running(seed=int(rng.integers(2**63))):
@@ -94,6 +96,7 @@ class LocalTraining:
 
 def measure_speed(spec: NetworkSpec, architecture: Architecture) -> Speed:
     """With the largest batch, so that a lack of memory shows before any training."""
+    keep_freed_memory()
     size = max(spec.batch_size)
     engine = fastest_engine(architecture, {size}, spec.precision)
     with engine.running():

@@ -1,27 +1,20 @@
-"""Choosing the fastest engine whose gradients agree with plain float32, on this computer and at these shapes.
-
-A kernel can be wrong for one shape alone while the outputs look right, so nothing is taken on trust.
-"""
+"""Choosing the fastest engine whose gradients agree with plain float32, on this computer and at these shapes."""
 
 import logging
-import math
 import os
-from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from fedntcp_client.networks.gradient_check import CONVOLUTION_TOLERANCE, NETWORK_TOLERANCES, Trial
 from fedntcp_common.models.network import Architecture
 from fedntcp_common.networks.architectures import build, initial_weights, skeleton
 from fedntcp_common.networks.engine import Engine, best_device
 
 log = logging.getLogger(__name__)
-
-TOLERANCES = {False: 0.05, True: 0.8}
-"""By whether it is bfloat16: the largest error of any layer's gradient, as a share of its length."""
 
 
 def fastest_engine(architecture: Architecture, batch_sizes: set[int], precision: str) -> Engine:
@@ -31,8 +24,11 @@ def fastest_engine(architecture: Architecture, batch_sizes: set[int], precision:
     candidates = [Engine(device, tuned=True)]
     if precision == "auto" and has_bfloat16(device):
         candidates.insert(0, Engine(device, bfloat16=True, tuned=True))
-    sound = (engine for engine in candidates if all(_is_sound(engine, architecture, size) for size in batch_sizes))
-    return next(sound, Engine(device))
+    for engine in candidates:
+        sizes_are_sound = (_convolutions_are_sound(engine, architecture, size) for size in batch_sizes)
+        if _network_is_sound(engine, architecture) and all(sizes_are_sound):
+            return engine
+    return Engine(device)
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -49,35 +45,28 @@ def random_inputs(architecture: Architecture, batch_size: int) -> tuple[Tensor, 
     return maps, torch.randn(batch_size, len(architecture.terms), generator=generator)
 
 
-def gradient_error(engine: Engine, architecture: Architecture, batch_size: int) -> float:
-    """Infinite where a gradient is not finite."""
-    expected, found = (_gradients(own, architecture, batch_size) for own in (Engine(engine.device), engine))
-    # Some gradients are zero on paper, and so all rounding. They are judged beside the typical one.
-    floor = torch.stack([gradient.norm() for gradient in expected]).median()
-    errors = [(a - b).norm() / torch.maximum(a.norm(), floor) for a, b in zip(expected, found, strict=True)]
-    return torch.stack(errors).nan_to_num(math.inf, math.inf).max().item()
+def trial(architecture: Architecture) -> Trial:
+    return Trial(
+        lambda: build(architecture, initial_weights(architecture, seed=0)), partial(random_inputs, architecture)
+    )
 
 
 @cache
-def _is_sound(engine: Engine, architecture: Architecture, batch_size: int) -> bool:
-    error = gradient_error(engine, architecture, batch_size)
-    if error > TOLERANCES[engine.bfloat16]:
-        path = f"{'bfloat16' if engine.bfloat16 else 'tuned float32'} path"
-        log.warning("The %s gives wrong gradients here for batches of %d, so a slower one is used.", path, batch_size)
-        return False
-    return True
+def _network_is_sound(engine: Engine, architecture: Architecture) -> bool:
+    batch_size = 3 if architecture.kind == "densenet40" else 1  # batch statistics of two values have no gradient
+    return _within(trial(architecture).network_error(engine, batch_size), NETWORK_TOLERANCES[engine.bfloat16], engine)
 
 
-def _gradients(engine: Engine, architecture: Architecture, batch_size: int) -> Iterable[Tensor]:
-    weights = initial_weights(architecture, seed=0)
-    for array in weights.values():
-        if array.ndim == 1 and not array.any():  # a scale of zero would hide every layer before it
-            array += 0.3
-    with engine.running():
-        network = engine.prepare(build(architecture, weights))
-        logits = engine.forward(network, *random_inputs(architecture, batch_size))
-        signs = torch.arange(batch_size, device=engine.device) % 2 * 2 - 1.0
-        return torch.autograd.grad(logits @ signs, list(network.parameters()))
+@cache
+def _convolutions_are_sound(engine: Engine, architecture: Architecture, batch_size: int) -> bool:
+    return _within(trial(architecture).convolution_error(engine, batch_size), CONVOLUTION_TOLERANCE, engine)
+
+
+def _within(error: float, tolerance: float, engine: Engine) -> bool:
+    if error > tolerance:
+        path = "bfloat16" if engine.bfloat16 else "tuned float32"
+        log.warning("The %s path gives wrong gradients for this network on this computer. A slower one is used.", path)
+    return error <= tolerance
 
 
 @cache

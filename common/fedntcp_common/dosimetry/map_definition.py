@@ -15,6 +15,13 @@ MAP_CEILING_GY = 256.0
 """Dose channels are shares of this. A model rescales them to its own, lower, bound."""
 
 Channel = Literal["masked_dose", "dose", "ct", "contours", "body"]
+CHANNEL_NAMES: dict[Channel, str] = {
+    "masked_dose": "masked dose",
+    "dose": "dose",
+    "ct": "CT",
+    "contours": "contours",
+    "body": "body outline",
+}
 DOSE_CHANNELS = ("masked_dose", "dose")
 
 Structures = Annotated[
@@ -71,9 +78,8 @@ class MapDefinition(Settings):
         return "ct" in self.channels or "body" in self.channels
 
     def describe(self) -> str:
-        names = {"masked_dose": "masked dose", "ct": "CT", "body": "body outline"}
         return (
-            f"{', '.join(names.get(channel, channel) for channel in self.channels)} around "
+            f"{', '.join(CHANNEL_NAMES[channel] for channel in self.channels)} around "
             f"{' and '.join(self.structures)}, in {' x '.join(map(str, self.size))} voxels of "
             f"{' x '.join(f'{mm:g}' for mm in self.voxel_mm)} mm"
         )

@@ -9,10 +9,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
-from fedntcp_common.models.base import DistinctNames, Grid, Inputs, ModelSpec, distinct_terms, times
+from fedntcp_common.models.base import DistinctNames, Inputs, ModelSpec, distinct_terms, times
 from fedntcp_common.models.network import Architecture, DoseScale, Width
 from fedntcp_common.protocol.wire import Message
-from fedntcp_common.settings import AnyCase
+from fedntcp_common.settings import AnyCase, Grid
 from fedntcp_common.variables import DoseConvention, Variable
 
 MAX_CANDIDATES = 256
@@ -87,6 +87,13 @@ class NetworkSpec(ModelSpec):
     @classmethod
     def _one_or_several(cls, names: Any) -> Any:
         return [names] if isinstance(names, str) else names
+
+    @field_validator("dose_scale_gy", mode="before")
+    @classmethod
+    def _a_dose_or_training(cls, scale: Any) -> Any:
+        if isinstance(scale, str) and (scale := scale.strip().casefold()) != "training":
+            raise ValueError("must be a number of Gy without quotes, or 'training'")
+        return scale
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:

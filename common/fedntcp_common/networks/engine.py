@@ -8,6 +8,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from fedntcp_common.networks.architectures import DenseNet40
+from fedntcp_common.networks.convolution import MatrixConv3d
+from fedntcp_common.networks.dense_blocks import SharedNormFeatures
+
 N = TypeVar("N", bound=nn.Module)
 
 _NO_MEMORY = ("allocate memory", "not enough memory", "out of memory", "bad_alloc")
@@ -19,13 +23,23 @@ class Engine:
     bfloat16: bool = False
     """Activations only. Weights, gradients and the optimiser stay in float32."""
     tuned: bool = False
-    """Otherwise MONAI's layers run as they are."""
+    """For training only. Otherwise MONAI's layers run as they are."""
 
     def prepare(self, network: N) -> N:
         network.to(self.device)
         if self.tuned:
             for parameter in network.parameters():
                 parameter.data = self._laid_out(parameter.data)
+            for module in network.modules():
+                if (
+                    type(module) is nn.Conv3d
+                    and module.bias is None
+                    and self.device.type == "cpu"
+                    and not self.bfloat16
+                ):
+                    module.__class__ = MatrixConv3d
+                elif isinstance(module, DenseNet40):
+                    module.features.__class__ = SharedNormFeatures
         return network
 
     def forward(self, network: nn.Module, *inputs: Tensor) -> Tensor:
@@ -39,7 +53,7 @@ class Engine:
         on_gpu = self.device.type == "cuda"
         with (
             torch.random.fork_rng(devices=[self.device] if on_gpu else []),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            torch.backends.cudnn.flags(enabled=True, benchmark=self.tuned, allow_tf32=False),
         ):
             torch.manual_seed(seed)
             try:

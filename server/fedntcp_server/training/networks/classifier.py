@@ -107,7 +107,7 @@ class _NetworkTrainer:
                     losses[recipe] += sample.validation_patients * min(loss for loss in eligible if loss is not None)
         log_loss = [loss / patients for loss in losses.values()]
         candidates = [recipe.model_dump(exclude_none=True) for recipe in recipes]
-        return Tuning(candidates=candidates, log_loss=[*log_loss], chosen=int(np.argmin(log_loss)))
+        return Tuning(candidates=candidates, loss=[*log_loss], chosen=int(np.argmin(log_loss)))
 
     async def _sample_with_validation(self, part: Part) -> _Sample:
         """Blocks are dealt from the first fold on, so that is the one most likely to have both outcomes."""

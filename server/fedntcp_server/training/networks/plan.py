@@ -12,7 +12,7 @@ from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Pool
 from fedntcp_server.training.networks.classifier import shared_runs
 
-_PREDICTION_COST = 1 / 3
+_PREDICTION_COST = 0.5
 """Of a pass without gradients, beside a training step."""
 _HANDLED_BYTES_A_SECOND = 3e8
 """Masking, hashing and storing. The line's own speed is unknown, and is not counted."""

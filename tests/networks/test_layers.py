@@ -1,0 +1,161 @@
+"""The architectures against the papers and MONAI, and every fast path against plain layers."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.networks.nets import DenseNet
+
+from fedntcp_client.networks import fastest
+from fedntcp_client.networks.augmentation import augmented
+from fedntcp_client.networks.gradient_check import CONVOLUTION_TOLERANCE
+from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
+from fedntcp_common.networks import convolution, dense_blocks
+from fedntcp_common.networks.architectures import build, initial_weights, skeleton
+from fedntcp_common.networks.engine import Engine
+from networks.heads import DENSENET, RCNN
+
+pytestmark = pytest.mark.usefixtures("quickly")
+
+CPU = torch.device("cpu")
+SMALL_DENSENET = DenseNetSpec(**DENSENET).architecture({})
+SMALL_RCNN = RcnnSpec(**RCNN).architecture({})
+
+
+def test_densenet_has_the_papers_688_and_694_features():
+    plain = skeleton(DenseNetSpec(kind="densenet40").architecture({}))
+    joined = skeleton(DenseNetSpec(kind="densenet40", predictors=list("abcdef")).architecture({}))
+    assert plain.pooled(plain.features(torch.empty(2, 1, 64, 64, 64, device="meta"))).shape == (2, 688, 1, 1, 1)
+    assert [tuple(layer.weight.shape) for layer in joined.head[::2]] == [(64, 694), (2, 64)]
+
+
+def test_rcnn_has_the_papers_layers_and_pooled_map():
+    architecture = RcnnSpec(kind="rcnn").architecture({})
+    network = skeleton(architecture)
+    assert architecture.maps.shape == (3, 16, 112, 112)
+    stages = [stage for _, stage in network.stages(torch.empty(1, *architecture.maps.shape, device="meta"))]
+    assert [tuple(stage.shape[1:3]) for stage in stages] == [(64, 16), (64, 16), (128, 8), (256, 4), (512, 2)]
+    assert network.pooled(stages[-1]).shape == (1, 512, 2, 1, 1)
+    assert sum(isinstance(layer, torch.nn.Conv3d) for layer in network.modules()) == 1 + 4 * 5
+
+
+def test_dn40_is_monais_densenet():
+    weights = initial_weights(SMALL_DENSENET, seed=1)
+    stock = DenseNet(3, 1, 2, init_features=4, growth_rate=2, block_config=(12, 12, 12)).eval()
+    stock.load_state_dict({name.replace("head", "class_layers.out"): torch.tensor(w) for name, w in weights.items()})
+    maps = torch.rand(2, 1, 16, 16, 16)
+    risks = build(SMALL_DENSENET, weights).eval()(maps, torch.empty(2, 0)).sigmoid()
+    torch.testing.assert_close(risks, stock(maps).softmax(dim=1)[:, 1])
+
+
+@given(
+    shape=st.tuples(*[st.integers(1, 3)] + [st.integers(1, 4)] + [st.integers(1, 13)] * 3),
+    outputs=st.sampled_from([1, 5, 64]),
+    kernel=st.sampled_from([1, 3]),
+    stride=st.sampled_from([1, 2, (1, 2, 2)]),
+)
+def test_matrix_convolution_equals_torchs(shape, outputs, kernel, stride):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv3d(shape[1], outputs, kernel, stride, kernel // 2, bias=False)
+    ours = convolution.MatrixConv3d(shape[1], outputs, kernel, stride, kernel // 2, bias=False)
+    ours.load_state_dict(plain.state_dict())
+    given = torch.randn(shape, requires_grad=True)
+    expected, found = plain.double()(given.double()), ours(given)
+    slope = torch.randn_like(expected)
+    for a, b in zip(
+        (expected, *torch.autograd.grad(expected, (given, plain.weight), slope)),
+        (found, *torch.autograd.grad(found, (given, ours.weight), slope.float())),
+        strict=True,
+    ):
+        assert a.shape == b.shape and (a - b).norm() <= 1e-4 * a.norm() + 1e-6
+
+
+def test_shared_normalisation_gives_monais_gradients_in_double_precision():
+    weights = initial_weights(SMALL_DENSENET, seed=0)
+    rng = np.random.default_rng(0)
+    weights = {name: w + rng.normal(0, 0.2, w.shape).astype(np.float32) for name, w in weights.items()}
+    maps, gradients = torch.rand(4, 1, 20, 16, 28, dtype=torch.float64), []
+    for shared in (False, True):
+        network = build(SMALL_DENSENET, weights, dropout=0.3).double()
+        if shared:
+            network.features.__class__ = dense_blocks.SharedNormFeatures
+        torch.manual_seed(0)
+        logits = network(maps, maps.new_empty(4, 0))
+        gradients.append(torch.autograd.grad(logits.square().sum(), list(network.parameters())))
+    torch.testing.assert_close(*gradients, rtol=1e-6, atol=1e-8)
+
+
+@pytest.fixture
+def unchecked():
+    yield [cached.cache_clear() for cached in (fastest._network_is_sound, fastest._convolutions_are_sound)]
+    fastest._network_is_sound.cache_clear()
+    fastest._convolutions_are_sound.cache_clear()
+
+
+@pytest.mark.parametrize("architecture", [SMALL_DENSENET, SMALL_RCNN], ids=["densenet", "rcnn"])
+def test_the_tuned_path_passes_its_check(architecture):
+    engine = fastest.fastest_engine(architecture, {4}, "float32")
+    assert engine.tuned and not engine.bfloat16
+    assert fastest.trial(architecture).convolution_error(Engine(CPU, tuned=True), 4) < 1e-4
+
+
+def test_bfloat16_is_used_only_where_its_gradients_are_right(monkeypatch, unchecked):
+    """Without the hardware it is emulated, which tests the logic and not the kernels."""
+    monkeypatch.setattr(fastest, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fastest, "best_device", lambda: CPU)
+    error = fastest.trial(SMALL_RCNN).convolution_error(Engine(CPU, bfloat16=True, tuned=True), 2)
+    assert error > 1e-4, "it did not run in bfloat16"
+    assert fastest.fastest_engine(SMALL_RCNN, {2}, "auto").bfloat16 == (error < CONVOLUTION_TOLERANCE)
+    assert not fastest.fastest_engine(SMALL_RCNN, {2}, "float32").bfloat16
+
+
+@pytest.mark.parametrize("factor", [1.1, 1e30, float("nan")])
+def test_a_wrong_weight_gradient_for_one_shape_is_caught(monkeypatch, unchecked, caplog, factor):
+    """As has happened in bfloat16: the outputs are right, and only small maps in one batch size are hit."""
+    plain = torch.nn.Conv3d._conv_forward
+
+    def faulty(layer, given, weight, bias):
+        if torch.is_autocast_enabled("cpu") and len(given) == 5 and given.shape[2:] == (2, 1, 1):
+            weight = weight.clone()
+            weight.register_hook(lambda gradient: gradient * factor)
+        return plain(layer, given, weight, bias)
+
+    monkeypatch.setattr(fastest, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(fastest, "best_device", lambda: CPU)
+    monkeypatch.setattr(torch.nn.Conv3d, "_conv_forward", faulty)
+    assert fastest.fastest_engine(SMALL_RCNN, {5}, "auto") == Engine(CPU, tuned=True)
+    assert "bfloat16 path gives wrong gradients" in caplog.text
+
+
+def test_a_fault_in_the_tuned_layers_leaves_monais(monkeypatch, unchecked):
+    monkeypatch.setattr(dense_blocks, "_halved", lambda features: features[:, ::2, ::2, ::2])
+    assert not fastest.fastest_engine(SMALL_DENSENET, {4}, "float32").tuned
+
+
+def landmarks(settings, count=200):
+    """Where augmentation takes a blob that is 30 mm to the left of the centre, in mm along x, y and z."""
+    still = {"rotation_degrees": 0, "flip": False, "crop_mm": 0}
+    spec = RcnnSpec(kind="rcnn", box_mm=(120, 72, 60), voxel_mm=(4, 6, 6), **still | settings)
+    definition = spec.architecture({}).maps
+
+    def positions(shape):
+        steps = zip(shape, definition.voxel_mm[::-1], strict=True)
+        return torch.meshgrid(*((torch.arange(n) - (n - 1) / 2) * mm for n, mm in steps), indexing="ij")
+
+    z, y, x = positions(definition.stored_shape[1:])
+    blob = torch.exp(-((x - 30) ** 2 + y**2 + z**2) / 72).expand(count, 3, -1, -1, -1)
+    moved = augmented(blob, definition, spec, np.random.default_rng(0))[:, 0]
+    return [((moved * axis).sum((1, 2, 3)) / moved.sum((1, 2, 3))).numpy() for axis in positions(moved.shape[1:])[::-1]]
+
+
+def test_augmentation_keeps_to_its_stated_ranges_on_unequal_voxels():
+    x, y, z = landmarks({"rotation_degrees": 10})
+    assert np.hypot(x, y) == pytest.approx(30, abs=0.2) and z == pytest.approx(0, abs=0.01)
+    assert 9.5 < np.degrees(np.abs(np.arctan2(y, x))).max() < 10.3
+    x, y, _ = landmarks({"flip": True})
+    assert set(x.round()) == {-30, 30} and y == pytest.approx(0, abs=0.01)
+    x, _, _ = landmarks({"zoom": 0.2})
+    assert (x.min(), x.max()) == pytest.approx((24, 36), abs=0.5)
+    x, y, z = landmarks({"crop_mm": 6})
+    assert set(x.round()) == {22, 26, 30, 34, 38} and set(y.round()) == set(z.round()) == {-6, 0, 6}
