@@ -10,6 +10,7 @@ from fedntcp_common.dosimetry.features import Feature, parse_feature
 from fedntcp_common.variables import predictor
 from fedntcp_server.report.blocks import Block, Fold
 from fedntcp_server.report.charts.svg import FULL_WIDTH
+from fedntcp_server.report.wording import quoted
 from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ class View:
 
     @property
     def title(self) -> str:
-        return f"“{self.name}” ({self.stage_title.lower()})"
+        return f"{quoted(self.name)} ({self.stage_title.lower()})"
 
     @property
     def quantity(self) -> str:
@@ -65,6 +66,11 @@ class View:
     @property
     def key(self) -> dict[str, object]:
         return {"model": self.name, "stage": self.stage_name}
+
+
+def joined_sites(results: Results) -> list[str]:
+    """Those whose patients are in the results, the training sites first."""
+    return [site for pool in results.pools.values() for site in pool.sites]
 
 
 def all_views(results: Results) -> list[View]:
@@ -107,7 +113,7 @@ def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) ->
     blocks: dict[str, list[Block]] = {name: [] for name in results.models}
     for view in shown_views(results):
         blocks[view.name] += build(view)
-    return [Fold(f"Model “{name}”", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
+    return [Fold(f"Model {quoted(name)}", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
 
 
 @lru_cache(maxsize=4096)

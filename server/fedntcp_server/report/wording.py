@@ -37,6 +37,14 @@ def share(count: int, total: int) -> str:
     return f"{count:,} ({100 * count / total:.1f}%)"
 
 
+def setting(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def settings(values: Mapping[str, float | str]) -> str:
+    return ", ".join(f"{key.replace('_', ' ')} = {setting(value)}" for key, value in values.items())
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -85,7 +85,7 @@ def _panel(panel: Panel, marks: Sequence[tuple[Row, Mark, float]], left: float, 
     low, high = panel.limits
     references = [] if panel.reference is None else [panel.reference]
     reach = [min(max(value, low), high) for value in references + values] or [low, high]
-    axis = Axis.between("", min(reach) - 0.02, max(reach) + 0.02, min(8, int(width / 24)))
+    axis = Axis.between("", min(reach) - 0.02, max(reach) + 0.02, min(8, int(width / 28)))
 
     def x(value: float) -> float:
         return left + width * min(max(axis.share(value), 0), 1)

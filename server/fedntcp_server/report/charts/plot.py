@@ -76,6 +76,9 @@ class Plot:
     def line(self, xs: Iterable[float], ys: Iterable[float], style: Style) -> None:
         self._clipped.append(style.line(self._points(xs, ys)))
 
+    def stems(self, xs: Sequence[float], ys: Sequence[float], style: Style) -> None:
+        self._clipped.append(style.line(*zip(self._points(xs, [0] * len(xs)), self._points(xs, ys), strict=True)))
+
     def diagonal(self) -> None:
         self.line((0, 1), (0, 1), REFERENCE)
 
@@ -83,8 +86,9 @@ class Plot:
         outline = self._points([*xs, *reversed(xs)], [*lower, *reversed(upper)])
         self._clipped.append(path(outline, fill=style.colour, fill_opacity=0.2))
 
-    def markers(self, xs: Iterable[float], ys: Iterable[float], style: Style) -> None:
-        self._markers += (style.marker(x, y, 3 if self._width > 200 else 2.2) for x, y in self._points(xs, ys))
+    def markers(self, xs: Iterable[float], ys: Iterable[float], style: Style, scale: float = 1) -> None:
+        radius = scale * (3 if self._width > 200 else 2.2)
+        self._markers += (style.marker(x, y, radius) for x, y in self._points(xs, ys))
 
     def drawing(self) -> Drawing:
         width, height = self._width, self._height

@@ -47,6 +47,7 @@ SERIES = (
 MAIN = SERIES[0]
 POINTS = Style(INK, None, "circle", 1)
 CHOSEN = Style(SERIES[1].colour, None, "square")
+STEMS = Style(MAIN.colour, width=2.6)
 REFERENCE = Style(GREY, "3 3", width=1)
 BASELINE = Style("#999999", width=1.2)
 

@@ -26,7 +26,7 @@ def dose_clusters(results: Results) -> Section:
     return Section("Dose clusters", blocks)
 
 
-def by_threshold(title: str, y: Axis, values: Sequence[tuple[Feature, float]], width: float) -> Drawing:
+def _by_threshold(title: str, y: Axis, values: Sequence[tuple[Feature, float]], width: float) -> Drawing:
     """A line for each connectivity, over the clusters of one structure."""
     lines: dict[int, list[tuple[float, float]]] = {}
     for feature, value in sorted(values, key=lambda own: (own[0].metric.connectivity, own[0].metric.level)):
@@ -70,7 +70,7 @@ def _spearman(results: Results) -> Iterator[Block]:
     yield Figure(
         "cluster-correlation",
         "Correlation of the largest cluster's size with the outcome, by dose threshold, over all sites.",
-        annotated(flow(by_threshold(title, y, own, FULL_WIDTH / 2) for title, own in known.items() if own), absent),
+        annotated(flow(_by_threshold(title, y, own, FULL_WIDTH / 2) for title, own in known.items() if own), absent),
         data=[Data("cluster_correlation", records)],
     )
 

@@ -1,14 +1,15 @@
 """The cohort table by outcome and by site, each variable's shift between sites, and the correlations."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations
 
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Footnotes, Section, Table, Text
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
 from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat, joined_reasons
-from fedntcp_server.report.views import batches, cluster_of
-from fedntcp_server.report.wording import DOSES, counted, missing, number_cell, p_value, share, significant
-from fedntcp_server.results import CohortRow, Correlations, Results, Summary
+from fedntcp_server.report.views import batches, cluster_of, joined_sites
+from fedntcp_server.report.wording import DOSES, missing, number_cell, p_value, share, significant
+from fedntcp_server.results import CohortRow, Correlations, Results, Role, Summary
 
 MAX_ROWS = 60
 MAX_CLUSTER_ROWS = 6
@@ -28,7 +29,7 @@ def cohort(results: Results) -> Section:
         blocks.append(Text(f"The page shows {len(shown)} of {len(rows)} variables. The CSV files hold them all."))
     blocks += _by_outcome(rows, shown), *_by_site(results, shown), *_shift(results, shown)
     if correlations := results.cohort.correlations:
-        blocks.append(_correlations(correlations))
+        blocks.append(_correlations(correlations, {row.variable for row in rows} - {row.variable for row in shown}))
     elif reason := results.cohort.reasons.get("correlations"):
         blocks.append(Text(f"Correlations between predictors are not shown. {reason}"))
     return Section("Cohort", blocks)
@@ -106,9 +107,9 @@ def _by_outcome(rows: Sequence[CohortRow], shown: Sequence[CohortRow]) -> Table:
 def _by_site(results: Results, shown: Sequence[CohortRow]) -> Iterator[Table]:
     def places(row: CohortRow) -> dict[str, Summary]:
         pools = {f"{role.capitalize()} (pooled)": own for role, own in row.pools.items() if _is_pool(results, role)}
-        return pools | {site: row.sites[site] for site in _joined(results)}
+        return pools | {site: row.sites[site] for site in joined_sites(results)}
 
-    if len(_joined(results)) < 2:
+    if len(joined_sites(results)) < 2:
         return
     data = Data(
         "cohort_by_site",
@@ -129,25 +130,21 @@ def _by_site(results: Results, shown: Sequence[CohortRow]) -> Iterator[Table]:
         yield Table(caption, ["Variable", *part], lines, data, _SUMMARIES)
 
 
-def _is_pool(results: Results, role: str) -> bool:
-    return any(own == role and len(pool.sites) > 1 for own, pool in results.pools.items())
-
-
-def _joined(results: Results) -> list[str]:
-    return [site for pool in results.pools.values() for site in pool.sites]
+def _is_pool(results: Results, role: Role) -> bool:
+    return role in results.pools and len(results.pools[role].sites) > 1
 
 
 def _shifts(results: Results, row: CohortRow) -> Mapping[str, tuple[float | None, str]]:
     """Each with the reason for it, should it be null."""
     undefined = "Undefined: there is no other training site, its values are withheld, or the variable is constant."
-    shifts = {site: (row.shift.get(site), row.sites[site].reason or undefined) for site in _joined(results)}
+    shifts = {site: (row.shift.get(site), row.sites[site].reason or undefined) for site in joined_sites(results)}
     if "training" in results.pools and _is_pool(results, "external"):
         shifts["External (pooled)"] = row.external_shift, row.pools["external"].reason or undefined
     return shifts
 
 
 def _shift(results: Results, shown: Sequence[CohortRow]) -> Iterator[Figure]:
-    if len(_joined(results)) < 2:
+    if len(joined_sites(results)) < 2:
         return
     data = Data(
         "shift",
@@ -175,18 +172,19 @@ def _entry(value: float | None, reason: str, footnotes: Footnotes) -> Entry:
     return value, footnotes.inline(number_cell(value, reason))
 
 
-def _correlations(correlations: Correlations) -> Figure:
-    names, footnotes, constant = correlations.variables, Footnotes(), "Undefined: a variable is constant."
-    lower = [line[:index] for index, line in enumerate(correlations.spearman)][1:]
+def _correlations(correlations: Correlations, hidden: Collection[str]) -> Figure:
+    names, rho, constant = correlations.variables, correlations.spearman, "Undefined: a variable is constant."
     records = [
-        {"first": first, "second": second, "spearman": value, "reasons": constant * (value is None)}
-        for first, line in zip(names[1:], lower, strict=True)
-        for second, value in zip(names, line, strict=False)
+        {"first": names[i], "second": names[j], "spearman": rho[i][j], "reasons": constant * (rho[i][j] is None)}
+        for i, j in combinations(range(len(names)), 2)
     ]
-    cells = [[_entry(value, constant, footnotes) for value in line] for line in lower]
+    shown = [index for index, name in enumerate(names) if name not in hidden]
+    shown = shown if len(shown) > 1 else list(range(len(names)))[:MAX_CLUSTER_ROWS]
+    labels, footnotes = [names[index] for index in shown], Footnotes()
+    cells = [[_entry(rho[i][j], constant, footnotes) for j in shown if j < i] for i in shown[1:]]
     return Figure(
         "correlations",
-        f"Spearman correlations of the {counted(len(names), 'continuous variable')}, over all sites.",
-        annotated(heatmap(names[1:], names[:-1], cells, strongest=1), footnotes.lines()),
+        "Spearman correlations of the continuous variables, over all sites.",
+        annotated(heatmap(labels[1:], labels[:-1], cells, strongest=1), footnotes.lines()),
         data=[Data("correlations", records)],
     )

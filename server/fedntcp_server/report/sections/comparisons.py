@@ -26,13 +26,19 @@ def comparisons(results: Results) -> Section:
     ]
     data = Data("comparisons", records)
     stages = {stage: own for stage in STAGES if (own := [c for c in results.comparisons if c.stage == stage])}
+    clustered = {name for name, model in results.models.items() if model.connectivity}
     blocks: list[Block] = []
     if "apparent" in stages and len(stages) > 1:
         del stages["apparent"]
         blocks.append(Text("Comparisons of apparent performance favour the larger model, so only the CSV has them."))
     for stage, own in stages.items():
-        few = len(own) <= MAX_PAIRS_IN_A_TABLE
-        blocks.append(_table(stage, own, data) if few else _matrix(stage, own, list(results.models), data))
+        if len(own) <= MAX_PAIRS_IN_A_TABLE:
+            blocks.append(_table(stage, own, data))
+        else:
+            blocks.append(_matrix(stage, own, list(results.models), data))
+            if across := [one for one in own if (one.first in clustered) != (one.second in clustered)]:
+                title = f"{STAGE_TITLES[stage]}: cluster models against the others"
+                blocks.append(Fold(title, [_table(stage, across, data)]))
         if len(own[0].sites) > 1:
             blocks.append(_by_site(stage, own, data))
     return Section("Comparisons", blocks)

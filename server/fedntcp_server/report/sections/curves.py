@@ -10,7 +10,7 @@ from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, SERIES, Sty
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.records import points
 from fedntcp_server.report.views import FEW_MODELS, View, batches, by_connectivity, by_stage, panel_pages, shown_views
-from fedntcp_server.report.wording import by_reason, estimate
+from fedntcp_server.report.wording import by_reason, estimate, quoted
 from fedntcp_server.results import Metrics, Results
 
 _KEY = (
@@ -91,7 +91,7 @@ def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
     if not (series := _series(views, None)):
         return Text(f"{title}. {' '.join(absent)}")
     names = {
-        f"“{view.name}”, AUC {estimate(pooled.auc, pooled.auc_ci)}": style
+        f"{view.name}, AUC {estimate(pooled.auc, pooled.auc_ci)}": style
         for view, style in zip(views, SERIES, strict=False)
         if (pooled := view.stage.pooled).roc and pooled.auc is not None
     }
@@ -116,7 +116,7 @@ def _at_sites(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Iter
     pages = panel_pages([site for site in series if series[site]])
     if not pages:
         yield Text(" ".join(by_reason(reasons)))
-    names = {f"“{view.name}”": style for view, style in zip(views, SERIES, strict=False)}
+    names = {quoted(view.name): style for view, style in zip(views, SERIES, strict=False)}
     for kind in kinds:
         for sites, width in pages:
             panels = flow(kind.draw(site, series[site], width) for site in sites)

@@ -3,31 +3,28 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from fedntcp_common.statistics.links import MAX_LOGIT
 from fedntcp_common.terms import EACH_GLAND, parse_term
 
 Settings = Mapping[str, Any]
-_EXPIT = "p = 1 / (1 + exp(-S))"
+_EXPIT, _LOGIT = "1 / (1 + exp(-S))", "S = ln(p / (1 - p))"
 _STORED = {
     "knn": "the vote, from -1 to 1, of the {neighbours} nearest centroids, weighted by patients over distance",
     "random_forest": "the mean share of events in the leaves of {trees} trees, each at most {max_depth} deep",
-    "network": "the network's logit for dose over {dose_scale_gy:g} Gy, plus an offset of {offset:zg} for oversampling",
+    "network": "the network's logit, with dose in units of {dose_scale_gy:g} Gy, plus {offset:zg} for any oversampling",
 }
 _TRANSFORMS = {"sqrt": "sqrt({})", "log": "ln({})", "log1p": "ln(1 + {})", "square": "({})^2"}
 
 
 def formula(definition: Settings) -> list[str]:
-    """The equation gives `p`, each recalibration replaces it, and the last line names the result."""
+    """`S` is the logit throughout. Each step replaces it, and the last line turns it into the model's output."""
     equation = definition["equation"]
     lines = list(_EQUATIONS.get(equation["kind"], _stored)(equation))
     if any(EACH_GLAND in term for term in terms_of(equation)):
-        lines += (
-            "",
-            "# Work out p for each gland, with _L and then _R in place of _Each. The patient has their mean logit.",
-            "p = 1 / (1 + sqrt((1 - p_L) / p_L * (1 - p_R) / p_R))",
-        )
+        lines += "", "# Work out S for each gland, with _L and then _R in place of _Each.", "S = (S_L + S_R) / 2"
     for step in definition["recalibration"]:
         lines += "", *_recalibration(step)
-    return [*lines, "", f"{definition['output']} = p"]
+    return [*lines, "", f"{definition['output']} = {_EXPIT}"]
 
 
 def terms_of(equation: Settings) -> list[str]:
@@ -55,33 +52,30 @@ def _term(text: str) -> str:
     return term.name if term.at_least is None else f"[{term.name} >= {_exact(term.at_least)}]"
 
 
-def _linear(equation: Settings) -> Iterator[str]:
-    yield f"S = {_exact(equation['intercept'])}"
+def _linear(equation: Settings, symbol: str = "S") -> Iterator[str]:
+    yield f"{symbol} = {_exact(equation['intercept'])}"
     yield from (f"    {_plus(value)} * {_term(term)}" for term, value in equation["coefficients"].items())
     if any(parse_term(term).is_indicator for term in equation["coefficients"]):
         yield "# A square bracket is 1 where it holds, and 0 otherwise."
 
 
-def _logistic(equation: Settings) -> Iterator[str]:
-    yield from _linear(equation)
-    yield _EXPIT
-
-
 def _weibull(equation: Settings) -> Iterator[str]:
     horizon = _exact(equation["horizon_months"])
-    yield from _linear(equation)
-    yield f"p = 1 - exp(-(({horizon} / exp(S))^exp({_exact(equation['log_shape'])})))  # by {horizon} months"
+    yield from _linear(equation, "L")
+    yield f"p = 1 - exp(-(({horizon} / exp(L))^exp({_exact(equation['log_shape'])})))  # by {horizon} months"
+    yield _LOGIT
 
 
 def _lkb(equation: Settings) -> Iterator[str]:
     td50, m = _exact(equation["td50_gy"]), _exact(equation["m"])
     yield f"t = ({_term(equation['predictor'])} - {td50}) / ({m} * {td50})  # TD50 = {td50} Gy, m = {m}"
     yield "p = Phi(t)  # the standard normal distribution function"
+    yield _LOGIT
 
 
 def _naive_bayes(equation: Settings) -> Iterator[str]:
     rate = _exact(equation["event_rate"])
-    yield "# N(x, mean, variance) is the normal density: among events above the line, and among non-events below."
+    yield "# N(x, mean, variance) is the normal density: first among events, then among non-events."
     yield f"S = ln({rate} / (1 - {rate}))"
     for index, term in enumerate(equation["predictors"]):
         others, events = (
@@ -89,7 +83,6 @@ def _naive_bayes(equation: Settings) -> Iterator[str]:
             for means, variances in zip(equation["means"], equation["variances"], strict=True)
         )
         yield f"    + ln({events} / {others})"
-    yield _EXPIT
 
 
 def _stored(equation: Settings) -> Iterator[str]:
@@ -104,17 +97,16 @@ def _stored(equation: Settings) -> Iterator[str]:
         what = _STORED.get(kind, "the model's output")
     yield f"# S is {what.format(**equation)}."
     yield f"S = {kind}(inputs)  # too many numbers to print: `fedntcp predict` applies the saved model"
-    yield _EXPIT
 
 
 def _recalibration(step: Settings) -> Iterator[str]:
     if step["method"] == "isotonic":
         yield "# Isotonic recalibration: straight lines between these points, and level beyond them."
-        yield "p = interpolate(p, ["
+        yield f"p = interpolate({_EXPIT}, ["
         yield from (
             f"    ({_exact(x)}, {_exact(y)})," for x, y in zip(step["predicted"], step["observed"], strict=True)
         )
-        yield "])"
+        yield from ("])", _LOGIT)
         return
     purpose = {
         "intercept": "Recalibration of the intercept",
@@ -122,11 +114,11 @@ def _recalibration(step: Settings) -> Iterator[str]:
         "prevalence": "Correction to the stated prevalence",
     }
     yield f"# {purpose[step['method']]}."
-    yield f"p = 1 / (1 + exp(-({_exact(step['intercept'])} {_plus(step['slope'])} * ln(p / (1 - p)))))"
+    yield f"S = {_exact(step['intercept'])} {_plus(step['slope'])} * clip(S, -{MAX_LOGIT:g}, {MAX_LOGIT:g})"
 
 
 _EQUATIONS: dict[str, Callable[[Settings], Iterator[str]]] = {
-    "logistic": _logistic,
+    "logistic": _linear,
     "weibull": _weibull,
     "lkb": _lkb,
     "naive_bayes": _naive_bayes,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fedntcp_server.report.blocks import Block, Cell, Data, Table
-from fedntcp_server.report.wording import missing, number, number_cell, p_value, significant
+from fedntcp_server.report.wording import missing, number, number_cell, p_value, quoted, settings, significant
 from fedntcp_server.results import ModelResult, Results
 from fedntcp_server.validation.intervals import two_sided_p, wald
 
@@ -73,7 +73,7 @@ def _coefficient_table(name: str, model: ModelResult, records: Sequence[_Record]
         notes.append("These values are before recalibration.")
     header = ["Term", "Coefficient", "Standard error", "95% CI", "p", "Odds ratio (95% CI)"]
     rows = [cells(row) for row in records[:MAX_TERMS]]
-    return Table(f"Coefficients of “{name}”.", header, rows, data, " ".join([*notes, _rest(records)]))
+    return Table(f"Coefficients of {quoted(name)}.", header, rows, data, " ".join([*notes, _rest(records)]))
 
 
 def _rest(records: Sequence[_Record]) -> str:
@@ -86,14 +86,14 @@ def _steps(model: ModelResult) -> Iterator[_Record]:
 
 def _step_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
     rows = [[f"{row['step']}. {row['predictor']}", p_value(row["p_value"]), number(row["aic"], 1)] for row in records]
-    return Table(f"Stepwise path of “{name}”.", ["Predictor entered", "p (likelihood ratio)", "AIC"], rows, data)
+    return Table(f"Stepwise path of {quoted(name)}.", ["Predictor entered", "p (likelihood ratio)", "AIC"], rows, data)
 
 
 def _candidates(model: ModelResult) -> Iterator[_Record]:
     if tuning := model.tuning:
-        for index, (settings, loss) in enumerate(zip(tuning.candidates, tuning.loss, strict=True)):
+        for index, (candidate, loss) in enumerate(zip(tuning.candidates, tuning.loss, strict=True)):
             yield {
-                "setting": ", ".join(f"{key} = {value}" for key, value in settings.items()),
+                "setting": settings(candidate),
                 "measure": tuning.measure,
                 "loss": loss,
                 "chosen": index == tuning.chosen,
@@ -105,7 +105,7 @@ def _tuning_table(name: str, model: ModelResult, records: Sequence[_Record], dat
     rows = [
         [row["setting"] + " (chosen)" * row["chosen"], number_cell(row["loss"], row["reasons"], 4)] for row in records
     ]
-    caption = f"Tuning of “{name}”, by cross-validation inside the training patients."
+    caption = f"Tuning of {quoted(name)}, by cross-validation inside the training patients."
     return Table(caption, ["Setting", f"Mean {records[0]['measure']}"], rows, data)
 
 
@@ -117,6 +117,6 @@ def _shares(model: ModelResult) -> Iterator[_Record]:
 
 
 def _share_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    caption = f"Stability of the selection in “{name}”: the share of the validation fits that used each term."
+    caption = f"Stability of the selection in {quoted(name)}: the share of the validation fits that used each term."
     rows = [[row["term"], f"{row['share_of_fits']:.0%}"] for row in records[:MAX_TERMS]]
     return Table(caption, ["Term", "Share of fits"], rows, data, _rest(records))

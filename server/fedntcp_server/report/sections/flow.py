@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Noted, Section, Table, Text
 from fedntcp_server.report.charts.flowchart import Box, flowchart
 from fedntcp_server.report.records import flat
+from fedntcp_server.report.views import joined_sites
 from fedntcp_server.report.wording import counted, missing, number, p_value, share, some
 from fedntcp_server.results import Pool, Results, Role, SiteResult
 
@@ -36,7 +37,7 @@ def _assessed(site: SiteResult) -> int | None:
 
 
 def _boxes(results: Results) -> tuple[list[tuple[Box, Box | None]], list[Box]]:
-    joined = [site for site in results.sites.values() if site.status in ("full", "withheld")]
+    joined = [results.sites[name] for name in joined_sites(results)]
     absent = [
         f"{cause}: {some(names)}"
         for status, cause in (("declined", "Too small under their privacy rules"), ("left out", "Left out by choice"))

@@ -1,19 +1,20 @@
 """The methods section, written from the settings and from what ran."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Section, Text
 from fedntcp_server.report.sections.model_methods import model_methods
-from fedntcp_server.report.views import all_views, cluster_of
+from fedntcp_server.report.views import all_views, cluster_of, joined_sites
 from fedntcp_server.report.wording import DOSES, counted, listed, some
 from fedntcp_server.results import Results
 
 
 def methods(results: Results) -> Section:
-    topics: dict[str, Callable[[Results], Iterator[str]]] = {
+    topics: dict[str, Callable[[Results], Iterable[str]]] = {
         "Design and patients": _design,
         "Dose features": _dose_features,
+        "Models": model_methods,
         "Validation": _validation,
         "Performance measures": _measures,
         "Description of the cohort": _description,
@@ -21,10 +22,9 @@ def methods(results: Results) -> Section:
     }
     blocks: list[Block] = []
     for title, write in topics.items():
-        if title == "Validation":
-            blocks += Heading("Models"), *map(Text, model_methods(results))
-        if paragraph := " ".join(write(results)):
-            blocks += Heading(title), Text(paragraph)
+        if texts := list(write(results)):
+            paragraphs = texts if write is model_methods else [" ".join(texts)]
+            blocks += Heading(title), *map(Text, paragraphs)
     return Section("Methods", blocks)
 
 
@@ -32,15 +32,11 @@ def _with_status(results: Results, status: str) -> list[str]:
     return [name for name, site in results.sites.items() if site.status == status]
 
 
-def _joined(results: Results) -> int:
-    return sum(len(pool.sites) for pool in results.pools.values())
-
-
 def _design(results: Results) -> Iterator[str]:
     study = results.study
     if synthetic := [name for name, site in results.sites.items() if site.synthetic]:
         yield f"The data of {listed(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
-    yield f"This was a {study['design']} study at {counted(_joined(results), 'site')}."
+    yield f"This was a {study['design']} study at {counted(len(joined_sites(results)), 'site')}."
     yield f"The binary outcome was defined as: {results.outcome}."
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
@@ -74,7 +70,7 @@ def _dose_features(results: Results) -> Iterator[str]:
     }
     computed = (
         maps
-        or len(tabulated) < _joined(results)
+        or len(tabulated) < len(joined_sites(results))
         or any(row.variable not in own for row in rows for own in tabulated.values())
     )
     yield f"Dose features were in {listed(DOSES[dose] for dose in conventions)}."
@@ -104,12 +100,12 @@ def _validation(results: Results) -> Iterator[str]:
     if "cross_validated" in stages:
         folding = results.study["cross_validation"]
         yield (
-            f"The training patients were cross-validated in {folding['folds']} folds, stratified by site and outcome. "
-            "Folds were made of whole sets of patients with the same outcome, which each site drew once."
+            f"The training patients were cross-validated in {folding['folds']} folds. "
+            "Each site dealt its patients to them by outcome, in small sets that it had drawn once."
         )
-        yield "Each fold's model was shifted to the event rate of all training patients."
         if folding["repeats"] > 1:
             yield f"This was repeated {folding['repeats']} times, and each patient's out-of-fold risks were averaged."
+        yield "Since such folds differ in their event rates, each fold's model was shifted to the overall rate."
     if "held_out" in stages:
         yield (
             "In leave-one-site-out validation (internal-external cross-validation), each training site in turn was "
@@ -191,7 +187,7 @@ def _federation(results: Results) -> Iterator[str]:
         yield "The federation was simulated on one machine, with the messages and privacy rules of a real one."
     else:
         yield "Each site approved the study and ran it on its own machine, and no patient's record left it."
-    masked = "sums over sites, masked pairwise, and " if _joined(results) > 1 else ""
+    masked = "sums over sites, masked pairwise, and " if len(joined_sites(results)) > 1 else ""
     yield f"The coordinator received {masked}summaries that had passed each site's privacy rules."
     limits = sorted({site.min_count for site in results.sites.values() if site.min_count})
     least = f"{limits[0]} to {limits[-1]}, by site" if len(limits) > 1 else str(results.min_count)

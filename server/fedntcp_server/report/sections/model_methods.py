@@ -4,60 +4,65 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fedntcp_common.terms import EACH_GLAND, with_wildcards_expanded
-from fedntcp_server.report.wording import counted, listed, quoted, some
+from fedntcp_server.report.wording import counted, listed, quoted, setting, settings, some
 from fedntcp_server.results import ModelResult, Results
 
 Settings = Mapping[str, Any]
 
 
 def model_methods(results: Results) -> list[str]:
-    """A paragraph for each way of fitting, with the models that share it and their predictors."""
+    """Each statement is made once, in a paragraph for the models that share it."""
     study = results.study
-    shared: dict[str, list[str]] = {}
-    for name, spec in study["models"].items():
-        model = results.models[name]
-        steps = (_KINDS.get(spec["kind"], _other), _nca, _tuning, _glands, _recalibration)
-        shared.setdefault(" ".join(text for step in steps for text in step(spec, model, study)), []).append(name)
-    paragraphs = [
-        " ".join(
-            [
-                f"Model{'s' * (len(names) > 1)} {listed(map(quoted, names))}: {text}",
-                *(_predictors(name, study["models"][name], len(names) > 1) for name in names),
-            ]
-        ).rstrip()
-        for text, names in shared.items()
-    ]
+    paragraphs: dict[tuple[str, ...], list[str]] = {}
+    for step in (_kind, _predictors, _glands, _nca, _tuning, _recalibration):
+        sharing: dict[str, list[str]] = {}
+        for name, model in results.models.items():
+            if text := " ".join(step(study["models"][name], model, study)):
+                sharing.setdefault(text, []).append(name)
+        for text, names in sharing.items():
+            paragraphs.setdefault(tuple(names), []).append(text)
+    texts = [f"{_subject(names, list(results.models))}. {' '.join(own)}" for names, own in paragraphs.items()]
     if any(model.nca or model.kind in ("knn", "random_forest") for model in results.models.values()):
-        paragraphs.append(
-            f"A centroid was the mean of a block of at least {min(_min_counts(results))} similar patients of one site "
-            "with the same outcome. Models that learned from centroids were still judged on the real patients."
+        least = min(site.min_count for site in results.sites.values() if site.min_count)
+        texts.append(
+            f"A centroid was the mean of a block of at least {least} similar patients of one site with the same "
+            "outcome. Models that learned from centroids were still judged on the real patients."
         )
-    return paragraphs
+    return texts
 
 
-def _min_counts(results: Results) -> list[int]:
-    return [site.min_count for site in results.sites.values() if site.min_count]
+def _subject(names: Sequence[str], everyone: Sequence[str]) -> str:
+    others = [name for name in everyone if name not in names]
+    if len(names) > 2 + len(others):
+        return "All models" + (f" but {listed(map(quoted, others))}" if others else "")
+    return f"Model{'s' * (len(names) > 1)} {listed(map(quoted, names))}"
 
 
-def _predictors(name: str, spec: Settings, one_of_several: bool) -> str:
-    if not (written := spec.get("predictors")):
-        return ""
-    whose = f"The candidate predictors of {quoted(name)}" if one_of_several else "Candidate predictors"
-    return f"{whose} ({len(with_wildcards_expanded(written))}): {some(written)}."
+def _kind(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    return _KINDS.get(spec["kind"], _other)(spec, model, study)
+
+
+def _predictors(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
+    if not model.network and (written := spec.get("predictors")):
+        count = len(with_wildcards_expanded(written))
+        yield f"The {f'{count} candidate predictors were' if count > 1 else 'predictor was'} {some(written)}."
+
+
+def _inner(study: Settings) -> str:
+    return f"{study['inner_folds']}-fold inner cross-validation"
 
 
 def _options(name: str, values: Sequence[float | str]) -> str:
-    texts = [value if isinstance(value, str) else f"{value:g}" for value in values]
-    return f"{name} {listed(texts, 'or')}"
+    return f"{name} {listed(map(setting, values), 'or')}"
 
 
 def _logistic(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
-    yield f"{'ridge' if any(spec['ridge']) else 'unpenalised'} logistic regression, with one intercept for all sites."
+    yield f"{'Ridge' if any(spec['ridge']) else 'Unpenalised'} logistic regression, with one intercept for all sites."
     yield "It was fitted by iterating on the sites' summed derivatives, which gives the fit to the pooled patients."
     if spec["max_correlation"]:
         yield (
             f"Of any two candidates with an absolute Spearman correlation above {spec['max_correlation']:g}, only the "
-            "one more correlated with the outcome was kept."
+            "one more correlated with the outcome was kept. Ranks, which use no outcome, came from all training sites."
         )
     if spec["stepwise"] == "p":
         yield f"Predictors entered by forward selection while the likelihood-ratio test gave p < {spec['p_enter']:g}."
@@ -72,7 +77,7 @@ def _logistic(spec: Settings, model: ModelResult, study: Settings) -> Iterator[s
 
 def _svm(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     yield (
-        "a support vector machine on standardised predictors, with the squared hinge loss, fitted on the sites' summed "
+        "A support vector machine on standardised predictors, with the squared hinge loss, fitted on the sites' summed "
         f"derivatives ({_options('kernel', spec['kernel'])}; {_options('C =', spec['c'])})."
     )
     if "rbf" in spec["kernel"]:
@@ -84,7 +89,7 @@ def _svm(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
 
 def _knn(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     yield (
-        f"k nearest neighbours among centroids ({_options('k =', spec['neighbours'])}), on standardised predictors, "
+        f"Nearest neighbours among centroids ({_options('k =', spec['neighbours'])}), on standardised predictors, "
         "with each vote weighted by its patients over its distance."
     )
 
@@ -94,16 +99,15 @@ def _naive_bayes(spec: Settings, model: ModelResult, study: Settings) -> Iterato
 
 
 def _forest(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
-    yield f"a random forest of {spec['trees']} trees, grown on centroids ({_options('depth', spec['max_depth'])})."
+    yield f"A random forest of {spec['trees']} trees, grown on centroids ({_options('depth', spec['max_depth'])})."
 
 
 def _network(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     fit = model.network
     assert fit
-    settings = listed(f"{key.replace('_', ' ')} {value:g}" for key, value in fit.settings.items())
     averaging = f"FedProx (μ = {spec['fedprox']:g})" if spec["fedprox"] else "federated averaging"
-    yield f"a {fit.description}, with {fit.parameters:,} weights."
-    yield f"It was trained by {averaging} for {counted(len(fit.epochs), 'round')}, with {settings}."
+    yield f"A {fit.description}, with {fit.parameters:,} weights."
+    yield f"It was trained by {averaging} for {counted(len(fit.epochs), 'round')}, with {settings(fit.settings)}."
     yield f"The optimiser was {'Adam' if spec['optimiser'] == 'adam' else 'stochastic gradient descent'}."
     if spec["decay_after"] < 1:
         yield f"The learning rate was set to fall tenfold after {spec['decay_after']:.0%} of the rounds."
@@ -125,12 +129,12 @@ def _network(spec: Settings, model: ModelResult, study: Settings) -> Iterator[st
 
 
 def _published(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
-    yield f"an existing model, {quoted(spec['model']['title'])}, whose parameters were not refitted."
+    yield f"An existing model, {quoted(spec['model']['title'])}, whose parameters were not refitted."
     yield f"Its source: {spec['model']['source']}"
 
 
 def _other(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
-    yield f"a model of kind {spec['kind']}, whose settings are in results.json."
+    yield f"A model of kind {spec['kind']}, whose settings are in results.json."
 
 
 def _nca(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
@@ -145,7 +149,7 @@ def _nca(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
 
 def _tuning(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     if model.tuning and len(model.tuning.candidates) > 1:
-        yield f"Settings were tuned by {model.tuning.measure} in {study['inner_folds']}-fold inner cross-validation."
+        yield f"Settings were tuned by {model.tuning.measure} in {_inner(study)}."
 
 
 def _glands(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
@@ -155,11 +159,11 @@ def _glands(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str
 
 def _recalibration(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     if spec["recalibrate"] == "isotonic":
-        yield "It was recalibrated by isotonic regression on the risk groups that the training sites released."
+        yield "Output was recalibrated by isotonic regression on the risk groups that the training sites released."
     elif spec["recalibrate"]:
-        what = "intercept and slope (Platt scaling)" if spec["recalibrate"] == "platt" else "intercept"
-        inner = f", on predictions from {study['inner_folds']}-fold inner cross-validation"
-        yield f"It was calibrated in {what} at the training sites{inner * (spec['kind'] != 'published')}."
+        how = "by Platt scaling" if spec["recalibrate"] == "platt" else "in the intercept"
+        inner = f", on predictions from {_inner(study)}"
+        yield f"Output was calibrated {how} at the training sites{inner * (spec['kind'] != 'published')}."
 
 
 _KINDS: dict[str, Callable[[Settings, ModelResult, Settings], Iterator[str]]] = {

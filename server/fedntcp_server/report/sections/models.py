@@ -8,7 +8,7 @@ from fedntcp_server.report.blocks import Block, Facts, Fold, Formula, Section, T
 from fedntcp_server.report.sections.equations import formula, terms_of
 from fedntcp_server.report.sections.fitting import fitting_tables
 from fedntcp_server.report.views import FEW_MODELS, feature_of
-from fedntcp_server.report.wording import DOSES, counted, listed, number, some
+from fedntcp_server.report.wording import DOSES, counted, listed, number, quoted, settings, some
 from fedntcp_server.results import ModelResult, Results
 
 _MAX_INPUTS = 30
@@ -23,7 +23,7 @@ def models(results: Results) -> Section:
             blocks.append(Text(f"Passed the Spearman pre-selection: {listed(model.preselected or ['none'])}."))
         if model.steps == []:
             blocks.append(Text("Stepwise selection let no predictor in, so every patient gets the same prediction."))
-        folds.append(Fold(f"Model “{name}”", blocks + fitting[name], open=len(results.models) <= FEW_MODELS))
+        folds.append(Fold(f"Model {quoted(name)}", blocks + fitting[name], open=len(results.models) <= FEW_MODELS))
     return Section("Models", folds)
 
 
@@ -40,11 +40,10 @@ def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
         "Inputs": "; ".join(inputs) if len(inputs) <= _MAX_INPUTS else some(inputs),
     }
     if network := model.network:
-        settings = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in network.settings.items())
-        facts["Network"] = f"{network.description}; {network.parameters:,} weights; {settings}."
+        facts["Network"] = f"{network.description}; {network.parameters:,} weights; {settings(network.settings)}."
     if "architecture" in definition["equation"] or any(map(feature_of, names)):
         alpha_beta = f", with α/β = {results.study['features']['alpha_beta_gy']:g} Gy" * (model.dose == "eqd2")
-        facts["Dose"] = f"All doses are in {DOSES[model.dose]}{alpha_beta}."
+        facts["Dose"] = f"The model takes {DOSES[model.dose]}{alpha_beta}."
     if model.n is not None and model.events is not None:
         likelihood = "" if model.log_likelihood is None else f"; log-likelihood {number(model.log_likelihood)}"
         facts["Fitted on"] = f"{counted(model.n, 'patient')} with {counted(model.events, 'event')}{likelihood}."

@@ -6,9 +6,9 @@ from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
 from fedntcp_server.report.charts.bars import bars
 from fedntcp_server.report.charts.layout import annotated, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
-from fedntcp_server.report.charts.styles import CHOSEN, MAIN
+from fedntcp_server.report.charts.styles import CHOSEN, MAIN, REFERENCE, STEMS
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
-from fedntcp_server.report.sections.clusters import MIN_THRESHOLDS, by_threshold
+from fedntcp_server.report.sections.clusters import MIN_THRESHOLDS
 from fedntcp_server.report.views import cluster_of
 from fedntcp_server.report.wording import quoted, some
 from fedntcp_server.results import ModelResult, NcaDetails, Results
@@ -50,7 +50,8 @@ def feature_weighting(results: Results) -> Section:
                 f"nca-{name}",
                 f"Feature weighting for {some(map(quoted, names))}.",
                 annotated(flow(panels, hanging=True), absent),
-                "The loss and the weights are those of the final model. Selection frequency is the share of the "
+                "The loss and the weights are those of the final model, and any dashes mark the tolerance. "
+                "Selection frequency is the share of the "
                 "validation fits that kept a predictor.",
                 [losses, weights],
             ),
@@ -74,19 +75,25 @@ def _loss(nca: NcaDetails) -> Drawing:
     plot = Plot("Cross-validated loss", x, Axis.covering("Mean squared error", losses), _WIDTH, aspect=0.75)
     plot.line(range(len(order)), losses, MAIN)
     plot.markers(range(len(order)), losses, MAIN)
-    plot.markers([order.index(nca.chosen)], [nca.loss[nca.chosen]], CHOSEN)
+    plot.markers([order.index(nca.chosen)], [nca.loss[nca.chosen]], CHOSEN, scale=1.8)
     return plot.drawing()
 
 
 def _by_term(nca: NcaDetails, shares: Mapping[str, float]) -> list[Drawing]:
-    """Against the threshold for one structure's clusters; otherwise as bars."""
-    largest = max(nca.weights.values()) or 1
-    charts = [("Feature weights", Axis.covering("Weight", (0, largest)), nca.weights)]
+    """Against the threshold where the terms differ in nothing else; otherwise as bars."""
+    charts = [("Feature weights", Axis.covering("Weight", (0, max(nca.weights.values()) or 1)), nca.weights)]
     if shares:
         charts.append(("Selection frequency", UNIT.named("Share of fits"), dict(shares)))
-    clusters = {term: feature for term in nca.weights if (feature := cluster_of(term))}
-    if len(clusters) == len(nca.weights) >= MIN_THRESHOLDS and len({own.structure for own in clusters.values()}) == 1:
-        return [by_threshold(title, y, [(clusters[t], own[t]) for t in own], _WIDTH) for title, y, own in charts]
+    clusters = [feature for term in nca.weights if (feature := cluster_of(term))]
+    families = {(feature.structure, feature.metric.connectivity) for feature in clusters}
+    if len(clusters) == len(nca.weights) >= MIN_THRESHOLDS and len(families) == 1:
+        thresholds = [feature.metric.level for feature in clusters]
+        x = Axis.between(f"Threshold (Gy), connectivity {families.pop()[1]}", 0, max(thresholds) + 1, 7)
+        plots = [Plot(title, x, y, _WIDTH, aspect=0.75) for title, y, _ in charts]
+        for plot, (_, _, values) in zip(plots, charts, strict=True):
+            plot.stems(thresholds, list(values.values()), STEMS)
+        plots[0].line((x.low, x.high), [nca.tolerance * max(nca.weights.values())] * 2, REFERENCE)
+        return [plot.drawing() for plot in plots]
     terms = sorted(nca.weights, key=lambda term: -nca.weights[term])[:MAX_BARS]
     heaviest = f", heaviest {MAX_BARS}" * (len(terms) < len(nca.weights))
     return [bars(title + heaviest, {term: own[term] for term in terms}, y.high) for title, y, own in charts]
