@@ -21,16 +21,25 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-import fedntcp
+from fedntcp.feature_table import METRIC_SETS
+from fedntcp_client.intake.extraction import extract_site
+from fedntcp_client.intake.image_settings import ImageSettings
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_common.dosimetry.clusters import dose_levels, largest_clusters
+from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK
+from fedntcp_common.variables import Predictor
 
 PEERS = [Path(__file__).parents[1] / ".venv-peers/bin/python", Path(__file__).with_name("intake_peers.py")]
 COHORT = 200
+PREDICTORS = [
+    Predictor(f"{organ}.{metric}", "physical")
+    for organ in HEAD_AND_NECK
+    for metric in METRIC_SETS["dvh"] + METRIC_SETS["clusters"] * organ.startswith("Parotid")
+]
 COMMAND = """
 import resource, sys
 from fedntcp.main import app
@@ -81,13 +90,14 @@ def run_command(*arguments):
 
 def against_peers(case, scratch):
     def ours(path=case):
-        return fedntcp.extract(path, HEAD_AND_NECK, ["dvh", "clusters"], physical=True)
+        everyone = dict.fromkeys([*(entry.name for entry in path.iterdir()), "head-neck"])
+        return extract_site(path, ImageSettings(), None, everyone, PREDICTORS, FeatureDefinition())
 
-    print("One patient on one core, imports excluded. fedntcp: 37 DVH metrics and 180 clusters for each of six organs.")
+    print("One patient, one core, imports excluded. fedntcp: 37 DVH metrics of six organs, and parotid clusters.")
     with on_cores(1):
         own_s = best(ours, 7)
         results = {tool: peer(tool, 1, 3, case) for tool in ("dicompyler_core", "platipy", "plastimatch")}
-    means = ours()[[f"{organ}.Dmean" for organ in HEAD_AND_NECK]].to_numpy()[0]
+    means = [ours()["head-neck"].values[Predictor(f"{organ}.Dmean", "physical")] for organ in HEAD_AND_NECK]
     for tool, result in ({"fedntcp": {"seconds": own_s, "values": means}} | results).items():
         seconds = result["seconds"]
         print(f"  {tool:16} {seconds:6.3f} s {seconds / own_s:5.1f}x   means {np.round(result['values'], 1)} Gy")
@@ -97,9 +107,7 @@ def against_peers(case, scratch):
     with on_cores(2):
         own_s = best(lambda: ours(cohort), 1)
         peer_s = peer(fastest, 2, 1, *cohort.glob("[0-9]*"))["seconds"]
-    print(
-        f"{COHORT} patients on two cores: {own_s:.1f} s; {fastest} in two processes {peer_s:.1f} s, {peer_s / own_s:.1f}x"
-    )
+    print(f"{COHORT} patients on two cores: {own_s:.1f} s; {fastest} on two {peer_s:.1f} s, {peer_s / own_s:.1f}x")
 
 
 def cluster_pass(case, scratch):
@@ -122,9 +130,8 @@ def cluster_pass(case, scratch):
 def scaling(case, scratch):
     print("`fedntcp extract` with its default metrics on two cores, start-up included.")
     with on_cores(2):
-        print(
-            f"      1 patient  {min(run_command(case, '--no-cache', '--out', scratch / 'one.csv')[0] for _ in range(3)):6.2f} s"
-        )
+        one_s = min(run_command(case, "--no-cache", "--out", scratch / "one.csv")[0] for _ in range(3))
+        print(f"      1 patient  {one_s:6.2f} s")
         for patients in (200, 2000):
             cohort = make_cohort(case, scratch / str(patients), patients)
             (first_s, main_mb, worker_mb), (again_s, *_) = (

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _DEFAULT_METRICS = ("volume_cc", "Dmean", "D2", "D30", "D50", "D98", "V20", "V30", "V50")
-_METRIC_SETS = {
+METRIC_SETS = {
     "dvh": [
         "volume_cc",
         "Dmean",
@@ -109,7 +109,7 @@ def extract_table(
     cache: Path | None,
     progress: Progress | None = None,
 ) -> FeatureTable:
-    metrics = list(dict.fromkeys(one for name in metrics or _DEFAULT_METRICS for one in _METRIC_SETS.get(name, [name])))
+    metrics = list(dict.fromkeys(one for name in metrics or _DEFAULT_METRICS for one in METRIC_SETS.get(name, [name])))
     try:
         for name in metrics:
             parse_metric(name)

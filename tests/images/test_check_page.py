@@ -7,7 +7,6 @@ import re
 
 import numpy as np
 import pytest
-from images.exports import box, make_dose, write_export
 from PIL import Image
 
 from fedntcp.synthetic.dicom_rt import DicomWriter, item
@@ -15,6 +14,7 @@ from fedntcp_client.check_page import write_check_page
 from fedntcp_client.site_file import read_site_file
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.variables import DataNeeds, Predictor
+from images.exports import box, make_dose, write_export
 
 HOSTILE = "<script>alert(1)</script>"
 

@@ -8,8 +8,6 @@ import sys
 
 import pandas as pd
 import pytest
-from images.crashing import crash_on_p03
-from images.exports import box, make_dose, write_export
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
@@ -20,6 +18,8 @@ from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.variables import Predictor
+from images.crashing import crash_on_p03
+from images.exports import box, make_dose, write_export
 
 IDS = [f"p{number:02}" for number in range(18)]
 MEAN = Predictor("Parotid_L.Dmean", "eqd2")

@@ -2,6 +2,11 @@
 
 import numpy as np
 import pytest
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
+from scipy.spatial.transform import Rotation
+
+from fedntcp.synthetic.dicom_rt import item
 from images.exports import (
     PLANES,
     WRITER,
@@ -16,11 +21,6 @@ from images.exports import (
     right_box,
     write_export,
 )
-from pydicom.dataelem import RawDataElement
-from pydicom.tag import Tag
-from scipy.spatial.transform import Rotation
-
-from fedntcp.synthetic.dicom_rt import item
 
 
 def measure_contours(folder, contours, others=None, **options):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from images.exports import assert_measures, assert_no_dose, measure, resave, write_export
 from pydicom import uid
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter
+from images.exports import assert_measures, assert_no_dose, measure, resave, write_export
 
 NAMES = ["RS.dcm", "RP.dcm", "RD.dcm"]
 

@@ -3,6 +3,10 @@
 import numpy as np
 import pydicom
 import pytest
+from pydicom import uid
+
+from fedntcp.synthetic.dicom_rt import item
+from fedntcp_client.intake.dicom.pixels import read_dose_gy, read_stored_dvhs
 from images.exports import (
     WRITER,
     assert_measures,
@@ -14,10 +18,6 @@ from images.exports import (
     resave,
     write_export,
 )
-from pydicom import uid
-
-from fedntcp.synthetic.dicom_rt import item
-from fedntcp_client.intake.dicom.pixels import read_dose_gy, read_stored_dvhs
 
 ORIENTATIONS = {
     "HFS": ((1, 0, 0), (0, 1, 0)),

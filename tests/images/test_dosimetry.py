@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from images.exports import circle, field
 from scipy import ndimage
 from scipy.interpolate import RegularGridInterpolator
 from scipy.spatial.transform import Rotation
@@ -20,6 +19,7 @@ from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.phantom import phantom_values
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.rasterise import rasterise
+from images.exports import circle, field
 
 seeds = st.integers(0, 2**32 - 1)
 

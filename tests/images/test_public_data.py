@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-from images.exports import assert_no_dose, measure
 
 import fedntcp
 from fedntcp_client.intake.dicom.pixels import read_dose_gy, read_stored_dvhs
+from images.exports import assert_no_dose, measure
 
 HEAD_AND_NECK = {
     "head-neck": {

@@ -24,7 +24,8 @@ NAMES = {
     "Musc_Constrict_I": "PCM inf|pcm_i",
     "Lung_L": "Lt Lung|Poumon G",
     None: "Carotid_L|Lt carotid|Parotid|parotide|Parotidi|submandibular|submandibular g|SMG|Parotid_L_R|Parotid_I"
-    "|Parotid_L_S|Parotid_L_a|Parotis x|Parotid L+3|Parotid_L~|zParotid_L|Parotid_L1|Parotid_L opt|Parotid L-|Parotids|sub mandible"
+    "|Parotid_L_S|Parotid_L_a|Parotis x"
+    "|Parotid L+3|Parotid_L~|zParotid_L|Parotid_L1|Parotid_L opt|Parotid L-|Parotids|sub mandible"
     "|L mandible|mandibular gland|Sublingual_L|Submental L|Maxilla|Mandible_PRV|Body-ext|oral mucosa|Cavity_Nasal"
     "|Lt parotid tail|Parotis li alt|Parotide G hors PTV|R parotid node|Lungs|TMJ_L|Parotid_L_copy|skin||   ",
 }

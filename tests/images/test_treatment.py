@@ -3,6 +3,14 @@
 import shutil
 
 import pytest
+
+import fedntcp
+from fedntcp.synthetic.dicom_rt import DicomWriter, save
+from fedntcp_client.intake.extraction import extract_site, list_patients
+from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.errors import InputError
+from fedntcp_common.variables import Predictor
 from images.exports import (
     WRITER,
     assert_measures,
@@ -17,14 +25,6 @@ from images.exports import (
     right_box,
     write_export,
 )
-
-import fedntcp
-from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_client.intake.extraction import extract_site, list_patients
-from fedntcp_client.intake.image_settings import ImageSettings
-from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import Predictor
 
 PAIR = {"Lt Parotid": box(), "Rt Parotid": right_box()}
 

@@ -4,7 +4,6 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from images.exports import WRITER, assert_measures, assert_no_dose, box, choices, field, measure, write_export
 from pydicom import uid
 
 from fedntcp.synthetic.dicom_rt import save
@@ -13,6 +12,7 @@ from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.problems import NotComputable
+from images.exports import WRITER, assert_measures, assert_no_dose, box, choices, field, measure, write_export
 
 
 def in_box(x, y, z):
@@ -47,6 +47,7 @@ def patient(tmp_path):
     ("name", "orientation", "scale"),
     [
         ("Parotid_L.nii.gz", "LPS", 1),
+        ("p1_Parotid_L.nii.gz", "LPI", 1),
         ("masks/mask_Lt-Parotid.nii", "ASL", 255),
         ("Segmentation-Parotid_L-label.nrrd", "RAI", 3),
     ],
@@ -117,12 +118,9 @@ def test_several_doses_are_chosen_or_added_by_the_site(patient):
     assert_no_dose(measure(patient, patients=choices(patient, plan="dose_EQD2")), "converted dose")
 
 
-def test_empty_masks_holes_in_the_dose_and_rival_folders_are_problems(patient):
+def test_empty_masks_and_rival_folders_are_problems(patient):
     write_volume(patient / "Parotid_L.nii.gz", lambda *at: 0 * in_box(*at))
     assert_no_dose(measure(patient), "is empty")
-    write_volume(patient / "dose.nrrd", lambda x, y, z: np.where(x > 20, np.nan, 50))
-    (patient / "dose.nii.gz").unlink()
-    assert_no_dose(measure(patient), "not numbers")
     write_volume(patient.parent / "old" / "p1" / "dose.nii", field)
     assert_no_dose(measure(patient.parent), "more than one place")
 
@@ -135,6 +133,13 @@ def test_a_volume_that_was_cut_short_is_a_problem(tmp_path, name, kept):
     content = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(content[: int(len(content) * kept)])
     assert_no_dose(measure(tmp_path), f"{name} cannot be read")
+
+
+@pytest.mark.parametrize("name", ["dose.nii.gz", "dose.nrrd"])
+def test_a_hole_in_the_dose_is_never_zero(tmp_path, name):
+    write_volume(tmp_path / "Parotid_L.nii.gz", in_box)
+    write_volume(tmp_path / name, lambda x, y, z: np.where(x > 20, np.nan, 50))
+    assert_no_dose(measure(tmp_path), "not numbers")
 
 
 def test_a_grid_over_the_limit_is_refused_from_its_header(patient):

@@ -76,8 +76,8 @@ def extract(
 
 def _refuse_to_overwrite(out: Path, patients: Path | None) -> None:
     """An earlier table of features may be replaced, but not a clinical table or an image."""
-    if out.is_dir():
-        raise InputError(f"{out}: is a folder. Give --out a file name, such as {out / 'features.csv'}.")
+    if out.exists() and not out.is_file():
+        raise InputError(f"{out}: is a folder or a device. Give --out a file name, such as features.csv.")
     if out.suffix.lower() in (".xlsx", ".xls", ".dcm", ".nii", ".gz", ".nrrd"):
         raise InputError(f"{out}: the features are written as CSV. Give --out a name that ends in .csv.")
     if out.is_file():

@@ -68,18 +68,28 @@ def choose_volumes(patient_id: str, files: list[SourceFile], choices: PatientCho
 
 
 def stem(file: SourceFile) -> str:
-    return VOLUME_SUFFIX.sub("", file.name)
+    """The file's name without its suffix, and without the patient's ID where it starts with that."""
+    name = VOLUME_SUFFIX.sub("", file.name)
+    for folder in file.location.rsplit(os.sep, 3)[-3:-1]:
+        if name.startswith((f"{folder}_", f"{folder}-")) and not _PART_OF_A_PATIENT.fullmatch(folder):
+            return name[len(folder) + 1 :]
+    return name
 
 
 def _words(file: SourceFile) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", " ", file.name).casefold()
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", stem(file)).casefold()
+
+
+def _is_image(file: SourceFile) -> bool:
+    suffix = VOLUME_SUFFIX.search(file.name)
+    return bool(suffix and not suffix[1])
 
 
 def _is_dose(file: SourceFile) -> bool:
     words = _words(file)
-    return bool(_DOSE.search(words) and not _MASK.search(words) and VOLUME_SUFFIX.search(words))
+    return bool(_DOSE.search(words) and not _MASK.search(words) and _is_image(file))
 
 
 def is_ct(file: SourceFile) -> bool:
     words = _words(file)
-    return bool(_CT.search(words) and not _MASK.search(words) and not _DOSE.search(words))
+    return bool(_CT.search(words) and not _MASK.search(words) and not _DOSE.search(words) and _is_image(file))

@@ -1,6 +1,7 @@
 """NIfTI and NRRD files: images, masks, label maps and 3D Slicer's segmentations."""
 
 import gzip
+import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -60,7 +61,8 @@ class Volume:
     @cached_property
     def voxels(self) -> NDArray[Any]:
         try:
-            self._refuse_short_nifti()
+            if self._reader.GetImageIO() == "NiftiImageIO":
+                self._check_nifti()
             return np.asarray(sitk.GetArrayFromImage(self._reader.Execute()))
         except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
             raise self._damaged() from None
@@ -81,20 +83,23 @@ class Volume:
         refuse_large_grid(self.file.name, (*reader.GetSize(), reader.GetNumberOfComponents()))
         return reader
 
-    def _refuse_short_nifti(self) -> None:
-        """ITK fills what is missing from a NIfTI file with zeros."""
+    def _check_nifti(self) -> None:
+        """ITK silently puts zeros in place of what is missing from a NIfTI file, and in place of NaN."""
         header, path = self._reader, self.file.path
-        if not header.HasMetaDataKey("vox_offset"):
-            return
-        voxels = np.prod(header.GetSize()) * header.GetNumberOfComponents()
-        needed = int(float(header.GetMetaData("vox_offset"))) + int(voxels) * int(header.GetMetaData("bitpix")) // 8
+        start, width = int(float(header.GetMetaData("vox_offset"))), int(header.GetMetaData("bitpix")) // 8
+        size = math.prod(header.GetSize()) * header.GetNumberOfComponents() * width
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            file.seek(needed - 1)
-            if not file.read(2):  # reaching the end makes gzip check its checksum
-                raise self._damaged()
+            byte_order = ">" if file.read(1) == b"\0" else "<"  # the header starts with its own length
+            file.seek(start)
+            stored = file.read(size + 1)  # reaching the end makes gzip check its checksum
+        if len(stored) < size:
+            raise self._damaged()
+        floating = header.GetMetaData("datatype") in ("16", "64")
+        if floating and not np.isfinite(np.frombuffer(stored, f"{byte_order}f{width}", size // width)).all():
+            raise NotComputable(f"{self.file.name} holds values that are not numbers. Export it again")
 
     def _damaged(self) -> NotComputable:
-        return NotComputable(f"{self.file.name} cannot be read: it is cut short or damaged. Export it again")
+        return NotComputable(f"{self.file.name} cannot be read: it is cut short, damaged or skewed. Export it again")
 
 
 class MaskRoi(Roi):
