@@ -12,7 +12,7 @@ from fedntcp_client.membership import Membership
 from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.privacy import SitePrivacy, stricter
 from fedntcp_common.proposal import Proposal
-from fedntcp_common.protocol.budget import request_budget
+from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.joining import Join, Status
 from fedntcp_common.study import Study
 from fedntcp_common.variables import describe_outcome
@@ -107,4 +107,5 @@ def _this_site(
             "metrics and counts are withheld, yet the rare outcome's count and sums can be worked out from totals.",
         )
     yield 1, f"Bound: at most {budget.total():,} requests, each written to the ledger before its answer leaves."
+    yield 2, f"The study may restart {MAX_RUNS - 1} times without a missing site, with the same bound each time."
     yield 1, "Any change to the study, the roster, this cohort or these rules needs a new approval."

@@ -44,6 +44,8 @@ LIMITS = (
     "only the coordinator's word for that check's result.",
     "Repeated cross-validation can narrow a sum down to one block of patients, never below. Training sums imply "
     "counts that the cohort table withholds.",
+    "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
+    "patients can be compared, which can narrow them down.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",
 )
 """What the privacy rules do not stop."""

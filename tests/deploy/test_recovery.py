@@ -11,7 +11,14 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from deploy.hospitals import SITES, finish, free_address, wait_for_text, wait_until
+from fedntcp_client.approvals import Approvals
+from fedntcp_client.gate import Gate
 from fedntcp_common.enrolment import split_address
+from fedntcp_common.protocol.describing import CountOutcomes
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.study import read_study
+from fedntcp_server.consortium import convene
+from fedntcp_server.federation import Federation, SiteRefusedError
 from fedntcp_server.journal import Journal
 from fedntcp_server.link import in_process_link
 
@@ -191,3 +198,20 @@ def test_the_journal_keeps_only_replies_that_the_study_went_on_from(tmp_path):
     assert asked == [("a", b"join"), ("a", b"3")]
     run([join, {"a": b"2", "b": b"changed"}, third], fails=False)
     assert asked == [("a", b"join"), ("b", b"changed")]
+
+
+def test_an_approval_covers_only_so_many_restarts_among_other_sites(federation):
+    federation.enrol()
+    federation.approve()
+    study = read_study(federation.folder / "coordinator" / "study.toml")
+
+    def run_among(*sites):
+        gates = {site: Gate(Approvals(federation.folder / site / "site.toml")).handle for site in sites}
+        coordinator = Federation(in_process_link(gates), study.fingerprint)
+        coordinator.run(convene(study, coordinator, sites))
+        return coordinator.run(coordinator.total(CountOutcomes(part=Part(sites=sites)))).patients
+
+    assert [run_among(*SITES), run_among("north", "west"), run_among("north", "south")] == [360, 240, 240]
+    with pytest.raises(SiteRefusedError, match="used all the requests"):
+        run_among("north")
+    assert run_among(*SITES) == 360
