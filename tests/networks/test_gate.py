@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from federations import Recording
 from fedntcp_client.approval import cohort_for
@@ -9,17 +10,21 @@ from fedntcp_client.approvals import Approvals
 from fedntcp_client.gate import Gate, read_answers
 from fedntcp_client.networks import fastest
 from fedntcp_common.errors import InputError
+from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import RcnnSpec
+from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.networks.architectures import initial_weights
 from fedntcp_common.protocol.networks import NetworkStep
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply
-from fedntcp_common.protocol.wire import decode
+from fedntcp_common.protocol.scoring import Scorer
+from fedntcp_common.protocol.wire import decode, encode
 from fedntcp_common.study import read_study
 from fedntcp_server.consortium import convene
 from fedntcp_server.federation import Federation, SiteRefusedError
 from fedntcp_server.link import in_process_link
+from fedntcp_server.scoring import score
 from fedntcp_server.training.networks.checkpoints import CheckpointFile
 from networks.heads import RCNN, write_site, write_study
 
@@ -122,6 +127,18 @@ def test_a_sites_disk_does_not_grow_with_the_rounds_and_its_ledger_still_tells(w
     assert sizes[2] - sizes[1] < total.change.nbytes / 100
     answers = read_answers(site.records, site.ledger.entries()[-1].event["answers"])
     assert answers.complete and answers.replies[0].share == pytest.approx(18 / 33)
+
+
+def test_networks_are_scored_one_to_a_round_and_their_risks_averaged(world):
+    first = Fitted(dose="eqd2", equation=world.step().network)
+    second = first.recalibrated(LinearRecalibration(method="intercept", intercept=1))
+    scorers = [Scorer(part=BOTH, model=first), Scorer(part=Part(sites=("a",)), model=second)]
+    name = world.federation.run(score(world.federation, scorers))
+    for site, models in {"a": [first, second], "b": [first]}.items():
+        own = world.sites[site].participation(world.study.fingerprint, joining=False)
+        expected = np.mean([expit(model.logit(own.rows(BOTH))) for model in models], axis=0)
+        np.testing.assert_allclose(expit(own.logits(name)), expected)
+    assert max(map(len, world.link.sent)) < 1.1 * len(encode(first))
 
 
 def test_a_batch_that_cannot_fit_is_refused_before_it_is_tried():

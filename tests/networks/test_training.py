@@ -40,7 +40,7 @@ def saved(folder, name="net"):
     return read_model(folder / "out" / "models" / name).equation
 
 
-def train_locally(folder, site, rounds):
+def train_locally(folder, site, rounds, rounded=False):
     """One optimiser and one network from start to end. Only the batches and the layers are the product's."""
     spec, equation = read_study(folder / "study.toml").models["net"], saved(folder)
     (recipe,) = spec.recipes()
@@ -65,6 +65,8 @@ def train_locally(folder, site, rounds):
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
+        for now, then in zip(network.parameters(), anchors, strict=True) if rounded else ():
+            now.data.copy_(then + ((now - then) / FIXED_POINT_STEP).round() * FIXED_POINT_STEP)
     return {name: parameter.detach().cpu().numpy() for name, parameter in network.named_parameters()}
 
 
@@ -76,17 +78,18 @@ def largest_gap(expected, found):
     "model",
     [
         RCNN | {"epochs": 4},
-        RCNN | {"fedprox": 5.0},
+        RCNN | {"fedprox": 4.0},
         RCNN | {"optimiser": "adam", "learning_rate": 0.0001, "weight_decay": 0.1, "dropout": 0.3},
-        DENSENET | {"epochs": 1, "batch_size": 9, "predictors": ["age"]},
+        DENSENET | {"batch_size": 9, "predictors": ["age"]},
     ],
     ids=["sgd", "fedprox", "adam", "densenet"],
 )
 def test_one_site_equals_local_training_up_to_the_fixed_point_step(tmp_path, sites, model):
+    """Training is chaotic, so the local loop takes the same rounding after each epoch. Then no bit may differ."""
     run(tmp_path, [sites["a"], sites["ext"]], net=model | EXACT)
-    expected, federated = train_locally(tmp_path, sites["a"], model["epochs"]), saved(tmp_path)
+    expected, federated = train_locally(tmp_path, sites["a"], model["epochs"], rounded=True), saved(tmp_path)
     assert largest_gap(expected, initial_weights(federated.architecture, 0)) > 1000 * FIXED_POINT_STEP
-    assert largest_gap(expected, federated.weights) <= 2 * model["epochs"] * FIXED_POINT_STEP
+    assert largest_gap(expected, federated.weights) == 0
 
 
 def test_a_round_is_the_mean_of_the_sites_by_their_samples(tmp_path, sites):
@@ -167,16 +170,23 @@ def test_nested_grid_search_in_every_stage_stays_within_its_plan(tmp_path, sites
     assert len(fits) == 3 * (1 + 2 * 2) and plans[0].startswith("net: 15 fits of")
 
 
-def test_cross_validated_risks_come_from_each_folds_network(tmp_path, sites):
-    top = "cross_validation = { folds = 2, repeats = 2 }"
-    model = RCNN | {"optimiser": "adam", "learning_rate": 0.003, "epochs": 8, "max_rounds": 4, "decay_after": 1}
+def test_a_network_is_cross_validated_beside_a_logistic_model(tmp_path, sites):
+    top = "cross_validation = { folds = 2 }"
+    model = RCNN | {"epochs": 4, "max_rounds": 2}
     dvh = {"kind": "logistic", "predictors": ["Bone_Mandible.Dmean"], "ridge": 1}
     results = run(tmp_path, [sites["a"], sites["b"]], top, net=model, dvh=dvh)
     result = results.models["net"]
-    assert result.network.epochs == [2, 4, 6, 8]
-    assert result.cross_validated.pooled.n == 33 and result.cross_validated.pooled.auc > 0.8
+    assert result.network.epochs == [2, 4]
+    assert result.cross_validated.pooled.n == 33
     assert result.cross_validated.pooled.log_loss != result.apparent.pooled.log_loss
     assert any(comparison.stage == "cross_validated" for comparison in results.comparisons)
+
+
+def test_a_recalibrated_network_learns_that_dose_matters(tmp_path, sites):
+    model = RCNN | {"optimiser": "adam", "learning_rate": 0.003, "epochs": 16, "max_rounds": 4, "decay_after": 1}
+    model |= {"recalibrate": "intercept", "rotation_degrees": 0, "crop_mm": 0, "flip": False}
+    result = run(tmp_path, sites.values(), 'external_sites = ["ext"]\ninner_folds = 2', net=model).models["net"]
+    assert result.external.pooled.auc > 0.8 and len(result.definition["recalibration"]) == 1
 
 
 def test_divergence_stops_the_run_with_its_cause(tmp_path, sites):

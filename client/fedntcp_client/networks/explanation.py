@@ -1,4 +1,4 @@
-"""What a network saw in one patient, and where its risk comes from. It shows a patient's data, and stays at the site."""
+"""What a network saw in one patient, and where its risk comes from. All of it stays at the site."""
 
 from dataclasses import dataclass
 

@@ -1,0 +1,143 @@
+"""Training samples a second, from cached maps through augmentation to the optimiser's step, beside stock MONAI.
+
+    python benchmarks/network_speed.py [dn40] [dn40-coarse] [rcnn] [--repeats 3]
+
+The stock loop has MONAI's layers and transforms, a DataLoader, and torch's default optimiser, in float32. Both loops
+get the same device, maps and batch size, and take turns in processes of their own. The maps are random numbers.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai import transforms
+from monai.data import DataLoader, Dataset
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from fedntcp_client.cohort import Cohort
+from fedntcp_client.columns import Columns
+from fedntcp_client.heap import keep_freed_memory
+from fedntcp_client.networks.classification import LocalTraining
+from fedntcp_client.networks.descent import descend, make_optimiser
+from fedntcp_client.networks.fastest import fastest_engine, has_bfloat16
+from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, STORED_TYPE
+from fedntcp_common.models.network import NetworkEquation
+from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
+from fedntcp_common.networks.architectures import build, initial_weights
+from fedntcp_common.networks.engine import best_device
+
+CASES = {
+    "dn40": (DenseNetSpec(kind="densenet40"), 10),
+    "dn40-coarse": (DenseNetSpec(kind="densenet40", voxel_mm=5), 40),
+    "rcnn": (RcnnSpec(kind="rcnn"), 5),
+}
+"""Each with the patients of an epoch on a processor. A graphics card gets twenty times as many."""
+
+
+def our_epoch(spec, equation, paths, outcome):
+    (recipe,), architecture = spec.recipes(), equation.architecture
+    cohort = Cohort(tuple(map(str, paths)), outcome, {}, (), (), 0, maps={architecture.maps: paths})
+    training = LocalTraining(spec, recipe, equation, Columns(cohort, [], {}, Path()), outcome)
+    keep_freed_memory()
+    engine = fastest_engine(architecture, {recipe.batch_size}, spec.precision)
+    network = engine.prepare(build(architecture, equation.weights, recipe.dropout))
+    optimiser = make_optimiser(network, spec.optimiser, recipe.learning_rate, recipe.weight_decay)
+    rng = np.random.default_rng(0)
+
+    def epoch():
+        with engine.running():
+            batches = training.batches(training.epoch(1.0, rng), engine, rng)
+            descend(network, engine, optimiser, batches, binary_cross_entropy_with_logits)
+
+    return epoch, f"{'bfloat16' if engine.bfloat16 else 'float32'}, {'tuned' if engine.tuned else 'NOT tuned'}"
+
+
+def stock_epoch(spec, equation, paths, outcome):
+    (recipe,), maps, device = spec.recipes(), equation.architecture.maps, best_device()
+    angle = math.radians(spec.rotation_degrees)
+    network = build(equation.architecture, equation.weights, recipe.dropout).to(device)
+    steps = [lambda path: np.fromfile(path, STORED_TYPE).reshape(maps.stored_shape) * np.float32(MAP_CEILING_GY / 80)]
+    if spec.kind == "rcnn":
+        steps += [transforms.RandRotate(angle, prob=1), transforms.RandSpatialCrop(maps.shape[1:])]
+        steps += [transforms.RandFlip(0.5, spatial_axis=2)]
+        optimiser = torch.optim.SGD(network.parameters(), recipe.learning_rate, 0.9, weight_decay=recipe.weight_decay)
+    else:
+        steps += [transforms.RandRotate(angle, angle, angle, prob=1), transforms.RandZoom(1, 0.8, 1.2, "trilinear")]
+        optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+    images = Dataset(list(map(str, paths)), transforms.Compose(steps))
+    samples = torch.utils.data.StackDataset(images, torch.tensor(outcome, dtype=torch.float32))
+
+    def epoch():
+        for batch, target in DataLoader(samples, batch_size=recipe.batch_size, shuffle=True):
+            optimiser.zero_grad()
+            logits = network(batch.as_tensor().to(device), torch.empty(len(batch), 0, device=device))
+            loss = binary_cross_entropy_with_logits(logits, target.to(device))
+            loss.backward()
+            optimiser.step()
+        loss.item()
+
+    return epoch, "float32"
+
+
+def serve(case, loop):
+    """Runs one epoch for each line that it reads."""
+    spec, patients = CASES[case]
+    patients *= 20 if best_device().type == "cuda" else 1
+    architecture = spec.architecture({})
+    equation = NetworkEquation(architecture=architecture, dose_scale_gy=80, weights=initial_weights(architecture, 0))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = tuple(Path(folder, str(number)) for number in range(patients))
+        for number, path in enumerate(paths):
+            (np.random.default_rng(number).random(architecture.maps.stored_shape) / 4).astype(STORED_TYPE).tofile(path)
+        prepare = our_epoch if loop == "ours" else stock_epoch
+        epoch, path = prepare(spec, equation, paths, np.arange(patients) % 2 == 0)
+        for _ in sys.stdin:
+            wall, cpu = time.perf_counter(), time.process_time()
+            epoch()
+            rates = patients / (time.perf_counter() - wall), patients / (time.process_time() - cpu)
+            print(json.dumps([*rates, path]), flush=True)
+
+
+def compare(case, repeats):
+    command = [sys.executable, __file__, case, "--serve"]
+    rates, pipes = {"stock": [], "ours": []}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "stock"], **pipes) as stock, subprocess.Popen([*command, "ours"], **pipes) as ours:
+        for _ in range(1 + repeats):
+            for name, process in (("stock", stock), ("ours", ours)):
+                print(file=process.stdin, flush=True)
+                rates[name].append(json.loads(process.stdout.readline()))
+    medians = {name: [statistics.median(rate[n] for rate in own[1:]) for n in (0, 1)] for name, own in rates.items()}
+    spec = CASES[case][0]
+    print(f"{case}: batches of {spec.batch_size[0]} x {' x '.join(map(str, spec.architecture({}).maps.shape))}")
+    for name, (wall, cpu) in medians.items():
+        print(f"  {name:<6}{wall:7.2f} samples a second, {cpu:7.2f} a CPU second ({rates[name][0][2]})")
+    wall, cpu = np.divide(medians["ours"], medians["stock"])
+    print(f"  ratio {wall:7.2f} by wall time,     {cpu:7.2f} by CPU time", flush=True)
+    return wall
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve(*arguments.cases, arguments.serve)
+        return
+    device = best_device()
+    target = 3 if device.type == "cuda" else 2 if has_bfloat16(device) else 1
+    print(f"{device.type}, {torch.get_num_threads()} threads, bfloat16: {has_bfloat16(device)}; target {target}x")
+    sys.exit(bool(min(compare(case, arguments.repeats) for case in arguments.cases) < target))
+
+
+if __name__ == "__main__":
+    main()
