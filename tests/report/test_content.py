@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 import pytest
 from scipy.special import expit
 
+from fedntcp_common.models.network_specs import DenseNetSpec
 from fedntcp_server.report import write_report
 from fedntcp_server.report.wording import NO_REASON
-from fedntcp_server.results import NetworkFit
+from fedntcp_server.results import NetworkFit, SiteResult
 from report.reports import MARKUP, Report
 
 
@@ -109,6 +110,16 @@ def test_the_flow_adds_up(two_sites, twenty_sites):
     assert "Sites invited: 20" in figure and "privacy rules: tiny" in figure
 
 
+def test_a_site_that_was_left_out_is_named(two_sites, tmp_path):
+    results = two_sites.results
+    results.sites["east"] = SiteResult(role="training", status="left out", reason="It did not answer.")
+    write_report(results, tmp_path)
+    report = Report(tmp_path)
+    assert "Left out by choice: east" in report.figure("flow")
+    assert "go on without east" in report.section("methods").text
+    assert "It did not answer." in report.table("Patients at each site")[1]
+
+
 def test_synthetic_data_are_named_on_everything_that_can_be_passed_on(two_sites, one_site):
     assert "Synthetic data." in next(two_sites.page.all("header")).text
     for path in (*two_sites.out.glob("figures/*"), *two_sites.out.glob("tables/*")):
@@ -176,7 +187,9 @@ def test_a_learning_curve(two_sites, tmp_path):
         validation_loss=[None, None],
         kept_round=2,
     )
+    results.study["models"]["full"] = DenseNetSpec(kind="densenet40").model_dump(mode="json")
     write_report(results, tmp_path)
     report = Report(tmp_path)
+    assert "federated averaging for 2 rounds, with dropout = 0.2" in report.section("methods").text
     assert [(row["epochs"], row["kept"]) for row in report.csv("learning_curves")] == [("2", "False"), ("4", "True")]
     assert "Validation loss is not shown for full" in report.figure("learning-curves")

@@ -77,3 +77,10 @@ def test_pooled_results_do_not_hide_sites_that_differ(tmp_path):
     assert "differs between sites" in report.headline("full")
     assert "Site alone predicts the outcome" in report.headline("full")
     assert "too high at a. Risks appear too low at b." in report.verdict("full").text
+
+
+def test_sites_that_agree_by_luck_do_not_pass_for_precision(twenty_sites):
+    results = twenty_sites.results
+    assert "too narrow" not in verdict(results).findings["Between sites"]
+    results.models["full"].held_out.meta["logit_auc"].q = 0.1
+    assert "too narrow" in verdict(results).findings["Between sites"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from fedntcp_common.statistics.links import expit
-from fedntcp_server.report.blocks import Cell, Data, Figure, Footnotes, Section, Table, grouped_rows
+from fedntcp_server.report.blocks import Cell, Data, Figure, Footnotes, Noted, Section, Table, grouped_rows
 from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
 from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat
@@ -12,6 +12,7 @@ from fedntcp_server.report.views import POOLED, View, all_views, by_stage, fold_
 from fedntcp_server.report.wording import estimate, metric_cell, missing, number, number_cell, size_cell, span
 from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Results
 
+TOO_NARROW = "The sites happen to agree very closely, so these intervals are probably too narrow."
 _PANELS = {
     "auc": Panel("AUC", 0.5, (0, 1)),
     "citl": Panel("Calibration-in-the-large", 0, (-3, 3)),
@@ -43,6 +44,11 @@ def meta_analysis_of(view: View, metric: str) -> MetaAnalysis:
     return meta.model_copy(update={"estimate": float(expit(meta.estimate)), **intervals})
 
 
+def agree_too_well(meta: MetaAnalysis) -> bool:
+    """Whether Hartung and Knapp's standard error is less than half of what the sites' own errors imply."""
+    return meta.q is not None and meta.q < (len(meta.sites) - 1) / 4
+
+
 def models_forest(views: Sequence[View]) -> Figure:
     footnotes = Footnotes()
     rows = [
@@ -65,9 +71,10 @@ def _row(label: str, metrics: Metrics, footnotes: Footnotes) -> Row:
 
 
 def _average(meta: MetaAnalysis, decimals: int = 2) -> Cell:
-    return (
-        missing(meta.reasons.get("estimate")) if meta.estimate is None else estimate(meta.estimate, meta.ci, decimals)
-    )
+    if meta.estimate is None:
+        return missing(meta.reasons.get("estimate"))
+    text = estimate(meta.estimate, meta.ci, decimals)
+    return Noted(text, TOO_NARROW) if agree_too_well(meta) else text
 
 
 def _prediction(meta: MetaAnalysis, decimals: int = 2) -> Cell:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from statistics import NormalDist
 
 from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
-from fedntcp_server.report.sections.forests import meta_analysis_of, models_forest
+from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
 from fedntcp_server.report.views import FEW_MODELS, View, most_telling
 from fedntcp_server.report.wording import NO_REASON, counted, estimate, listed, number, some, span
 from fedntcp_server.results import Interval, Metrics, Results
@@ -182,6 +182,7 @@ def _between_sites(results: Results, view: View) -> str:
             f"Within sites it averages {estimate(meta.estimate, meta.ci, prefix='95% CI ')}; at a new site, expect "
             f"{span(meta.prediction_interval)} (95% prediction interval)."
         )
+        sentences += [TOO_NARROW] * agree_too_well(meta)
     else:
         sentences.append("There are too few sites to say what a new one should expect.")
     if view.stage_name != "apparent" and _gives_risks(results, view):
