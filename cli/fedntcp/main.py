@@ -1,5 +1,6 @@
 """The `fedntcp` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -37,6 +38,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a round holds many small objects, and collecting as often as usual costs an eighth
     try:
         app()
     except InputError as error:

@@ -14,7 +14,7 @@ from fedntcp_client.approvals import Approvals
 from fedntcp_client.participation import Participation
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
-from fedntcp_common.protocol.budget import request_budget
+from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.joining import Join
 from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest
 from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply, roster_digest
@@ -27,7 +27,9 @@ log = logging.getLogger(__name__)
 class _History:
     """What the ledger holds about one approval."""
 
-    remaining: Counter[str]
+    budget: Counter[str]
+    spent: dict[tuple[str, ...], Counter[str]] = field(default_factory=dict)
+    """For each run, by its sites. Going on without a site starts the study again."""
     answers: dict[str, str] = field(default_factory=dict)
     """The digest of the stored answers, by that of the round."""
 
@@ -74,10 +76,8 @@ class Gate:
         stored = history.answers.get(round_digest)
         if stored:
             answers = dict(zip(asked, self._recall(site, stored).replies, strict=True))
-        elif any(count > history.remaining[kind] for kind, count in kinds.items() if kind != Join.kind):
-            unknown = any(kind not in history.remaining for kind in kinds.keys() - {Join.kind})
-            raise RefusalError(RefusalCode.OUTSIDE_STUDY if unknown else RefusalCode.BUDGET_SPENT)
         else:
+            _check_budget(history, tuple(sorted(batch.seats)), kinds)
             answers = {index: _checked_answer(request, site) for index, request in asked.items()}
         reply = encode(site.sealer.seal(batch, round_digest, answers))
         event = {
@@ -85,6 +85,7 @@ class Gate:
             "study": batch.study,
             "approval": site.approval.id,
             "round": round_digest,
+            "sites": sorted(batch.seats),
             "requests": dict(kinds),
             "repeated": bool(stored),
             "answers": stored or self._store(site, asked, answers),
@@ -158,7 +159,17 @@ def _without_arrays(reply: Reply) -> Reply:
 def _note(history: _History, event: dict[str, Any]) -> None:
     if not event["repeated"]:
         history.answers[event["round"]] = event["answers"]
-        history.remaining.subtract(event["requests"])
+        if Join.kind not in event["requests"]:
+            history.spent.setdefault(tuple(event["sites"]), Counter()).update(event["requests"])
+
+
+def _check_budget(history: _History, run: tuple[str, ...], kinds: Counter[str]) -> None:
+    if Join.kind in kinds:
+        return
+    if not kinds.keys() <= history.budget.keys():
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    if len(history.spent.keys() | {run}) > MAX_RUNS or not history.spent.get(run, Counter()) + kinds <= history.budget:
+        raise RefusalError(RefusalCode.BUDGET_SPENT)
 
 
 def _parsed(payload: bytes) -> Round:

@@ -1,4 +1,4 @@
-"""All that a site answers an approved study from: the frozen cohort, its blocks, and the secrets."""
+"""All that a site answers an approved study from: the frozen cohort, its shards, and the secrets."""
 
 from functools import cached_property
 from pathlib import Path

@@ -31,10 +31,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict):
-            for key in table:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        known = cls.model_fields
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
         return table
 
 

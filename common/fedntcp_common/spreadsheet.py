@@ -2,10 +2,8 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Iterable, Sequence
-from numbers import Real
 
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _HARMLESS = re.compile(r"[+-]|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")
@@ -27,9 +25,11 @@ def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def _cell(value: object) -> str:
-    if value is None or (isinstance(value, Real) and math.isnan(value)):
+    if value is None or value != value:  # only NaN differs from itself
         return ""
     text = str(value)
+    if isinstance(value, int | float):
+        return text
     if _FORMULA_START.match(text) and not _HARMLESS.fullmatch(text):
         text = f"'{text}"
     return _FORMULA_AFTER_SEPARATOR.sub(r"\1'", text)

@@ -156,15 +156,15 @@ def _check_size(consortium: Consortium) -> None:
 def _seats(joined: dict[str, Standing], training: tuple[str, ...]) -> dict[str, Seat]:
     first = min(joined)
     seats = {}
-    blocks = (0, 0)
+    shards = (0, 0)
     for site, standing in joined.items():
         if site != first and site not in joined[first].sealed_seeds:
             raise InputError(f"Site '{first}' has approved a roster without '{site}'. It must approve the study again.")
         sealed_seed = joined[first].sealed_seeds.get(site)
-        seats[site] = Seat(approval=standing.approval, sealed_seed=sealed_seed, first_fold=blocks)
+        seats[site] = Seat(approval=standing.approval, sealed_seed=sealed_seed, first_fold=shards)
         if standing.status == "full" and (standing.patients is None or standing.events is None):
             raise BadReplyError(site)
         if site in training and standing.patients and standing.events:
             counts = (standing.patients - standing.events, standing.events)
-            blocks = (blocks[0] + counts[0] // standing.min_count, blocks[1] + counts[1] // standing.min_count)
+            shards = (shards[0] + counts[0] // standing.min_count, shards[1] + counts[1] // standing.min_count)
     return seats

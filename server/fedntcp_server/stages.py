@@ -47,10 +47,11 @@ class Developed:
     scorings: list[Scoring]
 
     def selected_share(self) -> dict[str, float] | None:
-        """None where every fit used the same terms."""
+        """None for a model that selects nothing."""
         used = Counter(term for fold in self.folds for term in fold.model.equation.terms())
-        shares = {term: count / len(self.folds) for term, count in used.items()}
-        return shares if any(share < 1 for share in shares.values()) else None
+        details = self.trained.details
+        selects = details.nca or details.preselected or details.steps is not None
+        return {term: count / len(self.folds) for term, count in used.items()} if selects and self.folds else None
 
 
 async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_offsets: dict[Role, float]) -> Developed:

@@ -120,7 +120,7 @@ def test_a_forest_cut_short_predicts_as_scikit_learns_of_that_depth(depth):
     rng = np.random.default_rng(0)
     values, queries = rng.normal(size=(2, 80, 4))
     outcome = values[:, 0] * values[:, 1] + values[:, 2] > 0
-    ours = grow(points(values, outcome), 1000, 8, seed=0).model_copy(update={"max_depth": depth})
+    ours = grow(points(values, outcome), np.zeros(4), 1000, 8, seed=0).model_copy(update={"max_depth": depth})
     theirs = RandomForestClassifier(1000, max_depth=depth, random_state=0).fit(values, outcome)
     assert ours.logit(Matrix(queries), "eqd2") == pytest.approx(theirs.predict_proba(queries)[:, 1], abs=0.06)
 

@@ -27,7 +27,7 @@ from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of, placement_su
 @answer.register
 def _histogram(request: Histogram, site: Participation) -> BinCounts:
     require_pooling(request.part)
-    if request.part.folds:  # a block's histogram would be one of a single outcome
+    if request.part.folds:  # a shard's histogram would be one of a single outcome
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     values, _ = _values(request.of, request.part, site)
     return BinCounts(counts=np.bincount(bin_of(values), minlength=HISTOGRAM_BINS))

@@ -1,5 +1,6 @@
 """A random forest grown on block centroids."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -24,6 +25,9 @@ class ForestSpec(LearnerSpec):
     @property
     def needs_centroids(self) -> bool:
         return True
+
+    def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
+        return super().requests_per_fit(terms, inner_folds) + Counter(moments=1 + inner_folds)
 
 
 class ForestEquation(PredictorEquation):

@@ -17,7 +17,7 @@ _DISTANCES_AT_ONCE = 2**21
 
 class KnnSpec(LearnerSpec):
     kind: Literal["knn"]
-    neighbours: Grid[PositiveInt] = (3, 7, 15, 31)
+    neighbours: Grid[PositiveInt] = (31, 15, 7, 3)
     """Counted in centroids."""
 
     @property

@@ -8,6 +8,9 @@ from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.study import Study
 from fedntcp_common.terms import levels_of
 
+MAX_RUNS = 3
+"""Under one approval, each among other sites: the study, and two restarts without a site that went missing."""
+
 _PER_POOLED_MEASURE = {
     "score_totals": 1,
     "histogram": 1,

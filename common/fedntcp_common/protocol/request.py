@@ -11,7 +11,7 @@ Digest = Annotated[str, Field(pattern="^[0-9a-f]{16,64}$")]
 
 
 class Fold(Message):
-    """One fold of a split of a site's blocks, or all the others."""
+    """One fold of a split of a site's shards, or all the others."""
 
     repeat: int = Field(ge=0)
     count: int = Field(ge=2)

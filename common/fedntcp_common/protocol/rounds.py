@@ -82,7 +82,7 @@ class Seat(Message):
     sealed_seed: Digest | None
     """From the first site by name, which itself needs none."""
     first_fold: tuple[int, int]
-    """Where the site starts to deal its non-event and event blocks, so that folds are stratified over all sites."""
+    """Where the site starts to deal its non-event and event shards, so that folds are stratified over all sites."""
 
 
 class Round(Message):

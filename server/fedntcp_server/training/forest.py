@@ -1,7 +1,11 @@
 """Training kind "random_forest": scikit-learn's trees on bootstrap samples of the block centroids."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fedntcp_common.arrays import Floats
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.forest import ForestEquation, ForestSpec
@@ -10,9 +14,11 @@ from fedntcp_server.centroids import Points
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.predictors import training_points
+from fedntcp_server.training.scaling import training_scaling
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 MIN_TREES = 10
+DRAWS_PER_BLOCK = 3
 
 
 @trainer_for.register
@@ -24,30 +30,34 @@ async def _random_forest(spec: ForestSpec, consortium: Consortium) -> Trainer:
         # serves every candidate.
         trees = max(spec.trees // study.inner_folds, MIN_TREES) if chosen is None else spec.trees
         depths = spec.max_depth if chosen is None else [spec.max_depth[chosen]]
-        forest = grow(training_points(consortium, part, inputs), trees, max(depths), study.seed)
+        points, scaling = training_points(consortium, part, inputs), await training_scaling(consortium, inputs, part)
+        between = np.average((points.values - scaling.means) ** 2, axis=0, weights=points.patients)
+        forest = grow(points, np.sqrt(np.maximum(scaling.sds**2 - between, 0)), trees, max(depths), study.seed)
         return [Fitted(dose=inputs.dose, equation=forest.model_copy(update={"max_depth": depth})) for depth in depths]
 
     return LearnerTrainer(spec, consortium, [{"max_depth": depth} for depth in spec.max_depth], fit)
 
 
-def grow(points: Points, trees: int, max_depth: int, seed: int) -> ForestEquation:
-    """RandomForestClassifier spends four fifths of its time on bookkeeping with so few rows, hence the plain loop."""
+def grow(points: Points, spread: Floats, trees: int, max_depth: int, seed: int) -> ForestEquation:
+    """Each tree sees a bootstrap sample of the points, scattered by `spread`: the deviation of patients in a block.
+
+    Centroids alone lie closer to their outcome's mean than patients do, and would be parted by the first split.
+    """
     from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
 
     random = np.random.RandomState(seed)
-    blocks, block = np.unique(points.block, return_inverse=True)
-    draws = random.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), trees)
-    values, outcome = points.values.astype(np.float32), points.outcome.astype(float)
-    # For a 0/1 outcome, squared error splits exactly as Gini impurity does.
+    draws = random.choice(len(points.block), (trees, len(points.block)), p=points.patients / points.patients.sum())
+    # For a 0/1 outcome, squared error splits exactly as Gini impurity does. With so few rows RandomForestClassifier
+    # spends most of its time on bookkeeping, hence the plain loop.
     grower = DecisionTreeRegressor(max_depth=max_depth, max_features="sqrt", random_state=random)
+    outcome, grown = points.outcome.astype(float), []
     with config_context(skip_parameter_validation=True, assume_finite=True):
-        grown = [
-            grower.fit(values, outcome, weights, check_input=False).tree_
-            for weights in (draws[:, block] * points.patients).astype(float)
-        ]
+        for rows in draws.repeat(DRAWS_PER_BLOCK, axis=1):
+            scattered = points.values[rows] + spread * random.standard_normal((len(rows), len(spread)))
+            grown.append(grower.fit(scattered.astype(np.float32), outcome[rows], check_input=False).tree_)
 
-    def joined(field: str) -> np.ndarray:
+    def joined(field: str) -> NDArray[Any]:
         return np.concatenate([getattr(tree, field).ravel() for tree in grown])
 
     sizes = [tree.node_count for tree in grown]

@@ -20,6 +20,9 @@ from fedntcp_server.training.recalibration import linear_recalibration
 from fedntcp_server.training.scaling import training_scaling
 from fedntcp_server.training.trainer import FitError, Trained, attempt
 
+NOISE = 0.5
+"""About the relative standard error of the difference of two Brier scores, times the root of the patients."""
+
 
 @dataclass(frozen=True)
 class LearnerTrainer:
@@ -53,7 +56,10 @@ class LearnerTrainer:
 
 
 def _best(candidates: list[Candidate], folds: Sequence[ScoreMomentSums]) -> Tuning:
-    """By the Brier score after a linear calibration, which needs no further round and ignores the scores' scale."""
+    """By the Brier score after a linear calibration, which needs no further round and ignores the scores' scale.
+
+    The first candidate within noise of the best is chosen, so grids list the simplest first.
+    """
     patients, events, sums, squares, event_sums = (
         np.sum([getattr(fold, name) for fold in folds], axis=0) for name in ScoreMomentSums.model_fields
     )
@@ -63,4 +69,5 @@ def _best(candidates: list[Candidate], folds: Sequence[ScoreMomentSums]) -> Tuni
     covariance = np.maximum(event_sums - rate * sums, 0) / patients
     variance = np.maximum(squares / patients - (sums / patients) ** 2, 1e-12)
     brier = rate * (1 - rate) - covariance**2 / variance
-    return Tuning(candidates=candidates, measure="Brier score", loss=brier.tolist(), chosen=int(brier.argmin()))
+    chosen = np.argmax(brier <= brier.min() * (1 + NOISE / patients**0.5))
+    return Tuning(candidates=candidates, measure="Brier score", loss=brier.tolist(), chosen=int(chosen))

@@ -28,7 +28,7 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
     candidates = {name: expand(name, variables) for name in spec.names}
     ranks: dict[str, Steps | Standardised] = {}
     if spec.max_correlation and (single := {name: terms[0] for name, terms in candidates.items() if len(terms) == 1}):
-        # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose blocks.
+        # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
         everyone = Part(sites=consortium.training)
         scaling = await training_scaling(consortium, Inputs(terms=tuple(single.values()), dose=spec.dose), everyone)
         ranks = dict(

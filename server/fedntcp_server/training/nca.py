@@ -16,7 +16,7 @@ from fedntcp_server.results import NcaDetails
 
 MAX_POINTS = 200
 """Time and memory grow with the square of the points, so a random choice of blocks stands in for more."""
-STEPS = 40
+STEPS = 30
 
 
 def weigh(points: Points, settings: NcaSettings, seed: int) -> NcaDetails:
@@ -56,26 +56,27 @@ class Objective:
     def __init__(self, points: Points, training: Bools, penalties: Floats, dtype: Any = np.float32) -> None:
         values = points.standardised().astype(dtype)
         self._gaps = np.abs(values[:, None] - values).reshape(len(values) ** 2, -1)
-        self._same = (points.outcome[:, None] == points.outcome).astype(dtype)
-        # A block's other gland is the same patients, so it is no neighbour.
-        allowed = training[:, None, None, :] & (points.block[:, None] != points.block)
-        self._barred = np.where(allowed, 0, 1e30).astype(dtype)
-        self._share = (training / training.sum(axis=1, keepdims=True)).astype(dtype)[:, None, :, None]
+        self._outcome = points.outcome.astype(np.intp)
+        self._is_outcome = (points.outcome == np.array([[False], [True]])).astype(dtype)
+        # The fits are on the last axis, where NumPy's loops are long. A block's other gland is no neighbour.
+        inside = training.repeat(len(penalties), axis=0).T
+        self._allowed = (inside & (points.block[:, None] != points.block)[..., None]).astype(dtype)
+        self._share = (inside / inside.sum(axis=0)).astype(dtype)
         self._penalties = penalties.astype(dtype)[:, None]
         self.varies = values.any(axis=0)
 
     def at(self, weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each point's chance of a right neighbour, and the gradient. Weights have shape (sets, penalties, terms)."""
-        flat = np.square(weights).reshape(-1, weights.shape[2])
-        chances = (flat @ self._gaps.T).reshape(*weights.shape[:2], *self._same.shape)
-        chances += self._barred
-        np.subtract(chances.min(axis=3, keepdims=True), chances, out=chances)
-        np.exp(np.maximum(chances, -40, out=chances), out=chances)  # the floor keeps slow subnormal numbers out
-        total = np.einsum("spij->spi", chances)[..., None]
-        correct = np.einsum("spij,ij->spi", chances, self._same)[..., None] / total
-        chances *= (correct - self._same) * (self._share / total)
-        pull = (chances.reshape(len(flat), -1) @ self._gaps).reshape(weights.shape)
-        return correct[..., 0], 2 * weights * (pull - self._penalties)
+        kernel = (self._gaps @ -np.square(weights).reshape(-1, weights.shape[2]).T).reshape(self._allowed.shape)
+        np.exp(np.maximum(kernel, -60, out=kernel), out=kernel)  # the floor keeps zeros and subnormal numbers out
+        kernel *= self._allowed
+        by_outcome = self._is_outcome @ kernel
+        total = by_outcome.sum(axis=1) + 1e-30
+        correct = by_outcome[np.arange(len(kernel)), self._outcome] / total
+        factor = (correct[:, None] - self._is_outcome.T[..., None]) * (self._share / total)[:, None]
+        kernel *= factor.take(self._outcome, axis=1)
+        pull = (kernel.reshape(len(self._gaps), -1).T @ self._gaps).reshape(weights.shape)
+        return correct.T.reshape(*weights.shape[:2], -1), 2 * weights * (pull - self._penalties)
 
 
 def _fit(points: Points, training: Bools, penalties: Floats) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -53,7 +53,7 @@ def metrics_of(performance: Performance, grouping: Grouping | None, threshold: f
     if len(grouping.groups) >= MIN_GROUPS_FOR_CURVES:
         _add_curves(metrics, grouping.groups)
     else:
-        metrics.explain("Withheld: fewer than three groups have enough events and non-events.", *_FROM_GROUPS)
+        metrics.explain("The risks do not fall into three groups with enough events and non-events.", *_FROM_GROUPS)
     return metrics
 
 

@@ -29,7 +29,7 @@ async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
     released = [own for own in await together(map(measures, range(scoring.repeats))) if own]
     repeats = Repeats(total=scoring.repeats, released=len(released))
     if len(released) < scoring.repeats:
-        repeats.reason = f"In {scoring.repeats - len(released)} repeats the table has a small cell, and is withheld."
+        repeats.reason = f"Withheld in {scoring.repeats - len(released)} of the repeats: the table has a small cell."
     if 2 * len(released) >= scoring.repeats:
         repeats.accuracy, repeats.sensitivity, repeats.specificity = (
             Quartiles(**dict(zip(Quartiles.model_fields, column, strict=True)))
