@@ -160,3 +160,9 @@ def test_bad_arguments_get_one_clear_error(tmp_path, monkeypatch, arguments, wor
     with pytest.raises(SystemExit, match=words):
         main()
     assert not (tmp_path / "f.csv").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mode bits")
+def test_the_cache_and_a_state_folder_that_it_creates_are_private(cohort, tmp_path):
+    assert extraction.list_patients(cohort, ImageSettings(), tmp_path / "state/features") == IDS
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("state", "state/features")] == [0o700, 0o700]

@@ -236,3 +236,9 @@ def test_a_faulty_per_patient_table_is_refused(tmp_path, text, words):
     (table := tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=words):
         list_patients(write_export(tmp_path), ImageSettings(patients=table), None)
+
+
+def test_a_choice_is_not_lost_with_the_leading_zeros_of_its_id(tmp_path):
+    (table := tmp_path / "table.csv").write_text("patient_id,fractions\n7,35\n")
+    with pytest.raises(InputError, match="spell '7' as '007'"):
+        measure(write_export(tmp_path, writer=DicomWriter("007")), patients=table)

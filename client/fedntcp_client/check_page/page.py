@@ -24,7 +24,7 @@ from fedntcp_common.dosimetry.dose import DOSE_MAP_SCALE_GY
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
-from fedntcp_common.files import write_atomically
+from fedntcp_common.files import private_folder, write_atomically
 from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, Predictor
 
@@ -46,6 +46,7 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
 
     A fault that would stop the study heads the page, since the rest of the page helps to find its cause.
     """
+    private_folder(site.state)
     clinical = ClinicalTable(site)
     patients, notes, fault = {name: _Patient(name) for name in clinical.table.ids if name}, clinical.table.notes, ""
     without_id = []
@@ -59,8 +60,8 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
     except InputError as error:
         fault = str(error)
 
-    predictors = [p for p in needs.predictors if metric_of(p) and not clinical.has(p.name)] if needs else None
-    if site.images and predictors != []:
+    predictors = _from_images(needs, clinical) if needs else []
+    if site.images and (predictors or not needs):
         with open_cache(site.state / "features") as cache:
             export = discover([site.images], cache)
         predictors = predictors or [
@@ -88,6 +89,14 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
         axis_end_gy=_axis_end_gy,
     )
     write_atomically(path, page, private=True)
+
+
+def _from_images(needs: DataNeeds, clinical: ClinicalTable) -> list[Predictor]:
+    """A network's structures stand as their mean doses."""
+    of_maps = [
+        Predictor(f"{name}.Dmean", definition.dose) for definition in needs.maps for name in definition.structures
+    ]
+    return [p for p in needs.predictors if metric_of(p) and not clinical.has(p.name)] + of_maps
 
 
 def _add_images(

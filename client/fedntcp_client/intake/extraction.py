@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.files import private_folder
 from fedntcp_common.progress import Progress
 from fedntcp_common.variables import Predictor
 
@@ -35,7 +36,7 @@ class PatientFeatures:
 
 def list_patients(images: Path, settings: ImageSettings, cache: Path | None) -> list[str]:
     """Every patient ID that has files. Refuses a per-patient table that names anyone else."""
-    with open_cache(cache) as opened:
+    with _open_site_cache(cache) as opened:
         patient_ids = discover([images], opened).patient_ids
     if settings.patients:
         table = read_patient_table(settings.patients)
@@ -57,7 +58,7 @@ def extract_site(
 ) -> dict[str, PatientFeatures]:
     """The keys of `fractions` are the wanted patients; those who have no files are left out of the result."""
     request = make_request(predictors, definition, settings)
-    with open_cache(cache) as opened:
+    with _open_site_cache(cache) as opened:
         patients = choose_sources(discover([images], opened), settings, fractions)
         return {
             patient_id: PatientFeatures(
@@ -79,6 +80,11 @@ def choose_sources(export: Export, settings: ImageSettings, fractions: Mapping[s
     if settings.patients:
         table = read_patient_table(settings.patients)
         pairs = match_ids(table, patient_ids, ignore_leading_zeros=False).pairs
+        for near, in_images in match_ids(table, patient_ids, ignore_leading_zeros=True).pairs.items():
+            if near not in pairs:
+                raise InputError(
+                    f"{table[near].place}: the images spell '{near}' as '{in_images}'. Spell it as they do."
+                )
         choices = {in_images: table[in_table] for in_table, in_images in pairs.items()}
     no_choice = PatientChoices()
     return [export.sources(p, choices.get(p, no_choice), fractions[p]) for p in patient_ids if p in fractions]
@@ -108,3 +114,10 @@ def measure_patients(
                 cache.put(Cache.key(request_key, sources), to_json(result))
             yield sources.patient_id, result
             report(done, len(patients))
+
+
+def _open_site_cache(folder: Path | None) -> AbstractContextManager[Cache | None]:
+    """This may be what creates the site's state folder, which will hold its keys."""
+    if folder:
+        private_folder(folder.parent)
+    return open_cache(folder)

@@ -57,7 +57,7 @@ def rasterise(stack: ContourStack, find_slices: Callable[[], Slices]) -> Occupan
 
 def _count_up(counts: Ints) -> Ints:
     """0, 1, ... count - 1 for each count, in one array."""
-    return np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return np.asarray(np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts))
 
 
 def _fill_planes(stack: ContourStack, vertices: Floats, shape: Ints) -> Voxels:

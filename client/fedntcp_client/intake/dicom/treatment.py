@@ -95,11 +95,7 @@ def _choose(candidates: list[_Candidate], wanted: str) -> list[_Candidate]:
         raise NotComputable(
             f"there are {len(candidates)} plans or doses{f', {undosed} of them without a dose' if undosed else ''}: "
             f"{list_candidates(names)}. Under plan {SETTLE}, name the one that was given"
-            + (
-                ". They lie on different CTs, so check too that they are one patient's"
-                if apart
-                else ", or join phases with +"
-            )
+            + (". They lie on different CTs: are they one patient's?" if apart else ", or join phases with +")
         )
     if not (picked := pick(wanted, names)):
         raise NotComputable(f"the plan '{wanted}' {SETTLE} is not one of {list_candidates(names)}")
@@ -130,8 +126,8 @@ def _phases(candidate: _Candidate) -> list[PhaseSource]:
         if len(doses) == 1 and first.summation in ("FRACTION", "FRACTION_SESSION"):
             return [PhaseSource((first.file,), one_session=first.summation == "FRACTION_SESSION")]
         raise NotComputable(
-            f"{first.file.name} is a {first.summation or 'partial'} dose, and without its plan there is no telling whether all "
-            "parts are there. Export the RTPLAN, or the dose of the whole plan"
+            f"{first.file.name} is a {first.summation or 'partial'} dose, and without its plan there is no telling "
+            "whether all parts are there. Export the RTPLAN, or the dose of the whole plan"
         )
     phases = []
     for group in plans[0].groups:
