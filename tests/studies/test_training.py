@@ -184,6 +184,19 @@ def test_a_fold_that_cannot_be_fitted_costs_only_its_own_results(tmp_path):
     assert stage["meta"]["slope"]["sites"] == ["b", "c"]
 
 
+def test_a_cross_validation_that_cannot_be_fitted_gives_reasons(tmp_path):
+    table = made_up_cohort({"a": 40, "b": 40}).assign(rare=[1] * 2 + [0] * 78)
+    table.loc[:1, "outcome"] = [0, 1]
+    body = (
+        "subgroups = ['smoker']\n[cross_validation]\nrepeats = 2\n"
+        + logistic("m", ["dose", "rare"])
+        + logistic("n", ["dose"])
+    )
+    results, _ = run(tmp_path, table, body)
+    assert "The fit without one fold failed" in results["models"]["m"]["cross_validated"]["pooled"]["reasons"]["auc"]
+    assert [caution["model"] for caution in results["cautions"] if caution["topic"] == "not validated"] == ["m"]
+
+
 def test_case_control_gives_risks_only_with_a_prevalence(tmp_path):
     population = made_up_cohort({"a": 20_000, "b": 20_000}, intercept=-3.5)
     cases = population[population.outcome == 1]

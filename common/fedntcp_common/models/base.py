@@ -12,7 +12,6 @@ from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.models.nca import Nca
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.settings import AnyCase, Settings
-from fedntcp_common.settings import Grid as Grid
 from fedntcp_common.terms import EACH_GLAND, expand_all, with_wildcards_expanded
 from fedntcp_common.variables import DoseConvention, Variable
 

@@ -33,14 +33,14 @@ async def evaluate(consortium: Consortium, scorings: Sequence[Scoring]) -> Evalu
     poolable = [s for s in scorings if len(s.pool) > 1 and not s.failures]
     (at_sites, variances), (pooled, pooled_variances) = await both(
         both(
-            _at_sites(consortium, scorings),
+            _at_sites(consortium, [scoring for scoring in scorings if scoring.sites]),
             by_key({pair: _compare_at_sites(consortium, pair) for _, pair in pairs}),
         ),
         _pooled(consortium, poolable, [pair for _, pair in pairs]),
     )
     stages = {}
     for scoring in scorings:
-        sites = _with_silent_sites(consortium, scoring, at_sites[scoring])
+        sites = _with_silent_sites(consortium, scoring, at_sites.get(scoring, {}))
         if len(scoring.pool) == 1:
             pooled[scoring] = sites[scoring.pool[0]]
         elif scoring not in pooled:
