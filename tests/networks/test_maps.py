@@ -132,6 +132,7 @@ def test_the_phantom_shows_maps_that_are_made_otherwise(tmp_path, monkeypatch, f
         ({"batch_size": 1}, "batch_size: must be greater than or equal to 2"),
         ({"epochs": list(range(1, 21)), "batch_size": list(range(2, 22))}, "400 candidates"),
         ({"predictors": ["outcome"]}, "part of the outcome"),
+        ({"predictors": ["Parotid_Each.Dmean"]}, "not each gland"),
         ({"learningrate": 0.1}, "Did you mean 'learning_rate'"),
         ({"dose_scale_gy": "max"}, "dose_scale_gy: .*'training'"),
     ],

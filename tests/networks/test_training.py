@@ -254,7 +254,8 @@ def test_saliency_lies_on_the_organ_and_adds_up_to_the_doses_effect(sites, train
     network, maps = build(equation.architecture, equation.weights).eval(), torch.tensor(explanation.maps[None])
     terms = torch.tensor(equation.standardised(patients)[:1], dtype=torch.float32)
     effect = (network(maps, terms) - network(0 * maps, terms)).item()
-    assert explanation.contributions.sum() == pytest.approx(effect, rel=0.1, abs=0.01)
+    assert explanation.effect == pytest.approx(effect, abs=1e-5)
+    assert explanation.contributions.sum() == pytest.approx(effect, rel=0.05, abs=0.02)
 
 
 def test_explain_draws_two_pictures_and_refuses_what_it_cannot_show(tmp_path, sites, trained):

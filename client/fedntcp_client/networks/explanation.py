@@ -1,5 +1,6 @@
 """What a network saw in one patient, and where its risk comes from. All of it stays at the site."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from fedntcp_common.networks.architectures import Classifier, build
 from fedntcp_common.networks.engine import exact_engine
 from fedntcp_common.networks.inference import centred_maps
 
-_STEPS = 32
+_STEP_COUNTS = (32, 64, 128, 256)
 _SHOWN_STAGES = {
     "rcnn": ("conv1", "conv2", "conv3", "conv4", "conv5"),
     "densenet40": ("relu0", "denseblock1", "denseblock2", "denseblock3"),
@@ -28,7 +29,9 @@ class Explanation:
     stages: dict[str, Voxels]
     pooled: Voxels
     contributions: Voxels
-    """Each voxel's part of the logit, beyond what the network gives without the explained inputs."""
+    """Each voxel's part of the effect."""
+    effect: float
+    """The logit, less what the network gives for no dose (or, if it sees no dose, for empty maps)."""
 
 
 def explain(equation: NetworkEquation, patients: Patients, row: int) -> Explanation:
@@ -41,18 +44,24 @@ def explain(equation: NetworkEquation, patients: Patients, row: int) -> Explanat
         pooled = network.pooled(list(stages.values())[-1])
         baseline = maps.clone()
         baseline[:, architecture.maps.dose_channels or slice(None)] = 0
-        contributions = _integrated_gradients(network, baseline, maps, terms)
+        contributions, effect = _integrated_gradients(network, baseline, maps, terms)
     shown = {name: _array(stages[name]) for name in _SHOWN_STAGES[architecture.kind]}
-    return Explanation(_array(maps), shown, _array(pooled), _array(contributions).sum(axis=0))
+    return Explanation(_array(maps), shown, _array(pooled), _array(contributions).sum(axis=0), effect)
 
 
-def _integrated_gradients(network: Classifier, baseline: Tensor, maps: Tensor, terms: Tensor) -> Tensor:
+def _integrated_gradients(network: Classifier, baseline: Tensor, maps: Tensor, terms: Tensor) -> tuple[Tensor, float]:
     """The dose is raised from zero to the plan's, and each voxel is credited with the change that it causes."""
-    total = torch.zeros_like(maps)
-    for step in range(_STEPS):
-        between = torch.lerp(baseline, maps, (step + 0.5) / _STEPS).requires_grad_()
-        total += torch.autograd.grad(network(between, terms).sum(), between)[0]
-    return total * (maps - baseline) / _STEPS
+    effect = (network(maps, terms) - network(baseline, terms)).item()
+    total, steps = torch.zeros_like(maps), 0
+    for count in _STEP_COUNTS:  # each pass adds the midpoints of a finer division, until the parts add up
+        for step in range(count):
+            between = torch.lerp(baseline, maps, (step + 0.5) / count).requires_grad_()
+            total += torch.autograd.grad(network(between, terms).sum(), between)[0]
+        steps += count
+        contributions = total * (maps - baseline) / steps
+        if math.isclose(contributions.sum().item(), effect, rel_tol=0.05, abs_tol=0.02):
+            break
+    return contributions, effect
 
 
 def _array(batch: Tensor) -> Voxels:

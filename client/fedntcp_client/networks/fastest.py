@@ -14,6 +14,9 @@ from fedntcp_common.models.network import Architecture
 from fedntcp_common.networks.architectures import build, initial_weights, skeleton
 from fedntcp_common.networks.engine import Engine, best_device
 
+_COPIES_OF_THE_WEIGHTS = 10
+"""In the request, the network, its gradients, the optimiser, the update, its record and the reply."""
+
 log = logging.getLogger(__name__)
 
 
@@ -46,9 +49,8 @@ def random_inputs(architecture: Architecture, batch_size: int) -> tuple[Tensor, 
 
 
 def trial(architecture: Architecture) -> Trial:
-    return Trial(
-        lambda: build(architecture, initial_weights(architecture, seed=0)), partial(random_inputs, architecture)
-    )
+    weights = initial_weights(architecture, seed=0)
+    return Trial(partial(build, architecture, weights), partial(random_inputs, architecture))
 
 
 @cache
@@ -69,7 +71,6 @@ def _within(error: float, tolerance: float, engine: Engine) -> bool:
     return error <= tolerance
 
 
-@cache
 def _require_memory(architecture: Architecture, batch_size: int) -> None:
     """Linux promises memory that it lacks and then ends the process, so there the need is worked out beforehand."""
     if not hasattr(os, "sysconf"):
@@ -77,10 +78,18 @@ def _require_memory(architecture: Architecture, batch_size: int) -> None:
     available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(OSError, ValueError):
         available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's limit
+    weights, activations = _bytes_of(architecture)
+    needed = _COPIES_OF_THE_WEIGHTS * weights + batch_size * activations
+    if needed > available:
+        raise MemoryError(f"training needs about {needed / 2**30:.1f} GiB, and there are {available / 2**30:.1f} GiB")
+
+
+@cache
+def _bytes_of(architecture: Architecture) -> tuple[int, int]:
+    """The weights, and what one sample's forward pass keeps for the backward one."""
     network = skeleton(architecture)
     kept: dict[int, Tensor] = {}
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.setdefault(id(tensor), tensor), lambda t: t):
-        network.features(torch.empty(batch_size, *architecture.maps.shape, device="meta"))
-    needed = sum(tensor.nbytes for tensor in kept.values()) + 8 * sum(p.nbytes for p in network.parameters())
-    if needed > available:
-        raise MemoryError(f"training needs about {needed / 2**30:.1f} GiB, and there are {available / 2**30:.1f} GiB")
+        network.features(torch.empty(2, *architecture.maps.shape, device="meta"))
+    activations = sum(tensor.nbytes for tensor in kept.values() if not isinstance(tensor, torch.nn.Parameter))
+    return sum(parameter.nbytes for parameter in network.parameters()), activations // 2

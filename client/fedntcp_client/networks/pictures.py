@@ -38,6 +38,11 @@ def saliency_picture(explanation: Explanation, equation: NetworkEquation, title:
 
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
+    figure.supxlabel(
+        f"Beside {'no dose' if len(dose) else 'empty maps'}, the network's log odds differ by {explanation.effect:+.2f}; "
+        f"the voxels' parts add up to {explanation.contributions.sum():+.2f}. They describe the network, not a cause.",
+        fontsize=10,
+    )
     above, below = figure.subplots(2, 3)
     for (name, axis, left, right), summed, top, bottom in zip(_VIEWS, sums, above, below, strict=True):
         height_mm, width_mm = np.delete(voxel_mm * smooth.shape, axis)

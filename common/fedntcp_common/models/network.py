@@ -10,6 +10,7 @@ from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, MapDefinitio
 from fedntcp_common.models.base import DistinctNames, Equation, Inputs, Patients
 from fedntcp_common.protocol.wire import Tensors
 from fedntcp_common.settings import Settings
+from fedntcp_common.terms import EACH_GLAND
 from fedntcp_common.variables import DoseConvention
 
 Width = Annotated[float, Field(ge=1 / 16, le=1)]
@@ -27,12 +28,14 @@ class Architecture(Settings):
     """Joined with the image features."""
 
     @model_validator(mode="after")
-    def _survives_its_strides(self) -> Self:
+    def _can_be_built(self) -> Self:
         if min(self.maps.size) < _LEAST_VOXELS[self.kind]:
             raise ValueError(
                 f"the maps would have {' x '.join(map(str, self.maps.size))} voxels, and this network needs "
                 f"{_LEAST_VOXELS[self.kind]} along each axis. Choose a smaller voxel_mm or a larger box_mm"
             )
+        if self.inputs().glands > 1 or any(f"{name}.".endswith(EACH_GLAND) for name in self.maps.structures):
+            raise ValueError("a network sees a patient once, not each gland. Name both glands, as in 'Parotids'")
         return self
 
     def describe(self) -> str:

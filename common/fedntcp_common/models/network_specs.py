@@ -13,6 +13,7 @@ from fedntcp_common.models.base import DistinctNames, Inputs, ModelSpec, distinc
 from fedntcp_common.models.network import Architecture, DoseScale, Width
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.settings import AnyCase, Grid
+from fedntcp_common.terms import with_wildcards_expanded
 from fedntcp_common.variables import DoseConvention, Variable
 
 MAX_CANDIDATES = 256
@@ -102,7 +103,7 @@ class NetworkSpec(ModelSpec):
         if (count := math.prod(map(len, self._grids()))) > MAX_CANDIDATES:
             raise ValueError(f"the lists make {count} candidates, and the limit is {MAX_CANDIDATES}. Shorten them")
         try:
-            NetworkSpec.architecture(self, {})
+            self._architecture(self.names)
         except ValidationError as error:
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         return self
@@ -111,12 +112,20 @@ class NetworkSpec(ModelSpec):
     def channels(self) -> tuple[Channel, ...]:
         raise NotImplementedError
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the predictors that join the image features."""
+        return ()
+
     def architecture(self, variables: Mapping[str, Variable]) -> Architecture:
+        return self._architecture(distinct_terms(self.names, variables))
+
+    def _architecture(self, terms: tuple[str, ...]) -> Architecture:
         x, y, z = (round(box / voxel) for box, voxel in zip(self.box_mm, self.voxel_mm, strict=True))
         dx, dy, dz = (round(self.crop_mm / voxel) for voxel in self.voxel_mm)
         maps = {"structures": self.structures, "channels": self.channels, "dose": self.dose, "voxel_mm": self.voxel_mm}
         definition = MapDefinition.model_validate(maps | {"size": (x, y, z), "margin": (dx, dy, dz)})
-        return Architecture(kind=self.kind, width=self.width, maps=definition)
+        return Architecture(kind=self.kind, width=self.width, maps=definition, terms=terms)
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         return self.architecture(variables).inputs()
@@ -178,8 +187,9 @@ class DenseNetSpec(NetworkSpec):
     def channels(self) -> tuple[Channel, ...]:
         return ("masked_dose",)
 
-    def architecture(self, variables: Mapping[str, Variable]) -> Architecture:
-        return super().architecture(variables).model_copy(update={"terms": distinct_terms(self.predictors, variables)})
+    @property
+    def names(self) -> tuple[str, ...]:
+        return with_wildcards_expanded(self.predictors)
 
 
 class RcnnSpec(NetworkSpec):

@@ -1,7 +1,9 @@
 """The papers' two networks, from MONAI's parts. Each maps a batch of maps and of clinical terms to logits."""
 
+import copy
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -96,6 +98,11 @@ def _construct(architecture: Architecture, dropout: float) -> Classifier:
 
 def skeleton(architecture: Architecture, dropout: float = 0.0) -> Classifier:
     """Shapes without storage."""
+    return copy.deepcopy(_template(architecture, dropout))  # far quicker than MONAI's layer factories
+
+
+@lru_cache(maxsize=8)
+def _template(architecture: Architecture, dropout: float) -> Classifier:
     with torch.device("meta"):
         return _construct(architecture, dropout)
 
