@@ -43,5 +43,7 @@ def main() -> None:
         app()
     except InputError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Close other programs, or use a computer with more.")
     except OSError as error:
         sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
