@@ -56,7 +56,7 @@ class RocCurve(Record):
 
 
 class DecisionCurve(Record):
-    """The net benefit of treating the released groups whose mean risk reaches the threshold."""
+    """Net benefit, interpolated between the released groups."""
 
     threshold: list[float]
     model: list[float]

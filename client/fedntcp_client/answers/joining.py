@@ -34,7 +34,7 @@ def _join(request: Join, site: Participation) -> Standing:
     if site.status != "full":
         return standing
     reasons = Counter(sorted(exclusion.reason for exclusion in cohort.exclusions))
-    countable = all(count >= site.min_count for count in reasons.values())
+    countable = len(reasons) == 1 or all(count >= site.min_count for count in reasons.values())  # one is the total
     return standing.model_copy(
         update={
             "patients": len(site.outcome),

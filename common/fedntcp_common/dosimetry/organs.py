@@ -42,7 +42,7 @@ PAIRED: dict[str, list[str]] = {
 UNPAIRED: dict[str, list[str]] = {
     "Bone_Mandible": [
         *"mandible mandib mandibl mandibule mandibula mandibola mandibel lowerjaw unterkiefer onderkaak".split(),
-        *"underkake zuchwa нижняячелюсть 下颌骨 下顎骨".split(),
+        *"mandibles underkake zuchwa нижняячелюсть 下颌骨 下顎骨".split(),
         *_phrases("bone os", "mandible mandibula mandibular mandibulaire"),
         *_phrases("maxillaire maxilar", "inf inferieur inferior"),
     ],
@@ -95,7 +95,7 @@ GLAND_WORDS = [
     *"gland glan glnd galnd gld gl glande glandula ghiandola gh salivary salivaire salival".split(),
     *"druse druese klier slinianka железа слюнная".split(),
 ]
-NEUTRAL_WORDS = "oar roi study dlc dl ai auto mask struct rtstruct structure segmentation seg label".split()
+NEUTRAL_WORDS = "oar roi whole study dlc dl ai auto mask struct rtstruct structure segmentation seg label".split()
 """Tags that software adds, and that leave the shape as it is."""
 
 ORGANS = (*(f"{stem}_{side}" for stem in PAIRED for side in "LR"), *UNPAIRED)

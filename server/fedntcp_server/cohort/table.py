@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
 from fedntcp_common.protocol.ranking import Standardised
 from fedntcp_common.protocol.request import Part
@@ -31,6 +32,11 @@ async def cohort_table(consortium: Consortium) -> CohortTable:
     return table
 
 
+def _is_cluster(row: CohortRow) -> bool:
+    feature = parse_feature(row.variable) if row.dose else None
+    return feature is not None and feature.metric.kind == "cluster"
+
+
 def _add_shift(row: CohortRow, consortium: Consortium) -> None:
     reference = row.pools.get("training") or row.pools["external"]
     for site in consortium.sites:
@@ -55,20 +61,25 @@ async def _add_rank_statistics(table: CohortTable, consortium: Consortium) -> No
         for row in rows
     ]
     ranks = await term_ranks(consortium.federation, everyone, terms)
-    with_matrix = 2 <= len(rows) <= min(MAX_CORRELATED, patients // PATIENTS_PER_COLUMN)
-    rho = await spearman(consortium.federation, everyone, ranks, tuple(range(len(rows) * with_matrix)), patients)
+    # Clusters come by the hundred, and would crowd every other variable out of the matrix.
+    shown = [index for index, row in enumerate(rows) if not _is_cluster(row)]
+    with_matrix = 2 <= len(shown) <= min(MAX_CORRELATED, patients // PATIENTS_PER_COLUMN)
+    rho = await spearman(consortium.federation, everyone, ranks, tuple(shown) if with_matrix else (), patients)
     for row, with_outcome in zip(rows, rho.with_outcome.tolist(), strict=True):
         if np.isfinite(with_outcome):
             # Mann-Whitney's z, corrected for ties, is this correlation times the root of n - 1.
             row.spearman, row.p_value = with_outcome, two_sided_p(with_outcome * (patients - 1) ** 0.5)
     if with_matrix:
+        rows = [rows[index] for index in shown]
         repeated = len({row.variable for row in rows}) < len(rows)
         table.correlations = Correlations(
             variables=[f"{row.variable} ({row.dose})" if repeated and row.dose else row.variable for row in rows],
-            spearman=[[value if np.isfinite(value) else None for value in line] for line in rho.rows.tolist()],
+            spearman=[
+                [value if np.isfinite(value) else None for value in line] for line in rho.rows[:, shown].tolist()
+            ],
         )
         table.reasons.clear()
-    elif len(rows) > 1:
+    elif len(shown) > 1:
         table.reasons["correlations"] = (
             f"Withheld: the matrix needs {PATIENTS_PER_COLUMN} patients for each of at most {MAX_CORRELATED} variables."
         )

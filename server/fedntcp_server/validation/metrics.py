@@ -10,7 +10,7 @@ from fedntcp_common.arrays import Floats
 from fedntcp_common.protocol.grouping import Group
 from fedntcp_common.protocol.scoring import Performance, ScoreSums
 from fedntcp_common.statistics.calibration import CalibrationFit
-from fedntcp_common.statistics.links import expit
+from fedntcp_common.statistics.links import expit, logit
 from fedntcp_server.results import (
     CalibrationCurve,
     CalibrationGroup,
@@ -51,7 +51,7 @@ def metrics_of(performance: Performance, grouping: Grouping | None, threshold: f
         reason = "Withheld: the table at the threshold has a small cell, or would give one away by subtraction."
         metrics.explain(reason, *_AT_THRESHOLD)
     if len(grouping.groups) >= MIN_GROUPS_FOR_CURVES:
-        _add_curves(metrics, grouping.groups)
+        _add_curves(metrics, grouping.groups, threshold if grouping.at_threshold else None)
     else:
         metrics.explain("The risks do not fall into three groups with enough events and non-events.", *_FROM_GROUPS)
     return metrics
@@ -127,7 +127,7 @@ def _add_confusion(metrics: Metrics, groups: Sequence[Group], threshold: float) 
     metrics.f1, metrics.f1_ci = 2 * tp / (2 * tp + fp + fn), (low, high)
 
 
-def _add_curves(metrics: Metrics, groups: Sequence[Group]) -> None:
+def _add_curves(metrics: Metrics, groups: Sequence[Group], known_boundary: float | None) -> None:
     metrics.groups = [
         CalibrationGroup(
             n=group.patients,
@@ -143,10 +143,16 @@ def _add_curves(metrics: Metrics, groups: Sequence[Group]) -> None:
         false_positive_rate=(np.r_[0, np.cumsum(others)] / others.sum()).tolist(),
         sensitivity=(np.r_[0, np.cumsum(events)] / events.sum()).tolist(),
     )
+    # Groups are released without their boundaries, so each is taken to end halfway to the next, on the logit scale.
+    centres = logit(risks.clip(1e-12, 1 - 1e-12))
+    ends = np.r_[2 * centres[0] - centres[1], (centres[1:] + centres[:-1]) / 2, 2 * centres[-1] - centres[-2]]
+    if known_boundary is not None:
+        ends[np.sum(risks >= known_boundary - 1e-11)] = logit(known_boundary)
     thresholds = np.arange(1, 100) / 100
-    benefit = (events - others * (thresholds / (1 - thresholds))[:, None]) / (events + others).sum()
+    tp, fp = (np.interp(-logit(thresholds), -ends, np.r_[0, np.cumsum(counts)]) for counts in (events, others))
+    odds, patients = thresholds / (1 - thresholds), (events + others).sum()
     metrics.decision_curve = DecisionCurve(
         threshold=thresholds.tolist(),
-        model=(benefit * (risks >= thresholds[:, None])).sum(axis=1).round(6).tolist(),
-        treat_all=benefit.sum(axis=1).round(6).tolist(),
+        model=((tp - fp * odds) / patients).round(6).tolist(),
+        treat_all=((events.sum() - others.sum() * odds) / patients).round(6).tolist(),
     )

@@ -16,8 +16,8 @@ from fedntcp_server.results import Metrics, Results
 _KEY = (
     "These curves are drawn from groups of patients, since a point for each patient would disclose outcomes. A ROC "
     "curve therefore joins few points, and the area under it is usually less than the AUC, which does not rest on "
-    "these groups. A decision curve is the net benefit of acting on each group whose mean prediction reaches the "
-    "threshold. A model is useful at a threshold where it lies above both treating all and treating none."
+    "these groups. A decision curve is interpolated between the groups, so it is approximate. "
+    "A model is useful at a threshold where it lies above both treating all and treating none."
 )
 _NOT_RISKS = "In a case-control sample, or for a model that gives scores, net benefit says little about clinical use."
 _STRATEGIES = {"Treat all": BASELINE, "Treat none": REFERENCE}
