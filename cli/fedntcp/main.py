@@ -1,6 +1,7 @@
 """The `fedntcp` command."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -39,6 +40,8 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # a round holds many small objects, and collecting as often as usual costs an eighth
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows log file has no α or β
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:
