@@ -24,13 +24,13 @@ DN40 = {"kind": "densenet40", "voxel_mm": 5, "dropout": 0.2, "epochs": 12, "deca
 RCNN = {
     "kind": "rcnn",
     "structures": ["Parotids"],
-    "box_mm": [192, 96, 80],
-    "voxel_mm": [6, 6, 10],
+    "box_mm": [168, 64, 64],
+    "voxel_mm": [6, 4, 8],
     "optimiser": "adam",
-    "learning_rate": 0.0001,
+    "learning_rate": 0.0003,
     "batch_size": 8,
-    "epochs": 24,
-    "max_rounds": 12,
+    "epochs": 32,
+    "max_rounds": 16,
     "decay_after": 0.75,
     "patience": 0,
 }
