@@ -14,7 +14,7 @@ from fedntcp.main import app
 from fedntcp_client.approval import cohort_for
 from fedntcp_client.columns import Columns, Rows
 from fedntcp_client.networks.classification import LocalTraining
-from fedntcp_client.networks.explanation import explain
+from fedntcp_client.networks.explanation import _integrated_gradients, explain
 from fedntcp_client.networks.fastest import fastest_engine
 from fedntcp_client.site_file import read_site_file
 from fedntcp_common.errors import InputError
@@ -247,15 +247,24 @@ def test_a_damaged_network_is_refused(tmp_path, sites, trained, change, message)
         CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
-def test_saliency_lies_on_the_organ_and_adds_up_to_the_doses_effect(sites, trained):
-    equation, (patients, _) = saved(trained[0]), patients_of(sites["ext"], trained[0])
+def test_saliency_credits_the_voxels_that_matter_and_adds_up():
+    def network(maps, terms):
+        return 3 * maps[:, 0, 1, 2, 3] ** 2 - maps[:, 0, 0, 0, 0]
+
+    maps, expected = torch.full((1, 1, 4, 4, 4), 0.5), torch.zeros(1, 1, 4, 4, 4)
+    expected[0, 0, 1, 2, 3], expected[0, 0, 0, 0, 0] = 0.75, -0.5
+    contributions, effect = _integrated_gradients(network, 0 * maps, maps, None)
+    torch.testing.assert_close(contributions, expected)
+    assert effect == 0.25
+
+
+def test_saliency_is_that_of_the_dose_with_the_other_inputs_held(sites, trained):
+    equation, (patients, _) = saved(trained[0], "rcnn"), patients_of(sites["ext"], trained[0])
     explanation = explain(equation, patients, 0)
-    assert not explanation.contributions[explanation.maps[0] == 0].any()
     network, maps = build(equation.architecture, equation.weights).eval(), torch.tensor(explanation.maps[None])
-    terms = torch.tensor(equation.standardised(patients)[:1], dtype=torch.float32)
-    effect = (network(maps, terms) - network(0 * maps, terms)).item()
-    assert explanation.effect == pytest.approx(effect, abs=1e-5)
-    assert explanation.contributions.sum() == pytest.approx(effect, rel=0.05, abs=0.02)
+    with_dose, without = (network(maps * torch.tensor([1, n, 1]).view(3, 1, 1, 1), torch.empty(1, 0)) for n in (1, 0))
+    assert explanation.effect == pytest.approx((with_dose - without).item(), abs=1e-5)
+    assert explanation.contributions.sum() == pytest.approx(explanation.effect, rel=0.05, abs=0.02)
 
 
 def test_explain_draws_two_pictures_and_refuses_what_it_cannot_show(tmp_path, sites, trained):

@@ -59,7 +59,7 @@ def saliency_picture(explanation: Explanation, equation: NetworkEquation, title:
             axes.set(xticks=[0, width_mm], xticklabels=[left, right], yticks=[])
         top.set_title(name)
     figure.colorbar(
-        seen, ax=above, shrink=0.8, label="Highest dose along the line of sight (Gy)" if len(dose) else "CT"
+        seen, ax=above, shrink=0.8, label="Highest voxel along the line of sight (Gy)" if len(dose) else "CT"
     )
     figure.colorbar(credited, ax=below, shrink=0.8, label="Log odds per cm²: red raises the risk")
     return _png(figure)
