@@ -48,6 +48,8 @@ def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -
 
 def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> Status:
     patients, events = len(cohort.outcome), int(cohort.outcome.sum())
+    if cohort.scans is not None:
+        return "full" if patients >= privacy.min_count else "declined"
     if min(events, patients - events) >= privacy.min_count:
         return "full"
     enough = patients >= max(MIN_PATIENTS_WITH_INFERABLE_COUNTS, 2 * privacy.min_count)
@@ -60,4 +62,5 @@ def cohort_digest(cohort: Cohort) -> str:
     for values in cohort.columns.values():
         content.update(values.astype("<f8").tobytes())
     content.update("".join(path.name for paths in cohort.maps.values() for path in paths).encode())
+    content.update("".join(scan.sample.name for scan in cohort.scans or ()).encode())
     return content.hexdigest()

@@ -15,7 +15,6 @@ from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.joining import Join, Status
 from fedntcp_common.study import Study
-from fedntcp_common.variables import describe_outcome
 
 _WIDTH = 100
 _Line = tuple[int, str]
@@ -56,9 +55,15 @@ def _outgoing(budget: Counter[str]) -> Iterator[_Line]:
 
 
 def _study(study: Study) -> Iterator[_Line]:
-    yield 1, f"Outcome: {describe_outcome(study.outcome)}"
-    names = dict.fromkeys(predictor.name for predictor in study.needs.predictors)
-    yield 1, f"Data read: {', '.join([*names, *(maps.describe() for maps in study.needs.maps)])}"
+    if study.segmentation:
+        yield 1, f"It trains a network to draw {study.outcome_in_words}, in {study.segmentation.rounds} rounds."
+        yield 1, "Data read: each patient's whole CT, those contours, and the dose. No outcome."
+    else:
+        names = dict.fromkeys(predictor.name for predictor in study.needs.predictors)
+        yield 1, f"Outcome: {study.outcome_in_words}"
+        yield 1, f"Data read: {', '.join([*names, *(maps.describe() for maps in study.needs.maps)])}"
+    if study.contours:
+        yield 1, f"Automatic contours, drawn here from the CT: {study.contours.describe()}"
     for name, spec in study.models.items():
         inputs = spec.inputs(study.all_variables)
         yield 1, f"Model '{name}': {spec.kind}, on {', '.join([*inputs.terms, *['dose maps'] * bool(inputs.maps)])}"
@@ -68,7 +73,7 @@ def _study(study: Study) -> Iterator[_Line]:
         yield 1, "Each training site is left out in turn, so the coordinator can work out each site's own sums."
     if folding := study.folding:
         yield 1, f"Cross-validation: {folding.folds} folds, {folding.repeats} time{'s' * (folding.repeats > 1)}"
-    told = {"name", "outcome", "models", "external_sites", "leave_one_site_out", "cross_validation"}
+    told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
     for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
         yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
 
@@ -93,10 +98,11 @@ def _this_site(
     study: Study, site: str, cohort: Cohort, privacy: SitePrivacy, status: Status, budget: Counter[str]
 ) -> Iterator[_Line]:
     yield 1, f"Role: {'training and validation' if study.trains_at(site) else 'validation only; it shapes no model'}"
-    yield 1, f"Cohort: {len(cohort.outcome)} patients, {int(cohort.outcome.sum())} with the outcome"
+    yield 1, f"Cohort: {cohort.headcount()}"
     for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
         yield 2, f"{count} left out: {reason}"
-    yield 1, f"Rule: a released group has at least {privacy.min_count} patients with the outcome and as many without."
+    by_outcome = " with the outcome and as many without" * (not study.segmentation)
+    yield 1, f"Rule: a released group has at least {privacy.min_count} patients{by_outcome}."
     yield from ((2, f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in budget)
     if status == "declined":
         yield 1, "The cohort is too small for that rule. The site will decline, and the study goes on without it."

@@ -66,13 +66,11 @@ def _data(member: Membership) -> str:
 
 def _cohort(member: Membership, study: Study, progress: Progress | None) -> str:
     cohort, privacy = cohort_for(member.site, study, progress), stricter(member.site.privacy, study.privacy)
-    counts = (
-        f"For '{study.name}': {len(cohort.outcome)} patients, {int(cohort.outcome.sum())} with the outcome, "
-        f"{len(cohort.exclusions)} left out."
-    )
+    counts = f"For '{study.name}': {cohort.headcount()}, {len(cohort.exclusions)} left out."
     if status_of(cohort, privacy, study.trains_at(member.site.name)) == "declined":
+        needed = "patients" if study.segmentation else "with the outcome and as many without"
         raise InputError(
-            f"{counts} The site needs {privacy.min_count} with the outcome and as many without, so it would decline. "
+            f"{counts} The site needs {privacy.min_count} {needed}, so it would decline. "
             "Add patients, or correct those left out."
         )
     return counts

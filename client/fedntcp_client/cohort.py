@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.images.sources import Sources
 from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.exclusions import ExclusionReason
@@ -14,6 +16,17 @@ class Exclusion:
     patient_id: str
     reason: ExclusionReason
     detail: str
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A patient of a segmentation study."""
+
+    sources: Sources
+    sample: SourceFile
+    """The CT and contours on the network's lattice. Its name is the digest of its content."""
+    volumes_cc: dict[str, float]
+    """Of the organs that the patient has a contour of."""
 
 
 @dataclass(frozen=True)
@@ -38,3 +51,11 @@ class Cohort:
     """Rows of the table that were taken for footnotes, units or totals."""
     maps: dict[MapDefinition, tuple[Path, ...]] = field(default_factory=dict)
     """A file for each patient, named by the digest of its content."""
+    scans: tuple[Scan, ...] | None = None
+    """Only in a segmentation study, which has no outcome."""
+    automatic: tuple[tuple[str, ...], ...] = ()
+    """For each included patient who has any, the organs with an automatic contour."""
+
+    def headcount(self) -> str:
+        events = f", {self.outcome.sum()} with the outcome" * (self.scans is None)
+        return f"{len(self.patient_ids)} patients{events}"

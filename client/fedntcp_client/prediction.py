@@ -33,7 +33,8 @@ def cohort_of(model: ModelFile, site: SiteFile, progress: Progress | None) -> tu
     inputs = model.inputs()
     predictors = dict.fromkeys(parse_term(term).predictor(model.dose) for side in inputs.sides() for term in side.terms)
     maps = (inputs.maps,) if inputs.maps else ()
-    needs = DataNeeds(None, tuple(predictors), model.variables, model.features or FeatureDefinition(), maps)
+    features = model.features or FeatureDefinition()
+    needs = DataNeeds(None, tuple(predictors), model.variables, features, maps, model.contours)
     cohort = build_cohort(site, needs, progress)
     return cohort, Columns(cohort, [inputs], model.variables, site.clinical)
 

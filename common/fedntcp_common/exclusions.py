@@ -10,3 +10,4 @@ class ExclusionReason(StrEnum):
     INVALID_VALUE = "clinical value invalid"
     NO_IMAGES = "no dose or contours found"
     IMAGE_PROBLEM = "dose or contours unusable"
+    NO_AUTOMATIC_CONTOUR = "no plausible automatic contour"

@@ -24,6 +24,10 @@ class StudyPrivacy(Settings):
     allow_inferable_counts: bool | None = None
 
 
+def unless_small(count: int, min_count: int) -> int | None:
+    return None if 0 < count < min_count else count
+
+
 def stricter(site: SitePrivacy, study: StudyPrivacy) -> SitePrivacy:
     return SitePrivacy(
         min_count=max(site.min_count, study.min_count or 0),

@@ -3,16 +3,18 @@
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from fedntcp_common.contouring.model import Contouring, SegmentationSpec, organs_of
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.errors import suggest
 from fedntcp_common.models.base import DistinctNames, Inputs
 from fedntcp_common.models.forest import ForestSpec
 from fedntcp_common.models.knn import KnnSpec
 from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.model_file import read_segmenter
 from fedntcp_common.models.naive_bayes import NaiveBayesSpec
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.published import PublishedSpec
@@ -22,9 +24,10 @@ from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.settings import Name, Settings, read_settings
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.terms import expand_all, parse_term
-from fedntcp_common.variables import DataNeeds, DoseConvention, Endpoint, Variable, as_endpoint
+from fedntcp_common.variables import DataNeeds, DoseConvention, Endpoint, Variable, as_endpoint, describe_outcome
 
 MAX_MODELS = 50
+_SEGMENTATION_KEYS = ("format", "name", "segmentation", "external_sites", "seed", "privacy")
 
 AnySpec = Annotated[
     LogisticSpec | PublishedSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec,
@@ -40,8 +43,11 @@ class CrossValidation(Settings):
 class Study(Settings):
     format: Literal[1] = 1
     name: Name
-    outcome: str | Endpoint
-    models: dict[Name, AnySpec] = Field(min_length=1, max_length=MAX_MODELS)
+    outcome: str | Endpoint | None = None
+    models: dict[Name, AnySpec] = Field(default_factory=dict, max_length=MAX_MODELS)
+    segmentation: SegmentationSpec | None = None
+    """In place of an outcome and its models."""
+    contours: Contouring | None = None
     external_sites: tuple[Name, ...] = ()
     leave_one_site_out: bool = False
     cross_validation: CrossValidation | None = None
@@ -97,11 +103,20 @@ class Study(Settings):
         """One cohort serves all models, so that they are compared on the same patients."""
         predictors = (parse_term(term).predictor(inputs.dose) for inputs in self.inputs for term in inputs.terms)
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
-        return DataNeeds(self.outcome, tuple(dict.fromkeys(predictors)), self.all_variables, self.features, maps)
+        layout = self.segmentation.layout if self.segmentation else None
+        distinct = tuple(dict.fromkeys(predictors))
+        return DataNeeds(self.outcome, distinct, self.all_variables, self.features, maps, self.contours, layout)
+
+    @property
+    def outcome_in_words(self) -> str:
+        if self.segmentation:
+            return f"contours of {', '.join(self.segmentation.organs)}"
+        assert self.outcome is not None
+        return describe_outcome(self.outcome)
 
     @property
     def learns(self) -> bool:
-        return any(spec.learns for spec in self.models.values())
+        return bool(self.segmentation) or any(spec.learns for spec in self.models.values())
 
     @property
     def uses_dose_features(self) -> bool:
@@ -110,7 +125,7 @@ class Study(Settings):
     @property
     def folding(self) -> CrossValidation | None:
         """The cross-validation that runs. A study that asks for no validation at all gets five folds."""
-        if not self.learns:
+        if self.segmentation or not self.learns:
             return None
         unvalidated = not (self.external_sites or self.leave_one_site_out)
         return self.cross_validation or (CrossValidation() if unvalidated else None)
@@ -126,8 +141,51 @@ class Study(Settings):
     def _published(self) -> list[tuple[str, PublishedSpec]]:
         return [(name, spec) for name, spec in self.models.items() if isinstance(spec, PublishedSpec)]
 
+    @field_validator("contours", mode="before")
+    @classmethod
+    def _read_the_network(cls, table: Any, info: ValidationInfo) -> Any:
+        if isinstance(table, dict) and isinstance(table.get("model"), str) and "file" in (info.context or {}):
+            assert info.context
+            return table | {"model": read_segmenter(info.context["file"].parent / Path(table["model"]).expanduser())}
+        return table
+
+    @model_validator(mode="after")
+    def _has_one_purpose(self) -> Self:
+        if not self.segmentation:
+            for key in ("outcome", "models"):
+                if not getattr(self, key):
+                    raise ValueError(f"the key '{key}' is missing. Add it")
+            return self
+        for key, field in type(self).model_fields.items():
+            if key not in _SEGMENTATION_KEYS and getattr(self, key) != field.get_default(call_default_factory=True):
+                raise ValueError(
+                    f"{key}: a study with [segmentation] only trains that network. Move it to another study"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _contours_are_used(self) -> Self:
+        if self.contours:
+            drawn = self.contours.model.layout.organs
+            if not any(organ in drawn for structure in self.needs.structures for organ in organs_of(structure)):
+                raise ValueError(f"contours: its network draws {', '.join(drawn)}, and the study measures none of them")
+        for name, spec in self._published():
+            own, used = spec.model.contours, self.contours
+            if (
+                own
+                and own.use == "replace"
+                and not (used and (used.use, used.model.digest) == (own.use, own.model.digest))
+            ):
+                raise ValueError(
+                    f"models.{name}: it was trained on automatic contours alone. Add a [contours] table with "
+                    'use = "replace", and this model\'s folder as its model'
+                )
+        return self
+
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
+        if self.outcome is None:
+            return self
         if self.prevalence is not None and self.design != "case-control":
             raise ValueError("'prevalence' is for a case-control study. Add design = \"case-control\", or remove it")
         for name, count in Counter(name.casefold() for name in self.models).items():

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fedntcp_common.contouring.model import Contouring, Layout
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import suggest
@@ -195,3 +196,12 @@ class DataNeeds:
     variables: dict[str, Variable]
     features: FeatureDefinition
     maps: tuple[MapDefinition, ...] = ()
+    contours: Contouring | None = None
+    segmentation: Layout | None = None
+    """Of the network that a segmentation study trains."""
+
+    @property
+    def structures(self) -> list[str]:
+        """All that the dose features and the maps are of."""
+        features = (parse_feature(predictor.name) for predictor in self.predictors if predictor.dose)
+        return [*(f.structure for f in features if f), *(name for maps in self.maps for name in maps.structures)]

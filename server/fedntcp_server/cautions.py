@@ -12,7 +12,7 @@ EVENTS_FOR_VALIDATION = 100
 
 
 def cautions(study: Study, results: Results) -> list[Caution]:
-    found = [*_about_sites(results), *_about_design(study)]
+    found = [*_about_sites(results), *_about_design(study), *_about_contours(study, results)]
     for name, model in results.models.items():
         found += _about_model(study, results, name, model)
     return found
@@ -47,6 +47,21 @@ def _about_sites(results: Results) -> Iterator[Caution]:
                 text=f"{name}: for {site.summed_fractions} of the patients, EQD2 rests on a fraction count that was "
                 "summed over fraction groups, and is approximate.",
             )
+
+
+def _about_contours(study: Study, results: Results) -> Iterator[Caution]:
+    if study.segmentation and "external" not in results.pools:
+        yield Caution(
+            topic="not validated",
+            text="No external site took part, so the network was judged only on its training patients, which is "
+            "optimistic. Name a site under external_sites.",
+        )
+    counts = (count for site in results.sites.values() for count in (site.automatic_contours or {}).values())
+    if study.contours and study.contours.use == "fill" and any(count != 0 for count in counts):
+        yield Caution(
+            topic="data",
+            text="Some contours are automatic and the rest clinical. The two can differ in volume and in dose.",
+        )
 
 
 def _about_design(study: Study) -> Iterator[Caution]:

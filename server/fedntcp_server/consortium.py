@@ -60,6 +60,8 @@ class Consortium:
     def why_silent(self, site: str) -> str:
         standing = self.standings[site]
         rule = f"fewer than {standing.min_count} events or fewer than {standing.min_count} non-events"
+        if self.study.segmentation:
+            return f"The site declined: it has fewer than {standing.min_count} patients with a CT and a contour."
         if standing.status == "declined":
             return f"The site declined: it has {rule}, or too few patients in all."
         return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
@@ -136,7 +138,9 @@ def _check_size(consortium: Consortium) -> None:
     study = consortium.study
     declined = [site for site, standing in consortium.standings.items() if standing.status == "declined"]
     remedy = ""
-    if declined:
+    if declined and study.segmentation:
+        remedy = f" Too few patients with a CT and a contour: {', '.join(declined)}."
+    elif declined:
         min_count = max(consortium.standings[site].min_count for site in declined)
         remedy = (
             f" Too small to take part: {', '.join(declined)}. A site needs {min_count} events and {min_count} "

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from fedntcp_common.contouring.model import Segmenter
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.models.model_file import ModelFile, write_model
@@ -50,12 +51,12 @@ def check_output(out: Path, study: Study, sites: Sequence[str], simulated: bool)
         raise InputError(f"{out}: already holds '{taken[0]}', which is not from this study. {remedy}")
 
 
-def write_output(out: Path, study: Study, results: Results, models: Mapping[str, ModelFile]) -> None:
+def write_output(out: Path, study: Study, results: Results, models: Mapping[str, ModelFile | Segmenter]) -> None:
     check_output(out, study, list(results.sites), results.simulated)  # again: a run can take days
     write_atomically(out / RESULTS_FILE, results.model_dump_json(indent=1))
     for name, model in models.items():
         write_model(model, out / "models" / name)
-        if model.inputs().maps:
+        if isinstance(model, ModelFile) and model.inputs().maps:
             write_atomically(out / "models" / name / CARD_FILE, model_card(name, model, results))
     from fedntcp_server.report import write_report  # last, so that no fault in it can cost the results
 

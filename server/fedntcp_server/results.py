@@ -303,6 +303,28 @@ class CohortTable(Record):
     reasons: dict[str, str] = Field(default_factory=dict)
 
 
+class OrganAccuracy(Record):
+    """Automatic contours beside a site's own. The errors are of the mean physical dose, automatic less clinical."""
+
+    dice: Summary
+    surface_distance_mm: Summary
+    hausdorff95_mm: Summary
+    mean_dose_error_gy: Summary
+    absolute_dose_error_gy: Summary
+    implausible: int | None
+    """Null for a count from 1 to below `min_count`, and where Dice is withheld."""
+
+
+class SegmentationResult(Record):
+    parameters: int
+    training_loss: list[float]
+    contoured: dict[str, int]
+    """For each organ, the contours that the network learnt from."""
+    plausible_cc: dict[str, tuple[float, float]]
+    sites: dict[str, dict[str, OrganAccuracy]]
+    """By site and organ. At a training site the accuracy is apparent."""
+
+
 class SiteResult(Record):
     role: Role
     status: Status | Literal["left out"]
@@ -316,6 +338,8 @@ class SiteResult(Record):
     not_checked_by_phantom: list[str] = Field(default_factory=list)
     synthetic: bool = False
     min_count: int | None = None
+    automatic_contours: dict[str, int | None] | None = None
+    """For each organ, the patients whose contour is automatic. Null for a count from 1 to below `min_count`."""
 
 
 class Pool(Record):
@@ -358,3 +382,5 @@ class Results(Record):
     models: dict[str, ModelResult]
     comparisons: list[Comparison]
     cautions: list[Caution]
+    segmentation: SegmentationResult | None = None
+    """Only in a segmentation study, which has no events, cohort table or other model."""

@@ -2,7 +2,8 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from fedntcp_common import __version__
+from fedntcp_common.contouring.model import SegmentationSpec, Segmenter
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.logistic import LogisticEquation
@@ -18,7 +20,6 @@ from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.study import Study
 from fedntcp_common.terms import parse_term
-from fedntcp_common.variables import describe_outcome
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.cautions import cautions
 from fedntcp_server.cohort.flow import pool_of, site_results
@@ -26,8 +27,9 @@ from fedntcp_server.cohort.table import cohort_table
 from fedntcp_server.consortium import Consortium, StudyError, check_sites, convene
 from fedntcp_server.federation import Federation, OnRound
 from fedntcp_server.output import check_output, write_output
-from fedntcp_server.results import Comparison, ModelResult, Pool, Results, Role
+from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
 from fedntcp_server.saving import model_file, sampling_offset
+from fedntcp_server.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.stages import Developed, develop, validation_splits
 from fedntcp_server.training.networks.plan import training_plan
 from fedntcp_server.validation.evaluation import evaluate
@@ -62,18 +64,11 @@ def run_study(
     try:
         check_sites(study, sites, left_out)
         consortium = federation.run(convene(study, federation, sites))
-        pools = federation.run(by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()}))
-        if any(pool.n is None for pool in pools.values()):
-            raise StudyError(
-                f"the training sites together have fewer than {consortium.min_count} events or non-events. "
-                "Add sites or patients."
-            )
-        training = [Part(sites=consortium.training)]
-        training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
-        for name in _networks(study):
-            on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
-        (files, models, comparisons), cohort = federation.run(
-            both(_models(consortium, pools), cohort_table(consortium))
+        by_site = federation.run(site_results(consortium, left_out))
+        found = (
+            _segmentation(study.segmentation, consortium)
+            if study.segmentation
+            else _toxicity(consortium, simulated, on_plan)
         )
     except StudyError as error:
         raise InputError(f"{study_file or f'Study {study.name!r}'}: {error}") from None
@@ -82,24 +77,56 @@ def run_study(
         finished=datetime.now(UTC).replace(microsecond=0),
         name=study.name,
         fingerprint=study.fingerprint,
-        outcome=describe_outcome(study.outcome),
+        outcome=study.outcome_in_words,
         study=_plain(study.model_copy(update={"cross_validation": study.folding, "variables": study.all_variables})),
         simulated=simulated,
         synthetic=any(standing.synthetic for standing in consortium.standings.values()),
         phantom_checked=study.uses_dose_features,
         min_count=consortium.min_count,
         rounds=federation.rounds,
-        sites=site_results(consortium, left_out),
-        pools=pools,
-        cohort=cohort,
-        models=models,
-        comparisons=comparisons,
+        sites=by_site,
+        pools=found.pools,
+        cohort=found.cohort,
+        models=found.models,
+        comparisons=found.comparisons,
         cautions=[],
+        segmentation=found.segmentation,
     )
     results.cautions = cautions(study, results)
-    write_output(out, study, results, files)
+    write_output(out, study, results, found.files)
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return results
+
+
+@dataclass(frozen=True)
+class _Findings:
+    pools: dict[Role, Pool]
+    files: Mapping[str, ModelFile | Segmenter]
+    cohort: CohortTable
+    models: dict[str, ModelResult]
+    comparisons: list[Comparison]
+    segmentation: SegmentationResult | None = None
+
+
+def _segmentation(spec: SegmentationSpec, consortium: Consortium) -> _Findings:
+    model, result = train_segmenter(spec, consortium)
+    return _Findings(segmentation_pools(consortium), {"segmentation": model}, CohortTable(rows=[]), {}, [], result)
+
+
+def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]) -> _Findings:
+    federation = consortium.federation
+    pools = federation.run(by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()}))
+    if any(pool.n is None for pool in pools.values()):
+        raise StudyError(
+            f"the training sites together have fewer than {consortium.min_count} events or non-events. "
+            "Add sites or patients."
+        )
+    training = [Part(sites=consortium.training)]
+    training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
+    for name in _networks(consortium.study):
+        on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
+    (files, models, comparisons), cohort = federation.run(both(_models(consortium, pools), cohort_table(consortium)))
+    return _Findings(pools, files, cohort, models, comparisons)
 
 
 def _networks(study: Study) -> list[str]:

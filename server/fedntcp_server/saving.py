@@ -9,7 +9,7 @@ from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.study import Study
 from fedntcp_common.terms import parse_term
-from fedntcp_common.variables import Variable, describe_outcome
+from fedntcp_common.variables import Variable
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Pool, Role
 
@@ -45,7 +45,7 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
     return ModelFile(
         **dict(model),
         title=f"{study.name}: {name}",
-        endpoint=describe_outcome(study.outcome),
+        endpoint=study.outcome_in_words,
         source=f"{source} The original: {spec.model.source}" if isinstance(spec, PublishedSpec) else source,
         evidence=spec.model.evidence if isinstance(spec, PublishedSpec) else "",
         output="score" if study.design == "case-control" and study.prevalence is None else "risk",
@@ -53,4 +53,5 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
         variables=binary | declared,
         features=study.features if uses_dose else None,
         feature_version=FEATURE_VERSION if uses_dose else None,
+        contours=study.contours if uses_dose else None,
     )

@@ -11,7 +11,7 @@ from rich.table import Table
 
 from fedntcp_client.cohort import Cohort
 from fedntcp_common import progress
-from fedntcp_server.results import Interval, Results
+from fedntcp_server.results import Interval, Results, SegmentationResult
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SHOWN_EXCLUSIONS = 3
@@ -61,8 +61,10 @@ def progress_bars() -> Iterator[Bars]:
 
 def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
     """For the site's own eyes: it names patients."""
-    events = f", {cohort.outcome.sum()} with the outcome" if with_outcome else ""
-    console.print(f"{site}: {len(cohort.outcome)} patients{events}, {len(cohort.exclusions)} excluded.")
+    included = cohort.headcount() if with_outcome else f"{len(cohort.patient_ids)} patients"
+    console.print(f"{site}: {included}, {len(cohort.exclusions)} excluded.")
+    if cohort.automatic:
+        console.print(f"  Included with an automatic contour: {len(cohort.automatic)}.")
     for exclusion in cohort.exclusions[:SHOWN_EXCLUSIONS]:
         console.print(f"  {exclusion.patient_id or '(no ID)'}: {exclusion.reason.value}. {exclusion.detail}")
     if len(cohort.exclusions) > SHOWN_EXCLUSIONS:
@@ -75,13 +77,29 @@ def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
         console.print(f"  {note}")
 
 
-def show_results(results: Results, out: Path) -> None:
+def _model_table(results: Results) -> Table:
     table = Table("Model", "Validation", "Patients", "AUC (95% CI)", "O:E", "Slope", box=None, pad_edge=False)
     for name, model in results.models.items():
         for stage, own in list(model.stages().items())[: 1 if len(results.models) > 4 else None]:
             pooled = own.pooled
             numbers = (_number(pooled.auc, pooled.auc_ci), _number(pooled.oe_ratio), _number(pooled.slope))
             table.add_row(name, stage.replace("_", "-"), str(pooled.n or "-"), *numbers)
+    return table
+
+
+def _contour_table(results: Results, segmentation: SegmentationResult) -> Table:
+    header = ("Site", "Validation", "Organ", "Patients", "Dice", "Surface, mm", "Dose error, Gy")
+    table = Table(*header, box=None, pad_edge=False)
+    for site, organs in segmentation.sites.items():
+        stage = "apparent" if results.sites[site].role == "training" else "external"
+        for organ, own in organs.items():
+            means = (_number(summary.mean) for summary in (own.dice, own.surface_distance_mm, own.mean_dose_error_gy))
+            table.add_row(site, stage, organ, str(own.dice.n or "-"), *means)
+    return table
+
+
+def show_results(results: Results, out: Path) -> None:
+    table = _contour_table(results, results.segmentation) if results.segmentation else _model_table(results)
     console.print()
     console.print(table, soft_wrap=False)
     console.print()

@@ -1,6 +1,27 @@
 """The site's side of each request. Each module answers the requests of its namesake in the protocol."""
 
-from fedntcp_client.answers import describing, grouping, joining, learning, networks, ranking, scoring, training
+from fedntcp_client.answers import (
+    contouring,
+    describing,
+    grouping,
+    joining,
+    learning,
+    networks,
+    ranking,
+    scoring,
+    training,
+)
 from fedntcp_client.answers.dispatch import answer
 
-__all__ = ["answer", "describing", "grouping", "joining", "learning", "networks", "ranking", "scoring", "training"]
+__all__ = [
+    "answer",
+    "contouring",
+    "describing",
+    "grouping",
+    "joining",
+    "learning",
+    "networks",
+    "ranking",
+    "scoring",
+    "training",
+]

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedntcp_client.check_page.overlay import draw_overlay
 from fedntcp_client.intake.dicom.pixels import read_stored_dvhs
+from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.case import Case
 from fedntcp_client.intake.images.patient_features import Problems, Request
 from fedntcp_client.intake.images.rois import Roi
@@ -30,6 +31,7 @@ class OrganView:
     roi: str
     volume_cc: float
     overlay: str
+    automatic: bool
     mean_gy: float | None = None
     curve: Curve = field(default_factory=list)
     stored_mean_gy: float | None = None
@@ -47,7 +49,10 @@ class Inspection:
 
 
 def inspect_patient(request: Request, sources: Sources) -> Inspection:
-    case, problems = Case(sources, request.reading), Problems()
+    case, problems = (
+        Case(sources, request.reading),
+        Problems(list(sources.automatic.problems) if sources.automatic else []),
+    )
     seen = Inspection(problems.sentences, notes=[*sources.notes, *_describe_dose(sources)])
     dose, ct_hu, stored = None, None, {}
     with problems.caught():
@@ -57,7 +62,7 @@ def inspect_patient(request: Request, sources: Sources) -> Inspection:
         problems.add(sources.eqd2_problem)
     with problems.caught():
         seen.roi_names = [roi.name for roi in case.finder.rois]
-    if not seen.roi_names:
+    if not (seen.roi_names or (sources.automatic and sources.automatic.masks)):
         return seen
 
     with Problems(seen.flags).caught("Not shown"):
@@ -68,7 +73,8 @@ def inspect_patient(request: Request, sources: Sources) -> Inspection:
     for structure in _single_organs(case, list(request.by_structure)):
         with problems.caught(structure):
             (roi,) = case.rois(structure)
-            view = OrganView(structure, roi.name, roi.occupancy.volume_cc, draw_overlay(roi.occupancy, dose, ct_hu))
+            overlay, is_automatic = draw_overlay(roi.occupancy, dose, ct_hu), isinstance(roi, AutomaticRoi)
+            view = OrganView(structure, roi.name, roi.occupancy.volume_cc, overlay, is_automatic)
             seen.organs.append(view)
             seen.notes += [f"{structure}: {note}." for note in roi.notes]
             if dose:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,16 +10,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedntcp_client.check_page.inspection import Inspection, inspect_patient
 from fedntcp_client.check_page.overlay import DOSE_COLOURS
 from fedntcp_client.check_page.summary import summarise_organs
+from fedntcp_client.contouring.automatic import automatic_contours
 from fedntcp_client.intake.build_cohort import build_cohort
 from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.intake.extraction import choose_sources, make_request
-from fedntcp_client.intake.image_columns import _FRACTIONS
+from fedntcp_client.intake.image_columns import FRACTION_RULES
 from fedntcp_client.intake.image_matching import match_ids
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.discovery import Export, discover
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_client.intake.predictor_columns import metric_of
 from fedntcp_client.site_file import SiteFile
+from fedntcp_common.contouring.model import Contouring
 from fedntcp_common.dosimetry.dose import DOSE_MAP_SCALE_GY
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.errors import InputError
@@ -67,7 +69,16 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
         predictors = predictors or [
             Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)
         ]
-        _add_images(patients, site, clinical, export, predictors, progress, decides=needs is None or bool(fault))
+        _add_images(
+            patients,
+            site,
+            clinical,
+            export,
+            predictors,
+            needs.contours if needs else None,
+            progress,
+            decides=needs is None or bool(fault),
+        )
 
     listed = sorted([*without_id, *patients.values()], key=lambda patient: patient.id)
     organs = summarise_organs([patient.seen for patient in listed])
@@ -83,6 +94,7 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
         patients=listed,
         reasons=Counter(patient.reason for patient in listed if patient.reason).most_common(),
         organs=organs,
+        has_automatic=any(view.automatic for patient in listed for view in patient.seen.organs),
         with_pictures=_PATIENTS_WITH_PICTURES,
         dose_colours=DOSE_COLOURS,
         dose_scale_gy=DOSE_MAP_SCALE_GY,
@@ -96,6 +108,9 @@ def _from_images(needs: DataNeeds, clinical: ClinicalTable) -> list[Predictor]:
     of_maps = [
         Predictor(f"{name}.Dmean", definition.dose) for definition in needs.maps for name in definition.structures
     ]
+    of_maps += (
+        [Predictor(f"{organ}.Dmean", "physical") for organ in needs.segmentation.organs] if needs.segmentation else []
+    )
     return [p for p in needs.predictors if metric_of(p) and not clinical.has(p.name)] + of_maps
 
 
@@ -105,13 +120,14 @@ def _add_images(
     clinical: ClinicalTable,
     export: Export,
     predictors: list[Predictor],
+    contouring: Contouring | None,
     progress: Progress | None,
     *,
     decides: bool,
 ) -> None:
     """Where no study's cohort says who is in, what is seen in the images `decides`."""
     matching = match_ids(clinical.table.ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
-    counts = clinical.read("fractions", _FRACTIONS).values.tolist() if clinical.has("fractions") else []
+    counts = clinical.read("fractions", FRACTION_RULES).values.tolist() if clinical.has("fractions") else []
     tabulated = {name: int(n) for name, n in zip(clinical.table.ids, counts, strict=False) if not math.isnan(n)}
     for name, patient in patients.items():
         if decides and not patient.reason and name not in matching.pairs:
@@ -122,6 +138,11 @@ def _add_images(
     fractions = {image_id: tabulated.get(name) for image_id, name in in_table.items()}
     chosen = choose_sources(export, site.imaging, dict.fromkeys(matching.images_without_row) | fractions)
     request = make_request(predictors, FeatureDefinition(), site.imaging)
+    if contouring:
+        with_row = [sources for sources in chosen if sources.patient_id in in_table]
+        cache = site.state / "features"
+        drawn = automatic_contours(contouring, request.by_structure, with_row, request.reading, cache, progress)
+        chosen = [replace(sources, automatic=drawn.get(sources.patient_id)) for sources in chosen]
     for done, (sources, seen) in enumerate(zip(chosen, map_patients(inspect_patient, request, chosen), strict=True), 1):
         patient = patients[in_table.get(sources.patient_id, sources.patient_id)]
         patient.seen = Inspection([seen.cause]) if isinstance(seen, Failure) else seen

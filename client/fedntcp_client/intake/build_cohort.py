@@ -1,6 +1,7 @@
 """From a site's table and images to its complete cases for one study."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fedntcp_client.intake.endpoint import read_outcome
 from fedntcp_client.intake.predictor_columns import metric_of, read_predictor
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
+from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.variables import DataNeeds, as_endpoint
@@ -39,11 +41,18 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int]
         screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
         columns[predictor] = column.values
     tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
+    if needs.contours and needs.contours.use == "replace":
+        for structure in replace(needs, predictors=tuple(columns), maps=()).structures:
+            if set(organs_of(structure)) & set(needs.contours.model.layout.organs):
+                raise InputError(
+                    f"{site.clinical}: holds metrics of {structure}, but the study replaces that contour. "
+                    "Remove those columns, and set images in the site file."
+                )
 
-    if needs.maps and not site.images:
+    if (needs.maps or needs.segmentation) and not site.images:
         raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
     imaged = None
-    if site.images and (from_images or needs.maps):
+    if site.images and (from_images or needs.maps or needs.segmentation):
         from fedntcp_client.intake.image_columns import read_image_columns
 
         imaged = read_image_columns(site, site.images, clinical, screening, from_images, needs, progress)
@@ -62,4 +71,6 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int]
         images_without_row=imaged.matching.images_without_row if imaged else (),
         notes=table.notes,
         maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
+        scans=tuple(imaged.scans[row] for row in rows) if imaged and needs.segmentation else None,
+        automatic=tuple(imaged.automatic[row] for row in rows if row in imaged.automatic) if imaged else (),
     )

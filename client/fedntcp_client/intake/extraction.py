@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic_core import from_json, to_json
@@ -15,7 +15,7 @@ from fedntcp_client.intake.images.case import Reading
 from fedntcp_client.intake.images.discovery import Export, discover
 from fedntcp_client.intake.images.patient_features import Measured, Problems, Request, measure_patient
 from fedntcp_client.intake.images.patient_table import PatientChoices, read_patient_table
-from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.sources import Automatic, Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.roi_names import standard_name
@@ -55,11 +55,12 @@ def extract_site(
     predictors: Sequence[Predictor],
     definition: FeatureDefinition,
     progress: Progress | None = None,
+    automatic: Mapping[str, Automatic] | None = None,
 ) -> dict[str, PatientFeatures]:
     """The keys of `fractions` are the wanted patients; those who have no files are left out of the result."""
     request = make_request(predictors, definition, settings)
     with _open_site_cache(cache) as opened:
-        patients = choose_sources(discover([images], opened), settings, fractions)
+        patients = choose_sources(discover([images], opened), settings, fractions, automatic)
         return {
             patient_id: PatientFeatures(
                 dict(zip(predictors, measured.values, strict=True)), tuple(measured.problems), measured.summed_fractions
@@ -69,11 +70,20 @@ def extract_site(
 
 
 def make_request(predictors: Sequence[Predictor], definition: FeatureDefinition, settings: ImageSettings) -> Request:
+    return Request(tuple(predictors), definition, reading_of(settings))
+
+
+def reading_of(settings: ImageSettings) -> Reading:
     roi_names = {standard_name(structure) or structure: names for structure, names in settings.roi_names.items()}
-    return Request(tuple(predictors), definition, Reading(roi_names, settings.dose_unit))
+    return Reading(roi_names, settings.dose_unit)
 
 
-def choose_sources(export: Export, settings: ImageSettings, fractions: Mapping[str, int | None]) -> list[Sources]:
+def choose_sources(
+    export: Export,
+    settings: ImageSettings,
+    fractions: Mapping[str, int | None],
+    automatic: Mapping[str, Automatic] | None = None,
+) -> list[Sources]:
     """For each patient who is a key of `fractions` and has files."""
     patient_ids = export.patient_ids
     choices = {}
@@ -87,7 +97,8 @@ def choose_sources(export: Export, settings: ImageSettings, fractions: Mapping[s
                 )
         choices = {in_images: table[in_table] for in_table, in_images in pairs.items()}
     no_choice = PatientChoices()
-    return [export.sources(p, choices.get(p, no_choice), fractions[p]) for p in patient_ids if p in fractions]
+    chosen = [export.sources(p, choices.get(p, no_choice), fractions[p]) for p in patient_ids if p in fractions]
+    return [replace(own, automatic=automatic.get(own.patient_id)) for own in chosen] if automatic else chosen
 
 
 def measure_patients(

@@ -1,11 +1,13 @@
 """Predictors and maps that are computed from the images, joined to the rows of the table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from fedntcp_client.cohort import Scan
+from fedntcp_client.contouring.screening import ImagedPatients
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
 from fedntcp_client.intake.extraction import extract_site, list_patients
 from fedntcp_client.intake.image_matching import Matching, match_ids
@@ -18,7 +20,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.variables import DataNeeds, Predictor, Variable
 
-_FRACTIONS = Rules(
+FRACTION_RULES = Rules(
     Variable(range=(1, 100)),
     "It must hold each patient's number of fractions, or be empty where the plan gives it.",
     whole_numbers=True,
@@ -34,6 +36,9 @@ class ImageColumns:
     summed_fractions: Bools
     matching: Matching
     maps: dict[int, dict[MapDefinition, Path]]
+    scans: dict[int, Scan]
+    automatic: dict[int, tuple[str, ...]]
+    """The organs that a segmentation network drew."""
 
 
 def read_image_columns(
@@ -50,7 +55,7 @@ def read_image_columns(
     fractions = np.full(len(ids), np.nan)
     uses_eqd2 = any(predictor.dose == "eqd2" for predictor in predictors) or any(m.uses_eqd2 for m in needs.maps)
     if clinical.has("fractions") and uses_eqd2:
-        column = clinical.read("fractions", _FRACTIONS)
+        column = clinical.read("fractions", FRACTION_RULES)
         screening.exclude_invalid(column)
         fractions = column.values
 
@@ -58,9 +63,18 @@ def read_image_columns(
     matching = match_ids(ids, image_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
     _refuse_no_pairs(clinical, images, matching)
     wanted = {matching.pairs[ids[row]]: row for row in screening.included() if ids[row] in matching.pairs}
+    imaged = ImagedPatients(site, images, screening, wanted)
+    scans = imaged.scans(needs.segmentation, progress) if needs.segmentation else {}
+    structures = replace(needs, predictors=tuple(predictors)).structures
+    automatic = imaged.automatic(needs.contours, structures, progress) if needs.contours else {}
+    wanted = {
+        patient: row for patient, row in wanted.items() if not (patient in automatic and automatic[patient].problems)
+    }
     counts = {patient: None if np.isnan(fractions[row]) else int(fractions[row]) for patient, row in wanted.items()}
     extracted = (
-        extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress) if predictors else {}
+        extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress, automatic)
+        if predictors
+        else {}
     )
 
     values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
@@ -90,7 +104,7 @@ def read_image_columns(
     if needs.maps:
         included = set(screening.included())
         counts = {patient: count for patient, count in counts.items() if wanted[patient] in included}
-        mapped = extract_maps(images, site.imaging, cache, counts, needs.maps, needs.features, progress)
+        mapped = extract_maps(images, site.imaging, cache, counts, needs.maps, needs.features, progress, automatic)
         for patient, result in mapped.items():
             row = wanted[patient]
             summed_fractions[row] |= result.summed_fractions
@@ -103,7 +117,8 @@ def read_image_columns(
                 f"{images}: the network's maps could be made for none of the {len(mapped)} patients. "
                 f"For {min(mapped)}: {' '.join(mapped[min(mapped)].problems)}"
             )
-    return ImageColumns(values, summed_fractions, matching, maps)
+    drawn = {wanted[patient]: tuple(own.masks) for patient, own in automatic.items() if patient in wanted}
+    return ImageColumns(values, summed_fractions, matching, maps, scans, drawn)
 
 
 def _refuse_no_pairs(clinical: ClinicalTable, images: Path, matching: Matching) -> None:

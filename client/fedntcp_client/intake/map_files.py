@@ -15,7 +15,7 @@ from fedntcp_client.intake.images.cache import Cache, open_cache
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_features import Problems
-from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.sources import Automatic, Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.map_definition import STORED_TYPE, MapDefinition
@@ -59,6 +59,7 @@ def extract_maps(
     definitions: Sequence[MapDefinition],
     features: FeatureDefinition,
     progress: Progress | None = None,
+    automatic: Mapping[str, Automatic] | None = None,
 ) -> dict[str, Mapped]:
     """The keys of `fractions` are the wanted patients; those who have no files are left out of the result."""
     report = progress or (lambda done, total: None)
@@ -69,7 +70,7 @@ def extract_maps(
     found: dict[str, Mapped] = {}
     with open_cache(cache) as index:
         assert index
-        patients = choose_sources(discover([images], index), settings, fractions)
+        patients = choose_sources(discover([images], index), settings, fractions, automatic)
         keys = {sources.patient_id: _key(request, sources) for sources in patients}
         for patient, key in keys.items():
             if (stored := index.get(key)) and _is_intact(mapped := Mapped(**from_json(stored)), request):
@@ -116,11 +117,7 @@ def map_patient(request: MapRequest, sources: Sources) -> Mapped:
 
 
 def _key(request: MapRequest, sources: Sources) -> bytes:
-    """A CT series is large and has no digests, so its files count as unchanged while their sizes and times are."""
-    ct: list[object] = []
-    if any(definition.uses_ct for definition in request.definitions):
-        stats = (file.path.stat() for file in sources.ct_files if not file.digest)
-        ct = [sources.ct_files, sources.ct_problem, *((stat.st_size, stat.st_mtime_ns) for stat in stats)]
+    ct = sources.ct_identity() if any(definition.uses_ct for definition in request.definitions) else []
     return Cache.key(_FOLDER, request.definitions, request.alpha_beta_gy, request.reading, sources, ct)
 
 

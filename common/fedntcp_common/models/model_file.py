@@ -7,6 +7,7 @@ import safetensors.numpy
 import tomli_w
 from pydantic import Field, model_validator
 
+from fedntcp_common.contouring.model import Contouring, Segmenter
 from fedntcp_common.dosimetry.features import FEATURE_VERSION, FeatureDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
@@ -35,6 +36,8 @@ class ModelFile(Fitted):
     features: FeatureDefinition | None = None
     """Unset where the source does not fix them; then the study's apply."""
     feature_version: int | None = None
+    contours: Contouring | None = None
+    """The segmentation network that its study used, which prediction then uses in the same way."""
 
     @model_validator(mode="after")
     def _terms_have_a_meaning(self) -> Self:
@@ -59,6 +62,21 @@ class ModelFile(Fitted):
 
 
 def read_model(path: Path) -> ModelFile:
+    if isinstance(model := _read(path), Segmenter):
+        raise InputError(f"{path}: a segmentation network, which predicts no outcome. Name it under [contours].")
+    return model
+
+
+def read_segmenter(path: Path) -> Segmenter:
+    """From a segmentation study's model, or from a model that was trained with one."""
+    if isinstance(model := _read(path), Segmenter):
+        return model
+    if not model.contours:
+        raise InputError(f"{path}: holds no segmentation network. Name the models/segmentation folder of a study.")
+    return model.contours.model
+
+
+def _read(path: Path) -> ModelFile | Segmenter:
     """`path` is a model's TOML file, or the folder that holds its `model.toml`."""
     if path.is_dir():
         if not (path / MODEL_FILE).exists():
@@ -70,10 +88,13 @@ def read_model(path: Path) -> ModelFile:
                 + (f": {', '.join(inside)}." if inside else ".")
             )
         path /= MODEL_FILE
-    return validate_settings(read_toml(path), ModelFile, path, arrays=_read_arrays(path.with_name(ARRAY_FILE)))
+    table, arrays = read_toml(path), _read_arrays(path.with_name(ARRAY_FILE))
+    if table.get("kind") == "segmentation":
+        return validate_settings(table, Segmenter, path, arrays=arrays)
+    return validate_settings(table, ModelFile, path, arrays=arrays)
 
 
-def write_model(model: ModelFile, folder: Path) -> None:
+def write_model(model: ModelFile | Segmenter, folder: Path) -> None:
     arrays: dict[str, Any] = {}
     table = model.model_dump(mode="json", exclude_none=True, context={"arrays": arrays})
     if arrays:

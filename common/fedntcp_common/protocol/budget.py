@@ -44,11 +44,14 @@ _PER_NETWORK = {"score": 2}
 def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     """For one run among `sites` sites. Joining is free: its reply is fixed at approval."""
     trains = study.trains_at(site)
+    if study.segmentation:  # twice what one run takes, as for any network
+        training = times(trains, {"organ_volumes": 1, "contour_step": study.segmentation.rounds})
+        return times(2, training + Counter(judge_contours=1))
     models = len(study.models)
     stages = 1 + study.leave_one_site_out + bool(study.folding) if trains else 1
     subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
 
-    budget = Counter(_PER_STUDY)
+    budget = Counter(_PER_STUDY) + times(bool(study.contours), {"count_automatic": 1})
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})

@@ -7,13 +7,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from fedntcp_common.protocol import describing, grouping, joining, learning, networks, ranking, scoring, training
+from fedntcp_common.protocol import (
+    contouring,
+    describing,
+    grouping,
+    joining,
+    learning,
+    networks,
+    ranking,
+    scoring,
+    training,
+)
 from fedntcp_common.protocol.request import Digest, Reply, Request
 from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode, digest, encode
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     request.kind: request
-    for module in (joining, describing, training, learning, networks, scoring, ranking, grouping)
+    for module in (joining, describing, training, learning, networks, contouring, scoring, ranking, grouping)
     for request in vars(module).values()
     if isinstance(request, type) and issubclass(request, Request) and hasattr(request, "kind")
 }

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from scipy.special import chdtrc
 
+from fedntcp_common.protocol.contouring import CountAutomatic
 from fedntcp_common.protocol.describing import CountOutcomes
 from fedntcp_common.protocol.request import Part
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Pool, SiteResult
 
 
-def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[str, SiteResult]:
+async def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[str, SiteResult]:
+    counted = consortium.reporting(consortium.sites if consortium.study.contours else ())
+    automatic = await consortium.federation.each(CountAutomatic(part=counted))
     results = {}
     for site in sorted([*consortium.standings, *left_out]):
         result = results[site] = SiteResult(
@@ -21,11 +24,13 @@ def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[str, S
         if standing := consortium.standings.get(site):
             result.status = standing.status
             result.reason = None if standing.status == "full" else consortium.why_silent(site)
-            result.n, result.events, result.excluded = standing.patients, standing.events, standing.excluded
+            result.n, result.excluded = standing.patients, standing.excluded
+            result.events = None if consortium.study.segmentation else standing.events
             result.exclusions = {reason.value: count for reason, count in (standing.exclusions or {}).items()}
             result.summed_fractions = standing.summed_fractions
             result.not_checked_by_phantom = list(standing.tabulated)
             result.synthetic, result.min_count = standing.synthetic, standing.min_count
+            result.automatic_contours = automatic[site].organs if site in automatic else None
     return results
 
 

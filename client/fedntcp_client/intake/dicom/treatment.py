@@ -1,13 +1,22 @@
 """Choosing the doses, structure set and CT of the treatment that a patient had. Nothing is guessed."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from fedntcp_client.intake.dicom.headers import DoseHeader, FractionGroup, PlanHeader, RtHeader, StructureSetHeader
 from fedntcp_client.intake.dicom.patients import DicomPatient
 from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
+from fedntcp_client.intake.images.sources import (
+    NO_STRUCTURE_SET,
+    SETTLE,
+    PhaseSource,
+    Sources,
+    file_names,
+    list_candidates,
+    pick,
+)
 from fedntcp_common.dosimetry.problems import NotComputable
 
 
@@ -41,6 +50,8 @@ def choose_treatment(patient_id: str, patient: DicomPatient, choices: PatientCho
         sources = replace(sources, phases=phases, frame=frames.pop(), notes=notes)
     except NotComputable as problem:
         sources = replace(sources, dose_problem=str(problem))
+    if not patient.structure_sets:  # a segmentation network can still draw on the dose's CT
+        return _with_ct(replace(sources, roi_problem=NO_STRUCTURE_SET), patient, [sources.frame], (), "dose")
     try:
         structure_set = _choose_structure_set(patient.structure_sets, chosen, choices.structure_set)
     except NotComputable as problem:
@@ -55,7 +66,7 @@ def choose_treatment(patient_id: str, patient: DicomPatient, choices: PatientCho
     doses = [dose for candidate in chosen for dose in candidate.doses]
     if sources.phases and len(doses) == 1 and doses[0].structure_set == structure_set.uid:
         sources = replace(sources, stored_dvhs=doses[0].file)
-    return _with_ct(sources, patient, structure_set)
+    return _with_ct(sources, patient, structure_set.frames, structure_set.series, "structure set")
 
 
 def _candidates(patient: DicomPatient) -> list[_Candidate]:
@@ -166,8 +177,6 @@ def _describe(candidate: _Candidate) -> list[str]:
 
 
 def _choose_structure_set(sets: list[StructureSetHeader], chosen: list[_Candidate], wanted: str) -> StructureSetHeader:
-    if not sets:
-        raise NotComputable("no structure set was found. Export the RTSTRUCT")
     referenced = {header.structure_set for c in chosen for header in (c.plans or c.doses)} - {""}
     referenced = referenced or {dose.structure_set for c in chosen for dose in c.doses} - {""}
     frames = {dose.frame for candidate in chosen for dose in candidate.doses}
@@ -188,11 +197,13 @@ def _choose_structure_set(sets: list[StructureSetHeader], chosen: list[_Candidat
     raise NotComputable(f"{cause}. Under structure_set {SETTLE}, name the one to use: {list_candidates(names)}")
 
 
-def _with_ct(sources: Sources, patient: DicomPatient, structure_set: StructureSetHeader) -> Sources:
-    in_frame = [series for series in patient.ct.values() if series.frame in structure_set.frames]
-    linked = [series for series in in_frame if series.uid in structure_set.series] or in_frame
+def _with_ct(
+    sources: Sources, patient: DicomPatient, frames: Collection[str], uids: Collection[str], of: str
+) -> Sources:
+    in_frame = [series for series in patient.ct.values() if series.frame in frames]
+    linked = [series for series in in_frame if series.uid in uids] or in_frame
     if len(linked) != 1:
-        cause = "several CT series fit the structure set" if linked else "no CT in the contours' frame of reference"
+        cause = f"several CT series fit the {of}" if linked else f"there is no CT in the {of}'s frame of reference"
         return replace(sources, ct_problem=f"{cause}. Export the planning CT")
     files = tuple(SourceFile(location, "") for location in linked[0].locations)
     return replace(sources, ct_files=files, ct_z_mm=tuple(sorted(linked[0].z_mm)))

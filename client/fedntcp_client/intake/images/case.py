@@ -9,10 +9,12 @@ import numpy as np
 from fedntcp_client.intake.dicom.pixels import read_ct_hu, read_dose_gy
 from fedntcp_client.intake.dicom.structure_set import StructureSet
 from fedntcp_client.intake.image_settings import DoseUnit
+from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.organ_finder import OrganFinder, Removed
 from fedntcp_client.intake.images.rois import Roi
 from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import PhaseSource, Sources
+from fedntcp_client.intake.images.sources import NO_STRUCTURE_SET, PhaseSource, Sources
+from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
@@ -47,16 +49,20 @@ class Case:
     @cached_property
     def finder(self) -> OrganFinder:
         sources = self.sources
-        if sources.roi_problem:
-            raise NotComputable(sources.roi_problem)
         rois: Sequence[Roi]
-        if sources.format == "dicom":
+        if sources.roi_problem == NO_STRUCTURE_SET and sources.automatic:
+            rois = ()
+        elif sources.roi_problem:
+            raise NotComputable(sources.roi_problem)
+        elif sources.format == "dicom":
             rois = StructureSet(sources.roi_files[0].path, sources.frame, sources.ct_z_mm).rois
         else:
             from fedntcp_client.intake.images.volumes import read_masks
 
             rois = read_masks(sources.roi_files)
-        return OrganFinder(rois, self._reading.roi_names, sources.chosen_rois)
+        masks = sources.automatic.masks if sources.automatic else {}
+        automatic = {organ: AutomaticRoi(file) for organ, file in masks.items()}
+        return OrganFinder(rois, self._reading.roi_names, sources.chosen_rois, automatic)
 
     @cached_property
     def ct_hu(self) -> Image:
@@ -71,7 +77,8 @@ class Case:
 
         Of a pair, `_Ipsi` has the higher mean physical dose. A removed gland is the ipsilateral one.
         """
-        if structure not in OF_A_PAIR or structure in self._reading.roi_names:
+        is_drawn = any(organ in self.finder.automatic for organ in organs_of(structure))
+        if structure not in OF_A_PAIR or (structure in self._reading.roi_names and not is_drawn):
             return [self.finder.find(structure)]
         stem, ending = OF_A_PAIR[structure]
         pair = []
@@ -81,7 +88,7 @@ class Case:
             except Removed:
                 pass
             except NotComputable as problem:
-                if self.finder.named(structure):
+                if self.finder.named(structure) and not is_drawn:
                     return [self.finder.find(structure)]
                 raise NotComputable(f"it needs {organ}, but {problem}") from None
         if len(pair) < (2 if ending == "_Ipsi" else 1):

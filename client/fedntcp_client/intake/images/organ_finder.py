@@ -19,11 +19,32 @@ class Removed(NotComputable):
     pass
 
 
-class OrganFinder:
-    """The per-patient table comes first, then the site's ROI names, then the built-in rules."""
+class _Missing(NotComputable):
+    pass
 
-    def __init__(self, rois: Sequence[Roi], site_names: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> None:
-        self.rois, self._site_names, self._chosen = rois, site_names, chosen
+
+class OrganFinder:
+    """In order: an automatic contour, the per-patient table, the site's ROI names, and the built-in rules."""
+
+    def __init__(
+        self,
+        rois: Sequence[Roi],
+        site_names: Mapping[str, Sequence[str]],
+        chosen: Mapping[str, str],
+        automatic: Mapping[str, Roi],
+    ) -> None:
+        self.rois, self._site_names, self._chosen, self.automatic = rois, site_names, chosen, automatic
+
+    def is_removed(self, organ: str) -> bool:
+        return self._chosen.get(organ, "").casefold() == REMOVED
+
+    def is_missing(self, organ: str) -> bool:
+        """It has no ROI, or an empty one. One that is ambiguous or damaged is for the site to settle."""
+        try:
+            self._by_name(organ)
+        except NotComputable as problem:
+            return isinstance(problem, _Missing)
+        return False
 
     def find(self, structure: str) -> Roi:
         """`structure` is a TG-263 name or an ROI's own. A paired organ must lie on its side of the patient."""
@@ -43,6 +64,8 @@ class OrganFinder:
         return found
 
     def _by_name(self, structure: str) -> Roi:
+        if structure in self.automatic:
+            return self.automatic[structure]
         candidates = self._candidates(structure)
         drawn = [roi for roi in candidates if not roi.is_empty()]
         if len(drawn) == 1:
@@ -51,13 +74,13 @@ class OrganFinder:
             names = " and ".join(f"'{roi.name}'" for roi in drawn)
             raise NotComputable(f"{names} could each be it. Name one {SETTLE}, or under roi_names in the site file")
         if candidates:
-            raise NotComputable(f"the ROI '{candidates[0].name}' is empty")
+            raise _Missing(f"the ROI '{candidates[0].name}' is empty")
         nearest = suggest(structure, (roi.name for roi in self.rois))
-        raise NotComputable(f"no ROI was found for it. {nearest.replace('Choose from', 'The ROIs are')}".strip())
+        raise _Missing(f"no ROI was found for it. {nearest.replace('Choose from', 'The ROIs are')}".strip())
 
     def _candidates(self, structure: str) -> list[Roi]:
         if (choice := self._chosen.get(structure)) is not None:
-            if choice.casefold() == REMOVED:
+            if self.is_removed(structure):
                 raise Removed("it was removed by surgery")
             if not (found := self.named(choice)):
                 names = (REMOVED, *(roi.name for roi in self.rois))
@@ -84,7 +107,9 @@ class OrganFinder:
                 outwards_mm = (x_mm - other.centre_x_mm()) * (1 if left else -1)
             except NotComputable:
                 continue
-            if outwards_mm > (0 if reference == partner else -_OFF_MIDLINE_MM):
+            # A network draws a missing gland right on top of one that bears the other side's name.
+            apart_mm = _OFF_MIDLINE_MM if self.automatic.keys() & {organ, partner} else 0
+            if outwards_mm > (apart_mm if reference == partner else -_OFF_MIDLINE_MM):
                 return
             raise NotComputable(
                 f"'{roi.name}' does not lie on the patient's {'left' if left else 'right'} side of '{other.name}'. "

@@ -8,6 +8,7 @@ from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.images.source_files import SourceFile
 
 SETTLE = "in the per-patient table"
+NO_STRUCTURE_SET = "no structure set was found. Export the RTSTRUCT"
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,15 @@ class PhaseSource:
     """One count for each fraction group that the dose covers."""
     one_session: bool = False
     fractions: int | None = None
+
+
+@dataclass(frozen=True)
+class Automatic:
+    """What a segmentation network drew for one patient."""
+
+    masks: dict[str, SourceFile]
+    """By organ. Each is named by the digest of its content."""
+    problems: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,12 @@ class Sources:
     stored_dvhs: SourceFile | None = field(default=None, repr=False)
     """The dose file, where any DVHs in it would be those of this treatment and these ROIs."""
     notes: tuple[str, ...] = field(default=(), repr=False)
+    automatic: Automatic | None = None
+
+    def ct_identity(self) -> list[object]:
+        """A CT series is large and has no digests, so its files count as unchanged while their sizes and times are."""
+        stats = (file.path.stat() for file in self.ct_files if not file.digest)
+        return [self.ct_files, self.ct_problem, *((stat.st_size, stat.st_mtime_ns) for stat in stats)]
 
 
 def with_fractions(sources: Sources, choices: PatientChoices, tabulated: int | None) -> Sources:

@@ -7,6 +7,12 @@ from fedntcp_server.report.sections.calibration import calibration
 from fedntcp_server.report.sections.clusters import dose_clusters
 from fedntcp_server.report.sections.cohort import cohort
 from fedntcp_server.report.sections.comparisons import comparisons
+from fedntcp_server.report.sections.contours import (
+    automatic_contours,
+    contour_accuracy,
+    segmentation_methods,
+    segmentation_training,
+)
 from fedntcp_server.report.sections.curves import roc_and_decision_curves
 from fedntcp_server.report.sections.flow import patient_flow
 from fedntcp_server.report.sections.forests import between_sites
@@ -23,6 +29,7 @@ from fedntcp_server.results import Results
 SECTIONS: tuple[Callable[[Results], Section], ...] = (
     verdicts,
     patient_flow,
+    automatic_contours,
     cohort,
     performance,
     between_sites,
@@ -39,3 +46,4 @@ SECTIONS: tuple[Callable[[Results], Section], ...] = (
     methods,
     reporting_guidelines,
 )
+SEGMENTATION_SECTIONS = (contour_accuracy, patient_flow, segmentation_training, segmentation_methods)

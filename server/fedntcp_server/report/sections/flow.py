@@ -72,6 +72,8 @@ def _branch(role: Role, pool: Pool) -> Box:
 
 def _sites(results: Results) -> Table:
     def counts(n: int | None, events: int | None, reason: str | None) -> list[Cell]:
+        if results.segmentation:
+            return [missing(reason) if n is None else f"{n:,}"]
         return [missing(reason)] * 2 if n is None or events is None else [f"{n:,}", share(events, n)]
 
     rows: list[list[Cell]] = []
@@ -97,7 +99,7 @@ def _sites(results: Results) -> Table:
             rows.append([f"All {role} sites", role, "", "", "", *counts(pool.n, pool.events, None)])
             fields = ("n", "events", "site_effect_cramers_v", "site_effect_p_value")
             records.append({"scope": "pooled", "role": role} | flat(pool, fields))
-    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", "Events"]
+    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", *["Events"] * (not results.segmentation)]
     return Table("Patients at each site.", header, rows, Data("flow", records), text_columns=3)
 
 

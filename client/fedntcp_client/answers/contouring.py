@@ -1,0 +1,85 @@
+"""Training and judging the approved segmentation network, and counting automatic contours."""
+
+from collections import Counter
+
+import numpy as np
+
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.cohort import Scan
+from fedntcp_client.participation import Participation
+from fedntcp_common.contouring.model import SegmentationSpec
+from fedntcp_common.privacy import unless_small
+from fedntcp_common.protocol.contouring import (
+    AutomaticCounts,
+    ContourAccuracy,
+    ContourStep,
+    CountAutomatic,
+    JudgeContours,
+    OrganVolumes,
+    VolumeSums,
+)
+from fedntcp_common.protocol.masking import COMPACT
+from fedntcp_common.protocol.networks import WeightChange
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+
+
+@answer.register
+def _volumes(request: OrganVolumes, site: Participation) -> VolumeSums:
+    spec, scans = _segmentation(site)
+    if request.organs != len(spec.organs):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    taught = _taught(scans, site.min_count)
+    logs = [
+        np.log([s.volumes_cc[organ] for s in scans if organ in taught & s.volumes_cc.keys()]) for organ in spec.organs
+    ]
+    contoured, sums, squares = np.array([(len(own), own.sum(), own @ own) for own in logs]).T
+    return VolumeSums(contoured=contoured, sums=sums, squares=squares)
+
+
+@answer.register
+def _step(request: ContourStep, site: Participation) -> WeightChange:
+    from fedntcp_client.contouring.training import LocalSegmentation
+    from fedntcp_client.networks.descent import OptimiserStore
+
+    spec, scans = _segmentation(site)
+    if request.round >= spec.rounds or request.patients < len(scans):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    if not (taught := _taught(scans, site.min_count)):
+        return WeightChange(share=0, loss=0, change=np.zeros(request.shapes()["change"], np.float32))
+    samples = [scan.sample.path for scan in scans if taught & scan.volumes_cc.keys()]
+    store = OptimiserStore(site.folder / "optimiser", request.fit, request.round)
+    rng = np.random.default_rng([site.study.seed, request.round, *site.name.encode()])
+    loss, change = LocalSegmentation(spec, samples, taught).train(request.weights, rng, store)
+    share = len(samples) / request.patients
+    if not np.max([loss, np.abs(change).max()]) * share < COMPACT.limit(len(request.part.sites)):
+        raise RefusalError(RefusalCode.DIVERGED)
+    return WeightChange(share=share, loss=share * loss, change=change * share)
+
+
+@answer.register
+def _judge(request: JudgeContours, site: Participation) -> ContourAccuracy:
+    from fedntcp_client.contouring.judging import judge_site
+
+    spec, scans = _segmentation(site)
+    if request.model.layout != spec.layout:
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    return judge_site(request.model, scans, site.site_file, site.min_count)
+
+
+@answer.register
+def _count(request: CountAutomatic, site: Participation) -> AutomaticCounts:
+    assert site.study.contours, "the budget has this request only then"
+    counts = Counter(organ for organs in site.cohort.automatic for organ in organs)
+    organs = site.study.contours.model.layout.organs
+    return AutomaticCounts(organs={organ: unless_small(counts[organ], site.min_count) for organ in organs})
+
+
+def _segmentation(site: Participation) -> tuple[SegmentationSpec, tuple[Scan, ...]]:
+    assert site.study.segmentation and site.cohort.scans, "the budget has these requests only then"
+    return site.study.segmentation, site.cohort.scans
+
+
+def _taught(scans: tuple[Scan, ...], min_count: int) -> set[str]:
+    """What a site says of an organ that few patients have would describe those few."""
+    counts = Counter(organ for scan in scans for organ in scan.volumes_cc)
+    return {organ for organ, count in counts.items() if count >= min_count}

@@ -1,0 +1,1 @@
+"""Automatic contours at a site: training samples, a round of training, judging a network, and using one."""
