@@ -13,6 +13,8 @@ from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.map_definition import STORED_TYPE, MapDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.base import Inputs
+from fedntcp_common.proposal import MAX_SITES
+from fedntcp_common.protocol.masking import EXACT
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.terms import parse_term
 from fedntcp_common.variables import DoseConvention, Variable
@@ -38,12 +40,18 @@ class Columns:
                         f"'{cohort.patient_ids[undefined[0]]}'. Correct the values, or use another transform "
                         "(log1p allows zero)."
                     )
+                if values @ values > EXACT.limit(MAX_SITES):
+                    raise InputError(
+                        f"{table}: '{text}' reaches {np.abs(values).max():.0e}, too large to sum under a mask. "
+                        "Give it in a larger unit at every site, or use its log."
+                    )
                 self._index[key] = len(columns)
                 columns.append(values)
         self._values = np.array(columns).reshape(len(columns), self.size)
         self._positions: dict[Inputs, Ints] = {}
 
-    def matrix(self, inputs: Inputs, rows: Ints | slice = slice(None)) -> Floats:
+    def matrix(self, inputs: Inputs, rows: Ints | None = None) -> Floats:
+        """`rows` are in rising order."""
         if (positions := self._positions.get(inputs)) is None:
             keys = [
                 (term, parse_term(term).predictor(inputs.dose).dose) for side in inputs.sides() for term in side.terms
@@ -52,7 +60,9 @@ class Columns:
                 raise RefusalError(RefusalCode.OUTSIDE_STUDY)
             positions = np.array([self._index[key] for key in keys], np.int64).reshape(inputs.glands, -1).T
             self._positions[inputs] = positions
-        values = self._values[positions][..., rows]
+        values = self._values[positions]
+        if rows is not None and len(rows) < self.size:
+            values = values.take(rows, axis=2)
         return values.reshape(len(values), values.shape[1] * values.shape[2]).T
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:

@@ -190,6 +190,7 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
     if site.status == "declined" or batch.min_count < site.min_count:
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     site.first_fold = batch.seats[site.name].first_fold
+    site.pool = {name for name in batch.seats if site.study.trains_at(name) == site.study.trains_at(site.name)}
     for request in asked:
         if request.trains and not site.study.trains_at(site.name):
             raise RefusalError(RefusalCode.VALIDATION_ONLY)

@@ -39,7 +39,8 @@ class Participation:
         self.kept = Kept(folder)
         self.sealer = Sealer(approval, keys.mask)
         self.first_fold = (0, 0)
-        """From the site's seat in the current round."""
+        self.pool = {self.name}
+        """The sites with this one's role. Both are from the seats of the current round."""
         self._block_secret = derive_key(keys.mask.private_bytes_raw(), "blocks")
         self._rows: dict[tuple[tuple[Fold, ...], tuple[int, int]], Ints] = {}
 

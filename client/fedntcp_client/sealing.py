@@ -47,8 +47,8 @@ class Sealer:
             if isinstance(request, CountCheck) and isinstance(answer, Counts):
                 sites = sorted(request.part.sites)
                 key = derive_key(self._shared_seed(batch), digest, str(index))
-                limit = request.limit(batch.min_count)
-                answer = Counts(cells=blind(answer.cells, limit, key, sites.index(self._site), len(sites)))
+                small = request.small_counts(batch.min_count)
+                answer = Counts(cells=blind(answer.cells, small, key, sites.index(self._site), len(sites)))
             slot = layout.slots[index]
             for field, where, shape in slot.fields():
                 value = np.asarray(getattr(answer, field))

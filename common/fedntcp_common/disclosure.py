@@ -42,8 +42,9 @@ LIMITS = (
     "together can undo the blinding of a count check.",
     "Pooled groups and tables are asked for only after a blinded check that no cell is small, but the site has "
     "only the coordinator's word for that check's result.",
-    "Repeated cross-validation can narrow a sum down to one block of patients, never below. Training sums imply "
-    "counts that the cohort table withholds.",
+    "Cross-validation and leaving one site out let the coordinator work out the sums of a fold or a site. Where one "
+    "patient there has a rare predictor, that gives the patient's value of it, outcome and approximate risk, though no "
+    "identity. Training sums also imply counts that the cohort table withholds.",
     "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
     "patients can be compared, which can narrow them down.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",

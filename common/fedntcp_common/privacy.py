@@ -5,6 +5,8 @@ from pydantic import Field
 from fedntcp_common.settings import Settings
 
 MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
+FEW_RISKS = 3
+"""A model's metrics give away its table by risk and outcome if it has no more different risks than this."""
 PATIENTS_PER_COLUMN = 3
 """A matrix of second moments over fewer patients a column comes close to giving their rows away."""
 

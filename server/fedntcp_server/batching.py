@@ -30,11 +30,16 @@ def _interleave(tasks: list[Task[T]]) -> Generator[_Batch, list[Any], list[T]]:
     try:
         while True:
             waiting: dict[int, _Batch] = {}
+            failures = []
             for index, answers in inbox.items():
                 try:
                     waiting[index] = tasks[index].send(answers)
                 except StopIteration as finished:
                     results[index] = finished.value
+                except Exception as failure:  # the others still start, since a task that never did cannot be closed
+                    failures.append(failure)
+            if failures:
+                raise failures[0]
             if not waiting:
                 return [results[index] for index in range(len(tasks))]
             replies = iter((yield [request for batch in waiting.values() for request in batch]))

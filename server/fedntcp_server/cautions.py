@@ -94,6 +94,9 @@ def _about_model(study: Study, results: Results, name: str, model: ModelResult) 
         yield Caution(
             topic="not validated", model=name, text="No external site took part, so there is no external validation."
         )
+    if model.left_out:
+        text = f"The final model leaves out {', '.join(model.left_out)}, whose means would show a few patients' values."
+        yield Caution(topic="few events", model=name, text=f"{text} The fits for cross-validation keep them.")
     if isinstance(spec, PublishedSpec):
         if seen := [site for site in spec.model.training_sites if site in results.sites]:
             text = f"It was trained at {', '.join(seen)}. Results on the same patients are optimistic."

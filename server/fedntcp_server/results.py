@@ -204,6 +204,8 @@ class FitDetails(Record):
     log_likelihood: float | None = None
     preselected: list[str] | None = None
     steps: list[SelectionStep] | None = None
+    left_out: list[str] = Field(default_factory=list)
+    """Terms that the final model lacks, since it would have shown a few patients' values."""
     nca: NcaDetails | None = None
     tuning: Tuning | None = None
     network: NetworkFit | None = None

@@ -1,56 +1,23 @@
-"""Pooled ranks from outcome-free histograms, and the correlations that follow from them."""
+"""Pooled Spearman correlations, from mid-ranks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats, Ints
-from fedntcp_common.protocol.ranking import Histogram, RankMoments, Standardised, Steps
+from fedntcp_common.arrays import Floats
+from fedntcp_common.protocol.ranking import Column, RankMoments, Steps
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.statistics.ranks import HISTOGRAM_EDGES
-from fedntcp_server.batching import together
 from fedntcp_server.federation import Federation
+from fedntcp_server.histograms import distribution
 
 
-@dataclass(frozen=True)
-class MergedBins:
-    """A histogram merged to at least `min_count` patients a bin, so that ranks tell no site about single patients."""
-
-    starts: Ints
-    """The first fine bin of each merged one."""
-    counts: Floats
-
-    @classmethod
-    def of(cls, fine_counts: Floats, min_count: int) -> "MergedBins":
-        starts, held, left = [0], 0.0, fine_counts.sum()
-        for index in np.flatnonzero(fine_counts).tolist():
-            if min(held, left) >= min_count:
-                starts.append(index)
-                held = 0
-            held += fine_counts[index]
-            left -= fine_counts[index]
-        return cls(np.array(starts), np.add.reduceat(fine_counts, starts))
-
-    @property
-    def edges(self) -> Floats:
-        return np.asarray(HISTOGRAM_EDGES[self.starts[1:] - 1])
-
-    def below(self, fine_counts: Floats) -> Floats:
-        """For each merged bin, the count below it plus half its own."""
-        merged = np.add.reduceat(fine_counts, self.starts)
-        return np.asarray(np.cumsum(merged) - merged / 2)
-
-
-async def term_ranks(federation: Federation, part: Part, terms: Sequence[Standardised]) -> list[Steps | Standardised]:
-    """Mid-ranks, as shares of the patients."""
-
-    async def ranks(term: Standardised) -> Steps:
-        counts = (await federation.total(Histogram(part=part, of=term))).counts
-        bins = MergedBins.of(counts, federation.min_count)
-        return Steps(of=term, edges=bins.edges, values=bins.below(counts) / counts.sum())
-
-    return list(terms) if len(part.sites) == 1 else list(await together(ranks(term) for term in terms))
+async def ranks_of(federation: Federation, part: Part, column: Column, mean: float, sd: float) -> Steps | Column:
+    """Mid-ranks, as shares of the patients. A lone site ranks the column itself."""
+    if len(part.sites) == 1:
+        return column
+    found = await distribution(federation, part, column, mean, sd, federation.min_count)
+    return found.steps(found.below(found.counts) / found.counts.sum())
 
 
 @dataclass(frozen=True)
@@ -64,7 +31,7 @@ class Spearman:
 async def spearman(
     federation: Federation,
     part: Part,
-    ranks: Sequence[Steps | Standardised],
+    ranks: Sequence[Steps | Column],
     rows: tuple[int, ...] = (),
     patients: int = 0,
 ) -> Spearman:

@@ -122,6 +122,7 @@ async def _score(
     pool = consortium.external if stage == "external" else consortium.training
     failures = {
         site: f"The fit without {'one fold' if part.folds else site} failed: {fit}."
+        + " Folds hold whole shards of events, so a small study has few to spare." * bool(part.folds)
         for part, fit in plan
         if isinstance(fit, FitError)
         for site in part.sites

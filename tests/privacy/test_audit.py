@@ -120,9 +120,10 @@ def test_groups_of_models_that_rank_alike_cannot_be_subtracted(study):
 
 def test_ranks_sent_back_cover_enough_patients(study):
     answers = study[3]
-    histograms = {request.of: reply.counts for request, reply in of_kind(answers, Histogram)}
+    histograms = {request.of: (request, reply.counts) for request, reply in of_kind(answers, Histogram)}
     for request, _ in of_kind(answers, EventRanks):
-        merged = np.bincount(bin_of(HISTOGRAM_CENTRES, request.ranks.edges), histograms[request.ranks.of])
+        grid, counts = histograms[request.ranks.of]
+        merged = np.bincount(bin_of(grid.centre + grid.scale * HISTOGRAM_CENTRES, request.ranks.edges), counts)
         assert merged.min() >= MIN_COUNT
 
 

@@ -15,7 +15,7 @@ from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.protocol.describing import Category, CountLevels, CountLevelsAtSite, CountOutcomes, DescribeAtSite
 from fedntcp_common.protocol.grouping import GroupSite
-from fedntcp_common.protocol.ranking import Histogram, RankMoments, Standardised
+from fedntcp_common.protocol.ranking import Column, Histogram, RankMoments
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
 from fedntcp_common.protocol.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
@@ -30,9 +30,9 @@ from fedntcp_server.scoring import score
 BODY = 'external_sites = ["ext"]\n[cross_validation]\nfolds = 4\n' + logistic("m", ["dose", "smoker"])
 INPUTS = Inputs(terms=("dose", "smoker"), dose="eqd2")
 MODEL = Fitted(dose="eqd2", equation=LogisticEquation(intercept=-3, coefficients={"dose": 0.1}))
-DOSE = Standardised(term="dose", dose="eqd2", centre=30, scale=10)
+DOSE = Column(term="dose", dose="eqd2")
 SMOKER = Category(variable="smoker", dose="eqd2", levels=2)
-A, BOTH = Part(sites=("a",)), Part(sites=("a", "b"))
+A, BOTH, TRAINING = Part(sites=("a",)), Part(sites=("a", "b")), Part(sites=("a", "b", "rare"))
 
 
 class World:
@@ -102,15 +102,17 @@ REFUSED = {
     "a kind that the study does not need": (Loss(part=BOTH, models=(MODEL,)), "OUTSIDE_STUDY"),
     "a summary of a fold": (DescribeAtSite(part=folded(), term="dose", dose="eqd2"), "OUTSIDE_STUDY"),
     "scores that were never made": (MeasureSite(part=A, name="0" * 32), "OUTSIDE_STUDY"),
-    "training at an external site": (step(Part(sites=("a", "ext"))), "VALIDATION_ONLY"),
-    "a second moment of few patients": (step(BOTH, patients=8), "WEAKER_PRIVACY"),
+    "training at an external site": (step(Part(sites=("ext",))), "VALIDATION_ONLY"),
+    "a second moment without a site": (step(BOTH), "WEAKER_PRIVACY"),
+    "a second moment of a fold": (step(TRAINING.split(4)[0][0]), "WEAKER_PRIVACY"),
+    "a second moment of few patients": (step(TRAINING, patients=8), "WEAKER_PRIVACY"),
     "rank products of few patients": (RankMoments(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
     "a withheld site's summary": (
         DescribeAtSite(part=Part(sites=("rare",)), term="dose", dose="eqd2"),
         "WEAKER_PRIVACY",
     ),
-    "a histogram without a mask": (Histogram(part=A, of=DOSE), "WEAKER_PRIVACY"),
-    "a fold's histogram": (Histogram(part=folded(), of=DOSE), "WEAKER_PRIVACY"),
+    "a histogram without a mask": (Histogram(part=A, of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
+    "a fold's histogram": (Histogram(part=folded(), of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
     "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "WEAKER_PRIVACY"),
     "a table with a small cell": (CountLevelsAtSite(part=Part(sites=("b",)), category=SMOKER), "WEAKER_PRIVACY"),
     "a sum with a site that has no seat": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
@@ -144,14 +146,14 @@ def test_a_round_with_a_lower_min_count_is_refused(world):
 
 
 def test_a_moment_that_rests_on_few_patients_is_withheld(world):
-    assert world.ask(step(A, slope=1)).withheld == 0
-    steep = world.ask(step(A, slope=200))
-    assert steep.withheld == 1
+    assert world.ask(step(TRAINING, slope=1)).withheld == 0
+    steep = world.ask(step(TRAINING, slope=200))
+    assert steep.withheld == 3
     assert not steep.information.any()
 
 
 def test_a_value_that_is_not_finite_is_never_masked(world):
-    assert world.refusal(step(BOTH, slope=np.nan)) == RefusalCode.OUT_OF_RANGE
+    assert world.refusal(step(TRAINING, slope=np.nan)) == RefusalCode.OUT_OF_RANGE
 
 
 def test_a_repeat_gets_the_same_bytes_and_spends_no_budget_even_after_a_restart(world):
@@ -230,7 +232,7 @@ def test_the_coordinator_refuses_a_reply_of_the_wrong_form(world, change):
 @given(st.data())
 def test_damaged_messages_get_a_declared_reply_and_nothing_else(world, data):
     if len(world.link.sent) == 1:
-        world.ask(step(BOTH))
+        world.ask(step(TRAINING))
     payload = bytearray(world.link.sent[1])
     for position in data.draw(st.lists(st.integers(0, len(payload) - 1), min_size=1, max_size=3)):
         payload[position] = data.draw(st.sampled_from(b'0189-e"[{,a\0\xff'))

@@ -59,7 +59,7 @@ def test_the_largest_allowed_values_do_not_wrap_around():
 
 
 def blinded_sum(counts, limit, key=b"key"):
-    return sum(blind(own, limit, key, position, len(counts)) for position, own in enumerate(counts))
+    return sum(blind(own, range(limit), key, position, len(counts)) for position, own in enumerate(counts))
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5), st.integers(1, 8))

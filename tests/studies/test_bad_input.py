@@ -15,6 +15,7 @@ def table():
     return table.assign(
         double=2 * table.dose + 1,
         constant=7,
+        energy=table.dose * 1e10,
         giveaway=table.outcome + np.linspace(0, 0.5, 120),
         rare=(table.outcome.cumsum() <= 6) * table.outcome,
     )
@@ -42,6 +43,7 @@ def failure(folder, table, body, site_extra=""):
         (logistic("m", ["dose", "dose"]), ["models.m.predictors", "twice"]),
         (logistic("m", ["outcome"]), ["models.m.predictors", "outcome"]),
         (logistic("m", ["log(smoker)"]), ["clinical.csv", "log(smoker)", "log1p"]),
+        (logistic("m", ["energy"]), ["clinical.csv", "'energy'", "larger unit"]),
         (logistic("m", ["smoker=yes"]), ["models.m.predictors", "levels"]),
         (logistic('"../m"', ["dose"]), ["'../m' cannot be a name"]),
         ("[variables.agee]\nunit = 'y'\n" + PLAIN, ["variables.agee", "Did you mean 'age'"]),

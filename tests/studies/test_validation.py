@@ -129,3 +129,29 @@ def test_meta_analysis_intervals_cover_the_truth():
         low, high = random_effects(dict(zip("abcdefgh", zip(values, errors, strict=True), strict=True))).ci
         covered.append(low < 1 < high)
     assert 0.93 <= np.mean(covered) <= 0.97
+
+
+@pytest.mark.parametrize("slope", [1e-5, 0.1, 8])
+def test_pooled_metrics_do_not_depend_on_the_scale_of_the_risks(tmp_path, slope):
+    table = made_up_cohort(SIZES)
+    results, _ = run(tmp_path, table, fixed(tmp_path, "m", -1 - 30 * slope, slope))
+    pooled = results["models"]["m"]["external"]["pooled"]
+    assert pooled["auc"] == pytest.approx(roc_auc_score(table.outcome, table.dose), abs=0.001)
+    theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(table[["dose"]], table.outcome)
+    assert pooled["slope"] == pytest.approx(theirs.coef_.item() / slope, rel=1e-5)
+
+
+def test_there_is_no_pooled_auc_from_bins_that_are_too_coarse(tmp_path):
+    table = made_up_cohort({"a": 70, "b": 70}, intercept=-0.3)
+    results, _ = run(tmp_path, table, "[privacy]\nmin_count = 25\n" + fixed(tmp_path, "m", -3, 0.1))
+    assert "bins of 25" in results["models"]["m"]["external"]["pooled"]["reasons"]["auc"]
+
+
+@pytest.mark.parametrize("outlier", [9999, 1e9])
+def test_an_outlier_does_not_upset_spearman(tmp_path, outlier):
+    table = made_up_cohort(SIZES)
+    table["ratio"] = np.r_[outlier, table.dose[1:] / 30]
+    results, _ = run(tmp_path, table, 'describe = ["ratio"]\n' + fixed(tmp_path, "m", -3, 0.1))
+    assert results["cohort"]["rows"][-1]["spearman"] == pytest.approx(
+        stats.spearmanr(table.ratio, table.outcome)[0], abs=0.005
+    )

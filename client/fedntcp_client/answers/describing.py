@@ -11,17 +11,20 @@ from fedntcp_common.protocol.describing import (
     CountLevelsAtSite,
     CountOutcomes,
     DescribeAtSite,
+    IndicatorsAreClose,
     LevelsAreReleasable,
     LevelsAreSmall,
     LevelSums,
-    NonZerosAreFew,
     OutcomeSums,
     SiteLevels,
     SiteSpread,
+    SubgroupsAreClose,
+    TermsAreSparse,
 )
 from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import Counts
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.terms import parse_term
 
 
 @answer.register
@@ -57,9 +60,33 @@ def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
 
 
 @answer.register
-def _non_zeros_are_few(request: NonZerosAreFew, site: Participation) -> Counts:
-    non_zero = site.columns.column(request.term, request.dose) != 0
-    return Counts(cells=np.bincount(site.outcome[non_zero], minlength=2)[None])
+def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
+    values = site.columns.matrix(request.inputs).reshape(
+        request.inputs.glands, len(site.outcome), len(request.inputs.terms)
+    )
+    groups = np.array([~site.outcome, site.outcome] if request.by_outcome else [np.ones_like(site.outcome)], np.int64)
+    return Counts(cells=np.vstack([groups @ (values != usual).any(axis=0) for usual in (0, 1)]).T)
+
+
+@answer.register
+def _indicators_are_close(request: IndicatorsAreClose, site: Participation) -> Counts:
+    values = site.columns.matrix(request.inputs.sides()[0])
+    differing = values.T @ (1 - values) + (1 - values).T @ values
+    names = np.array([parse_term(term).name for term in request.inputs.terms])
+    first_level = (values @ (names[:, None] == names) == 0).sum(axis=0)
+    cells = np.triu(differing, 1) + np.tril(len(values) - differing, -1) + np.diag(first_level)
+    return Counts(cells=cells.astype(np.int64).reshape(1, -1))
+
+
+@answer.register
+def _subgroups_are_close(request: SubgroupsAreClose, site: Participation) -> Counts:
+    first, second = (
+        site.levels(own.variable, own.dose) == np.arange(own.levels)[:, None] for own in (request.first, request.second)
+    )
+    differing = first[:, None] ^ second
+    return Counts(
+        cells=np.array([differing[..., own].sum(axis=2) for own in (~site.outcome, site.outcome)]).reshape(1, -1)
+    )
 
 
 @answer.register

@@ -29,6 +29,7 @@ from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.links import expit
 
 MOST_GROUPS = 10
+FEWEST_RISKS = 100
 
 
 @answer.register
@@ -50,7 +51,10 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
         if (threshold := site.kept.get(f"cuts/reserved/{request.name}")) is None:
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
         cuts.append(threshold)
-    for level in np.unique(np.quantile(logits, np.arange(1, MOST_GROUPS) / MOST_GROUPS, method="higher")):
+    levels = np.unique(np.quantile(logits, np.arange(1, MOST_GROUPS) / MOST_GROUPS, method="higher"))
+    # With many ties, the site's boundaries would be the pooled ones, and the difference another site's small groups.
+    tied = len(site.pool) > 1 and len(np.unique(logits)) < min(FEWEST_RISKS, len(logits) / 2)
+    for level in () if tied else levels:
         cut = logits >= level
         # A threshold that the coordinator chose not to ask for protects another site's table.
         held_back = _among(cut, reserved) and not _among(cut, given)

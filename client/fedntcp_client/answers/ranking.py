@@ -8,6 +8,7 @@ from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
 from fedntcp_common.protocol.ranking import (
     BinCounts,
+    Column,
     EventRanks,
     Histogram,
     Placements,
@@ -15,7 +16,6 @@ from fedntcp_common.protocol.ranking import (
     RankMoments,
     RankMomentSums,
     RankSum,
-    Standardised,
     Steps,
 )
 from fedntcp_common.protocol.request import Part
@@ -30,7 +30,7 @@ def _histogram(request: Histogram, site: Participation) -> BinCounts:
     if request.part.folds:  # a shard's histogram would be one of a single outcome
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     values, _ = _values(request.of, request.part, site)
-    return BinCounts(counts=np.bincount(bin_of(values), minlength=HISTOGRAM_BINS))
+    return BinCounts(counts=np.bincount(bin_of(values, request.edges()), minlength=HISTOGRAM_BINS))
 
 
 @answer.register
@@ -71,15 +71,15 @@ def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
     )
 
 
-def _ranks(ranked: Steps | Standardised, part: Part, site: Participation) -> Floats:
+def _ranks(ranked: Steps | Column, part: Part, site: Participation) -> Floats:
     if isinstance(ranked, Steps):
         return ranked.at(_values(ranked.of, part, site)[0])
     values, _ = _values(ranked, part, site)
     return share_below(values, values)
 
 
-def _values(of: Scores | Standardised, part: Part, site: Participation) -> tuple[Floats, Bools]:
+def _values(of: Scores | Column, part: Part, site: Participation) -> tuple[Floats, Bools]:
     if isinstance(of, Scores):
         return site.scored(of, part)
     index = site.rows(part).index
-    return (site.columns.column(of.term, of.dose)[index] - of.centre) / of.scale, site.outcome[index]
+    return site.columns.column(of.term, of.dose)[index], site.outcome[index]

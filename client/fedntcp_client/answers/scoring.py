@@ -8,6 +8,7 @@ from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.training import likelihood_sums
 from fedntcp_client.participation import Participation
 from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.privacy import FEW_RISKS
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import (
     CalibrationStep,
@@ -19,6 +20,7 @@ from fedntcp_common.protocol.scoring import (
     ScoreSums,
     ScoreTotals,
     SiteComparison,
+    SitePerformance,
     repeat_name,
 )
 from fedntcp_common.protocol.training import LikelihoodSums
@@ -59,8 +61,14 @@ def _score_totals(request: ScoreTotals, site: Participation) -> ScoreSums:
 
 
 @answer.register
-def _measure_site(request: MeasureSite, site: Participation) -> Performance:
+def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     logits = whole_site_logits(request.name, site)
+    risks, level = np.unique(logits, return_inverse=True)
+    if (
+        len(risks) <= FEW_RISKS
+        and np.bincount(2 * level + site.outcome, minlength=2 * len(risks)).min() < site.min_count
+    ):
+        return SitePerformance(performance=None)
     sums = _sums(logits, site.outcome)
     fits = []
     for basis in bases(sums.patients, sums.events, *sums.logit):
@@ -69,7 +77,8 @@ def _measure_site(request: MeasureSite, site: Participation) -> Performance:
             fits.append(CalibrationFit.of(basis, newton.coefficients, newton.covariance))
     placed = placements(logits, site.outcome)
     variance = delong_variance(*placement_sums(placed))
-    return Performance(sums=sums, auc=placed[1].mean(), auc_variance=variance, calibration=tuple(fits))
+    performance = Performance(sums=sums, auc=placed[1].mean(), auc_variance=variance, calibration=tuple(fits))
+    return SitePerformance(performance=performance)
 
 
 @answer.register

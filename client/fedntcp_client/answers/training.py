@@ -30,11 +30,13 @@ def _moments(request: Moments, site: Participation) -> MomentSums:
 
 @answer.register
 def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums:
-    if request.information and request.patients < PATIENTS_PER_COLUMN * len(request.coefficients):
+    whole = not request.part.folds and set(request.part.sites) == site.pool
+    if request.information and not (whole and request.patients >= PATIENTS_PER_COLUMN * len(request.coefficients)):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     rows = site.rows(request.part)
     design = np.ones((request.inputs.glands * len(rows.index), len(request.coefficients)), order="F")
-    design[:, 1:] = (rows.matrix(request.inputs) - request.centres) / request.scales
+    np.subtract(rows.matrix(request.inputs), request.centres, out=design[:, 1:])
+    design[:, 1:] /= request.scales
     logits = design @ request.coefficients
     return likelihood_sums(design, logits, site.outcome[rows.index], site.min_count, request.information)
 
@@ -51,15 +53,13 @@ def likelihood_sums(
 ) -> LikelihoodSums:
     """`design` has a row for each patient, or for each gland; a patient's rows then count half each."""
     glands = len(design) // len(outcome) if len(outcome) else 1
-    at = likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands)
-    assert at.information is not None
+    at = likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands, information=information)
+    if at.information is None:
+        return LikelihoodSums(log_likelihood=at.value, score=at.score, information=np.zeros((0, 0)), withheld=False)
     risks = expit(logits)
-    withheld = information and bool(rests_on_few((risks * (1 - risks)).reshape(glands, -1).sum(axis=0), min_count))
+    withheld = bool(rests_on_few((risks * (1 - risks)).reshape(glands, -1).sum(axis=0), min_count))
     return LikelihoodSums(
-        log_likelihood=at.value,
-        score=at.score,
-        information=at.information * (not withheld) if information else np.zeros((0, 0)),
-        withheld=withheld,
+        log_likelihood=at.value, score=at.score, information=at.information * (not withheld), withheld=withheld
     )
 
 

@@ -23,6 +23,9 @@ class NaiveBayesSpec(PredictorSpec):
         tunings = inner_folds * (len(self.smoothing) > 1)
         return +Counter(moments=2 * (1 + tunings), loss=tunings)
 
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        return Counter(terms_are_sparse=1)
+
 
 class NaiveBayesEquation(PredictorEquation):
     kind: Literal["naive_bayes"] = "naive_bayes"

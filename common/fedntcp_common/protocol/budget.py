@@ -5,6 +5,7 @@ from collections import Counter
 from fedntcp_common.models.base import times
 from fedntcp_common.protocol.grouping import POOLED_GROUP_COUNTS
 from fedntcp_common.statistics.newton import MAX_STEPS
+from fedntcp_common.statistics.ranks import MAX_ZOOMS
 from fedntcp_common.study import Study
 from fedntcp_common.terms import levels_of
 
@@ -13,7 +14,7 @@ MAX_RUNS = 3
 
 _PER_POOLED_MEASURE = {
     "score_totals": 1,
-    "histogram": 1,
+    "histogram": 1 + MAX_ZOOMS,
     "event_ranks": 1,
     "placements": 1,
     "calibration_step": 3 * MAX_STEPS,
@@ -23,7 +24,7 @@ _PER_STAGE = {
     "measure_site": 1,
     "threshold_is_releasable": 1,
     "group_site": 1,
-    "groups_are_small": 2 + len(POOLED_GROUP_COUNTS),
+    "groups_are_small": 3 + len(POOLED_GROUP_COUNTS),
     "group_totals": 1,
 }
 _PER_DESCRIBED_VARIABLE = {
@@ -31,10 +32,10 @@ _PER_DESCRIBED_VARIABLE = {
     "count_levels_at_site": 1,
     "levels_are_small": 3,
     "count_levels": 2,
-    "non_zeros_are_few": 1,
+    "terms_are_sparse": 3,
     "describe_at_site": 1,
     "moments": 3,
-    "histogram": 1,
+    "histogram": 1 + MAX_ZOOMS,
 }
 _PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
@@ -55,7 +56,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})
-    budget += times(len(study.subgroups), {"levels_are_small": 3})
+    budget += times(len(study.subgroups), {"levels_are_small": 3, "subgroups_are_close": len(study.subgroups)})
     budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0

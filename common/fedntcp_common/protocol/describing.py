@@ -2,6 +2,7 @@
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from fedntcp_common.models.base import Inputs
 from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.wire import Array, Message
@@ -65,16 +66,45 @@ class CountLevels(SumRequest[LevelSums]):
         return {"counts": (1 + self.by_outcome, self.category.levels)}
 
 
-class NonZerosAreFew(CountCheck):
-    """Do too few events or non-events have a value other than zero? A mean would then give their values away."""
+class TermsAreSparse(CountCheck):
+    """For each term: do a few patients alone have a value other than 0, or other than 1? A sum would show theirs."""
 
-    kind = "non_zeros_are_few"
+    kind = "terms_are_sparse"
 
-    term: str
-    dose: DoseConvention
+    inputs: Inputs
+    by_outcome: bool
 
     def tables(self) -> tuple[int, int]:
-        return 1, 2
+        return len(self.inputs.terms), 2 * (1 + self.by_outcome)
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class IndicatorsAreClose(CountCheck):
+    """Do two 0/1 terms differ or agree in a few patients alone, or do a few alone have a variable's first level?"""
+
+    kind = "indicators_are_close"
+
+    inputs: Inputs
+
+    def tables(self) -> tuple[int, int]:
+        return 1, len(self.inputs.terms) ** 2
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class SubgroupsAreClose(CountCheck):
+    """Do a level of one variable and a level of another differ by too few events or non-events?"""
+
+    kind = "subgroups_are_close"
+
+    first: Category
+    second: Category
+
+    def tables(self) -> tuple[int, int]:
+        return 1, 2 * self.first.levels * self.second.levels
 
 
 class SiteSpread(Reply):

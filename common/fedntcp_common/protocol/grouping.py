@@ -1,5 +1,6 @@
 """Requests for groups of patients by predicted risk. Every group has enough events and non-events."""
 
+import numpy as np
 from pydantic import Field, PositiveInt
 
 from fedntcp_common.protocol.request import CountCheck, Digest, Reply, Shapes, SummaryRequest, SumRequest
@@ -76,8 +77,8 @@ class CutsAreNested(CountCheck):
     def tables(self) -> tuple[int, int]:
         return len(self.cuts) ** 2, 1
 
-    def limit(self, min_count: int) -> int:
-        return 1
+    def small_counts(self, min_count: int) -> range:
+        return range(1)
 
 
 class GapsAreSmall(CountCheck):
@@ -103,11 +104,12 @@ class GroupSums(Reply):
     """Its share of each group's summed risk."""
 
     def groups(self) -> tuple[Group, ...]:
-        """Two cuts that hold the same patients leave an empty group, which is left out."""
+        """Another model's cut can leave an empty group, or part patients whom this model ties. Neither is a group."""
+        sums = np.array([self.patients, self.events, self.risks])[:, self.patients > 0]
+        starts = np.flatnonzero(~np.isclose(np.diff(sums[2] / sums[0], prepend=-1), 0, atol=1e-13))
         return tuple(
             Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1))
-            for patients, events, risks in zip(self.patients, self.events, self.risks, strict=True)
-            if patients
+            for patients, events, risks in np.add.reduceat(sums, starts, axis=1).T
         )
 
 

@@ -39,7 +39,9 @@ class Layout:
                 self._add(index, "compact" if request.compact else "exact", shapes, request)
             elif isinstance(request, CountCheck):
                 tables, cells = request.tables()
-                self._add(index, "exact", {"cells": (tables, cells * request.limit(batch.min_count))}, request)
+                self._add(
+                    index, "exact", {"cells": (tables, cells * len(request.small_counts(batch.min_count)))}, request
+                )
 
     def _add(self, index: int, vector: str, shapes: Shapes, request: SumRequest[Any] | CountCheck) -> None:
         self.slots[index] = Slot(vector, self.lengths[vector], shapes)

@@ -1,26 +1,24 @@
 """Requests for pooled rank statistics. No outcome is ever counted by bin."""
 
+from pydantic import PositiveFloat
+
 from fedntcp_common.arrays import Floats
 from fedntcp_common.protocol.request import Reply, Shapes, SumRequest
 from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.protocol.wire import Array, Message
-from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, HISTOGRAM_EDGES, bin_of
 from fedntcp_common.variables import DoseConvention
 
 
-class Standardised(Message):
-    """A term, in standard deviations from its mean."""
-
+class Column(Message):
     term: str
     dose: DoseConvention
-    centre: float
-    scale: float
 
 
 class Steps(Message):
     """A step function of a logit or a term: `values` has one entry more than `edges`."""
 
-    of: Scores | Standardised
+    of: Scores | Column
     edges: Array
     values: Array
 
@@ -39,7 +37,12 @@ class Histogram(SumRequest[BinCounts]):
     kind = "histogram"
     reply = BinCounts
 
-    of: Scores | Standardised
+    of: Scores | Column
+    centre: float
+    scale: PositiveFloat
+
+    def edges(self) -> Floats:
+        return self.centre + self.scale * HISTOGRAM_EDGES
 
     def shapes(self) -> Shapes:
         return {"counts": (HISTOGRAM_BINS,)}
@@ -104,7 +107,7 @@ class RankMoments(SumRequest[RankMomentSums]):
     kind = "rank_moments"
     reply = RankMomentSums
 
-    ranks: tuple[Steps | Standardised, ...]
+    ranks: tuple[Steps | Column, ...]
     """A lone site ranks the terms itself, since its histogram would have no mask."""
     rows: tuple[int, ...] = ()
     """The predictors to multiply with all."""

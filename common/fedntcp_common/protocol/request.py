@@ -87,5 +87,5 @@ class CountCheck(Request[Counts]):
         """The number of tables, and of cells in each."""
         raise NotImplementedError
 
-    def limit(self, min_count: int) -> int:
-        return min_count
+    def small_counts(self, min_count: int) -> range:
+        return range(min_count)

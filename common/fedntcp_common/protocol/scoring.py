@@ -85,22 +85,24 @@ class ScoreTotals(SumRequest[ScoreSums]):
         return self.SHAPES
 
 
-class Performance(Reply):
+class Performance(Message):
+    sums: ScoreSums
+    auc: float
+    auc_variance: float
+    calibration: tuple[CalibrationFit, ...]
+
+
+class SitePerformance(Reply):
     """How well one model does at this site."""
 
-    sums: ScoreSums
-    """The sums behind Brier score, log loss and O:E, over all the site's patients."""
-    auc: float
-    """The area under the ROC curve."""
-    auc_variance: float
-    """Its variance."""
-    calibration: tuple[CalibrationFit, ...]
-    """Calibration intercept and slope (and a spline where events allow), with their covariance."""
+    performance: Performance | None
+    """The sums behind Brier score, log loss and O:E; the AUC and its variance; calibration intercept and slope (and a
+    spline where events allow). Withheld if the model gives so few different risks that a small count would follow."""
 
 
-class MeasureSite(SummaryRequest[Performance]):
+class MeasureSite(SummaryRequest[SitePerformance]):
     kind = "measure_site"
-    reply = Performance
+    reply = SitePerformance
 
     name: Digest
 

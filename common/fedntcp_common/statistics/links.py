@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from fedntcp_common.arrays import Bools, Floats
 
-MAX_LOGIT = 40.0
+MAX_LOGIT = 600.0
+"""Naive Bayes gives logits in the hundreds. Beyond this, a risk is too small for a float."""
 
 
 def expit(logits: ArrayLike) -> Floats:

@@ -8,7 +8,7 @@ from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.statistics.links import expit
 
 MAX_STEPS = 150
-"""Newton's method takes about six. The rest are for fits that must do without the information matrix."""
+"""Newton's method takes about six, and a fit without the information matrix a dozen, or more if it has many terms."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,14 @@ class SeparationError(NoMaximumError):
     pass
 
 
-def likelihood(design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0) -> Likelihood:
+def likelihood(
+    design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0, *, information: bool = True
+) -> Likelihood:
     """Each row of `design` stands for `counts` patients, `events` of whom had the outcome."""
     risks = expit(logits)
     value = float(np.sum(events * logits - counts * (np.maximum(logits, 0) - np.log(np.maximum(risks, 1 - risks)))))
-    weights = counts * risks * (1 - risks)
-    return Likelihood(value, (events - counts * risks) @ design, (design.T * weights) @ design)
+    curvature = (design.T * (counts * risks * (1 - risks))) @ design if information else None
+    return Likelihood(value, (events - counts * risks) @ design, curvature)
 
 
 class Newton:

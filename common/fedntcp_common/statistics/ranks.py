@@ -3,15 +3,17 @@
 import numpy as np
 
 from fedntcp_common.arrays import Bools, Floats, Ints
-from fedntcp_common.statistics.links import MAX_LOGIT
 
 HISTOGRAM_BINS = 2048
-HISTOGRAM_EDGES = np.sinh(np.linspace(-1, 1, HISTOGRAM_BINS - 1) * np.arcsinh(MAX_LOGIT))
-"""In logits, or in standard deviations of a predictor. Finest near zero, where most patients are."""
-HISTOGRAM_CENTRES = np.concatenate([[-MAX_LOGIT], (HISTOGRAM_EDGES[1:] + HISTOGRAM_EDGES[:-1]) / 2, [MAX_LOGIT]])
+MAX_ZOOMS = 3
+"""How often a histogram may be asked for again, on a finer grid."""
+_REACH = 40
+HISTOGRAM_EDGES = np.sinh(np.linspace(-1, 1, HISTOGRAM_BINS - 1) * np.arcsinh(_REACH))
+"""In standard deviations from the mean. Finest near it, where most patients are."""
+HISTOGRAM_CENTRES = np.concatenate([[-_REACH], (HISTOGRAM_EDGES[1:] + HISTOGRAM_EDGES[:-1]) / 2, [_REACH]])
 
 
-def bin_of(values: Floats, edges: Floats = HISTOGRAM_EDGES) -> Ints:
+def bin_of(values: Floats, edges: Floats) -> Ints:
     """A value equal to an edge belongs to the bin above."""
     return np.searchsorted(edges, values, side="right")
 

@@ -11,8 +11,8 @@ from fedntcp_common.protocol.describing import (
     DescribeAtSite,
     LevelsAreReleasable,
     LevelsAreSmall,
-    NonZerosAreFew,
 )
+from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.training import Moments
 from fedntcp_common.variables import Predictor
@@ -20,13 +20,16 @@ from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.cohort.arithmetic import combined
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import CohortRow, Role, Summary
+from fedntcp_server.sparseness import sparse_terms
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.validation.suppression import sites_to_ask
 
 _Pools = dict[Role, Summary]
 _Summaries = tuple[tuple[_Pools, dict[str, Summary]], list[Summary]]
 _SMALL = Summary(reason="Withheld: a count is small, or a small one would follow by subtraction.")
-_FEW_DIFFER = Summary(reason="Withheld: too few patients differ from the rest.")
+_FEW_DIFFER = Summary(
+    reason="Withheld: too few patients differ from the rest, or their values would follow by subtraction."
+)
 _ONE_SITE = Summary(reason="Tables by outcome are pooled only, and there is one site.")
 
 
@@ -110,29 +113,32 @@ async def _spread(consortium: Consortium, inputs: Inputs) -> _Summaries:
         n = scaling.patients
         return Summary(n=n, mean=scaling.means[0], sd=scaling.sds[0] * np.sqrt(n / (n - 1)))
 
-    replies, few = await both(
-        federation.each(DescribeAtSite(part=consortium.reporting(consortium.sites), term=term, dose=dose)),
-        federation.check(NonZerosAreFew(part=Part(sites=consortium.sites), term=term, dose=dose)),
-    )
-    sites = {
-        site: _FEW_DIFFER
-        if reply.mean is None
-        else Summary(n=consortium.standings[site].patients, mean=reply.mean, sd=reply.sd)
-        for site, reply in replies.items()
-    }
+    async def is_releasable(part: Part, by_outcome: bool = False) -> bool:
+        return not (await sparse_terms(consortium, part, inputs, by_outcome)).item()
 
-    async def pooled(pool: tuple[str, ...]) -> Summary:
+    async def describe(pool: tuple[str, ...]) -> tuple[Summary, dict[str, Summary]]:
+        replies, dense = await both(
+            federation.each(DescribeAtSite(part=consortium.reporting(pool), term=term, dose=dose)),
+            is_releasable(Part(sites=pool)),
+        )
+        answers = {site: Answer(releasable=reply.mean is not None) for site, reply in replies.items()}
+        sites = dict.fromkeys(replies, _FEW_DIFFER) | {
+            site: Summary(n=consortium.standings[site].patients, mean=replies[site].mean, sd=replies[site].sd)
+            for site in await sites_to_ask(consortium, pool, answers, is_releasable)
+        }
         if len(pool) == 1:
-            return sites.get(pool[0]) or _silent(consortium, pool[0])
-        return await moments(pool) if not few.item() or any(sites.get(site, _SMALL).n for site in pool) else _FEW_DIFFER
+            return sites.get(pool[0]) or _silent(consortium, pool[0]), sites
+        return await moments(pool) if dense else _FEW_DIFFER, sites
 
-    async def by_outcome(outcome: bool) -> Summary:
-        if len(consortium.sites) < 2:
-            return _ONE_SITE
-        return _FEW_DIFFER if few.item() else await moments(consortium.sites, outcome)
-
-    pools, outcomes = await both(
-        by_key({role: pooled(pool) for role, pool in consortium.pools.items()}),
-        together(map(by_outcome, (False, True))),
+    described, dense_by_outcome = await both(
+        by_key({role: describe(pool) for role, pool in consortium.pools.items()}),
+        is_releasable(Part(sites=consortium.sites), by_outcome=True),
     )
-    return (pools, sites), outcomes
+    pools = {role: pooled for role, (pooled, _) in described.items()}
+    sites = {site: summary for _, own in described.values() for site, summary in own.items()}
+    if len(consortium.sites) < 2:
+        return (pools, sites), [_ONE_SITE] * 2
+    # The sums by outcome, less one pool's, are the other pool's.
+    if not dense_by_outcome or any(summary.n is None for summary in pools.values()):
+        return (pools, sites), [_FEW_DIFFER] * 2
+    return (pools, sites), await together(moments(consortium.sites, outcome) for outcome in (False, True))

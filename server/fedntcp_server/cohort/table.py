@@ -4,14 +4,14 @@ import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
-from fedntcp_common.protocol.ranking import Standardised
+from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Part
 from fedntcp_server.batching import together
 from fedntcp_server.cohort.arithmetic import chi_squared_p, cohens_d, combined, standardised_difference
 from fedntcp_server.cohort.summaries import summarise
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import CohortRow, CohortTable, Correlations
-from fedntcp_server.spearman import spearman, term_ranks
+from fedntcp_server.spearman import ranks_of, spearman
 from fedntcp_server.validation.intervals import two_sided_p
 
 MAX_CORRELATED = 60
@@ -54,13 +54,16 @@ async def _add_rank_statistics(table: CohortTable, consortium: Consortium) -> No
         return
     patients = rows[0].overall.n or 0
     everyone = Part(sites=consortium.sites)
-    terms = [
-        Standardised(
-            term=row.variable, dose=row.dose or "eqd2", centre=row.overall.mean or 0, scale=row.overall.sd or 1
+    ranks = await together(
+        ranks_of(
+            consortium.federation,
+            everyone,
+            Column(term=row.variable, dose=row.dose or "eqd2"),
+            row.overall.mean or 0,
+            row.overall.sd or 1,
         )
         for row in rows
-    ]
-    ranks = await term_ranks(consortium.federation, everyone, terms)
+    )
     # Clusters come by the hundred, and would crowd every other variable out of the matrix.
     shown = [index for index, row in enumerate(rows) if not _is_cluster(row)]
     with_matrix = 2 <= len(shown) <= min(MAX_CORRELATED, patients // PATIENTS_PER_COLUMN)

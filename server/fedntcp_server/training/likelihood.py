@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from fedntcp_common.protocol.request import Part, SumRequest
 from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
+from fedntcp_server.consortium import Consortium
 from fedntcp_server.federation import Federation
+from fedntcp_server.sparseness import may_sum_products
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.trainer import FitError
 
@@ -65,14 +68,54 @@ def null_fit(scaling: Scaling) -> LogisticFit:
     return LogisticFit(scaling.only(()), logit([rate]), np.array([[variance]]), float(log_likelihood))
 
 
+@dataclass(frozen=True)
+class Correlations:
+    """Of a model's terms, over all training patients. They speed up every fit, and change none."""
+
+    terms: tuple[str, ...]
+    matrix: Floats
+
+    def of(self, terms: tuple[str, ...]) -> Floats:
+        """With the intercept first."""
+        index = [0, *(1 + self.terms.index(term) for term in terms)]
+        return self.matrix[np.ix_(index, index)]
+
+
+async def correlations_of(consortium: Consortium, scaling: Scaling) -> Correlations:
+    """None at all, where the sites may not sum products."""
+    part, columns = Part(sites=consortium.training), 1 + len(scaling.inputs.terms)
+    if not await may_sum_products(consortium, part, scaling.inputs, scaling.patients):
+        return Correlations(scaling.inputs.terms, np.eye(columns))
+    sums = await consortium.federation.total(_step(part, scaling, True, np.zeros(columns)))
+    return Correlations(scaling.inputs.terms, 4 * sums.information / scaling.patients)
+
+
+def _step(part: Part, scaling: Scaling, information: bool, coefficients: Floats) -> LogisticStep:
+    return LogisticStep(
+        part=part,
+        inputs=scaling.inputs,
+        centres=scaling.means,
+        scales=scaling.scales,
+        coefficients=coefficients,
+        patients=scaling.patients,
+        information=information,
+    )
+
+
 async def fit_logistic(
-    federation: Federation, part: Part, scaling: Scaling, ridge: float = 0, start: LogisticFit | None = None
+    federation: Federation,
+    part: Part,
+    scaling: Scaling,
+    correlations: Correlations,
+    *,
+    ridge: float = 0,
+    start: LogisticFit | None = None,
+    information: bool = False,
 ) -> LogisticFit:
-    """`start` is a fit of the first few terms."""
+    """`start` is a fit of the first few terms. Without `information` the maximum is as exact, but has no covariance."""
     terms = scaling.inputs.terms
     columns = 1 + len(terms)
-    information = scaling.patients >= PATIENTS_PER_COLUMN * columns
-    if not ridge and not information:
+    if not ridge and scaling.patients < PATIENTS_PER_COLUMN * columns:
         raise FitError(
             f"{columns} coefficients need at least {PATIENTS_PER_COLUMN * columns} training patients. "
             f"Remove predictors, {_SHRINK}"
@@ -83,28 +126,16 @@ async def fit_logistic(
             f"'{constant}' is the same for all training patients, so it is collinear with the intercept. Remove it"
         )
     first = (start or null_fit(scaling)).coefficients
-    curvature = np.eye(columns) * scaling.events * (1 - scaling.events / scaling.patients)
+    curvature = correlations.of(terms) * scaling.events * (1 - scaling.events / scaling.patients)
     newton = Newton(np.r_[first, np.zeros(columns - len(first))], curvature, np.r_[0, np.full(len(terms), ridge)])
-
-    def step(coefficients: Floats) -> LogisticStep:
-        return LogisticStep(
-            part=part,
-            inputs=scaling.inputs,
-            centres=scaling.means,
-            scales=scaling.scales,
-            coefficients=coefficients,
-            patients=scaling.patients,
-            information=information,
-        )
-
     try:
-        await maximise(federation, newton, step)
+        await maximise(federation, newton, partial(_step, part, scaling, information))
     except NoMaximumError as error:
         names = ", ".join(f"'{terms[column - 1]}'" for column in error.columns if column) or "the predictors"
         if isinstance(error, CollinearityError):
             raise FitError(f"{names} are collinear: one follows from the others. Remove one, {_SHRINK}") from None
         raise FitError(
             f"separation: for some or all patients the outcome follows exactly from {names}, so the coefficients "
-            f"are infinite. Remove that predictor, merge its rare levels, {_SHRINK}"
+            f"are infinite. Remove that predictor, merge its rare levels, correct an extreme value, {_SHRINK}"
         ) from None
     return LogisticFit(scaling, newton.coefficients, newton.covariance, newton.log_likelihood)

@@ -7,14 +7,15 @@ from functools import partial
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticSpec
-from fedntcp_common.protocol.ranking import Standardised, Steps
+from fedntcp_common.protocol.ranking import Column, Steps
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.terms import expand
-from fedntcp_server.batching import together
+from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.spearman import term_ranks
-from fedntcp_server.training.likelihood import LogisticFit, fit_logistic
+from fedntcp_server.sparseness import may_sum_products
+from fedntcp_server.spearman import ranks_of
+from fedntcp_server.training.likelihood import Correlations, LogisticFit, correlations_of, fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import training_scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
@@ -26,15 +27,18 @@ from fedntcp_server.training.tuning import tune
 async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
     variables = consortium.study.all_variables
     candidates = {name: expand(name, variables) for name in spec.names}
-    ranks: dict[str, Steps | Standardised] = {}
-    if spec.max_correlation and (single := {name: terms[0] for name, terms in candidates.items() if len(terms) == 1}):
-        # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
-        everyone = Part(sites=consortium.training)
-        scaling = await training_scaling(consortium, Inputs(terms=tuple(single.values()), dose=spec.dose), everyone)
-        ranks = dict(
-            zip(single, await term_ranks(consortium.federation, everyone, scaling.standardised()), strict=True)
-        )
-    return _LogisticTrainer(spec, consortium, candidates, ranks)
+    everyone = Part(sites=consortium.training)
+    scaling = await training_scaling(consortium, spec.inputs(variables), everyone)
+    moments = dict(zip(scaling.inputs.terms, zip(scaling.means, scaling.scales, strict=True), strict=True))
+    # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
+    ranks = {
+        name: ranks_of(consortium.federation, everyone, Column(term=term, dose=spec.dose), *moments[term])
+        for name, (term, *others) in candidates.items()
+        if spec.max_correlation and not others
+    }
+    return _LogisticTrainer(
+        spec, consortium, candidates, *await both(by_key(ranks), correlations_of(consortium, scaling))
+    )
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,8 @@ class _LogisticTrainer:
     spec: LogisticSpec
     consortium: Consortium
     candidates: dict[str, tuple[str, ...]]
-    ranks: dict[str, Steps | Standardised]
+    ranks: dict[str, Steps | Column]
+    correlations: Correlations
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
@@ -61,17 +66,25 @@ class _LogisticTrainer:
             fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
             details.tuning = await tune(self.consortium, part, scaling.patients, settings, fit_all)
             ridge = spec.ridge[details.tuning.chosen]
+        fit = None
         if spec.stepwise:
-            fit, details.steps = await forward_stepwise(federation, part, scaling, candidates, spec)
-        else:
-            fit = await fit_logistic(federation, part, scaling, ridge)
+            fit, details.steps = await forward_stepwise(federation, part, scaling, self.correlations, candidates, spec)
+            scaling = fit.scaling
+        information = await may_sum_products(self.consortium, part, scaling.inputs, scaling.patients)
+        if information or not fit:
+            fit = await fit_logistic(
+                federation, part, scaling, self.correlations, ridge=ridge, start=fit, information=information
+            )
         _describe(fit, ridge, details)
         return Trained(fit.model(), details)
 
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
         scaling = await training_scaling(self.consortium, inputs(part), part)
         federation = self.consortium.federation
-        fits = await together(attempt(fit_logistic(federation, part, scaling, ridge)) for ridge in self.spec.ridge)
+        fits = await together(
+            attempt(fit_logistic(federation, part, scaling, self.correlations, ridge=ridge))
+            for ridge in self.spec.ridge
+        )
         return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]
 
 
@@ -89,5 +102,5 @@ def _describe(fit: LogisticFit, ridge: float, details: FitDetails) -> None:
         )
     elif not errors:
         details.reasons["standard_errors"] = (
-            "A site withheld its information matrix: too few patients carry its weight."
+            "The information matrix is withheld: a term, or a site's share of it, rests on too few patients."
         )

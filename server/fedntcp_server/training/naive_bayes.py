@@ -10,6 +10,7 @@ from fedntcp_common.protocol.training import Moments
 from fedntcp_server.batching import together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
+from fedntcp_server.sparseness import sparse_terms
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import Scaling, require_both_outcomes
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
@@ -41,8 +42,17 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
 
     async def train(part: Part) -> Trained:
         choice = choose_predictors(spec, consortium, part)
-        models, details = await fit(part, choice.inputs)
-        details.nca = choice.nca
+        inputs, left_out = choice.inputs, []
+        if part == Part(sites=consortium.training):  # this fit is saved and shown, with each outcome's means
+            sparse = await sparse_terms(consortium, part, inputs, by_outcome=True)
+            left_out = [term for term, few in zip(inputs.terms, sparse, strict=True) if few]
+            if sparse.all():
+                raise FitError(
+                    f"too few events or non-events have '{left_out[0]}', so its mean would show them. Remove it"
+                )
+            inputs = Inputs(terms=tuple(term for term in inputs.terms if term not in left_out), dose=inputs.dose)
+        models, details = await fit(part, inputs)
+        details.nca, details.left_out = choice.nca, left_out
         if len(models) == 1:
             return Trained(models[0], details)
 

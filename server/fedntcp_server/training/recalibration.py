@@ -12,13 +12,13 @@ from fedntcp_common.protocol.scoring import CalibrationStep, Scorer, Scores, Sco
 from fedntcp_common.statistics.calibration import bases
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import Newton, NoMaximumError
-from fedntcp_server.batching import together
+from fedntcp_server.batching import both, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import FitDetails
 from fedntcp_server.scoring import score
 from fedntcp_server.training.likelihood import maximise
 from fedntcp_server.training.scaling import require_both_outcomes
-from fedntcp_server.training.trainer import FitError, Trained, Trainer
+from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt
 
 LEARNED_RIDGE = 0.1
 LEAST_SLOPE = 0.05
@@ -32,9 +32,12 @@ async def recalibrating(train: Trainer, spec: ModelSpec, fixed: bool, consortium
 
     async def train_and_recalibrate(part: Part) -> Trained:
         folds = [] if fixed else part.split(consortium.study.inner_folds)
-        trained, *inner = await together(train(training) for training in (part, *(fold[0] for fold in folds)))
-        scorers = [Scorer(part=fold[1], model=fit.model) for fold, fit in zip(folds, inner, strict=True)]
-        name = await score(consortium.federation, scorers or [Scorer(part=part, model=trained.model)])
+        trained, inner = await both(train(part), together(attempt(train(training)) for training, _ in folds))
+        pairs = [(part, trained)] if fixed else [(fold[1], fit) for fold, fit in zip(folds, inner, strict=True)]
+        scorers = [Scorer(part=scored, model=fit.model) for scored, fit in pairs if isinstance(fit, Trained)]
+        if not scorers:
+            raise FitError("no inner fold can be fitted, so there is nothing to recalibrate on. Remove 'recalibrate'")
+        name = await score(consortium.federation, scorers)
         step, sums = await linear_recalibration(consortium, name, part, spec.recalibrate == "platt", learned=not fixed)
         details = FitDetails(n=round(sums.patients), events=round(sums.events)) if fixed else trained.details
         return Trained(trained.model.recalibrated(step), details)

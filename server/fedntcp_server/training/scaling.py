@@ -6,7 +6,6 @@ import numpy as np
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.models.base import Inputs
-from fedntcp_common.protocol.ranking import Standardised
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.training import Moments, MomentSums
 from fedntcp_server.consortium import Consortium
@@ -38,12 +37,6 @@ class Scaling:
         index = [self.inputs.terms.index(term) for term in terms]
         inputs = Inputs(terms=terms, dose=self.inputs.dose)
         return Scaling(inputs, self.patients, self.events, self.means[index], self.sds[index])
-
-    def standardised(self) -> list[Standardised]:
-        return [
-            Standardised(term=term, dose=self.inputs.dose, centre=centre, scale=scale)
-            for term, centre, scale in zip(self.inputs.terms, self.means, self.scales, strict=True)
-        ]
 
 
 async def training_scaling(consortium: Consortium, inputs: Inputs, part: Part) -> Scaling:

@@ -5,19 +5,19 @@ from scipy.special import chdtrc
 
 from fedntcp_common.models.logistic import LogisticSpec
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
-from fedntcp_common.protocol.ranking import Standardised, Steps
+from fedntcp_common.protocol.ranking import Column, Steps
 from fedntcp_common.protocol.request import Part
 from fedntcp_server.batching import by_key
 from fedntcp_server.federation import Federation
 from fedntcp_server.results import SelectionStep
 from fedntcp_server.spearman import spearman
-from fedntcp_server.training.likelihood import LogisticFit, fit_logistic, null_fit
+from fedntcp_server.training.likelihood import Correlations, LogisticFit, fit_logistic, null_fit
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.trainer import attempt
 
 
 async def uncorrelated(
-    federation: Federation, part: Part, ranks: dict[str, Steps | Standardised], patients: int, limit: float
+    federation: Federation, part: Part, ranks: dict[str, Steps | Column], patients: int, limit: float
 ) -> list[str]:
     """Keep the term closest to the outcome, drop all that correlate with it above the limit, and repeat.
 
@@ -36,7 +36,12 @@ async def uncorrelated(
 
 
 async def forward_stepwise(
-    federation: Federation, part: Part, scaling: Scaling, candidates: dict[str, tuple[str, ...]], spec: LogisticSpec
+    federation: Federation,
+    part: Part,
+    scaling: Scaling,
+    correlations: Correlations,
+    candidates: dict[str, tuple[str, ...]],
+    spec: LogisticSpec,
 ) -> tuple[LogisticFit, list[SelectionStep]]:
     """A predictor enters with all its terms, by the likelihood-ratio test or by AIC."""
     fit = null_fit(scaling)
@@ -44,7 +49,11 @@ async def forward_stepwise(
     while candidates:
         trials = await by_key(
             {
-                name: attempt(fit_logistic(federation, part, scaling.only(fit.scaling.inputs.terms + terms), start=fit))
+                name: attempt(
+                    fit_logistic(
+                        federation, part, scaling.only(fit.scaling.inputs.terms + terms), correlations, start=fit
+                    )
+                )
                 for name, terms in candidates.items()
             }
         )

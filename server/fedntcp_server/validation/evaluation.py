@@ -12,8 +12,15 @@ from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Comparison, Metrics, PairedTest, Stage, StageName
 from fedntcp_server.stages import Scoring
 from fedntcp_server.validation.meta_analysis import meta_analyses
-from fedntcp_server.validation.metrics import Grouping, metrics_of, paired_test
-from fedntcp_server.validation.pooled import auc_and_calibration, auc_variance, placement_steps, spread_of
+from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of, paired_test
+from fedntcp_server.validation.pooled import (
+    Spread,
+    auc_and_calibration,
+    auc_variance,
+    placement_steps,
+    pooled_metrics,
+    spread_of,
+)
 from fedntcp_server.validation.pooled_groups import is_releasable, pooled_groupings
 from fedntcp_server.validation.suppression import sites_to_ask
 
@@ -90,9 +97,14 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
             federation.each(MeasureSite(part=part, name=scoring.name)),
             federation.each(GroupSite(part=part, name=scoring.name, at_threshold=at_threshold)),
         )
+        released = {site: reply.performance for site, reply in performances.items() if reply.performance}
+        if released and len(released) < len(performances):  # or the pooled sums less the others' would give it away
+            del released[min(released, key=lambda site: released[site].sums.patients)]
         return {
-            site: metrics_of(performance, Grouping(groups[site].groups, site in at_threshold), study.threshold)
-            for site, performance in performances.items()
+            site: metrics_of(released[site], Grouping(groups[site].groups, site in at_threshold), study.threshold)
+            if site in released
+            else Metrics().explain(FEW_RISKS_REASON)
+            for site in performances
         }
 
     # All thresholds are settled before any groups, and groups are asked for in one round, the most telling first.
@@ -112,7 +124,7 @@ async def _pooled(
     consortium: Consortium, scorings: Sequence[Scoring], pairs: Sequence[_Pair]
 ) -> tuple[dict[Scoring, Metrics], dict[_Pair, float]]:
     federation, study = consortium.federation, consortium.study
-    spreads = await by_key({s: spread_of(federation, Part(sites=s.pool), Scores(name=s.name)) for s in scorings})
+    spreads = await by_key({s: spread_of(consortium, Part(sites=s.pool), Scores(name=s.name)) for s in scorings})
 
     async def groups_and_variances() -> tuple[dict[Scoring, Grouping], tuple[dict[Scoring, float], dict[_Pair, float]]]:
         groupings = await pooled_groupings(federation, list(spreads.values()), study.threshold_logit)
@@ -129,8 +141,14 @@ async def _pooled(
             ),
         )
 
-    fits, (groupings, (variances, pair_variances)) = await both(
-        by_key({scoring: auc_and_calibration(federation, spread) for scoring, spread in spreads.items()}),
+    async def discloses(spread: Spread) -> bool:
+        return bool(spread.level_cuts) and not await is_releasable(federation, spread.part, spread.level_cuts)
+
+    (fits, disclosing), (groupings, (variances, pair_variances)) = await both(
+        both(
+            by_key({scoring: auc_and_calibration(federation, spread) for scoring, spread in spreads.items()}),
+            by_key({scoring: discloses(spread) for scoring, spread in spreads.items()}),
+        ),
         groups_and_variances(),
     )
     metrics = {}
@@ -138,7 +156,9 @@ async def _pooled(
         performance = Performance(
             sums=spreads[scoring].sums, auc=auc, auc_variance=variances[scoring], calibration=calibration
         )
-        metrics[scoring] = metrics_of(performance, groupings[scoring], study.threshold)
+        metrics[scoring] = pooled_metrics(spreads[scoring], performance, groupings[scoring], study.threshold)
+        if disclosing[scoring]:
+            metrics[scoring] = Metrics().explain(FEW_RISKS_REASON)
     return metrics, pair_variances
 
 

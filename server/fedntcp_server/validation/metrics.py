@@ -23,6 +23,7 @@ from fedntcp_server.results import (
 from fedntcp_server.validation.intervals import Z, on_log_scale, on_logit_scale, two_sided_p, wald, wilson
 
 MIN_GROUPS_FOR_CURVES = 3
+FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")
 _FROM_GROUPS = ("groups", "roc", "decision_curve")
 

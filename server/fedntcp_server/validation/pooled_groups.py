@@ -15,7 +15,7 @@ from fedntcp_common.protocol.grouping import (
 )
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.statistics.links import expit
-from fedntcp_common.statistics.ranks import HISTOGRAM_EDGES, bin_of
+from fedntcp_common.statistics.ranks import bin_of
 from fedntcp_server.batching import both, together
 from fedntcp_server.federation import Federation
 from fedntcp_server.validation.metrics import Grouping
@@ -76,15 +76,15 @@ def _probes(spread: Spread) -> list[Cut]:
     """The boundaries of the finest grouping. Every coarser one is a choice from them."""
     balance = _balance(spread)
     edges = np.abs(balance - np.arange(1, _CELLS)[:, None] / _CELLS).argmin(axis=1)
-    return [Cut(name=spread.scores.name, logit=HISTOGRAM_EDGES[edge]) for edge in edges]
+    return [Cut(name=spread.scores.name, logit=spread.histogram.request.edges()[edge]) for edge in edges]
 
 
 async def _finest(federation: Federation, spread: Spread, probes: list[Cut], threshold: list[Cut]) -> list[Cut]:
     """Each grouping is checked as a whole: answers about single groups would add up to their counts."""
-    balance = _balance(spread)
+    balance, edges = _balance(spread), spread.histogram.request.edges()
 
     def share(cut: Cut) -> float:
-        return float(balance[max(bin_of(np.array([cut.logit]))[0] - 1, 0)])
+        return float(balance[max(bin_of(np.array([cut.logit]), edges)[0] - 1, 0)])
 
     def boundaries(groups: int) -> tuple[Cut, ...]:
         cuts = {share(cut): cut for cut in (probes[round(_CELLS * i / groups) - 1] for i in range(1, groups))}

@@ -1,16 +1,23 @@
 """Pooled performance in the subgroups that the study declares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import combinations
 
-from fedntcp_common.protocol.describing import Category, LevelsAreSmall
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.describing import Category, LevelsAreSmall, SubgroupsAreClose
+from fedntcp_common.protocol.request import CountCheck, Part
 from fedntcp_common.protocol.scoring import Performance, Scores, Subgroup
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Metrics
 from fedntcp_server.stages import Scoring
-from fedntcp_server.validation.metrics import metrics_of
-from fedntcp_server.validation.pooled import auc_and_calibration, auc_variance, placement_steps, spread_of
+from fedntcp_server.validation.metrics import FEW_RISKS_REASON
+from fedntcp_server.validation.pooled import (
+    auc_and_calibration,
+    auc_variance,
+    placement_steps,
+    pooled_metrics,
+    spread_of,
+)
 
 Subgroups = dict[str, dict[str, Metrics]]
 
@@ -21,7 +28,11 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
     for scoring in sorted(scorings, key=lambda s: (len(s.pool) < 2, bool(s.failures), STAGES.index(s.stage))):
         chosen.setdefault(scoring.model, scoring)
     variables = consortium.study.subgroups
-    releasable = await by_key({variable: _is_releasable(consortium, variable) for variable in variables})
+    releasable, close = await both(
+        by_key({variable: _is_releasable(consortium, variable) for variable in variables}),
+        by_key({pair: _are_close(consortium, *pair) for pair in combinations(variables, 2)}),
+    )
+    twin = {later: earlier for (earlier, later), are_close in close.items() if are_close and releasable[earlier]}
 
     async def measure(scoring: Scoring, variable: str) -> dict[str, Metrics]:
         levels = consortium.levels(variable)
@@ -30,6 +41,8 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
             reason = "Subgroups are pooled only, and no stage has two sites."
         elif not releasable[variable]:
             reason = "Withheld: a level has too few events or non-events at the training or the external sites."
+        elif variable in twin:
+            reason = f"Withheld: it differs from the subgroups of '{twin[variable]}' by too few events or non-events."
         if reason:
             return {level: Metrics().explain(reason) for level in levels}
         scores = (Scores(name=scoring.name, subgroup=Subgroup(variable=variable, level=i)) for i in range(len(levels)))
@@ -44,17 +57,33 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
 
 async def _is_releasable(consortium: Consortium, variable: str) -> bool:
     """Both pools must pass: the cohort table less one pool's subgroups gives the other's."""
-    category = Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)))
-    pools = (Part(sites=pool) for pool in consortium.pools.values())
-    checks = (LevelsAreSmall(part=pool, category=category, by_outcome=True) for pool in pools)
-    return not any(small.item() for small in await together(consortium.federation.check(check) for check in checks))
+    category = _category(consortium, variable)
+    return not await _in_any_pool(
+        consortium, lambda pool: LevelsAreSmall(part=pool, category=category, by_outcome=True)
+    )
+
+
+async def _are_close(consortium: Consortium, first: str, second: str) -> bool:
+    one, other = _category(consortium, first), _category(consortium, second)
+    return await _in_any_pool(consortium, lambda pool: SubgroupsAreClose(part=pool, first=one, second=other))
+
+
+async def _in_any_pool(consortium: Consortium, check: Callable[[Part], CountCheck]) -> bool:
+    checks = (consortium.federation.check(check(Part(sites=pool))) for pool in consortium.pools.values())
+    return any(small.item() for small in await together(checks))
+
+
+def _category(consortium: Consortium, variable: str) -> Category:
+    return Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)))
 
 
 async def _measure(consortium: Consortium, scoring: Scoring, scores: Scores) -> Metrics:
     federation = consortium.federation
-    spread = await spread_of(federation, Part(sites=scoring.pool), scores)
+    spread = await spread_of(consortium, Part(sites=scoring.pool), scores)
+    if spread.level_cuts:
+        return Metrics().explain(FEW_RISKS_REASON)
     (auc, calibration), variance = await both(
         auc_and_calibration(federation, spread), auc_variance(federation, spread.part, placement_steps(spread))
     )
     performance = Performance(sums=spread.sums, auc=auc, auc_variance=variance, calibration=calibration)
-    return metrics_of(performance, None, consortium.study.threshold)
+    return pooled_metrics(spread, performance, None, consortium.study.threshold)

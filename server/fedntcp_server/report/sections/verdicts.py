@@ -75,7 +75,10 @@ def _headline(results: Results, view: View) -> str:
         return "No verdict over all sites." + " Read each site's own results." * view.has_result
     if pooled.auc == 0.5 and pooled.auc_ci is None:
         return "It does not tell patients apart: all get the same prediction."
-    if pooled.auc_ci and pooled.auc_ci[1] < 0.5:
+    at_sites = [site.auc for site in view.stage.sites.values() if site.auc is not None]
+    if pooled.auc_ci and pooled.auc_ci[1] < 0.5 and any(auc > 0.5 for auc in at_sites):
+        sentences = ["The pooled AUC is below chance, but not every site's is. Read each site's own results."]
+    elif pooled.auc_ci and pooled.auc_ci[1] < 0.5 and view.stage_name == "external":
         sentences = ["It ranks patients the wrong way round."]
     else:
         sentences = [_discrimination_in_words(pooled.auc_ci), _calibration_in_words(results, view)]

@@ -1,0 +1,93 @@
+"""Ways in which one patient could follow from the difference of two harmless-looking results."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from federations import logistic, made_up_cohort, model, run
+
+SIZES = {"a": 90, "b": 90, "c": 90}
+
+
+def matrices(link):
+    return [request for request, _ in link.answers() if request.kind == "logistic_step" and request.information]
+
+
+def test_only_the_whole_training_set_has_an_information_matrix(tmp_path):
+    body = "leave_one_site_out = true\n[cross_validation]\n" + logistic(
+        "m", ["dose", "smoker"], 'recalibrate = "platt"'
+    )
+    _, link = run(tmp_path, made_up_cohort(SIZES), body + logistic("s", ["dose", "age", "smoker"], 'stepwise = "p"'))
+    assert {(request.part.sites, request.part.folds) for request in matrices(link)} == {(tuple(SIZES), ())}
+
+
+@pytest.mark.parametrize("predictors", [["dose", "rare"], ["dose", "smoker", "twin"], ["dose", "stage"]])
+def test_there_is_no_matrix_whose_rows_rest_on_a_few_patients(tmp_path, predictors):
+    table = made_up_cohort(SIZES)
+    few = table.index.isin([*table.index[table.outcome == 0][:2], *table.index[table.outcome == 1][:2]])
+    table["rare"], table["twin"] = few.astype(int), table.smoker ^ few
+    table["stage"] = np.where(few, "I", np.resize(["II", "III", "IV"], len(table)))
+    levels = '[variables.stage]\nlevels = ["I", "II", "III", "IV"]\n' * ("stage" in predictors)
+    results, link = run(tmp_path, table, levels + logistic("m", predictors))
+    assert matrices(link) == []
+    assert "too few patients" in results["models"]["m"]["reasons"]["standard_errors"]
+    if not levels:
+        theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(table[predictors], table.outcome)
+        assert list(results["models"]["m"]["coefficients"].values())[1:] == pytest.approx(theirs.coef_[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("external", ["[]", '["c"]'])
+def test_one_patients_value_follows_from_no_means(tmp_path, external):
+    table = made_up_cohort(SIZES)
+    table["v70"] = np.where(table.site == "c", 0, table.age - 30)
+    table.loc[len(table) - 1, "v70"] = 37.25
+    results, _ = run(tmp_path, table, f'external_sites = {external}\ndescribe = ["v70"]\n' + logistic("m", ["dose"]))
+    row = results["cohort"]["rows"][-1]
+    known = [([site], own) for site, own in row["sites"].items()]
+    known += [(results["pools"][role]["sites"], own) for role, own in row["pools"].items()]
+    known += [(list(SIZES), row["overall"]), (list(SIZES), row["events"])]
+    released = [np.isin(list(SIZES), sites) for sites, own in known if own["mean"] is not None]
+    assert len(released) >= 2
+    assert np.linalg.matrix_rank([*released, [0, 0, 1]]) > np.linalg.matrix_rank(np.array(released, float))
+
+
+def test_with_tied_risks_no_sites_groups_can_be_taken_from_the_pooled_ones(tmp_path):
+    table = made_up_cohort({"a": 400, "b": 60})
+    table["grade"] = np.digitize(table.dose, [23, 30, 37])
+    results, _ = run(tmp_path, table, "leave_one_site_out = true\n" + logistic("m", ["grade"]))
+    stage = results["models"]["m"]["apparent"]
+    assert len(stage["pooled"]["groups"]) == 4
+    assert [site["groups"] for site in stage["sites"].values()] == [None, None]
+
+
+def test_of_two_subgroups_that_differ_by_a_patient_one_is_withheld(tmp_path):
+    table = made_up_cohort(SIZES)
+    table["twin"] = table.smoker ^ (table.index == 0)
+    results, _ = run(tmp_path, table, 'subgroups = ["smoker", "age>=60", "twin"]\n' + logistic("m", ["dose"]))
+    subgroups = results["models"]["m"]["cross_validated"]["subgroups"]
+    assert [[level["n"] is None for level in own.values()] for own in subgroups.values()] == [[False] * 2] * 2 + [
+        [True] * 2
+    ]
+
+
+def test_the_metrics_of_a_model_with_two_risks_give_away_no_small_cell(tmp_path):
+    table = made_up_cohort(SIZES)
+    table.loc[table.site == "c", "smoker"] = [1] + [0] * 89
+    table["rare"] = table.index.isin(
+        [*table.index[table.outcome == 0][:2], *table.index[table.outcome == 1][:9]]
+    ).astype(int)
+    results, _ = run(
+        tmp_path, table, "leave_one_site_out = true\n" + logistic("m", ["smoker"]) + logistic("n", ["rare"])
+    )
+    stage = results["models"]["m"]["apparent"]
+    assert [site["auc"] is None for site in (stage["pooled"], *stage["sites"].values())] == [False, True, False, True]
+    assert "few different risks" in results["models"]["n"]["apparent"]["pooled"]["reasons"]["auc"]
+
+
+def test_naive_bayes_saves_no_mean_of_a_few_patients(tmp_path):
+    table = made_up_cohort(SIZES)
+    table["v70"] = np.where(table.outcome, 0, table.age - 30)
+    table.loc[table.index[table.outcome == 1][0], "v70"] = 37.25
+    results, _ = run(tmp_path, table, model("m", "naive_bayes", ["dose", "v70"]))
+    assert results["models"]["m"]["definition"]["equation"]["predictors"] == ["dose"]
+    assert any("leaves out v70" in caution["text"] for caution in results["cautions"])
