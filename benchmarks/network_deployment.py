@@ -33,7 +33,8 @@ def measure(kind, rounds, data):
             write_site(deployment.folder / site, data, [site], patients)
         (deployment.folder / "coordinator" / "study.toml").write_text(study_text(MODELS[kind] | {"epochs": rounds}))
         deployment.enrol()
-        deployment.approve()
+        for site in PATIENTS:
+            deployment.command(site, "site", "approve", "site.toml", "../coordinator/openkbp.proposal")
         daemons = {site: deployment.start_site(site, COUNTING) for site in PATIENTS}
         start = time.perf_counter()
         study = deployment.start_study()

@@ -110,6 +110,15 @@ def test_bfloat16_is_used_only_where_its_gradients_are_right(monkeypatch, unchec
     assert not fastest.fastest_engine(SMALL_RCNN, {2}, "float32").bfloat16
 
 
+def test_a_densenet_stays_in_bfloat16_through_its_blocks():
+    engine, seen = Engine(CPU, bfloat16=True, tuned=True), set()
+    network = engine.prepare(build(SMALL_DENSENET, initial_weights(SMALL_DENSENET, seed=0)))
+    with torch.autograd.graph.saved_tensors_hooks(lambda kept: seen.add((kept.dtype, kept.shape)) or kept, lambda t: t):
+        engine.forward(network, *fastest.random_inputs(SMALL_DENSENET, 5)).sum().backward()
+    assert {dtype for dtype, shape in seen if shape[:1] == (5 * 4**3,)} == {torch.bfloat16}
+    assert all(parameter.grad.dtype == torch.float32 for parameter in network.parameters())
+
+
 @pytest.mark.parametrize("factor", [1.1, 1e30, float("nan")])
 def test_a_wrong_weight_gradient_for_one_shape_is_caught(monkeypatch, unchecked, caplog, factor):
     """As has happened in bfloat16: the outputs are right, and only small maps in one batch size are hit."""

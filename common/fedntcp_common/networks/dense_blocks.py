@@ -17,9 +17,10 @@ class SharedNormFeatures(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         stages: list[Any] = list(self.children())
-        for stage in stages[:4]:
-            input = stage(input)
-        features = input.movedim(1, -1)
+        convolution, norm, relu, pool = stages[:4]
+        input = relu(norm(convolution(input)))
+        with torch.autocast(input.device.type, enabled=False):  # which would turn the whole first block to float32
+            features = pool(input).movedim(1, -1)
         for block, after in zip(stages[4::2], stages[5::2], strict=True):
             is_last = isinstance(after, nn.BatchNorm3d)
             features = _dense_block(block, features, after if is_last else after.norm)
@@ -49,7 +50,9 @@ def _dense_block(block: Any, features: Tensor, last_norm: nn.BatchNorm3d) -> Ten
 
 
 def _halved(features: Tensor) -> Tensor:
-    return nn.functional.avg_pool3d(features.movedim(-1, 1), 2).movedim(1, -1)
+    """Average pooling. Torch's own copies its input to another layout first."""
+    z, y, x = (length // 2 for length in features.shape[1:4])
+    return features[:, : 2 * z, : 2 * y, : 2 * x].reshape(len(features), z, 2, y, 2, x, 2, -1).sum((2, 4, 6)) / 8
 
 
 @dataclass
