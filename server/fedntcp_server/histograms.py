@@ -24,7 +24,7 @@ class Distribution:
 
     @property
     def centres(self) -> Floats:
-        return self.request.centre + self.request.scale * HISTOGRAM_CENTRES
+        return np.asarray(self.request.centre + self.request.scale * HISTOGRAM_CENTRES)
 
     @cached_property
     def starts(self) -> Ints:

@@ -50,4 +50,4 @@ class StandardisedEquation(PredictorEquation):
         return self
 
     def standardised(self, patients: Patients, dose: DoseConvention) -> Floats:
-        return (self.matrix(patients, dose) - np.array(self.centres)) / np.array(self.scales)
+        return np.asarray((self.matrix(patients, dose) - self.centres) / np.array(self.scales))

@@ -42,7 +42,7 @@ class Histogram(SumRequest[BinCounts]):
     scale: PositiveFloat
 
     def edges(self) -> Floats:
-        return self.centre + self.scale * HISTOGRAM_EDGES
+        return np.asarray(self.centre + self.scale * HISTOGRAM_EDGES)
 
     def shapes(self) -> Shapes:
         return {"counts": (HISTOGRAM_BINS,)}

@@ -46,7 +46,9 @@ class Spread:
     def level_cuts(self) -> list[Cut]:
         """The boundaries between the risks, if there are only two or three. The metrics then give away their table."""
         occupied = np.flatnonzero(self.counts)
-        edges = self.histogram.request.edges()[occupied[1:] - 1] if len(occupied) <= FEW_RISKS else []
+        if len(occupied) > FEW_RISKS:
+            return []
+        edges = self.histogram.request.edges()[occupied[1:] - 1]
         return [Cut(name=self.scores.name, logit=edge) for edge in edges]
 
     @cached_property

@@ -76,7 +76,7 @@ def _headline(results: Results, view: View) -> str:
     if pooled.auc == 0.5 and pooled.auc_ci is None:
         return "It does not tell patients apart: all get the same prediction."
     at_sites = [site.auc for site in view.stage.sites.values() if site.auc is not None]
-    if pooled.auc_ci and pooled.auc_ci[1] < 0.5 and any(auc > 0.5 for auc in at_sites):
+    if pooled.auc_ci and pooled.auc_ci[1] < 0.5 and len(at_sites) > 1 and max(at_sites) > 0.5:
         sentences = ["The pooled AUC is below chance, but not every site's is. Read each site's own results."]
     elif pooled.auc_ci and pooled.auc_ci[1] < 0.5 and view.stage_name == "external":
         sentences = ["It ranks patients the wrong way round."]
