@@ -1,5 +1,6 @@
 """Requests for pooled rank statistics. No outcome is ever counted by bin."""
 
+import numpy as np
 from pydantic import PositiveFloat
 
 from fedntcp_common.arrays import Floats
