@@ -1,12 +1,15 @@
 """The full cluster study on openkbp, beside a plain pooled numpy and scikit-learn script of the same analysis.
 
-    python benchmarks/cluster_study.py [--data ../shared/data] [--deployed]
+    python benchmarks/cluster_study.py [pooled] [deployed] [--give-up 3] [--data ../shared/data/openkbp]
 
-fedntcp is timed from the images to the report. The pooled script gets the features for nothing, and every core.
+pooled    The script gets the features for nothing, and every core. fedntcp is timed from the images to the report.
+          --give-up stops the script once it has taken so many times as long.
+deployed  The same study with real processes and TLS on loopback, which must give the simulation's results.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,7 +32,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import fedntcp
+from deployment import Deployment
 from fedntcp_common.study import read_study
+from openkbp_sites import DATA, write_site
 
 STUDY = Path(__file__).parents[1] / "site_configs" / "parotid-clusters.toml"
 SITES = ("north", "south", "west")
@@ -91,13 +96,18 @@ def pooled_fold(study, train, test):
     return pd.DataFrame(risks, index=test.index)
 
 
-def pooled_study(study, table):
+def pooled_study(study, table, limit_s):
+    """The out-of-fold AUCs, and the share of the fits that were done in time."""
     train, external = table[table.site != "west"], table[table.site == "west"]
     folds = RepeatedStratifiedKFold(n_splits=study.folding.folds, n_repeats=study.folding.repeats, random_state=0)
-    splits = [(train.iloc[a], train.iloc[b]) for a, b in folds.split(train, train.xerostomia)]
-    *held_out, _ = Parallel(-1)(delayed(pooled_fold)(study, *split) for split in [*splits, (train, external)])
-    risks = pd.concat(held_out).groupby(level=0).mean()
-    return {name: roc_auc_score(train.xerostomia, risks[name]) for name in risks}
+    splits = [(train.iloc[a], train.iloc[b]) for a, b in folds.split(train, train.xerostomia)] + [(train, external)]
+    deadline, done = time.perf_counter() + limit_s, []
+    for risks in Parallel(-1, return_as="generator")(delayed(pooled_fold)(study, *split) for split in splits):
+        done.append(risks)
+        if time.perf_counter() > deadline:
+            break
+    risks = pd.concat(done).groupby(level=0).mean().loc[train.index]
+    return {name: roc_auc_score(train.xerostomia, risks[name]) for name in risks}, len(done) / len(splits)
 
 
 def features(data, study):
@@ -112,34 +122,57 @@ def features(data, study):
     return pd.concat(tables, ignore_index=True)
 
 
-def simulated(data, folder):
-    for site in SITES:
-        (folder / f"{site}.toml").write_text(
-            f"name = '{site}'\nclinical = '{data / site / 'clinical.csv'}'\nimages = '{data / site}'\n"
-        )
-    sites = [folder / f"{site}.toml" for site in SITES]
-    subprocess.run([sys.executable, "-m", "fedntcp", "simulate", STUDY, *sites, "--out", folder / "out"], check=True)
-    return json.loads((folder / "out" / "results.json").read_text())
-
-
 def timed(work, *arguments):
     start = time.perf_counter()
     return work(*arguments), time.perf_counter() - start
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
-    data, study = parser.parse_args().data.absolute() / "openkbp", read_study(STUDY)
-    with tempfile.TemporaryDirectory() as scratch:
-        results, ours_s = timed(simulated, data, Path(scratch))
-    print(f"fedntcp: {ours_s:.0f} s (target 180), {results['rounds']} rounds (target 500)", flush=True)
-    aucs, theirs_s = timed(pooled_study, study, features(data, study))
-    print(f"pooled script: {theirs_s:.0f} s, {theirs_s / ours_s:.1f} times as long (target 2)")
+def beside_pooled_script(data, results, ours_s, give_up):
+    study = read_study(STUDY)
+    (aucs, share), theirs_s = timed(pooled_study, study, features(data, study), give_up * ours_s)
+    print(f"pooled script: {share:.0%} of its fits in {theirs_s:.0f} s, {theirs_s / ours_s:.1f} times as long")
     for name, auc in aucs.items():
         ours = results["models"][name]["cross_validated"]["pooled"]["auc"]
-        print(f"{name:<12} cross-validated AUC {ours:.3f}, pooled {auc:.3f}")
-    sys.exit(not (ours_s < 180 and results["rounds"] < 500 and theirs_s > 2 * ours_s))
+        print(f"  {name:<12} cross-validated AUC {ours:.3f}, pooled {auc:.3f}")
+    return theirs_s > 2 * ours_s
+
+
+def over_deployment(deployment, results):
+    deployment.enrol()
+    for site in SITES:
+        deployment.command(site, "site", "approve", "site.toml", "../coordinator/parotid-clusters.proposal")
+        deployment.start_site(site)
+    study = deployment.start_study()
+    failed, seconds = timed(study.wait)
+    if failed:
+        sys.exit(study.log.read_text())
+    same = json.loads((deployment.out / "results.json").read_text())["models"] == results["models"]
+    sent_mb = max(sum(event["bytes"] for event in deployment.events(site, "replied")) for site in SITES) / 1e6
+    print(f"deployed: {seconds:.0f} s, at most {sent_mb:.0f} MB from a site; equal to the simulation: {same}")
+    return same
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["pooled", "deployed"])
+    parser.add_argument("--give-up", type=float, default=np.inf)
+    parser.add_argument("--data", type=Path, default=DATA)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as deployment:
+        sites = [write_site(deployment.folder / site, arguments.data, [site]) for site in SITES]
+        shutil.copyfile(STUDY, deployment.folder / "coordinator" / "study.toml")
+        out = deployment.folder / "simulated"
+        _, ours_s = timed(
+            subprocess.check_output, [sys.executable, "-m", "fedntcp", "simulate", STUDY, *sites, "--out", out]
+        )
+        results = json.loads((out / "results.json").read_text())
+        print(f"fedntcp: {ours_s:.0f} s (target 180), {results['rounds']} rounds (target 500)", flush=True)
+        met = [ours_s < 180, results["rounds"] < 500]
+        if "deployed" in arguments.parts:
+            met.append(over_deployment(deployment, results))
+        if "pooled" in arguments.parts:
+            met.append(beside_pooled_script(arguments.data, results, ours_s, arguments.give_up))
+    sys.exit(not all(met))
 
 
 if __name__ == "__main__":
