@@ -1,6 +1,6 @@
 """Training and judging the approved segmentation network, and counting automatic contours."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -29,9 +29,7 @@ def _volumes(request: OrganVolumes, site: Participation) -> VolumeSums:
     if request.organs != len(spec.organs):
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
     taught = _taught(scans, site.min_count)
-    logs = [
-        np.log([s.volumes_cc[organ] for s in scans if organ in taught & s.volumes_cc.keys()]) for organ in spec.organs
-    ]
+    logs = [np.log(taught.get(organ, [])) for organ in spec.organs]
     contoured, sums, squares = np.array([(len(own), own.sum(), own @ own) for own in logs]).T
     return VolumeSums(contoured=contoured, sums=sums, squares=squares)
 
@@ -46,10 +44,11 @@ def _step(request: ContourStep, site: Participation) -> WeightChange:
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
     if not (taught := _taught(scans, site.min_count)):
         return WeightChange(share=0, loss=0, change=np.zeros(request.shapes()["change"], np.float32))
-    samples = [scan.sample.path for scan in scans if taught & scan.volumes_cc.keys()]
+    samples = [scan.sample.path for scan in scans if taught.keys() & scan.volumes_cc.keys()]
+    mean_cc = {organ: float(np.mean(own)) for organ, own in taught.items()}
     store = OptimiserStore(site.folder / "optimiser", request.fit, request.round)
     rng = np.random.default_rng([site.study.seed, request.round, *site.name.encode()])
-    loss, change = LocalSegmentation(spec, samples, taught).train(request.weights, rng, store)
+    loss, change = LocalSegmentation(spec, samples, mean_cc).train(request.weights, rng, store)
     share = len(samples) / request.patients
     if not np.max([loss, np.abs(change).max()]) * share < COMPACT.limit(len(request.part.sites)):
         raise RefusalError(RefusalCode.DIVERGED)
@@ -79,7 +78,10 @@ def _segmentation(site: Participation) -> tuple[SegmentationSpec, tuple[Scan, ..
     return site.study.segmentation, site.cohort.scans
 
 
-def _taught(scans: tuple[Scan, ...], min_count: int) -> set[str]:
-    """What a site says of an organ that few patients have would describe those few."""
-    counts = Counter(organ for scan in scans for organ in scan.volumes_cc)
-    return {organ for organ, count in counts.items() if count >= min_count}
+def _taught(scans: tuple[Scan, ...], min_count: int) -> dict[str, list[float]]:
+    """Each organ's volumes in cc. What a site says of an organ that few patients have would describe those few."""
+    volumes_cc = defaultdict(list)
+    for scan in scans:
+        for organ, volume_cc in scan.volumes_cc.items():
+            volumes_cc[organ].append(volume_cc)
+    return {organ: own for organ, own in volumes_cc.items() if len(own) >= min_count}

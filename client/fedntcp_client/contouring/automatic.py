@@ -7,17 +7,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedntcp_client.contouring.store import Folder, Stored, stored_for_each
 from fedntcp_client.intake.images.automatic_rois import StoredMask
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.patient_features import Problems
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_client.intake.images.sources import Automatic, Sources
+from fedntcp_client.intake.images.stored import Folder, Stored, stored_for_each
 from fedntcp_common.contouring.model import Contouring, Segmenter, organs_of
 from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.progress import Progress
-from fedntcp_common.protocol.wire import decode
+from fedntcp_common.protocol.wire import decode, encode
 
 if TYPE_CHECKING:
     from fedntcp_common.contouring.drawing import Draughtsman
@@ -46,7 +46,9 @@ def automatic_contours(
     """For each patient who needs any, by ID. `structures` are those that the study measures."""
     folder, model = Folder.within(cache), contouring.model
     wanted = tuple(sorted(set(structures)))
-    request = DrawRequest(folder.put(model), model.layout.organs, contouring.use == "replace", wanted, reading, folder)
+    request = DrawRequest(
+        folder.put(encode(model)), model.layout.organs, contouring.use == "replace", wanted, reading, folder
+    )
     undosed = [replace(own, phases=(), dose_problem="", eqd2_problem="", summed_fractions=False) for own in patients]
     return {
         patient: Automatic(stored.files, tuple(stored.problems))
@@ -74,7 +76,7 @@ def draw_patient(request: DrawRequest, sources: Sources) -> Stored:
         if drawing.doubt:
             problems.add(f"the automatic contour is implausible: {drawing.doubt}", organ)
         elif drawing.mask:
-            files[organ] = request.folder.put(StoredMask.of(drawing.mask))
+            files[organ] = request.folder.put(encode(StoredMask.of(drawing.mask)))
     return Stored(files, problems.sentences)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from fedntcp_client.cohort import Scan
 from fedntcp_client.contouring.automatic import draughtsman
 from fedntcp_client.contouring.samples import Sample, mean_dose_gy
-from fedntcp_client.contouring.store import Folder
 from fedntcp_client.intake.extraction import reading_of
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.stored import Folder
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.contouring.agreement import agreement
@@ -21,6 +21,7 @@ from fedntcp_common.contouring.model import Segmenter
 from fedntcp_common.errors import InputError
 from fedntcp_common.privacy import unless_small
 from fedntcp_common.protocol.contouring import ContourAccuracy, Spread
+from fedntcp_common.protocol.wire import encode
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def judge_patient(request: JudgeRequest, sources: Sources) -> Judged:
 
 def judge_site(model: Segmenter, scans: Sequence[Scan], site: SiteFile, min_count: int) -> ContourAccuracy:
     samples = {scan.sources.patient_id: scan.sample for scan in scans}
-    request = JudgeRequest(Folder.within(site.state / "features").put(model), reading_of(site.imaging), samples)
+    request = JudgeRequest(Folder.within(site.state / "features").put(encode(model)), reading_of(site.imaging), samples)
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     implausible: list[str] = []
     results = map_patients(judge_patient, request, [scan.sources for scan in scans])

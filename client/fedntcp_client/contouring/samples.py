@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_client.contouring.store import Folder, Stored
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.patient_features import Problems
 from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.stored import Folder, Stored
 from fedntcp_common.contouring.model import Layout
 from fedntcp_common.contouring.scan import averaged, part_of, working_ct
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.protocol.wire import Array, Message, decode
+from fedntcp_common.protocol.wire import Array, Message, decode, encode
 
 FULL = 255
 """The stored share of a voxel that lies wholly in an organ."""
@@ -59,7 +59,8 @@ def sample_patient(request: SampleRequest, sources: Sources) -> Stored:
                 labels[organ] = _label(case, case.finder.find(organ).occupancy, ct_hu, request.layout.voxel_mm)
     if not labels:
         return Stored({}, problems.sentences + lacking.sentences)
-    return Stored({"sample": request.folder.put(Sample(ct_hu=ct_hu.values.astype(np.int16), labels=labels))}, [])
+    sample = Sample(ct_hu=ct_hu.values.astype(np.int16), labels=labels)
+    return Stored({"sample": request.folder.put(encode(sample))}, [])
 
 
 def mean_dose_gy(case: Case, organ: Occupancy) -> float | None:

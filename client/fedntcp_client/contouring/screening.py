@@ -7,11 +7,11 @@ from pathlib import Path
 from fedntcp_client.cohort import Scan
 from fedntcp_client.contouring.automatic import automatic_contours
 from fedntcp_client.contouring.samples import Sample, SampleRequest, sample_patient
-from fedntcp_client.contouring.store import Folder, stored_for_each
 from fedntcp_client.intake.extraction import choose_sources, reading_of
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.sources import Automatic, Sources
+from fedntcp_client.intake.images.stored import Folder, stored_for_each
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.contouring.model import Contouring, Layout

@@ -1,7 +1,9 @@
 """One round of a segmentation network's training at a site: random patches, and a loss over known organs only."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, grid_sample
+from torch.nn.functional import binary_cross_entropy_with_logits, grid_sample, logsigmoid
 
 from fedntcp_client.contouring.samples import FULL, Sample
 from fedntcp_client.heap import keep_freed_memory
@@ -23,19 +25,20 @@ from fedntcp_common.networks.weights import Weights
 UNKNOWN = -1.0
 """The target of an organ that a patient has no contour of."""
 
-_PATCH_MM = np.array([96.0, 144.0, 144.0])
+_PATCH_MM = np.array([96.0, 120.0, 120.0])
 _ANYWHERE = 0.1
 """The share of patches that lie anywhere in the body, and not on an organ."""
 _JITTER_MM, _DEGREES, _ZOOM = 9.0, 8.0, 0.1
-_SMOOTHING_VOXELS, _CROSS_ENTROPY_WEIGHT = 30.0, 5.0
+_SMOOTHING_SHARE, _CROSS_ENTROPY_WEIGHT = 0.0005, 5.0
+_SMALL_CC, _MISS_WEIGHT = 20.0, 0.3
 
 
 @dataclass(frozen=True)
 class LocalSegmentation:
     spec: SegmentationSpec
     samples: Sequence[Path]
-    organs: Collection[str]
-    """Those that the site teaches."""
+    organs: Mapping[str, float]
+    """Those that the site teaches, with their mean volumes in cc."""
 
     def train(
         self, weights: Weights, rng: np.random.Generator, store: OptimiserStore
@@ -44,11 +47,15 @@ class LocalSegmentation:
         keep_freed_memory()
         factor = min((store.round + 1) / 2, 1, 2 * (1 - store.round / self.spec.rounds))
         engine = contouring_engine()
+        volumes_cc = torch.tensor(
+            [self.organs.get(organ, math.inf) for organ in self.spec.organs], device=engine.device
+        )
+        smallness = (1 - torch.minimum(volumes_cc, volumes_cc[self.spec.mirrored]) / _SMALL_CC).clamp(min=0)
         with engine.running():
             network = engine.prepare(build(self.spec.layout, weights))
             optimiser = make_optimiser(network, "adam", self.spec.learning_rate * factor, 0.0)
             store.restore(optimiser)
-            loss = descend(network, engine, optimiser, self._batches(rng), partial_loss)
+            loss = descend(network, engine, optimiser, self._batches(rng), partial(partial_loss, smallness=smallness))
             store.keep(optimiser)
             return loss, change_since(network, weights)
 
@@ -94,11 +101,15 @@ def _sampled(values: NDArray[np.generic], points: Tensor, beyond: str) -> Tensor
     return grid_sample(source[None, None], grid[None], padding_mode=beyond, align_corners=False)[0, 0]
 
 
-def partial_loss(logits: Tensor, target: Tensor) -> Tensor:
-    """Soft Dice and cross-entropy. An unknown organ adds nothing to the loss or to any gradient."""
+def partial_loss(logits: Tensor, target: Tensor, smallness: Tensor) -> Tensor:
+    """Soft Dice and cross-entropy. An unknown organ adds nothing to the loss or to any gradient.
+
+    Neither term has much gradient once a small organ is missed altogether, so its own voxels count once more.
+    """
     logits, target = logits.flatten(2), target.flatten(2)
     known, target, found = target[..., 0] != UNKNOWN, target.clamp(min=0), logits.sigmoid()
-    overlap, sizes = (found * target).sum(-1), (found.square() + target.square()).sum(-1)
-    dice = (2 * overlap + _SMOOTHING_VOXELS) / (sizes + _SMOOTHING_VOXELS)
+    overlap, sizes = (found * target).mean(-1), (found.square() + target.square()).mean(-1)
+    dice = (2 * overlap + _SMOOTHING_SHARE) / (sizes + _SMOOTHING_SHARE)
     entropy = binary_cross_entropy_with_logits(logits, target, reduction="none").mean(-1)
-    return ((1 - dice + _CROSS_ENTROPY_WEIGHT * entropy) * known).mean()
+    missed = -(logsigmoid(logits) * target).mean(-1) / (target.mean(-1) + _SMOOTHING_SHARE)
+    return ((1 - dice + _CROSS_ENTROPY_WEIGHT * entropy + _MISS_WEIGHT * smallness * missed) * known).mean()

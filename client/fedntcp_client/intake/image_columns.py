@@ -11,7 +11,7 @@ from fedntcp_client.contouring.screening import ImagedPatients
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
 from fedntcp_client.intake.extraction import extract_site, list_patients
 from fedntcp_client.intake.image_matching import Matching, match_ids
-from fedntcp_client.intake.map_files import extract_maps, map_path
+from fedntcp_client.intake.map_files import extract_maps
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.arrays import Bools, Floats
@@ -111,7 +111,7 @@ def read_image_columns(
             if result.problems:
                 screening.exclude(row, ExclusionReason.IMAGE_PROBLEM, " ".join(result.problems))
             else:
-                maps[row] = {own: map_path(cache, name) for own, name in zip(needs.maps, result.names, strict=True)}
+                maps[row] = dict(zip(needs.maps, result.paths, strict=True))
         if mapped and not maps:
             raise InputError(
                 f"{images}: the network's maps could be made for none of the {len(mapped)} patients. "

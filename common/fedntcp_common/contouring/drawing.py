@@ -58,14 +58,7 @@ class Draughtsman:
             organ: _drawing(plain, in_mirror, grid, ct_hu.grid, self._model.plausible_cc[organ])
             for organ, plain, in_mirror in zip(layout.organs, direct, mirrored, strict=True)
         }
-        for left, other in zip(layout.organs, layout.mirrored, strict=True):
-            pair = (left, layout.organs[other])
-            if left.endswith("_L") and not any(drawings[organ].doubt for organ in pair):
-                left_mm, right_mm = (drawings[organ].occupancy.bounds_mm[:, 0].mean() for organ in pair)
-                if left_mm - right_mm < _LEAST_APART_MM:
-                    doubt = "the left and the right one do not lie on their sides"
-                    drawings |= {organ: replace(drawings[organ], doubt=doubt) for organ in pair}
-        return drawings
+        return drawings | {organ: replace(drawings[organ], doubt=doubt) for organ, doubt in _together(drawings).items()}
 
     def _probabilities(self, ct_hu: Tensor) -> Tensor:
         return self._engine.forward(self._network, ct_hu).sigmoid().cpu()
@@ -118,6 +111,16 @@ def _drawing(direct: Voxels, mirrored: Voxels, grid: Grid, ct: Grid, plausible_c
     else:
         doubt = ""
     return replace(drawing, doubt=doubt)
+
+
+def _together(drawings: dict[str, Drawing]) -> dict[str, str]:
+    """Doubts about organs that each look right alone."""
+    x_mm = {organ: own.occupancy.bounds_mm[:, 0].mean() for organ, own in drawings.items() if not own.doubt}
+    if 2 * len(x_mm) < len(drawings):
+        return dict.fromkeys(x_mm, "most of the network's other organs were not found beside it")
+    pairs = ((organ, f"{organ[:-1]}R") for organ in x_mm if organ.endswith("_L"))
+    swapped = (pair for pair in pairs if pair[1] in x_mm and x_mm[pair[0]] - x_mm[pair[1]] < _LEAST_APART_MM)
+    return {organ: "the left and the right one do not lie on their sides" for pair in swapped for organ in pair}
 
 
 def _largest_piece(mask: Bools) -> Bools:

@@ -10,7 +10,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.networks.engine import Engine, best_device
 from fedntcp_common.networks.weights import Weights
 
-_WINDOWS_HU = ((-200.0, 200.0), (-200.0, 800.0))
+_WINDOWS_HU = ((-120.0, 120.0), (-300.0, 800.0))
 """Soft tissue, and bone."""
 _RARE_LOGIT = -4.0
 _EDGE_GAIN = 4.0

@@ -13,7 +13,7 @@ _MEASURES = {
     "surface_distance_mm": ("Surface distance, mm", 1),
     "hausdorff95_mm": ("95% Hausdorff, mm", 1),
     "mean_dose_error_gy": ("Mean-dose error, Gy", 1),
-    "absolute_dose_error_gy": ("Its size, Gy", 1),
+    "absolute_dose_error_gy": ("Absolute error, Gy", 1),
 }
 _ROLES = {"external": "external validation", "training": "apparent: the network was trained on these patients"}
 

@@ -1,4 +1,4 @@
-"""Work on patients' CTs whose results are files in the site's cache, each named by the digest of its content."""
+"""Work on patients' images whose results are files in the site's cache, each named by the digest of its content."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from fedntcp_client.intake.images.cache import Cache, open_cache
@@ -17,9 +16,9 @@ from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.files import private_folder, write_atomically
 from fedntcp_common.progress import Progress
-from fedntcp_common.protocol.wire import digest, encode
+from fedntcp_common.protocol.wire import digest
 
-_FOLDER = "contours-1"
+_FOLDER = "files-1"
 
 RequestT = TypeVar("RequestT")
 
@@ -34,8 +33,7 @@ class Folder:
     def within(cls, cache: Path) -> "Folder":
         return cls(SourceFile.at(os.fspath(private_folder(private_folder(cache) / _FOLDER))))
 
-    def put(self, content: BaseModel) -> SourceFile:
-        payload = encode(content)
+    def put(self, payload: bytes) -> SourceFile:
         write_atomically(path := self.place.path / digest(payload), payload, private=True)
         return SourceFile.at(os.fspath(path))
 
@@ -52,13 +50,17 @@ def stored_for_each(
     patients: Sequence[Sources],
     cache: Path,
     progress: Progress | None,
+    *,
+    uses_ct: bool = True,
 ) -> Mapping[str, Stored]:
     """By patient ID. Only what the cache lacks is worked out."""
     report = progress or (lambda done, total: None)
     found: dict[str, Stored] = {}
     with open_cache(cache) as index:
         assert index
-        keys = {sources.patient_id: Cache.key(request, sources, sources.ct_identity()) for sources in patients}
+        keys = {
+            sources.patient_id: Cache.key(request, sources, uses_ct and sources.ct_identity()) for sources in patients
+        }
         for patient, key in keys.items():
             if (entry := index.get(key)) and (stored := _if_intact(entry, cache)):
                 found[patient] = stored
