@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.columns import Columns
 from fedntcp_client.intake.build_cohort import build_cohort
@@ -42,7 +44,10 @@ def cohort_of(model: ModelFile, site: SiteFile, progress: Progress | None) -> tu
 def predict_site(model_name: str, site_file: Path, progress: Progress | None = None) -> Predictions:
     model, site = find_model(model_name, Path()), read_site_file(site_file)
     cohort, columns = cohort_of(model, site, progress)
-    logits = model.logit(columns)
+    with np.errstate(all="ignore"):
+        logits = model.logit(columns)
+    if np.isnan(logits).any():
+        raise InputError(f"{model_name}: gives no number for some patients, so it is damaged. Copy it again.")
     risks: dict[str, float | None] = {left.patient_id: None for left in cohort.exclusions if left.patient_id}
     risks.update(zip(cohort.patient_ids, expit(logits).tolist(), strict=True))
     return Predictions(site, model, cohort, dict(sorted(risks.items())))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom import uid
+from pydicom import dcmread, uid
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter
@@ -49,6 +49,30 @@ def test_altered_bytes_give_a_value_or_a_named_cause(export, name, changes):
     table = with_change(export, name, alter)
     assert (table["Parotid_L.Dmean"].isna() == (table.problems != "")).all()
     assert not table.problems.str.contains("could not be processed").any()
+
+
+COORDINATES = st.sampled_from([-9000, -20, -1e-4, 0, 1e-9, 3, 3.001, 20, 25, 9999, 1e12]) | st.integers(-30, 30)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
+@given(
+    outlines=st.lists(
+        st.tuples(st.lists(st.tuples(COORDINATES, COORDINATES), max_size=6), COORDINATES, st.booleans()), max_size=4
+    )
+)
+def test_any_contour_data_give_a_value_or_a_named_cause(export, outlines):
+    folder, _ = export
+    with_change(export, "", None)
+    structures = dcmread(folder / "RS.dcm")
+    for drawing in structures.ROIContourSequence:
+        drawing.ContourSequence = drawing.ContourSequence[: len(outlines)]
+        for contour, (points, z, tilted) in zip(drawing.ContourSequence, outlines, strict=False):
+            contour.ContourData = [f"{value:g}" for x, y in points for value in (x, y, z + tilted * x)]
+            contour.NumberOfContourPoints = len(points)
+    structures.save_as(folder / "RS.dcm")
+    (row,) = fedntcp.extract(folder, "Parotid_L", ["volume_cc", "Dmean", "cluster2_10"]).to_dict("records")
+    assert row["problems"] or (row["Parotid_L.volume_cc"] > 0 and 0 <= row["Parotid_L.cluster2_10"] <= 1)
+    assert "could not be processed" not in row["problems"]
 
 
 def test_a_truncated_file_costs_only_its_patient(tmp_path):
