@@ -12,7 +12,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 from fedntcp.main import app
-from fedntcp_client.membership import Membership
+from fedntcp_client.deployment.membership import Membership
 
 SITES = ("north", "south", "west")
 TWENTY_SITES = ("west", *(f"site{number}" for number in range(19)))

@@ -7,13 +7,13 @@ import socket
 import pytest
 
 from deploy.hospitals import PROPOSAL, finish, free_address, wait_for_text
-from fedntcp_client.checks import check_site
-from fedntcp_client.membership import Membership
+from fedntcp_client.deployment.checks import check_site
+from fedntcp_client.deployment.membership import Membership
 from fedntcp_common.enrolment import Identity, Invitation, full_address, split_address
 from fedntcp_common.errors import InputError
-from fedntcp_server.certificates import issue_certificate
-from fedntcp_server.host import hosting
-from fedntcp_server.state import CoordinatorState
+from fedntcp_server.deployment.certificates import issue_certificate
+from fedntcp_server.deployment.host import hosting
+from fedntcp_server.deployment.state import CoordinatorState
 
 INVITATION = "../coordinator/test.invitation.toml"
 
@@ -49,7 +49,7 @@ def test_check_names_each_failure_with_its_remedy(federation, monkeypatch):
             patch.setenv("HTTPS_PROXY", free_address())
             assert "Check HTTPS_PROXY" in failures(federation)["proxy"]
         with monkeypatch.context() as patch:
-            patch.setattr("fedntcp_client.connection.CLOCK_TOLERANCE_S", -1)
+            patch.setattr("fedntcp_client.deployment.connection.CLOCK_TOLERANCE_S", -1)
             assert "NTP" in failures(federation)["clock"]
     init(federation, "--replace")
     (federation.folder / "north" / "clinical.csv").write_text("id,age\n1,60\n")

@@ -18,8 +18,8 @@ from fedntcp_common.protocol.describing import CountOutcomes
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.study import read_study
 from fedntcp_server.consortium import convene
+from fedntcp_server.deployment.journal import Journal
 from fedntcp_server.federation import Federation, SiteRefusedError
-from fedntcp_server.journal import Journal
 from fedntcp_server.link import in_process_link
 
 OUTAGE_S = 75

@@ -19,8 +19,8 @@ from flwr.proto.fleet_pb2 import PushMessagesRequest
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 
 from deploy.hospitals import free_address, write_site
-from fedntcp_client.connection import Connection, Refused, Revoked, TlsFailure
-from fedntcp_client.membership import Membership
+from fedntcp_client.deployment.connection import Connection, Refused, Revoked, TlsFailure
+from fedntcp_client.deployment.membership import Membership
 from fedntcp_common.enrolment import Invitation, split_address
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower import messages, node, require_tested_version, wire
@@ -29,10 +29,10 @@ from fedntcp_common.flower.messages import answer, client_app, payload_of, reque
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import CHUNK_BYTES, INLINE_BYTES, MAX_BODY_BYTES, Route
 from fedntcp_server import link as link_module
-from fedntcp_server.certificates import issue_certificate
-from fedntcp_server.host import hosting
+from fedntcp_server.deployment.certificates import issue_certificate
+from fedntcp_server.deployment.host import hosting
+from fedntcp_server.deployment.state import CoordinatorState
 from fedntcp_server.link import GridLink, LinkError, in_process_link
-from fedntcp_server.state import CoordinatorState
 
 
 @pytest.fixture
@@ -223,7 +223,7 @@ def test_an_exceptions_text_stays_at_the_site(net, caplog):
 def test_a_clock_may_be_a_little_fast_or_slow(net, monkeypatch, ahead_s, accepted):
     clock = SimpleNamespace(time=lambda: time.time() + ahead_s)
     monkeypatch.setattr(node, "time", clock)
-    monkeypatch.setattr("fedntcp_client.connection.time", clock)
+    monkeypatch.setattr("fedntcp_client.deployment.connection.time", clock)
     if accepted:
         assert net.connect("a")._node.node_id
     else:

@@ -36,8 +36,8 @@ def init(
     state: StateOption = _STATE,
 ) -> None:
     """Create the federation, and the invitation for its sites."""
-    from fedntcp_server.founding import found_federation
-    from fedntcp_server.state import Certificate, CoordinatorState
+    from fedntcp_server.deployment.founding import found_federation
+    from fedntcp_server.deployment.state import Certificate, CoordinatorState
 
     if (certificate is None) != (key is None) or (ca and not certificate):
         raise InputError("--certificate and --key go together, and --ca needs both. Give both, or neither.")
@@ -58,7 +58,7 @@ def enrol(
 ) -> None:
     """Admit a site, after comparing its fingerprint by phone."""
     from fedntcp_common.enrolment import Identity
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.state import CoordinatorState
 
     identity, coordinator = Identity.read(enrolment_file), CoordinatorState(state)
     typer.echo(f"Invitation's fingerprint:  {coordinator.read().invitation.fingerprint}")
@@ -71,7 +71,7 @@ def enrol(
 @app.command()
 def sites(state: StateOption = _STATE) -> None:
     """List the enrolled and the revoked sites."""
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.state import CoordinatorState
 
     record = CoordinatorState(state).read()
     typer.echo(f"{record.invitation.fingerprint}  invitation to '{record.invitation.federation}'")
@@ -83,7 +83,7 @@ def sites(state: StateOption = _STATE) -> None:
 @app.command()
 def revoke(site: Annotated[str, typer.Argument(help="The site's name.")], state: StateOption = _STATE) -> None:
     """Shut out a site's keys, at once and for good."""
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.state import CoordinatorState
 
     CoordinatorState(state).revoke(site)
     typer.echo(f"Revoked '{site}'.")
@@ -101,7 +101,7 @@ def propose(
     from fedntcp_common.files import write_atomically
     from fedntcp_common.protocol.wire import encode
     from fedntcp_common.study import read_study
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.state import CoordinatorState
 
     proposal = CoordinatorState(state).propose(read_study(study_file), site or ())
     path = Path(f"{proposal.study.name}.proposal")
@@ -113,8 +113,8 @@ def propose(
 @app.command()
 def start(state: StateOption = _STATE) -> None:
     """Serve until stopped, so that sites can check their connection and show as online."""
-    from fedntcp_server.coordinator import stand_by
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.coordinator import stand_by
+    from fedntcp_server.deployment.state import CoordinatorState
 
     run_as_a_service()
     with suppress(KeyboardInterrupt):
@@ -135,8 +135,8 @@ def run(
 ) -> None:
     """Start the server, run or resume a proposed study, and stop."""
     from fedntcp.commands.console import show_results
-    from fedntcp_server.coordinator import run_with_sites
-    from fedntcp_server.state import CoordinatorState
+    from fedntcp_server.deployment.coordinator import run_with_sites
+    from fedntcp_server.deployment.state import CoordinatorState
 
     run_as_a_service()
     try:
@@ -150,8 +150,8 @@ def run(
 def status(state: StateOption = _STATE) -> None:
     """Show who is online, who has approved, and the study's progress."""
     from fedntcp_common.locks import is_held
-    from fedntcp_server.state import CoordinatorState
-    from fedntcp_server.status import read_status
+    from fedntcp_server.deployment.state import CoordinatorState
+    from fedntcp_server.deployment.status import read_status
 
     coordinator = CoordinatorState(state)
     record, latest, serving = coordinator.read(), read_status(state), is_held(coordinator.port_lock)

@@ -22,7 +22,7 @@ def init(
     fingerprint: FingerprintOption = None,
 ) -> None:
     """Join a federation: make this site's keys and its enrolment file."""
-    from fedntcp_client.membership import Membership
+    from fedntcp_client.deployment.membership import Membership
     from fedntcp_common.enrolment import Invitation
 
     invitation, member = Invitation.read(invitation_file), Membership(site_file)
@@ -56,8 +56,8 @@ def check(
     """Check the configuration, data, proxy, TLS, clock and enrolment."""
     from fedntcp.commands.console import progress_bars
     from fedntcp_client.check_page import write_check_page
-    from fedntcp_client.checks import check_site
-    from fedntcp_client.membership import Membership
+    from fedntcp_client.deployment.checks import check_site
+    from fedntcp_client.deployment.membership import Membership
     from fedntcp_common.proposal import read_proposal
     from fedntcp_common.study import read_study
 
@@ -87,8 +87,8 @@ def approve(
     """Review a study and what can leave this site, and consent to it."""
     from fedntcp.commands.console import progress_bars, show_cohort
     from fedntcp_client.approval import cohort_for
-    from fedntcp_client.approval_screen import approval_screen
-    from fedntcp_client.membership import Membership
+    from fedntcp_client.deployment.approval_screen import approval_screen
+    from fedntcp_client.deployment.membership import Membership
 
     member = Membership(site_file)
     proposal = member.read_proposal(proposal_file)
@@ -106,9 +106,9 @@ def approve(
 @app.command()
 def run(site_file: SiteArgument) -> None:
     """Answer the coordinator for the approved studies, until stopped."""
-    from fedntcp_client.daemon import serve
+    from fedntcp_client.deployment.daemon import serve
+    from fedntcp_client.deployment.membership import Membership
     from fedntcp_client.gate import Gate
-    from fedntcp_client.membership import Membership
     from fedntcp_common.locks import holding
 
     member = Membership(site_file)
@@ -148,8 +148,8 @@ def ledger(
     ] = None,
 ) -> None:
     """Verify the record of all that this site agreed to and sent."""
-    from fedntcp_client.ledger_page import describe_entries, verified_entries, write_ledger_page
-    from fedntcp_client.membership import Membership
+    from fedntcp_client.deployment.ledger_page import describe_entries, verified_entries, write_ledger_page
+    from fedntcp_client.deployment.membership import Membership
 
     if export is not None and export.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--export writes a web page, so its name must end in .html, unlike {export}.")

@@ -9,9 +9,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
+from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.gate import read_answers
 from fedntcp_client.ledger import Entry
-from fedntcp_client.membership import Membership
 from fedntcp_common.disclosure import Disclosure, disclosures
 from fedntcp_common.files import write_atomically
 
@@ -65,7 +65,9 @@ def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) 
             for kind, reply in zip(stored.kinds, stored.replies, strict=True)
         ]
 
-    templates = Environment(loader=PackageLoader("fedntcp_client", "."), autoescape=True, undefined=StrictUndefined)
+    templates = Environment(
+        loader=PackageLoader("fedntcp_client.deployment", "."), autoescape=True, undefined=StrictUndefined
+    )
     page = templates.get_template("ledger_page.html").render(
         identity=member.identity, entries=list(describe_entries(entries)), answers=answers
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from fedntcp_client.connection import Connection, Refused, Revoked
+from fedntcp_client.deployment.connection import Connection, Refused, Revoked
 from fedntcp_client.heap import keep_freed_memory, release_freed_memory
 from fedntcp_client.keys import SiteKeys
 from fedntcp_common.enrolment import Invitation

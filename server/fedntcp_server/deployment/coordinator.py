@@ -11,10 +11,10 @@ from fedntcp_common.errors import InputError, suggest
 from fedntcp_common.locks import holding, is_held
 from fedntcp_common.proposal import Proposal, read_proposal
 from fedntcp_common.study import read_study
-from fedntcp_server.consent import AWAITED, Consent
-from fedntcp_server.host import Host, hosting
-from fedntcp_server.journal import Journal
-from fedntcp_server.state import CoordinatorState
+from fedntcp_server.deployment.consent import AWAITED, Consent
+from fedntcp_server.deployment.host import Host, hosting
+from fedntcp_server.deployment.journal import Journal
+from fedntcp_server.deployment.state import CoordinatorState
 
 if TYPE_CHECKING:
     from fedntcp_server.results import Results

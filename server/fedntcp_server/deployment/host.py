@@ -12,10 +12,10 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.flower.superlink import SuperLink
 from fedntcp_common.locks import holding
 from fedntcp_common.proposal import Proposal
-from fedntcp_server.front import serving
+from fedntcp_server.deployment.front import serving
+from fedntcp_server.deployment.state import CoordinatorState
+from fedntcp_server.deployment.status import Status, read_status, write_status
 from fedntcp_server.link import GridLink
-from fedntcp_server.state import CoordinatorState
-from fedntcp_server.status import Status, read_status, write_status
 
 _HANDOVER_S = 30
 _PUBLISH_EVERY_S = 0.5

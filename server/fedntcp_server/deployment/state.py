@@ -14,7 +14,7 @@ from fedntcp_common.proposal import Proposal, read_proposal
 from fedntcp_common.protocol.wire import encode
 from fedntcp_common.settings import RelativePath, Settings
 from fedntcp_common.study import Study
-from fedntcp_server.certificates import issue_certificate, server_context
+from fedntcp_server.deployment.certificates import issue_certificate, server_context
 
 
 class Certificate(Settings):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from fedntcp_client.approval import cohort_for, status_of
-from fedntcp_client.connection import Connection, ProxyFailure, Refused, TlsFailure
+from fedntcp_client.deployment.connection import Connection, ProxyFailure, Refused, TlsFailure
+from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.intake.table import read_table
-from fedntcp_client.membership import Membership
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.locks import is_held

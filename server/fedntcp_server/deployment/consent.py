@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fedntcp_common.enrolment import Identity
 from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.rounds import RefusalCode, approval_probe, refusal_in
-from fedntcp_server.host import Host
+from fedntcp_server.deployment.host import Host
 
 AWAITED = (RefusalCode.NOT_APPROVED, RefusalCode.UNKNOWN_PEER)
 """What a site says until someone there has run `fedntcp site approve`."""

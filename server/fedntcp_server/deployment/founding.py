@@ -7,7 +7,7 @@ from pathlib import Path
 from fedntcp_common.enrolment import Invitation, full_address, split_address
 from fedntcp_common.errors import InputError
 from fedntcp_common.settings import validate_settings
-from fedntcp_server.state import Certificate, CoordinatorState
+from fedntcp_server.deployment.state import Certificate, CoordinatorState
 
 
 def found_federation(

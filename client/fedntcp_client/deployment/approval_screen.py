@@ -8,7 +8,7 @@ from itertools import groupby
 
 from fedntcp_client.approval import status_of
 from fedntcp_client.cohort import Cohort
-from fedntcp_client.membership import Membership
+from fedntcp_client.deployment.membership import Membership
 from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.privacy import SitePrivacy, stricter
 from fedntcp_common.proposal import Proposal

@@ -1,0 +1,1 @@
+"""A site between hospitals: membership, checks, the approval screen and the daemon."""

@@ -1,0 +1,1 @@
+"""The coordinator between hospitals: enrolment, the public port, consent and the journal."""
