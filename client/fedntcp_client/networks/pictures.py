@@ -39,7 +39,7 @@ def saliency_picture(explanation: Explanation, equation: NetworkEquation, title:
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
     figure.supxlabel(
-        f"Beside {'no dose' if len(dose) else 'empty maps'}, the network's log odds differ by {explanation.effect:+.2f}; "
+        f"Beside {'no dose' if len(dose) else 'empty maps'}, the log odds differ by {explanation.effect:+.2f}; "
         f"the voxels' parts add up to {explanation.contributions.sum():+.2f}. They show no cause.",
         fontsize=10,
     )
