@@ -88,7 +88,7 @@ def _fields(reply: type[Reply]) -> Iterator[tuple[str, str]]:
     reply.model_rebuild()
     for name, field in reply.model_fields.items():
         parts = ", ".join(_parts(field.annotation))
-        yield name, (field.description or "") + (f" (Parts: {parts}.)" if parts else "")
+        yield name, " ".join((field.description or "").split()) + (f" (Parts: {parts}.)" if parts else "")
 
 
 def _parts(annotation: Any) -> Iterator[str]:
