@@ -1,5 +1,6 @@
 """Simulated planning CTs, whose glands are ellipsoids with known doses."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from fedntcp.synthetic.anatomy import Head
 from fedntcp_common.dosimetry.geometry import Grid, Image
 
 GLANDS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R")
+LEFT = "Parotid_L.Dmean"
 HEAD = Grid.centred(np.array([0.0, 0.0, -18.0]), (46, 46, 60), (3.0, 3.0, 3.0))
 LEAST_DICE = dict(zip(GLANDS, (0.8, 0.8, 0.6, 0.6), strict=True))
 """For a network of a few seconds' training, in whose voxels a submandibular gland is three wide."""
@@ -77,3 +79,13 @@ def write_site(folder, organs_by_seed, extra=""):
     keys = f'name = "{folder.name[:20]}"\nclinical = "clinical.csv"\nimages = "images"\nsynthetic = true\n'
     (folder / "site.toml").write_text(f"{keys}{extra}\n[privacy]\nmin_count = 3\n")
     return folder / "site.toml"
+
+
+def write_study(folder, model, use="fill", predictors=(LEFT,), table='kind = "logistic"\ndose = "physical"'):
+    contours = f"[contours]\nmodel = '{model}'\nuse = '{use}'\n" * bool(model)
+    listed = f"predictors = {json.dumps(predictors)}\n" * bool(predictors)
+    path = folder / "study.toml"
+    path.write_text(
+        f'name = "t"\noutcome = "outcome"\nexternal_sites = ["ext"]\n{contours}[models.m]\n{table}\n{listed}'
+    )
+    return path

@@ -1,14 +1,13 @@
 """A toxicity study that fills in or replaces contours with a saved network."""
 
 import csv
-import json
 import shutil
 
 import numpy as np
 import pytest
 from pydicom import uid
 
-from contours.scans import GLANDS, HEAD, Patient, dose_gy, write_site, write_volume
+from contours.scans import GLANDS, HEAD, LEFT, Patient, dose_gy, write_site, write_study, write_volume
 from fedntcp.simulation import simulate
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
 from fedntcp_client.approval import cohort_for
@@ -21,18 +20,6 @@ from fedntcp_common.models.model_file import read_model, read_segmenter, write_m
 from fedntcp_common.models.published import shipped_models
 from fedntcp_common.protocol.wire import decode, encode
 from fedntcp_common.study import Study, read_study
-
-LEFT = "Parotid_L.Dmean"
-
-
-def write_study(folder, model, use="fill", predictors=(LEFT,), table='kind = "logistic"\ndose = "physical"'):
-    contours = f"[contours]\nmodel = '{model}'\nuse = '{use}'\n" * bool(model)
-    listed = f"predictors = {json.dumps(predictors)}\n" * bool(predictors)
-    path = folder / "study.toml"
-    path.write_text(
-        f'name = "t"\noutcome = "outcome"\nexternal_sites = ["ext"]\n{contours}[models.m]\n{table}\n{listed}'
-    )
-    return path
 
 
 def cohort(site, *study, **options):
