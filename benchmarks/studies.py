@@ -22,18 +22,14 @@ FEDNTCP = shutil.which("fedntcp", path=Path(sys.executable).parent)
 
 
 def measure(name, target_s, arguments, runs=1, env=None):
-    seconds, peak_mb = [], 0
+    seconds = []
     for _ in range(runs):
         start = time.perf_counter()
-        process = subprocess.Popen([FEDNTCP, *map(str, arguments)], stdout=subprocess.DEVNULL, env=env)
-        _, status, usage = os.wait4(process.pid, 0)
+        subprocess.run([FEDNTCP, *map(str, arguments)], stdout=subprocess.DEVNULL, env=env, check=True)
         seconds.append(time.perf_counter() - start)
-        peak_mb = max(peak_mb, usage.ru_maxrss / 1024)
-        if status:
-            sys.exit(f"{name} failed")
     median = statistics.median(seconds)
     verdict = "met" if median < target_s else "MISSED"
-    print(f"{name:<48} {median:7.2f} s  {peak_mb:5.0f} MB   target {target_s} s: {verdict}")
+    print(f"{name:<48} {median:7.2f} s  target {target_s} s: {verdict}")
     return median < target_s
 
 

@@ -26,7 +26,8 @@ class SharedNormFeatures(nn.Sequential):
             features = _dense_block(block, features, after if is_last else after.norm)
             if not is_last:  # averaging before the 1x1x1 convolution leaves it an eighth of the work
                 features = linear(_halved(features), after.conv.weight.flatten(1))
-        return features.movedim(-1, 1)
+        channels_first: Tensor = features.movedim(-1, 1)
+        return channels_first
 
 
 def _dense_block(block: Any, features: Tensor, last_norm: nn.BatchNorm3d) -> Tensor:

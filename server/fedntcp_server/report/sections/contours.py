@@ -4,7 +4,7 @@ from fedntcp_server.report.blocks import Block, Cautions, Cell, Data, Figure, Se
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import SERIES
 from fedntcp_server.report.charts.svg import FULL_WIDTH
-from fedntcp_server.report.sections.methods import _federation
+from fedntcp_server.report.sections.methods import federation_and_privacy
 from fedntcp_server.report.wording import counted, listed, missing, number
 from fedntcp_server.results import OrganAccuracy, Results, SiteResult, Summary
 
@@ -105,7 +105,7 @@ def segmentation_methods(results: Results) -> Section:
         "image, and kept each organ's largest connected piece. Contours were compared on the voxels of the CT. The "
         "surface distance is the mean over both surfaces, and the 95% Hausdorff distance is the larger of the two "
         "directed percentiles. An organ that was not found has a Dice of zero, and no distance or dose.",
-        " ".join(_federation(results)),
+        " ".join(federation_and_privacy(results)),
     ]
     return Section("Methods", [*map(Text, texts)])
 

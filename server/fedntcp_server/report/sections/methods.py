@@ -18,7 +18,7 @@ def methods(results: Results) -> Section:
         "Validation": _validation,
         "Performance measures": _measures,
         "Description of the cohort": _description,
-        "Federation and privacy": _federation,
+        "Federation and privacy": federation_and_privacy,
     }
     blocks: list[Block] = []
     for title, write in topics.items():
@@ -181,7 +181,7 @@ def _description(results: Results) -> Iterator[str]:
         yield "The association of site with outcome was measured by Cramér's V and the chi-squared test."
 
 
-def _federation(results: Results) -> Iterator[str]:
+def federation_and_privacy(results: Results) -> Iterator[str]:
     yield f"The analysis ran in {results.software}, in {counted(results.rounds, 'round')} of messages."
     if results.simulated:
         yield "The federation was simulated on one machine, with the messages and privacy rules of a real one."
