@@ -68,6 +68,8 @@ def test_pooled(case):
     assert ours["confusion"] == theirs["confusion_at_0.5"]
     curve, benefit = ours["decision_curve"], theirs["net_benefit"][-1]
     assert curve["model"][curve["threshold"].index(0.5)] == pytest.approx(benefit["model"], abs=1e-6)
+    for point in theirs["net_benefit"]:
+        assert curve["model"][curve["threshold"].index(point["threshold"])] == pytest.approx(point["model"], abs=0.015)
     smaller = results["models"]["small"]["apparent"]["pooled"]
     assert smaller["auc"] == pytest.approx(expected["paired_delong"]["pooled"]["auc_smaller"], abs=0.002)
 

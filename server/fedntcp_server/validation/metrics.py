@@ -24,6 +24,7 @@ from fedntcp_server.validation.intervals import Z, on_log_scale, on_logit_scale,
 
 MIN_GROUPS_FOR_CURVES = 3
 FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
+_SLICES = 16
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")
 _FROM_GROUPS = ("groups", "roc", "decision_curve")
 
@@ -150,7 +151,17 @@ def _add_curves(metrics: Metrics, groups: Sequence[Group], known_boundary: float
     if known_boundary is not None:
         ends[np.sum(risks >= known_boundary - 1e-11)] = logit(known_boundary)
     thresholds = np.arange(1, 100) / 100
-    tp, fp = (np.interp(-logit(thresholds), -ends, np.r_[0, np.cumsum(counts)]) for counts in (events, others))
+    # Within a group the odds rise with the logit. Spreading events evenly would show harm at high thresholds.
+    edges = np.linspace(ends[:-1], ends[1:], _SLICES + 1, axis=1)
+    rates = expit((edges[:, 1:] + edges[:, :-1]) / 2 + (np.log(events / others) - centres)[:, None]).clip(
+        1e-9, 1 - 1e-9
+    )
+    slices = (
+        counts[:, None] * own / own.sum(axis=1, keepdims=True) for counts, own in ((events, rates), (others, 1 - rates))
+    )
+    tp, fp = (
+        np.interp(-logit(thresholds), -np.r_[ends[0], edges[:, 1:].ravel()], np.r_[0, np.cumsum(own)]) for own in slices
+    )
     odds, patients = thresholds / (1 - thresholds), (events + others).sum()
     metrics.decision_curve = DecisionCurve(
         threshold=thresholds.tolist(),
