@@ -9,7 +9,8 @@ from networks.heads import DENSENET, write_site, write_study
 
 
 @pytest.mark.slow
-def test_a_run_survives_the_death_of_a_site_and_of_the_coordinator(tmp_path):
+def test_a_run_survives_the_death_of_a_site_and_of_the_coordinator(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as in this process: the number of threads changes the rounding
     with Deployment(tmp_path, ("a", "b", "ext")) as deployment:
         for site in deployment.sites:
             write_site(tmp_path / site, patients=12, events=6)
