@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.answers.networks import round_random, weighted_change
 from fedntcp_client.cohort import Scan
 from fedntcp_client.participation import Participation
 from fedntcp_common.contouring.model import SegmentationSpec
@@ -18,7 +19,6 @@ from fedntcp_common.protocol.contouring import (
     OrganVolumes,
     VolumeSums,
 )
-from fedntcp_common.protocol.masking import COMPACT
 from fedntcp_common.protocol.networks import WeightChange
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
@@ -47,12 +47,9 @@ def _step(request: ContourStep, site: Participation) -> WeightChange:
     samples = [scan.sample.path for scan in scans if taught.keys() & scan.volumes_cc.keys()]
     mean_cc = {organ: float(np.mean(own)) for organ, own in taught.items()}
     store = OptimiserStore(site.folder / "optimiser", request.fit, request.round)
-    rng = np.random.default_rng([site.study.seed, request.round, *site.name.encode()])
+    rng = round_random(site, request.round)
     loss, change = LocalSegmentation(spec, samples, mean_cc).train(request.weights, rng, store)
-    share = len(samples) / request.patients
-    if not np.max([loss, np.abs(change).max()]) * share < COMPACT.limit(len(request.part.sites)):
-        raise RefusalError(RefusalCode.DIVERGED)
-    return WeightChange(share=share, loss=share * loss, change=change * share)
+    return weighted_change(loss, change, len(samples) / request.patients, len(request.part.sites))
 
 
 @answer.register

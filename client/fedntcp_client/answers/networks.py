@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.training import rests_on_few
@@ -59,12 +60,9 @@ def _step(request: NetworkStep, site: Participation) -> WeightChange:
 
     rate_factor = 0.1 if request.round >= spec.decay_after * len(schedule) else 1.0
     store = OptimiserStore(site.folder / "optimiser", request.fit, request.round)
-    rng = _random(site, request.round)
+    rng = round_random(site, request.round)
     loss, change = training.train(schedule[request.round], rate_factor, request.oversampling, rng, store)
-    if not np.max([loss, change.max(), -change.min()]) * share < COMPACT.limit(len(request.part.sites)):
-        raise RefusalError(RefusalCode.DIVERGED)
-    change *= share
-    return WeightChange(share=share, loss=share * loss, change=change)
+    return weighted_change(loss, change, share, len(request.part.sites))
 
 
 @answer.register
@@ -73,7 +71,7 @@ def _statistics(request: NetworkStatistics, site: Participation) -> LayerSums:
     if len(training.outcome) < site.min_count:
         zeros = np.zeros(request.shapes()["sums"])
         return LayerSums(patients=0, sums=zeros, squares=zeros)
-    sums, squares = training.layer_sums(_random(site, 0))
+    sums, squares = training.layer_sums(round_random(site, 0))
     if not np.isfinite(squares).all():
         raise RefusalError(RefusalCode.DIVERGED)
     return LayerSums(patients=len(training.outcome), sums=sums, squares=squares)
@@ -97,6 +95,14 @@ def _training(request: NetworkStep | NetworkStatistics, site: Participation) -> 
     return LocalTraining(spec, request.recipe, request.network, rows, site.outcome[rows.index])
 
 
-def _random(site: Participation, round: int) -> np.random.Generator:
+def weighted_change(loss: float, change: NDArray[np.float32], share: float, sites: int) -> WeightChange:
+    """The site's share of the average. `change` is scaled in place, since it can be large."""
+    if not np.max([loss, change.max(), -change.min()]) * share < COMPACT.limit(sites):
+        raise RefusalError(RefusalCode.DIVERGED)
+    change *= share
+    return WeightChange(share=share, loss=share * loss, change=change)
+
+
+def round_random(site: Participation, round: int) -> np.random.Generator:
     """A function of the round, so that a resumed run equals an undisturbed one."""
     return np.random.default_rng([site.study.seed, round, *site.name.encode()])

@@ -1,6 +1,5 @@
 """From a site's table and images to its complete cases for one study."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +13,11 @@ from fedntcp_client.site_file import SiteFile
 from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, as_endpoint
 
 
-def build_cohort(site: SiteFile, needs: DataNeeds, progress: Callable[[int, int], None] | None = None) -> Cohort:
+def build_cohort(site: SiteFile, needs: DataNeeds, progress: Progress | None = None) -> Cohort:
     """One bad patient is excluded; a fault of the whole table raises InputError.
 
     `progress(done, total)` follows the extraction from images, where there is one.

@@ -1,6 +1,5 @@
 """Predictors and maps that are computed from the images, joined to the rows of the table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, Predictor, Variable
 
 FRACTION_RULES = Rules(
@@ -48,7 +48,7 @@ def read_image_columns(
     screening: Screening,
     predictors: list[Predictor],
     needs: DataNeeds,
-    progress: Callable[[int, int], None] | None,
+    progress: Progress | None,
 ) -> ImageColumns:
     """Only patients who are still included are computed, and those with no usable images are excluded."""
     ids, cache = clinical.table.ids, site.state / "features"

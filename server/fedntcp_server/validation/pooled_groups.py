@@ -43,6 +43,7 @@ async def pooled_groupings(federation: Federation, spreads: Sequence[Spread], th
         federation.check(CutsAreNested(part=part, cuts=cuts)),
     )
     subset = subset.reshape(len(cuts), len(cuts))
+    nested = subset | subset.T
     position = {cut: index for index, cut in enumerate(cuts)}
     wanted = list(dict.fromkeys(position[cut] for own in thresholds + chosen for cut in own))
     kept = {cuts[index] for index in await _without_clashes(federation, part, cuts, wanted, subset)}
@@ -55,7 +56,6 @@ async def pooled_groupings(federation: Federation, spreads: Sequence[Spread], th
             earlier for earlier in range(index) if _rank_alike(own, [position[cut] for cut in probes[earlier]], subset)
         )
         usable = dict.fromkeys(cut for cut in chosen[index] + chosen[next(twins, index)] if cut in kept)
-        nested = subset | subset.T
         usable_cuts = [
             cut for cut in usable if nested[position[cut], [position[other] for other in chosen[index]]].all()
         ]
@@ -76,7 +76,7 @@ def _probes(spread: Spread) -> list[Cut]:
     """The boundaries of the finest grouping. Every coarser one is a choice from them."""
     balance = _balance(spread)
     edges = np.abs(balance - np.arange(1, _CELLS)[:, None] / _CELLS).argmin(axis=1)
-    return [Cut(name=spread.scores.name, logit=spread.histogram.request.edges()[edge]) for edge in edges]
+    return [Cut(name=spread.scores.name, logit=logit) for logit in spread.histogram.request.edges()[edges]]
 
 
 async def _finest(federation: Federation, spread: Spread, probes: list[Cut], threshold: list[Cut]) -> list[Cut]:
