@@ -48,6 +48,8 @@ LIMITS = (
     "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
     "patients can be compared, which can narrow them down.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",
+    "So does the number of patients whose EQD2 rests on a summed fraction count. In a segmentation study, the number "
+    "without a dose follows from the counts behind the measures.",
 )
 """What the privacy rules do not stop."""
 
