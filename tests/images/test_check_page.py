@@ -66,14 +66,14 @@ def test_it_says_who_is_out_and_what_is_worth_a_look(site, tmp_path):
         "p2": "look .*volume of 52.5 cc is far from",
         "p3": "look .*exactly 0 Gy",
         "p4": "look .*47.00 Gy here, but 31.00 Gy",
-        "p5": "look .*Gy a fraction",
+        "p5": "out .*Gy a fraction",
         "p6": "out .*Outcome missing",
         "p7": "in p7$",
         "p12": "out .*No row in the clinical table",
         "p13": "out .*No dose or contours found",
     }.items():
         assert re.match(pattern, said[patient]), said[patient]
-    assert "9 of 13 patients" in page
+    assert "8 of 13 patients" in page
     assert page.count('<polyline class="stored"') == 1
     assert html.escape(HOSTILE) in page
     assert not re.search("<script|https?:", page)
@@ -85,7 +85,7 @@ def test_it_says_who_is_out_and_what_is_worth_a_look(site, tmp_path):
 
 def test_without_a_study_the_images_decide(site, tmp_path):
     said = summaries(page_of(site, tmp_path / "check.html"))
-    assert {patient for patient, line in said.items() if line.startswith("out")} == {"p1", "p12", "p13"}
+    assert {patient for patient, line in said.items() if line.startswith("out")} == {"p1", "p5", "p12", "p13"}
 
 
 def test_a_fault_that_stops_the_study_heads_the_page(site, tmp_path):

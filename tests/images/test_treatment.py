@@ -42,9 +42,38 @@ def test_without_a_count_there_is_no_eqd2(tmp_path, plan):
 
 
 def test_a_stated_count_that_contradicts_the_plan_must_be_settled(tmp_path):
-    assert_no_dose(measure(write_export(tmp_path), physical=False, fractions=35), "25 fractions, but 35")
-    row = measure(tmp_path, physical=False, fractions=35, patients=choices(tmp_path, fractions=35))
+    for physical in (False, True):
+        assert_no_dose(measure(write_export(tmp_path), physical=physical, fractions=35), "25 fractions, but 35")
+    row = measure(tmp_path, physical=False, fractions=35, patients=choices(tmp_path, fractions="35 of 35"))
     assert_measures(row, mean_gy=box_eqd2(1, 35))
+
+
+def test_a_course_that_was_stopped_early_has_less_dose(tmp_path):
+    assert_no_dose(measure(write_export(tmp_path), patients=choices(tmp_path, fractions=20)), "'20 of 25'")
+    stopped = choices(tmp_path, fractions="20 of 25")
+    assert_measures(measure(tmp_path, patients=stopped), mean_gy=0.8 * 47)
+    assert_measures(measure(tmp_path, physical=False, patients=stopped), mean_gy=box_eqd2(0.8, 20))
+
+
+def test_a_dose_of_several_fraction_groups_is_not_scaled(tmp_path):
+    write_export(tmp_path, RP=WRITER.plan([25, 10]))
+    assert_no_dose(measure(tmp_path, patients=choices(tmp_path, fractions="33 of 35")), "a dose for each group")
+
+
+def test_a_whole_course_saved_as_one_fraction_has_no_eqd2_until_it_is_settled(tmp_path):
+    write_export(tmp_path, RP=WRITER.plan([1]))
+    assert_no_dose(measure(tmp_path, physical=False), "Gy a fraction")
+    assert_measures(measure(tmp_path))
+    for count in (1, 25):
+        row = measure(tmp_path, physical=False, patients=choices(tmp_path, fractions=count))
+        assert row["Dmean"] == pytest.approx(box_eqd2(1, count), rel=1e-3)
+
+
+@pytest.mark.parametrize(("plan", "stated"), [(WRITER.plan([15]), None), (None, 15)])
+def test_one_session_of_a_short_course_does_not_pass_for_all_of_it(tmp_path, plan, stated):
+    write_export(tmp_path, RP=plan, RD=make_dose(0.045))
+    assert_no_dose(measure(tmp_path, fractions=stated), "one session of 15")
+    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="15 of 1")), mean_gy=47 * 0.045 * 15)
 
 
 def test_beam_doses_count_once_and_never_with_the_plans(tmp_path):
@@ -105,7 +134,7 @@ def two_plans(tmp_path):
         ({"plan": "boost"}, box_eqd2(0.2, 5)),
         ({"plan": "RD.dcm"}, box_eqd2(1, 25)),
         ({"plan": "Plan + Boost"}, box_eqd2(1, 25) + box_eqd2(0.2, 5)),
-        ({"plan": "Boost+Plan", "fractions": "2+20"}, box_eqd2(1, 20) + box_eqd2(0.2, 2)),
+        ({"plan": "Boost+Plan", "fractions": "2 of 5+25"}, box_eqd2(1, 25) + box_eqd2(0.08, 2)),
     ],
 )
 def test_the_site_chooses_or_adds_plans(two_plans, cells, mean_gy):
@@ -242,3 +271,19 @@ def test_a_choice_is_not_lost_with_the_leading_zeros_of_its_id(tmp_path):
     (table := tmp_path / "table.csv").write_text("patient_id,fractions\n7,35\n")
     with pytest.raises(InputError, match="spell '7' as '007'"):
         measure(write_export(tmp_path, writer=DicomWriter("007")), patients=table)
+
+
+def test_patients_without_an_id_are_told_apart_by_their_own_folders(tmp_path):
+    for name in ("a", "b"):
+        writer = DicomWriter(name)
+        files = {"RTDOSE": make_dose(writer=writer), "RTSTRUCT": writer.structure_set({"Parotid_L": box()})}
+        for kind, dataset in files.items():
+            dataset.PatientID = ""
+            save(tmp_path / name / "DICOM" / kind, image=dataset)
+    table = fedntcp.extract(tmp_path, metrics="Dmean", physical=True)
+    assert table.round(1).to_numpy().tolist() == [["a", 47, ""], ["b", 47, ""]]
+
+
+def test_an_edited_copy_of_the_other_gland_is_not_on_its_side(tmp_path):
+    write_export(tmp_path, {"Parotid_L": box(), "Parotid_R": box(x=(8, 30))})
+    assert_no_dose(measure(tmp_path, "Parotid_R"), "right side")

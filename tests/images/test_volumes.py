@@ -1,12 +1,14 @@
 """NIfTI and NRRD folders, and CT."""
 
+import copy
+
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from fedntcp.synthetic.dicom_rt import save
+from fedntcp.synthetic.dicom_rt import item, save
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_table import PatientChoices
@@ -99,6 +101,12 @@ def test_a_slicer_segmentation_with_overlapping_layers(patient):
     write_volume(patient / "Segmentation.seg.nrrd", layers, fields=fields)
     assert_measures(measure(patient))
     assert_measures(measure(patient, "PTV"), mean_gy=45.5)
+
+
+def test_a_normalised_dose_is_no_dose_in_gy(patient):
+    write_volume(patient / "Parotid_L.nii.gz", in_box)
+    write_volume(patient / "dose.nii.gz", lambda *at: field(*at) / 70)
+    assert_no_dose(measure(patient), "normalised")
 
 
 def test_cgy_is_noticed_and_must_be_declared(patient):
@@ -213,3 +221,39 @@ def test_the_ct_gives_slice_thickness_and_its_pixels_are_not_read(tmp_path):
     assert measure(tmp_path, "Thick end")["volume_cc"] == pytest.approx(0.2 * 16.5)
     with pytest.raises(NotComputable, match="cut short"):
         _ = load_case(tmp_path).ct_hu
+
+
+def test_a_ct_that_lacks_a_run_of_slices_is_not_filled_in(tmp_path):
+    write_ct(write_export(tmp_path))
+    for path in tmp_path.glob("1.2.9-*"):
+        if abs(pydicom.dcmread(path).ImagePositionPatient[2]) < 7:
+            path.unlink()
+    with pytest.raises(NotComputable, match="gap of 18 mm"):
+        _ = load_case(tmp_path).ct_hu
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.RLELossless])
+def test_an_enhanced_ct_equals_its_slices(tmp_path, syntax):
+    write_ct(write_export(tmp_path / "slices"))
+    slices = [pydicom.dcmread(path) for path in sorted(tmp_path.glob("slices/1.2.9-*"))]
+    ct = copy.deepcopy(slices[0])
+    groups = {
+        "PlaneOrientationSequence": ["ImageOrientationPatient"],
+        "PixelMeasuresSequence": ["PixelSpacing"],
+        "PixelValueTransformationSequence": ["RescaleSlope", "RescaleIntercept"],
+    }
+    shared = {group: [item(**{k: ct.pop(k).value for k in keywords})] for group, keywords in groups.items()}
+    del ct.ImagePositionPatient
+    ct.SharedFunctionalGroupsSequence = [item(**shared)]
+    ct.PerFrameFunctionalGroupsSequence = [
+        item(PlanePositionSequence=[item(ImagePositionPatient=own.ImagePositionPatient)]) for own in slices
+    ]
+    ct.SOPClassUID, ct.NumberOfFrames = uid.EnhancedCTImageStorage, len(slices)
+    ct.PixelData = b"".join(own.PixelData for own in slices)
+    if syntax.is_compressed:
+        ct.compress(syntax)
+    ct.file_meta.TransferSyntaxUID = syntax
+    save(write_export(tmp_path / "enhanced"), CT=ct)
+    expected, found = load_case(tmp_path / "slices"), load_case(tmp_path / "enhanced")
+    assert found.sources.ct_z_mm == tuple(CT_Z_MM)
+    assert np.array_equal(found.ct_hu.at(expected.ct_hu.grid), expected.ct_hu.values)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from fedntcp.synthetic.dicom_rt import DicomWriter
 from fedntcp_common.errors import InputError
+from images.exports import write_export
 from tables.cohorts import reasons, records, values
 
 MEAN = "Parotid_L.Dmean"
@@ -81,3 +83,10 @@ def test_openkbp_needs_no_declarations(load, shared_data):
         rows = sorted((row["patient_id"], row["orn"] == "1", int(row["extractions"])) for row in csv.DictReader(file))
     assert [(patient, orn, extractions) for patient, orn, _, extractions in records(cohort)] == rows
     assert all(0 < d30_gy < 80 for _, _, d30_gy, _ in records(cohort))
+
+
+def test_a_phase_that_was_not_exported_is_noticed_in_physical_dose_too(load, tmp_path):
+    for name in ("p1", "p2"):
+        write_export(tmp_path / name, writer=DicomWriter(name))
+    cohort = load("patient_id,y,fractions\np1,1,25\np2,0,35\n", [MEAN], site=f"images = '{tmp_path}'", dose="physical")
+    assert reasons(cohort) == {"p2": "IMAGE_PROBLEM"}

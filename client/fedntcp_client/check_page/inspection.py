@@ -20,7 +20,6 @@ Curve = list[tuple[float, float]]
 """Physical dose in Gy, and the percentage of the organ that gets it or more."""
 
 _CURVE_POINTS = 60
-_ODD_GY_A_FRACTION = 20
 _ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
 _STORED_MEAN_SHARE, _STORED_MEAN_GY = 0.03, 0.3
 
@@ -46,6 +45,7 @@ class Inspection:
     """Worth a look, though nothing is left out for them."""
     notes: list[str] = field(default_factory=list)
     roi_names: list[str] = field(default_factory=list)
+    peak_gy: float | None = None
 
 
 def inspect_patient(request: Request, sources: Sources) -> Inspection:
@@ -57,9 +57,9 @@ def inspect_patient(request: Request, sources: Sources) -> Inspection:
     dose, ct_hu, stored = None, None, {}
     with problems.caught():
         dose = case.dose
-        seen.flags += _odd_fractionation(dose)
-    if sources.eqd2_problem and any("eqd2" in wanted for wanted in request.by_structure.values()):
-        problems.add(sources.eqd2_problem)
+        if any("eqd2" in wanted for wanted in request.by_structure.values()):
+            case.check_eqd2()
+        seen.peak_gy = sum(phase.peak_gy for phase in dose.phases)
     with problems.caught():
         seen.roi_names = [roi.name for roi in case.finder.rois]
     if not (seen.roi_names or (sources.automatic and sources.automatic.masks)):
@@ -97,19 +97,11 @@ def _single_organs(case: Case, structures: list[str]) -> list[str]:
 def _describe_dose(sources: Sources) -> list[str]:
     notes = [
         f"Dose from {', '.join(file.name for file in phase.files)}"
+        + f", scaled to {phase.given_share:.0%}" * (phase.given_share != 1)
         + (f", in {phase.fractions} fractions." if phase.fractions else ".")
         for phase in sources.phases
     ]
     return notes + ["EQD2 rests on a fraction count summed over fraction groups."] * sources.summed_fractions
-
-
-def _odd_fractionation(dose: Dose) -> list[str]:
-    peaks_gy = [(sum(image.values.max() for image in p.doses_gy), p.fractions) for p in dose.phases]
-    return [
-        f"The dose reaches {peak_gy / fractions:.0f} Gy a fraction. Check the number of fractions."
-        for peak_gy, fractions in peaks_gy
-        if fractions and peak_gy / fractions > _ODD_GY_A_FRACTION
-    ]
 
 
 def _add_dvhs(view: OrganView, roi: Roi, dose: Dose, stored: dict[int, tuple[Floats, Floats]]) -> list[str]:

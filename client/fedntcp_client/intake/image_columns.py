@@ -10,6 +10,7 @@ from fedntcp_client.contouring.screening import ImagedPatients
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
 from fedntcp_client.intake.extraction import extract_site, list_patients
 from fedntcp_client.intake.image_matching import Matching, match_ids
+from fedntcp_client.intake.images.patient_table import MAX_FRACTIONS
 from fedntcp_client.intake.map_files import extract_maps
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
@@ -21,7 +22,7 @@ from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, Predictor, Variable
 
 FRACTION_RULES = Rules(
-    Variable(range=(1, 100)),
+    Variable(range=(1, MAX_FRACTIONS)),
     "It must hold each patient's number of fractions, or be empty where the plan gives it.",
     whole_numbers=True,
     may_be_empty=True,
@@ -53,8 +54,7 @@ def read_image_columns(
     """Only patients who are still included are computed, and those with no usable images are excluded."""
     ids, cache = clinical.table.ids, site.state / "features"
     fractions = np.full(len(ids), np.nan)
-    uses_eqd2 = any(predictor.dose == "eqd2" for predictor in predictors) or any(m.uses_eqd2 for m in needs.maps)
-    if clinical.has("fractions") and uses_eqd2:
+    if clinical.has("fractions") and (predictors or needs.maps):  # in physical dose too, it shows a lost phase
         column = clinical.read("fractions", FRACTION_RULES)
         screening.exclude_invalid(column)
         fractions = column.values

@@ -15,7 +15,6 @@ from fedntcp_client.intake.images.stored import Folder, Stored, stored_for_each
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.map_definition import STORED_TYPE, MapDefinition
 from fedntcp_common.dosimetry.maps import make_maps
-from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.progress import Progress
 
 
@@ -73,8 +72,8 @@ def map_patient(request: MapRequest, sources: Sources) -> Stored:
         _ = case.finder
         if any(definition.dose_channels for definition in request.definitions):
             _ = case.dose
-        if request.uses_eqd2 and sources.eqd2_problem:
-            raise NotComputable(sources.eqd2_problem)
+        if request.uses_eqd2:
+            case.check_eqd2()
         if request.uses_ct:
             _ = case.ct_hu
     for number, definition in enumerate(request.definitions):

@@ -14,7 +14,7 @@ _PLANAR_MM = 0.2
 _NO_AREA_MM2 = 1e-6
 _SPECK_MM2 = 0.1
 _USUAL_SLICE_MM = 6.5
-_THICKEST_SLICE_MM = 10.5
+THICKEST_SLICE_MM = 10.5
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,14 @@ def join_planes(planes_mm: Floats, find_slices: Callable[[], Slices]) -> tuple[B
     skips_a_slice = before[1:] > after[:-1]
     shortest = (steps < 1.5 * steps.min(initial=np.inf)) & (steps < _USUAL_SLICE_MM) & (len(steps) > 1)
     beside = np.maximum(np.append(steps[1:], 0), np.append(0, steps[:-1])) if len(steps) > 1 else steps
-    like_a_slice = (steps < _THICKEST_SLICE_MM) & (slices.complete | (steps < 1.5 * beside))
+    like_a_slice = (steps < THICKEST_SLICE_MM) & (slices.complete | (steps < 1.5 * beside))
     joined = shortest | (like_a_slice & ~skips_a_slice)
 
     own = np.where(joined, steps, np.inf)
     thickness = np.minimum(np.append(own, np.inf), np.append(np.inf, own))
     if (alone := np.isinf(thickness)).any():
         middles, spacings = (known[:-1] + known[1:]) / 2, np.diff(known)
-        usable = spacings < _THICKEST_SLICE_MM
+        usable = spacings < THICKEST_SLICE_MM
         if joined.any() and not slices.complete:
             thickness[alone] = np.median(steps[joined])
         elif usable.any():

@@ -1,6 +1,7 @@
 """A treatment's dose, physical or as EQD2, on any grid."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,11 @@ class Phase:
 
     doses_gy: tuple[Image, ...]
     fractions: int | None
+
+    @cached_property
+    def peak_gy(self) -> float:
+        """An upper bound where there are several doses."""
+        return float(sum(image.values.max() for image in self.doses_gy))
 
 
 @dataclass(frozen=True)

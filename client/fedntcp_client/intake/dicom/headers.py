@@ -7,14 +7,15 @@ from typing import Literal
 
 import numpy as np
 
+from fedntcp_client.intake.dicom.ct import slices_of
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile, NotDicom
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
 
-_CT, _DOSE, _STRUCTURES, _PLAN, _ION_PLAN = (
-    f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("2", "481.2", "481.3", "481.5", "481.8")
+_CT, _ENHANCED_CT, _CONVERTED_CT, _DOSE, _STRUCTURES, _PLAN, _ION_PLAN = (
+    f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("2", "2.1", "2.2", "481.2", "481.3", "481.5", "481.8")
 )
 
 
@@ -74,8 +75,8 @@ class SliceHeader:
     patient_id: str
     series: str
     frame: str
-    z_mm: float | None
-    """None unless the slice is axial."""
+    z_mm: tuple[float, ...]
+    """Of each of the file's slices that is axial."""
     kind: Literal["slice"] = "slice"
 
 
@@ -101,7 +102,9 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
     try:
         root = dicom.read_through(Tag.FrameOfReferenceUID)
         sop_class, patient_id = _sop_class(dicom), root.text(Tag.PatientID)
-        if sop_class == _CT:
+        if sop_class in (_ENHANCED_CT, _CONVERTED_CT):
+            dicom.read_through(Tag.PerFrameFunctionalGroupsSequence)
+        if sop_class in (_CT, _ENHANCED_CT, _CONVERTED_CT):
             return _read_slice(root, SourceFile.at(path), patient_id)
         if sop_class in _RT_READERS:
             return _RT_READERS[sop_class](dicom, SourceFile.at(path, with_digest=with_digest), patient_id)
@@ -120,9 +123,8 @@ def _sop_class(dicom: DicomFile) -> str:
 def _read_slice(root: Dataset, file: SourceFile, patient_id: str) -> SliceHeader | None:
     if "LOCALIZER" in root.text(Tag.ImageType):
         return None
-    cosines = root.numbers(Tag.ImageOrientationPatient, count=6)
-    axial = abs(cosines[2]) + abs(cosines[5]) < 1e-4
-    z_mm = float(root.numbers(Tag.ImagePositionPatient, count=3)[2]) if axial else None
+    axial = (own for own in slices_of(root) if abs(own.numbers(Tag.ImageOrientationPatient, 6)[2::3]).sum() < 1e-4)
+    z_mm = tuple(float(own.numbers(Tag.ImagePositionPatient, count=3)[2]) for own in axial)
     return SliceHeader(file, patient_id, root.text(Tag.SeriesInstanceUID), root.text(Tag.FrameOfReferenceUID), z_mm)
 
 

@@ -15,7 +15,7 @@ from fedntcp_client.intake.dicom.headers import (
     StructureSetHeader,
 )
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.source_files import SourceFile, display_name
+from fedntcp_client.intake.images.source_files import SourceFile
 
 
 @dataclass
@@ -43,8 +43,7 @@ class DicomPatient:
         if isinstance(header, SliceHeader):
             series = self.ct.setdefault(header.series, CtSeries(header.series, header.frame))
             series.locations.append(header.file.location)
-            if header.z_mm is not None:
-                series.z_mm.append(header.z_mm)
+            series.z_mm += header.z_mm
         elif isinstance(header, DamagedFile):
             self.damaged.append(header)
         elif not any(_same_instance(header, other) for other in self.rt_files if other.uid == header.uid):
@@ -65,7 +64,7 @@ def group_by_patient(headers: Iterable[Header]) -> dict[str, DicomPatient]:
         if isinstance(header, DamagedFile) and not header.patient_id:
             ownerless.append(header)
         else:
-            patients[header.patient_id or display_name(header.file.path.parent)].add(header)
+            patients[header.patient_id or header.file.patient_folder[-1]].add(header)
     if ownerless:
         _assign_by_folder(ownerless, patients)
     _follow_references(patients)
@@ -80,7 +79,7 @@ def _assign_by_folder(damaged: list[DamagedFile], patients: dict[str, DicomPatie
             owners[header.file.path.parent].add(name)
     for file in damaged:
         names = owners[file.file.path.parent]
-        patients[min(names) if len(names) == 1 else "/".join(map(display_name, file.file.path.parts[-2:]))].add(file)
+        patients[min(names) if len(names) == 1 else f"{file.file.folders[-1]}/{file.file.name}"].add(file)
 
 
 def _follow_references(patients: dict[str, DicomPatient]) -> None:

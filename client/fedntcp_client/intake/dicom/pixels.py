@@ -1,15 +1,15 @@
-"""Dose grids, CT volumes and the planning system's own DVHs."""
+"""Pixel data, dose grids and the planning system's own DVHs."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.images.source_files import refuse_large_grid
 from fedntcp_common.arrays import Floats
-from fedntcp_common.dosimetry.contours import SAME_PLANE_MM
 from fedntcp_common.dosimetry.geometry import AXIAL, Image, Voxels
 from fedntcp_common.dosimetry.problems import NotComputable
 
@@ -22,40 +22,16 @@ def read_dose_gy(path: Path) -> Image:
     frames = root.integer(Tag.NumberOfFrames) or 1
     if frames < 2:
         raise NotComputable(f"{dicom.name} is a single plane of dose. Export the dose as one 3D file")
-    origin_mm, axes, in_plane_mm = _plane_geometry(root, frames)
+    origin_mm, axes, in_plane_mm = plane_geometry(root, frames)
     offsets_mm = root.numbers(Tag.GridFrameOffsetVector, count=frames)
     absolute = np.allclose(axes, AXIAL, atol=1e-4) and abs(offsets_mm[0] - origin_mm[2]) < 0.01
     if abs(offsets_mm[0]) > 0.01 and not absolute:
         raise dicom.damaged("its GridFrameOffsetVector starts neither at 0 nor at the first frame's z")
     if not ((np.diff(offsets_mm) > 0).all() or (np.diff(offsets_mm) < 0).all()):
         raise dicom.damaged("its GridFrameOffsetVector neither rises nor falls")
-    dose_gy = _pixels(root, frames)
+    dose_gy = read_pixels(root, frames).astype(np.float32)
     dose_gy *= root.numbers(Tag.DoseGridScaling, count=1).astype(np.float32)
     return Image.oriented(dose_gy, origin_mm, axes, [offsets_mm - offsets_mm[0], *in_plane_mm])
-
-
-def read_ct_hu(paths: Sequence[Path]) -> Image:
-    """Slices are placed by their positions, so they may be unevenly spaced and the gantry may be tilted."""
-    origin_mm, axes, in_plane_mm = _plane_geometry(DicomFile(paths[0]).read_through(Tag.PixelData), len(paths))
-    slices: dict[str, tuple[Floats, Voxels]] = {}
-    for path in paths:
-        root = DicomFile(path).read_through(Tag.PixelData)
-        origin_mm, own_axes, own_mm = _plane_geometry(root, 1)
-        same_size = all(
-            len(a) == len(b) and abs(a[-1] - b[-1]) < 0.01 for a, b in zip(own_mm, in_plane_mm, strict=True)
-        )
-        if not (same_size and np.allclose(own_axes, axes, atol=1e-3)):
-            raise root.file.damaged("its size or orientation differs from the rest of its CT series")
-        slope, intercept = (root.numbers(tag, count=1)[0] for tag in (Tag.RescaleSlope, Tag.RescaleIntercept))
-        hu = _pixels(root, 1)[0] * np.float32(slope) + np.float32(intercept)
-        slices[root.text(Tag.SOPInstanceUID)] = (origin_mm, hu)
-    ordered = sorted(slices.values(), key=lambda placed: float(placed[0] @ axes[0]))
-    from_first = np.array([position - ordered[0][0] for position, _ in ordered])
-    offsets_mm = np.linalg.norm(from_first, axis=1)
-    if len(ordered) < 2 or (np.diff(from_first @ axes[0]) < SAME_PLANE_MM).any():
-        raise NotComputable("the CT series has a single slice, or two at one position. Export the planning CT alone")
-    axes[0] = from_first[-1] / offsets_mm[-1]
-    return Image.oriented(np.stack([hu for _, hu in ordered]), ordered[0][0], axes, [offsets_mm, *in_plane_mm])
 
 
 def read_stored_dvhs(path: Path) -> dict[int, tuple[Floats, Floats]]:
@@ -75,7 +51,7 @@ def read_stored_dvhs(path: Path) -> dict[int, tuple[Floats, Floats]]:
     return curves
 
 
-def _plane_geometry(root: Dataset, frames: int) -> tuple[Floats, Floats, list[Floats]]:
+def plane_geometry(root: Dataset, frames: int) -> tuple[Floats, Floats, list[Floats]]:
     """The first pixel's centre; the directions of frames, rows and columns; and the offsets of rows and columns."""
     shape = (frames, root.unsigned_short(Tag.Rows), root.unsigned_short(Tag.Columns))
     refuse_large_grid(root.file.name, shape)
@@ -88,7 +64,8 @@ def _plane_geometry(root: Dataset, frames: int) -> tuple[Floats, Floats, list[Fl
     return root.numbers(Tag.ImagePositionPatient, count=3), axes, offsets_mm
 
 
-def _pixels(root: Dataset, frames: int) -> Voxels:
+def read_pixels(root: Dataset, frames: int) -> NDArray[Any]:
+    """The stored values, by frame, row and column."""
     shape = (frames, root.unsigned_short(Tag.Rows), root.unsigned_short(Tag.Columns))
     bits, signed = root.unsigned_short(Tag.BitsAllocated), root.unsigned_short(Tag.PixelRepresentation)
     if bits not in (16, 32):
@@ -101,7 +78,7 @@ def _pixels(root: Dataset, frames: int) -> Voxels:
     pixels = np.frombuffer(stored, f"<{'i' if signed else 'u'}{bits // 8}")
     if 0 < (unused := bits - root.unsigned_short(Tag.BitsStored)) < bits:
         pixels = pixels << unused >> unused
-    return pixels.reshape(shape).astype(np.float32)
+    return pixels.reshape(shape)
 
 
 def _decoded_pixels(root: Dataset, bits: int) -> Voxels:

@@ -16,6 +16,8 @@ class Tag(IntEnum):
     ImagePositionPatient = 0x00200032
     ImageOrientationPatient = 0x00200037
     FrameOfReferenceUID = 0x00200052
+    PlanePositionSequence = 0x00209113
+    PlaneOrientationSequence = 0x00209116
     NumberOfFrames = 0x00280008
     Rows = 0x00280010
     Columns = 0x00280011
@@ -25,6 +27,8 @@ class Tag(IntEnum):
     PixelRepresentation = 0x00280103
     RescaleIntercept = 0x00281052
     RescaleSlope = 0x00281053
+    PixelMeasuresSequence = 0x00289110
+    PixelValueTransformationSequence = 0x00289145
     DVHType = 0x30040001
     DoseUnits = 0x30040002
     DoseType = 0x30040004
@@ -66,4 +70,6 @@ class Tag(IntEnum):
     ReferencedFractionGroupSequence = 0x300C0020
     ReferencedFractionGroupNumber = 0x300C0022
     ReferencedStructureSetSequence = 0x300C0060
+    SharedFunctionalGroupsSequence = 0x52009229
+    PerFrameFunctionalGroupsSequence = 0x52009230
     PixelData = 0x7FE00010

@@ -15,9 +15,10 @@ from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
 from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
 from fedntcp_client.intake.dicom.treatment import choose_treatment
 from fedntcp_client.intake.images.cache import Cache
+from fedntcp_client.intake.images.fractions import with_fractions
 from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import Sources, with_fractions
+from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.volume_folders import (
     LABEL_TABLE,
     VOLUME_SUFFIX,
@@ -67,7 +68,7 @@ class Export:
             sources = choose_treatment(patient_id, self.dicom[patient_id], choices)
         else:
             sources = choose_volumes(patient_id, (dosed or folders)[0], choices)
-        return with_fractions(sources, choices, tabulated_fractions)
+        return with_fractions(sources, choices.fractions, tabulated_fractions)
 
 
 def discover(paths: Sequence[Path], cache: Cache | None) -> Export:

@@ -107,9 +107,8 @@ class OrganFinder:
                 outwards_mm = (x_mm - other.centre_x_mm()) * (1 if left else -1)
             except NotComputable:
                 continue
-            # A network draws a missing gland right on top of one that bears the other side's name.
-            apart_mm = _OFF_MIDLINE_MM if self.automatic.keys() & {organ, partner} else 0
-            if outwards_mm > (apart_mm if reference == partner else -_OFF_MIDLINE_MM):
+            # A partner must lie clear: it may be a copy of this very gland, or drawn on it by a network.
+            if outwards_mm >= (_OFF_MIDLINE_MM if reference == partner else -_OFF_MIDLINE_MM):
                 return
             raise NotComputable(
                 f"'{roi.name}' does not lie on the patient's {'left' if left else 'right'} side of '{other.name}'. "

@@ -65,10 +65,7 @@ class Problems:
 
 
 def measure_patient(request: Request, sources: Sources) -> Measured:
-    return measure_case(request, Case(sources, request.reading))
-
-
-def measure_case(request: Request, case: Case) -> Measured:
+    case = Case(sources, request.reading)
     values, problems = [math.nan] * len(request.predictors), Problems()
     needs = {need for wanted in request.by_structure.values() for need in wanted}
     possible = {"shape"}
@@ -76,8 +73,8 @@ def measure_case(request: Request, case: Case) -> Measured:
         with problems.caught():
             dose = case.dose
             possible.add("physical")
-            if "eqd2" in needs and case.sources.eqd2_problem:
-                raise NotComputable(case.sources.eqd2_problem)
+            if "eqd2" in needs:
+                case.check_eqd2()
             possible.add("eqd2")
     structures = {}
     with problems.caught():
@@ -93,8 +90,6 @@ def measure_case(request: Request, case: Case) -> Measured:
                 alpha_beta_gy = request.definition.alpha_beta_gy if need == "eqd2" else None
                 organ = IrradiatedOrgan(parts, dose, alpha_beta_gy, request.definition.cluster_grid_mm)
                 for index, metric in wanted[need]:
-                    try:
+                    with problems.caught(structure):
                         values[index] = organ.value(metric)
-                    except NotComputable as problem:
-                        problems.add(str(problem), structure)
     return Measured(values, problems.sentences, case.sources.summed_fractions and "eqd2" in needs)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 from fedntcp_client.intake.table import read_table
 from fedntcp_client.intake.table_settings import fold_name
@@ -14,13 +15,21 @@ from fedntcp_common.errors import InputError
 REMOVED = "removed"
 MAX_FRACTIONS = 100
 _COLUMNS = ("plan", "structure_set", "fractions")
+_FRACTIONS = re.compile(r"\s*(\d{1,3})(?:[.,]0{1,2}|\s*of\s*(\d{1,3}))?\s*", re.IGNORECASE)
+
+
+class Fractions(NamedTuple):
+    """`20 of 35`: those given, and those that the exported dose was calculated for."""
+
+    given: int
+    calculated: int | None = None
 
 
 @dataclass(frozen=True)
 class PatientChoices:
     plan: str = ""
     structure_set: str = ""
-    fractions: tuple[int, ...] = ()
+    fractions: tuple[Fractions, ...] = ()
     """One count for each phase."""
     rois: dict[str, str] = field(default_factory=dict)
     """By organ: an ROI's name, or `removed`."""
@@ -57,12 +66,14 @@ def read_patient_table(path: Path) -> dict[str, PatientChoices]:
     }
 
 
-def _parse_fractions(cell: str, place: str) -> tuple[int, ...]:
-    matches = [re.fullmatch(r"\s*(\d{1,3})(?:[.,]0{1,2})?\s*", part) for part in cell.split("+")] if cell else []
-    counts = tuple(int(match[1]) for match in matches if match and 1 <= int(match[1]) <= MAX_FRACTIONS)
-    if len(counts) < len(matches):
-        raise InputError(
-            f"{place}: fractions is '{cell}'. Give a whole number from 1 to {MAX_FRACTIONS}, "
-            "or one for each phase, as in 25 + 10, or leave it empty."
-        )
-    return counts
+def _parse_fractions(cell: str, place: str) -> tuple[Fractions, ...]:
+    phases = []
+    for part in cell.split("+") if cell else ():
+        counts = [int(count) for count in match.groups() if count] if (match := _FRACTIONS.fullmatch(part)) else []
+        if not counts or not all(1 <= count <= MAX_FRACTIONS for count in counts):
+            raise InputError(
+                f"{place}: fractions is '{cell}'. Give a whole number from 1 to {MAX_FRACTIONS}, "
+                "or one for each phase, as in 25 + 10 or 25 + 8 of 10, or leave it empty."
+            )
+        phases.append(Fractions(*counts))
+    return tuple(phases)

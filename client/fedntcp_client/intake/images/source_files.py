@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,10 @@ from fedntcp_common.dosimetry.problems import NotComputable
 
 MAX_FILE_BYTES = 2**30
 MAX_VOXELS = 300_000_000
+PART_OF_A_PATIENT = re.compile(
+    r"(rt)?(mask|struct|structure|contour|roi|label|seg|segmentation|dose|image|plan)s?|ct|dicom|dcm|nifti|nii|nrrd",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,19 @@ class SourceFile:
     @property
     def path(self) -> Path:
         return Path(os.fsdecode(self.location.encode("latin-1")))
+
+    @property
+    def folders(self) -> list[str]:
+        """From the root down to the one that holds the file. pathlib would be most of a cached run."""
+        return self.location.encode("latin-1").decode(errors="replace").split(os.sep)[:-1]  # noqa: PTH206
+
+    @property
+    def patient_folder(self) -> tuple[str, ...]:
+        """`folders` without the likes of `masks` or `RTDOSE` at the end."""
+        folders = self.folders
+        while len(folders) > 2 and PART_OF_A_PATIENT.fullmatch(folders[-1]):
+            folders.pop()
+        return tuple(folders)
 
 
 def display_name(path: str | Path) -> str:

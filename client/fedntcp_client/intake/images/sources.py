@@ -1,10 +1,9 @@
 """Which files make up one patient's treatment. Choosing them is cheap; a worker then loads and measures them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
-from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.images.source_files import SourceFile
 
 SETTLE = "in the per-patient table"
@@ -18,6 +17,11 @@ class PhaseSource:
     """One count for each fraction group that the dose covers."""
     one_session: bool = False
     fractions: int | None = None
+    """Those that were given."""
+    given_share: float = 1.0
+    """Of the exported dose, where that was calculated for another number of fractions."""
+    confirmed: bool = False
+    """The per-patient table gives the count, or the plan and the clinical table agree on it."""
 
 
 @dataclass(frozen=True)
@@ -57,42 +61,6 @@ class Sources:
         return [self.ct_files, self.ct_problem, *((stat.st_size, stat.st_mtime_ns) for stat in stats)]
 
 
-def with_fractions(sources: Sources, choices: PatientChoices, tabulated: int | None) -> Sources:
-    """Counts come from the per-patient table, else from the plan, else from the clinical table's `fractions`."""
-    if not sources.phases:
-        return sources
-    planned = [phase.planned_fractions for phase in sources.phases]
-    every = [count for counts in planned for count in counts]
-    spans_groups = len(every) > len(planned)
-    counts: Sequence[int | None] = [None] * len(planned)
-    problem = ""
-    if choices.fractions and len(choices.fractions) != len(planned):
-        problem = f"the dose has {len(planned)} phases. Give as many counts under fractions {SETTLE}, as in 25 + 10"
-    elif choices.fractions:
-        counts = choices.fractions
-    elif spans_groups:
-        problem = (
-            f"one dose covers fraction groups of {' + '.join(str(count or '?') for count in every)} fractions, so it "
-            f"has no exact EQD2. Export a dose for each group, or accept the summed count under fractions {SETTLE}"
-        )
-    elif None not in every:
-        counts, total = every, sum(filter(None, every))
-        if tabulated not in (None, total):
-            problem = (
-                f"the plan has {total} fractions, but {tabulated} were stated. "
-                f"Look for a phase that was not exported, or give the right count under fractions {SETTLE}"
-            )
-    elif len(planned) == 1 and tabulated:
-        counts = [tabulated]
-    else:
-        problem = (
-            "EQD2 needs the number of fractions, and no plan gives it. "
-            f"Export the RTPLAN, give it under fractions {SETTLE}, or use physical dose"
-        )
-    phases = tuple(replace(phase, fractions=count) for phase, count in zip(sources.phases, counts, strict=True))
-    return replace(sources, phases=phases, eqd2_problem=problem, summed_fractions=spans_groups and not problem)
-
-
 def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:
     """The candidates that a cell of the per-patient table names: one, or several joined by +. Empty if unclear."""
     folded = [{name.casefold() for name in own} for own in names]
@@ -107,7 +75,7 @@ def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:
 
 def file_names(file: SourceFile) -> list[str]:
     """Ever longer ends of a file's path, any of which can name it."""
-    parts = file.location.encode("latin-1").decode(errors="replace").replace("\\", "/").split("/")
+    parts = [*file.folders, file.name]
     return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
 

@@ -1,13 +1,12 @@
 """Patients who are a folder of NIfTI or NRRD files: which file is the dose, which the CT, and which are masks."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.images.source_files import PART_OF_A_PATIENT, SourceFile
 from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
 
 VOLUME_SUFFIX = re.compile(r"(\.seg)?\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
@@ -17,23 +16,17 @@ _DOSE = re.compile(r"(?<![a-z])(rt)?(dose|dosis)(?![a-z])|^rd(?![a-z])")
 _CONVERTED = re.compile(r"eqd2|(?<![a-z])bed(?![a-z])")
 _CT = re.compile(r"(?<![a-z])(p?ct|image|img)(?![a-z])")
 _MASK = re.compile(r"mask|label|seg|struct")
-_PART_OF_A_PATIENT = re.compile(
-    r"(rt)?(mask|struct|structure|contour|roi|label|seg|segmentation|dose|image)s?|ct|nifti|nii|nrrd", re.IGNORECASE
-)
 
 
 def group_by_folder(files: Iterable[SourceFile]) -> dict[str, list[list[SourceFile]]]:
     """By patient ID, which is the folder's name: the files of each folder of that name."""
     by_folder = defaultdict(list)
     for file in files:
-        folders = file.location.split(os.sep)[:-1]  # noqa: PTH206 (pathlib would be most of a cached run)
-        while len(folders) > 2 and _PART_OF_A_PATIENT.fullmatch(folders[-1]):
-            folders.pop()
-        by_folder[tuple(folders)].append(file)
+        by_folder[file.patient_folder].append(file)
     patients = defaultdict(list)
     for folder, own in by_folder.items():
         if any(VOLUME_SUFFIX.search(file.name) and not is_ct(file) for file in own):
-            patients[folder[-1].encode("latin-1").decode(errors="replace").strip()].append(own)
+            patients[folder[-1].strip()].append(own)
     return patients
 
 
@@ -70,8 +63,8 @@ def choose_volumes(patient_id: str, files: list[SourceFile], choices: PatientCho
 def stem(file: SourceFile) -> str:
     """The file's name without its suffix, and without the patient's ID where it starts with that."""
     name = VOLUME_SUFFIX.sub("", file.name)
-    for folder in file.location.rsplit(os.sep, 3)[-3:-1]:
-        if name.startswith((f"{folder}_", f"{folder}-")) and not _PART_OF_A_PATIENT.fullmatch(folder):
+    for folder in file.folders[-2:]:
+        if name.startswith((f"{folder}_", f"{folder}-")) and not PART_OF_A_PATIENT.fullmatch(folder):
             return name[len(folder) + 1 :]
     return name
 
