@@ -11,11 +11,10 @@ from fedntcp_common.contouring.model import SegmentationSpec, Segmenter
 from fedntcp_common.networks.weights import Weights
 from fedntcp_common.protocol.contouring import ContourAccuracy, ContourStep, JudgeContours, Measure, OrganVolumes
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_server.consortium import Consortium, StudyError
 from fedntcp_server.results import OrganAccuracy, Pool, Role, SegmentationResult, Summary
 from fedntcp_server.training.networks.averaging import Averaging
-from fedntcp_server.training.networks.checkpoints import Checkpoint, CheckpointFile
+from fedntcp_server.training.networks.checkpoints import Checkpoint
 
 PLAUSIBLE_DEVIATIONS = 4.0
 """Of the logarithm of the training contours' volumes."""
@@ -104,10 +103,7 @@ def _fit(spec: SegmentationSpec, consortium: Consortium) -> tuple[Checkpoint, We
         patience=0,
         keeps_weights=True,
     )
-    # The seats hold the sites' approvals, so a checkpoint is never resumed on another cohort.
-    identity = digest(encode(federation.envelope([step("0" * 16, 0, {})])))
-    assert federation.checkpoints
-    return averaging.run(federation, CheckpointFile(federation.checkpoints, identity[:32]))
+    return averaging.run(federation)
 
 
 def _at_site(reply: ContourAccuracy, organ: str, min_count: int) -> OrganAccuracy:
@@ -115,7 +111,8 @@ def _at_site(reply: ContourAccuracy, organ: str, min_count: int) -> OrganAccurac
 
     def summary(measure: Measure) -> Summary:
         if spread := released.get(measure):
-            return Summary(n=spread.n, mean=spread.mean, sd=spread.sd)
+            reason = None if spread.n else f"The count is withheld: it is fewer than {min_count} below another count."
+            return Summary(n=spread.n, mean=spread.mean, sd=spread.sd, reason=reason)
         needed = "both contours" + " and a dose" * measure.endswith("_gy") if released else "a contour of this organ"
         return Summary(reason=f"Withheld: fewer than {min_count} patients have {needed}.")
 

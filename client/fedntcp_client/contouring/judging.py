@@ -67,8 +67,9 @@ def judge_site(model: Segmenter, scans: Sequence[Scan], site: SiteFile, min_coun
         for organ, measures in judged.measures.items():
             for name, value in measures.items():
                 values[organ][name].append(value)
+    sizes = _counts_apart({len(scans), *(len(own) for organ in values.values() for own in organ.values())}, min_count)
     released = {
-        organ: {name: _spread(own) for name, own in values[organ].items() if len(own) >= min_count}
+        organ: {name: _spread(own, sizes) for name, own in values[organ].items() if len(own) >= min_count}
         for organ in model.layout.organs
         if len(values[organ]["dice"]) >= min_count
     }
@@ -76,5 +77,16 @@ def judge_site(model: Segmenter, scans: Sequence[Scan], site: SiteFile, min_coun
     return ContourAccuracy.model_validate({"measures": released, "implausible": counts})
 
 
-def _spread(values: list[float]) -> Spread:
-    return Spread(n=len(values), mean=float(np.mean(values)), sd=float(np.std(values, ddof=1)))
+def _counts_apart(counts: set[int], min_count: int) -> list[int]:
+    """From the largest down. Two that were closer would count the few who lack a dose or an organ."""
+    kept: list[int] = []
+    for count in sorted(counts, reverse=True):
+        if not kept or kept[-1] - count >= min_count:
+            kept.append(count)
+    return kept
+
+
+def _spread(values: list[float], sizes: list[int]) -> Spread:
+    return Spread(
+        n=len(values) if len(values) in sizes else None, mean=float(np.mean(values)), sd=float(np.std(values, ddof=1))
+    )

@@ -53,7 +53,7 @@ class ContourStep(SumRequest[WeightChange]):
 
 
 class Spread(Message):
-    n: PositiveInt
+    n: PositiveInt | None
     mean: float
     sd: NonNegativeFloat
 
@@ -63,7 +63,8 @@ class ContourAccuracy(Reply):
 
     measures: dict[str, dict[Measure, Spread]]
     """For each organ: Dice, surface distances and the error in mean dose, each only where it covers at least the
-    smallest releasable count of patients. No minimum, maximum or single value."""
+    smallest releasable count of patients. No minimum, maximum or single value, and no count that differs by only a
+    few from another."""
     implausible: dict[str, NonNegativeInt | None]
     """For each of those organs, the number of automatic contours that were implausible, unless it is small."""
 

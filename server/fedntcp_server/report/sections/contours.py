@@ -53,12 +53,13 @@ def _accuracy_row(organ: str, own: OrganAccuracy, site: SiteResult) -> list[Cell
         if summary.mean is None or summary.sd is None:
             return missing(summary.reason)
         text = f"{number(summary.mean, decimals)} ({number(summary.sd, decimals)})"
-        return text + f", n = {summary.n}" * (summary.n != own.dice.n)
+        return text + f", n = {summary.n}" * (summary.n not in (own.dice.n, None))
 
     cells = [cell(getattr(own, measure), decimals) for measure, (_, decimals) in _MEASURES.items()]
-    if own.dice.n is None:
+    if own.dice.mean is None:
         return [organ, cells[0], *cells, cells[0]]
-    return [organ, f"{own.dice.n:,}", *cells, _count(own.implausible, site)]
+    patients = missing(own.dice.reason) if own.dice.n is None else f"{own.dice.n:,}"
+    return [organ, patients, *cells, _count(own.implausible, site)]
 
 
 def _count(count: int | None, site: SiteResult) -> str:

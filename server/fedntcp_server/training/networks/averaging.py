@@ -12,6 +12,7 @@ from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable
 from fedntcp_common.protocol.networks import WeightChange
 from fedntcp_common.protocol.request import SumRequest
 from fedntcp_common.protocol.rounds import RefusalCode
+from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_server.federation import Federation, SiteRefusedError
 from fedntcp_server.training.networks.checkpoints import Checkpoint, CheckpointFile
 from fedntcp_server.training.trainer import FitError
@@ -34,7 +35,8 @@ class Averaging:
     """If positive, stop when so many rounds have not lowered the validation loss, and keep the best."""
     keeps_weights: bool
 
-    def run(self, federation: Federation, file: CheckpointFile) -> tuple[Checkpoint, Weights]:
+    def run(self, federation: Federation) -> tuple[Checkpoint, Weights]:
+        file = self._checkpoint_file(federation)
         state = file.read()
         if state is None:
             file.write(state := Checkpoint.start(self.initial()))
@@ -56,6 +58,12 @@ class Averaging:
         finally:
             federation.activity = ""
         return state, file.finished_weights(state)
+
+    def _checkpoint_file(self, federation: Federation) -> CheckpointFile:
+        """Named by a whole request. That holds the sites' approvals, so a fit is never resumed on another cohort."""
+        assert federation.checkpoints
+        identity = encode(federation.envelope([self.step("0" * 16, 0, {})])) + bytes([self.keeps_weights])
+        return CheckpointFile(federation.checkpoints, digest(identity)[:32])
 
     def _goes_on(self, state: Checkpoint) -> bool:
         done = len(state.training_loss)

@@ -14,11 +14,10 @@ from fedntcp_common.networks.weights import Weights, shapes_of, split, statistic
 from fedntcp_common.protocol.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.training import Loss, Moments
-from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
-from fedntcp_server.training.networks.checkpoints import Checkpoint, CheckpointFile
+from fedntcp_server.training.networks.checkpoints import Checkpoint
 from fedntcp_server.training.scaling import training_scaling
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 
@@ -187,10 +186,7 @@ class _NetworkTrainer:
             patience=self.spec.patience,
             keeps_weights=keeps_weights,
         )
-        # The seats hold the sites' approvals, so a checkpoint is never resumed on another cohort.
-        identity = encode(federation.envelope([step("0" * 16, 0, {})])) + bytes([keeps_weights])
-        assert federation.checkpoints
-        return averaging.run(federation, CheckpointFile(federation.checkpoints, digest(identity)[:32]))
+        return averaging.run(federation)
 
     @property
     def _no_terms(self) -> Inputs:
