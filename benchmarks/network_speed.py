@@ -28,6 +28,7 @@ from fedntcp_client.heap import keep_freed_memory
 from fedntcp_client.networks.classification import LocalTraining
 from fedntcp_client.networks.descent import descend, make_optimiser
 from fedntcp_client.networks.fastest import fastest_engine, has_bfloat16
+from fedntcp_client.networks.learner import Learner
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, STORED_TYPE
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
@@ -48,14 +49,13 @@ def our_epoch(spec, equation, paths, outcome):
     training = LocalTraining(spec, recipe, equation, Columns(cohort, [], {}, Path()), outcome)
     keep_freed_memory()
     engine = fastest_engine(architecture, {recipe.batch_size}, spec.precision)
-    network = engine.prepare(build(architecture, equation.weights, recipe.dropout))
-    optimiser = make_optimiser(network, spec.optimiser, recipe.learning_rate, recipe.weight_decay)
+    learner = Learner(build(architecture, equation.weights, recipe.dropout), engine, binary_cross_entropy_with_logits)
+    optimiser = make_optimiser(learner.network, spec.optimiser, recipe.learning_rate, recipe.weight_decay)
     rng = np.random.default_rng(0)
 
     def epoch():
         with engine.running():
-            batches = training.batches(training.epoch(1.0, rng), engine, rng)
-            descend(network, engine, optimiser, batches, binary_cross_entropy_with_logits)
+            descend(learner, optimiser, training.batches(training.epoch(1.0, rng), engine, rng))
 
     return epoch, f"{'bfloat16' if engine.bfloat16 else 'float32'}, {'tuned' if engine.tuned else 'NOT tuned'}"
 

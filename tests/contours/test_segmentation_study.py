@@ -11,6 +11,7 @@ from contours.scans import GLANDS, LEAST_DICE, STUDY, Patient, write_site
 from fedntcp.simulation import Observer, approved_sites, simulate
 from fedntcp_client.contouring.training import UNKNOWN, partial_loss
 from fedntcp_client.networks.gradient_check import Trial
+from fedntcp_client.networks.learner import Batch
 from fedntcp_common.contouring.agreement import agreement
 from fedntcp_common.contouring.model import Layout
 from fedntcp_common.contouring.unet import build, contouring_engine, initial_weights
@@ -42,7 +43,9 @@ def test_an_organ_that_few_patients_have_is_withheld_and_only_summaries_leave(tr
     (replies,) = [reply for request, reply in trained.link.answers() if isinstance(request, JudgeContours)]
     assert set(replies["b"].measures) == set(replies["b"].implausible) == {"Parotid_L", "Parotid_R"}
     spreads = [spread for reply in replies.values() for own in reply.measures.values() for spread in own.values()]
-    assert all(set(dict(spread)) == {"n", "mean", "sd"} and spread.n >= 3 for spread in spreads)
+    assert all(set(dict(spread)) == {"n", "mean", "sd"} for spread in spreads)
+    counts = {organ: {spread.n for spread in own.values()} for organ, own in replies["a"].measures.items()}
+    assert counts["Parotid_R"] == {8} and counts["Parotid_L"] == {None}  # 6 would tell that two lack it
     steps = [replies for layout, replies in trained.link.masked() if layout.lengths["compact"]]
     assert len(steps) == 110 and all(set(replies) == {"a", "b"} for replies in steps)
     assert abs(steps[0]["a"].compact.mean() / 2**32 - 0.5) < 0.01  # as uniform as its mask
@@ -67,7 +70,8 @@ def test_an_unknown_organ_gives_no_gradient():
 
 def test_the_fast_convolutions_give_the_gradients_of_plain_ones():
     layout = Layout(organs=["Parotids"], channels=8)
-    trial = Trial(lambda: build(layout, initial_weights(layout, 0)), lambda n: (200 * torch.randn(n, 1, 16, 24, 24),))
+    batch = Batch((200 * torch.randn(1, 1, 16, 24, 24),), torch.randn(1, 2, 16, 24, 24))
+    trial = Trial(lambda: build(layout, initial_weights(layout, 0)), lambda size: batch)
     assert trial.network_error(contouring_engine(), 1) < 0.01
 
 

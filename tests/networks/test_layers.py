@@ -114,7 +114,7 @@ def test_a_densenet_stays_in_bfloat16_through_its_blocks():
     engine, seen = Engine(CPU, bfloat16=True, tuned=True), set()
     network = engine.prepare(build(SMALL_DENSENET, initial_weights(SMALL_DENSENET, seed=0)))
     with torch.autograd.graph.saved_tensors_hooks(lambda kept: seen.add((kept.dtype, kept.shape)) or kept, lambda t: t):
-        engine.forward(network, *fastest.random_inputs(SMALL_DENSENET, 5)).sum().backward()
+        engine.forward(network, *fastest.random_batch(SMALL_DENSENET, 5).inputs).sum().backward()
     assert {dtype for dtype, shape in seen if shape[:1] == (5 * 4**3,)} == {torch.bfloat16}
     assert all(parameter.grad.dtype == torch.float32 for parameter in network.parameters())
 

@@ -15,7 +15,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, grid_sample, l
 
 from fedntcp_client.contouring.samples import FULL, Sample
 from fedntcp_client.heap import keep_freed_memory
-from fedntcp_client.networks.descent import Batch, OptimiserStore, change_since, descend, make_optimiser
+from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser
+from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.arrays import Floats
 from fedntcp_common.contouring.model import SegmentationSpec
 from fedntcp_common.contouring.scan import BLOCK, TISSUE_HU
@@ -52,10 +53,11 @@ class LocalSegmentation:
         )
         smallness = (1 - torch.minimum(volumes_cc, volumes_cc[self.spec.mirrored]) / _SMALL_CC).clamp(min=0)
         with engine.running():
-            network = engine.prepare(build(self.spec.layout, weights))
+            network = build(self.spec.layout, weights)
+            learner = Learner(network, engine, partial(partial_loss, smallness=smallness))
             optimiser = make_optimiser(network, "adam", self.spec.learning_rate * factor, 0.0)
             store.restore(optimiser)
-            loss = descend(network, engine, optimiser, self._batches(rng), partial(partial_loss, smallness=smallness))
+            loss = descend(learner, optimiser, self._batches(rng))
             store.keep(optimiser)
             return loss, change_since(network, weights)
 

@@ -26,5 +26,7 @@ def augmented(maps: Tensor, definition: MapDefinition, spec: NetworkSpec, rng: n
     box_mm = np.multiply(definition.size, definition.voxel_mm)
     stored_mm = box_mm + 2 * margin * definition.voxel_mm
     theta = np.concatenate([turn * box_mm, 2 * shift_mm[:, :, None]], axis=2) / stored_mm[:, None]
-    grid = affine_grid(torch.from_numpy(theta).to(maps), [count, *definition.shape], align_corners=False)
+    grid = affine_grid(
+        torch.from_numpy(theta).to(maps, non_blocking=True), [count, *definition.shape], align_corners=False
+    )
     return grid_sample(maps, grid, align_corners=False)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedntcp_client.heap import keep_freed_memory
+from fedntcp_client.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.augmentation import augmented
-from fedntcp_client.networks.descent import Batch, OptimiserStore, change_since, descend, make_optimiser
-from fedntcp_client.networks.fastest import fastest_engine, random_inputs
+from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser
+from fedntcp_client.networks.fastest import fastest_engine, random_batch
+from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.models.base import Patients
 from fedntcp_common.models.network import Architecture, NetworkEquation
@@ -43,11 +45,12 @@ class LocalTraining:
         plan = [rows for _ in range(epochs) for rows in self.epoch(oversampling, rng)]
         engine = fastest_engine(architecture, {len(rows) for rows in plan}, spec.precision)
         with engine.running(seed=int(rng.integers(2**63))):
-            network = engine.prepare(build(architecture, self.equation.weights, recipe.dropout))
+            learner = _learner(architecture, recipe.dropout, engine)
+            learner.load(self.equation.weights)
+            network = learner.network
             optimiser = make_optimiser(network, spec.optimiser, recipe.learning_rate * rate_factor, recipe.weight_decay)
             store.restore(optimiser)
-            batches = self.batches(plan, engine, rng)
-            loss = descend(network, engine, optimiser, batches, binary_cross_entropy_with_logits, spec.fedprox)
+            loss = descend(learner, optimiser, self.batches(plan, engine, rng), spec.fedprox)
             store.keep(optimiser)
             return loss, change_since(network, self.equation.weights)
 
@@ -94,18 +97,31 @@ class LocalTraining:
         return first, second
 
 
+@lru_cache(maxsize=1)
+def _learner(architecture: Architecture, dropout: float, engine: Engine) -> Learner:
+    """Kept between rounds, which on a graphics card can be shorter than recording a pass."""
+    network = build(architecture, initial_weights(architecture, seed=0), dropout)
+    return Learner(network, engine, binary_cross_entropy_with_logits)
+
+
+@when_idle
+def _free_the_card() -> None:
+    _learner.cache_clear()
+    torch.cuda.empty_cache()
+
+
 def measure_speed(spec: NetworkSpec, architecture: Architecture) -> Speed:
     """With the largest batch, so that a lack of memory shows before any training."""
     keep_freed_memory()
     size = max(spec.batch_size)
     engine = fastest_engine(architecture, {size}, spec.precision)
     with engine.running():
-        network = engine.prepare(build(architecture, initial_weights(architecture, seed=0)))
-        optimiser = make_optimiser(network, spec.optimiser, 0.0, 0.0)
-        batch = Batch(random_inputs(architecture, size), torch.zeros(size))
+        learner = _learner(architecture, spec.dropout[0], engine)
+        optimiser = make_optimiser(learner.network, spec.optimiser, 0.0, 0.0)
+        batch = random_batch(architecture, size)
         for _ in range(2):  # the first step also allocates the optimiser's state
             start = time.perf_counter()
-            descend(network, engine, optimiser, [batch], binary_cross_entropy_with_logits)
+            descend(learner, optimiser, [batch])
     return Speed(
         device="CPU" if engine.device.type == "cpu" else "GPU",
         precision="bfloat16" if engine.bfloat16 else "float32",

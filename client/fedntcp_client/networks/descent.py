@@ -1,6 +1,6 @@
 """A site's part of one round, for any network and any loss: gradient steps from the federation's weights."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,20 +8,14 @@ import numpy as np
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
+from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.files import write_atomically
-from fedntcp_common.networks.engine import Engine
 from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
 SGD_MOMENTUM = 0.9
-
-
-@dataclass(frozen=True)
-class Batch:
-    inputs: tuple[Tensor, ...]
-    target: Tensor
 
 
 def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer:
@@ -31,26 +25,20 @@ def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_d
 
 
 def descend(
-    network: nn.Module,
-    engine: Engine,
-    optimiser: torch.optim.Optimizer,
-    batches: Iterable[Batch],
-    loss_of: Callable[[Tensor, Tensor], Tensor],
-    fedprox: float = 0.0,
+    learner: Learner, optimiser: torch.optim.Optimizer, batches: Iterable[Batch], fedprox: float = 0.0
 ) -> float:
     """The mean loss of the samples. FedProx pulls each weight back towards where the round began."""
-    anchors = [(parameter, parameter.detach().clone()) for parameter in network.parameters() if fedprox]
-    total, samples = torch.zeros((), device=engine.device), 0
+    weights = [parameter.detach() for parameter in learner.parameters]
+    anchors = [weight.clone() for weight in weights if fedprox]
+    total, samples = torch.zeros((), device=learner.engine.device), 0
     for batch in batches:
-        loss = loss_of(engine.forward(network, *batch.inputs), batch.target.to(engine.device))
-        loss.backward()  # type: ignore[no-untyped-call]
-        for parameter, anchor in anchors:
-            assert parameter.grad is not None
-            parameter.grad.add_(parameter.detach() - anchor, alpha=fedprox)
-        optimiser.step()
-        optimiser.zero_grad()
-        total += loss.detach() * len(batch.target)  # read once, at the end, so that a GPU never waits
+        total += learner.backpropagate(batch) * len(batch.target)  # read once, at the end, so that a GPU never waits
         samples += len(batch.target)
+        if fedprox:
+            gradients = [parameter.grad for parameter in learner.parameters if parameter.grad is not None]
+            torch._foreach_add_(gradients, torch._foreach_sub(weights, anchors), alpha=fedprox)
+        optimiser.step()
+    optimiser.zero_grad()
     return total.item() / samples
 
 

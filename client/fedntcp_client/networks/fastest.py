@@ -10,12 +10,16 @@ import torch
 from torch import Tensor
 
 from fedntcp_client.networks.gradient_check import CONVOLUTION_TOLERANCE, NETWORK_TOLERANCES, Trial
+from fedntcp_client.networks.learner import Batch
 from fedntcp_common.models.network import Architecture
 from fedntcp_common.networks.architectures import build, initial_weights, skeleton
 from fedntcp_common.networks.engine import Engine, best_device
 
 _COPIES_OF_THE_WEIGHTS = 10
 """In the request, the network, its gradients, the optimiser, the update, its record and the reply."""
+_COPIES_OF_THE_ACTIVATIONS = 1.5
+"""The backward pass needs room of its own, and freed memory lies in pieces."""
+_PROGRAM_BYTES = 8e8
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +46,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def random_inputs(architecture: Architecture, batch_size: int) -> tuple[Tensor, Tensor]:
+def random_batch(architecture: Architecture, batch_size: int) -> Batch:
     generator = torch.Generator().manual_seed(0)
     maps = torch.rand(batch_size, *architecture.maps.shape, generator=generator)
-    return maps, torch.randn(batch_size, len(architecture.terms), generator=generator)
+    terms = torch.randn(batch_size, len(architecture.terms), generator=generator)
+    return Batch((maps, terms), torch.randn(batch_size, generator=generator))
 
 
 def trial(architecture: Architecture) -> Trial:
     weights = initial_weights(architecture, seed=0)
-    return Trial(partial(build, architecture, weights), partial(random_inputs, architecture))
+    return Trial(partial(build, architecture, weights), partial(random_batch, architecture))
 
 
 @cache
@@ -79,7 +84,7 @@ def _require_memory(architecture: Architecture, batch_size: int) -> None:
     with suppress(OSError, ValueError):
         available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's limit
     weights, activations = _bytes_of(architecture)
-    needed = _COPIES_OF_THE_WEIGHTS * weights + batch_size * activations
+    needed = _PROGRAM_BYTES + _COPIES_OF_THE_WEIGHTS * weights + _COPIES_OF_THE_ACTIVATIONS * batch_size * activations
     if needed > available:
         raise MemoryError(f"training needs about {needed / 2**30:.1f} GiB, and there are {available / 2**30:.1f} GiB")
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.networks.engine import Engine
 
 CONVOLUTION_TOLERANCE = 0.02
@@ -20,10 +21,10 @@ NETWORK_TOLERANCES = {False: 0.25, True: 3.0}
 
 @dataclass(frozen=True)
 class Trial:
-    """A network to check, made afresh on each call, and random inputs for a batch of any size."""
+    """A network to check, made afresh on each call, and a random batch whose target is the outputs' slope."""
 
     network: Callable[[], nn.Module]
-    inputs: Callable[[int], tuple[Tensor, ...]]
+    batch: Callable[[int], Batch]
 
     def network_error(self, engine: Engine, batch_size: int) -> float:
         """The largest error of any layer's gradient, as a share of its length. It tests the tuned layers' logic."""
@@ -63,16 +64,23 @@ class Trial:
         return max(errors + [_error(gradient, weight.grad) for weight, gradient in expected.items()])
 
     def _gradients(
-        self, engine: Engine, batch_size: int, watch: Callable[[nn.Module], None] = lambda network: None
+        self, engine: Engine, batch_size: int, watch: Callable[[nn.Module], None] | None = None
     ) -> list[Tensor]:
         with engine.running():
-            network = engine.prepare(self.network())
+            network = self.network()
             for parameter in network.parameters():
                 if not parameter.any():  # a scale of zero would hide every layer before it
                     nn.init.uniform_(parameter, 0.1, 0.5)
-            watch(network)
-            output = engine.forward(network, *(tensor.requires_grad_() for tensor in self.inputs(batch_size)))
-            output.backward(torch.randn_like(output))  # type: ignore[no-untyped-call]
+            learner, batch = (
+                Learner(network, engine, lambda output, slope: (output * slope).sum()),
+                self.batch(batch_size),
+            )
+            if watch:
+                watch(network)
+                batch.inputs[0].requires_grad_()
+                learner.run_passes(batch)
+            else:
+                learner.backpropagate(batch)
         return [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
 
 

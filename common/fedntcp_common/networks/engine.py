@@ -44,7 +44,7 @@ class Engine:
 
     def forward(self, network: nn.Module, *inputs: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            output: Tensor = network(*(self._laid_out(tensor.to(self.device)) for tensor in inputs))
+            output: Tensor = network(*(self._laid_out(tensor.to(self.device, non_blocking=True)) for tensor in inputs))
         return output
 
     @contextmanager

@@ -20,8 +20,10 @@ _VOXELS_IN_A_BATCH = 2**19
 def scaled_maps(equation: NetworkEquation, patients: Patients, rows: Iterable[int], device: torch.device) -> Tensor:
     """With their margin, and the dose on the model's own scale."""
     definition = equation.architecture.maps
-    stored = np.stack([patients.maps(definition, row) for row in rows])
-    maps = torch.from_numpy(stored).to(device).float()
+    stored = torch.from_numpy(np.stack([patients.maps(definition, row) for row in rows]))
+    if device.type == "cuda":  # so that the copy does not wait for the card's last step
+        stored = stored.pin_memory()
+    maps = stored.to(device, non_blocking=True).float()
     for channel in definition.dose_channels:
         maps[:, channel].mul_(MAP_CEILING_GY / equation.dose_scale_gy).clamp_(max=1)
     return maps
