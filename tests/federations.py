@@ -10,6 +10,8 @@ import pandas as pd
 from scipy.special import expit
 
 from fedntcp.simulation import Observer, approved_sites
+from fedntcp_client.approval import cohort_for
+from fedntcp_client.approvals import Approvals
 from fedntcp_client.keys import site_keys
 from fedntcp_common.protocol.layout import Layout
 from fedntcp_common.protocol.rounds import Round, RoundReply
@@ -120,6 +122,23 @@ def run(folder, table, body, site_extra="", out="out"):
     link = recording_link(study, sites, folder / out)
     run_study(study, link, list(sites), folder / out, simulated=True)
     return json.loads((folder / out / "results.json").read_text()), link
+
+
+def patients_in(folder, table, link):
+    """A function from a part to its rows of the table, found by asking the sites as no coordinator could."""
+    study = read_study(folder / "test.toml")
+    seats = decode(link.sent[-1], Round).seats
+    sites = {}
+    for name in seats:
+        approvals = Approvals(folder / name / "site.toml")
+        approvals.approve(study, cohort_for(approvals.site, study), {})
+        sites[name] = approvals.participation(study.fingerprint, joining=False)
+        sites[name].first_fold = seats[name].first_fold
+    return lambda part: table[
+        table.patient_id.isin(
+            [site.cohort.patient_ids[row] for site in map(sites.get, part.sites) for row in site.rows(part).index]
+        )
+    ]
 
 
 def command(*arguments, cwd=None):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,26 @@ class Columns:
 
     def matrix(self, inputs: Inputs, rows: Ints | None = None) -> Floats:
         """`rows` are in rising order."""
+        values = self._values[self._positions_of(inputs)]
+        if rows is not None and len(rows) < self.size:
+            values = values.take(rows, axis=2)
+        return values.reshape(len(values), values.shape[1] * values.shape[2]).T
+
+    def modes(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """The commonest value, and the share of the patients who have it. Both have shape (terms, glands)."""
+        modes, shares = self._modes[:, self._positions_of(inputs)]
+        return modes, shares
+
+    @cached_property
+    def _modes(self) -> Floats:
+        tables = (np.unique(column, return_counts=True) for column in self._values)
+        return (
+            np.array([(values[counts.argmax()], counts.max() / self.size) for values, counts in tables])
+            .reshape(-1, 2)
+            .T
+        )
+
+    def _positions_of(self, inputs: Inputs) -> Ints:
         if (positions := self._positions.get(inputs)) is None:
             keys = [
                 (term, parse_term(term).predictor(inputs.dose).dose) for side in inputs.sides() for term in side.terms
@@ -60,10 +81,7 @@ class Columns:
                 raise RefusalError(RefusalCode.OUTSIDE_STUDY)
             positions = np.array([self._index[key] for key in keys], np.int64).reshape(inputs.glands, -1).T
             self._positions[inputs] = positions
-        values = self._values[positions]
-        if rows is not None and len(rows) < self.size:
-            values = values.take(rows, axis=2)
-        return values.reshape(len(values), values.shape[1] * values.shape[2]).T
+        return positions
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
         if definition not in self._maps:

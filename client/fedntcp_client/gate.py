@@ -16,7 +16,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.joining import Join
-from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest
+from fedntcp_common.protocol.request import Reply, Request, SummaryRequest
 from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply, roster_digest
 from fedntcp_common.protocol.wire import MalformedError, decode, digest, encode
 
@@ -194,7 +194,7 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
     for request in asked:
         if request.trains and not site.study.trains_at(site.name):
             raise RefusalError(RefusalCode.VALIDATION_ONLY)
-        if isinstance(request, Join) or (request.part.folds and isinstance(request, SummaryRequest | CountCheck)):
+        if isinstance(request, Join) or (request.part.folds and not request.of_folds):
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         if request.bulky and len(batch.requests) > 1:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)

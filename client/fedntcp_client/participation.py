@@ -56,7 +56,10 @@ class Participation:
         outcome = np.zeros(self.shard_of_patient.max() + 1, bool)
         outcome[self.shard_of_patient] = self.outcome
         purpose = "released folds" if self.study.centroid_inputs else "folds"
-        return Shards(outcome, derive_key(self._block_secret, purpose, str(self.study.seed)))
+        return Shards(outcome, self.secret(purpose, str(self.study.seed)))
+
+    def secret(self, *purpose: str) -> bytes:
+        return derive_key(self._block_secret, *purpose)
 
     def rows(self, part: Part) -> Rows:
         if not part.folds:

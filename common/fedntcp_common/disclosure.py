@@ -1,9 +1,11 @@
 """What can leave a site, in plain words, generated from the reply types so that it cannot fall behind them."""
 
+import ast
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -42,14 +44,19 @@ LIMITS = (
     "together can undo the blinding of a count check.",
     "Pooled groups and tables are asked for only after a blinded check that no cell is small, but the site has "
     "only the coordinator's word for that check's result.",
-    "Cross-validation and leaving one site out let the coordinator work out the sums of a fold or a site. Where one "
-    "patient there has a rare predictor, that gives the patient's value of it, outcome and approximate risk, though no "
-    "identity. Training sums also imply counts that the cohort table withholds.",
+    "The fits with and without a fold or a site differ by about the sum of its patients' residuals. Where only one "
+    "of them has some predictor, that hints at the patient's outcome and risk. It gives no identity and no exact "
+    "value, and nothing that leaves confirms that there is only one.",
+    "A fit implies each predictor's sum over its events, even if few events have that predictor. With naive Bayes, "
+    "with stepwise or rank-based selection, and in a model with few different risks, such counts of a 0/1 predictor "
+    "also follow for each fold and site. The cohort table would withhold them.",
+    "A predictor, or a pair of 0/1 predictors, that sets few patients apart is left out of a fit. Other combinations "
+    "are not checked, such as two measurements that are equal in all patients but one. The sums of such a model can "
+    "give that patient's row.",
     "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
-    "patients can be compared, which can narrow them down.",
+    "patients can be compared, which can narrow them down. If only one patient of a block has a predictor, the mean "
+    "is a known share of that patient's value.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",
-    "So does the number of patients whose EQD2 rests on a summed fraction count. In a segmentation study, the number "
-    "without a dose follows from the counts behind the measures.",
 )
 """What the privacy rules do not stop."""
 
@@ -88,9 +95,21 @@ def form_of(kind: str) -> Form:
 
 def _fields(reply: type[Reply]) -> Iterator[tuple[str, str]]:
     reply.model_rebuild()
+    descriptions = _attribute_docstrings(reply)
     for name, field in reply.model_fields.items():
         parts = ", ".join(_parts(field.annotation))
-        yield name, " ".join((field.description or "").split()) + (f" (Parts: {parts}.)" if parts else "")
+        yield name, " ".join(descriptions[name].split()) + (f" (Parts: {parts}.)" if parts else "")
+
+
+def _attribute_docstrings(reply: type[Reply]) -> dict[str, str]:
+    """Pydantic can read them too, but then parses the source of every message type at each start."""
+    [definition] = ast.parse(inspect.getsource(reply)).body
+    found = {}
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = text
+    return found
 
 
 def _parts(annotation: Any) -> Iterator[str]:

@@ -7,6 +7,10 @@ from fedntcp_common.settings import Settings
 MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
 FEW_RISKS = 3
 """A model's metrics give away its table by risk and outcome if it has no more different risks than this."""
+SPIKE_SHARE = 0.25
+"""Where more of a site's patients share one value of a term, those who differ can be alone in a fold."""
+SOLVABLE_VALUES = 2
+"""So many values follow exactly from their sum and the sum of their squares."""
 PATIENTS_PER_COLUMN = 3
 """A matrix of second moments over fewer patients a column comes close to giving their rows away."""
 
@@ -28,6 +32,11 @@ class StudyPrivacy(Settings):
 
 def unless_small(count: int, min_count: int) -> int | None:
     return None if 0 < count < min_count else count
+
+
+def may_sum_products(patients: int, terms: int) -> bool:
+    """Of a design with an intercept."""
+    return patients >= PATIENTS_PER_COLUMN * (1 + terms)
 
 
 def stricter(site: SitePrivacy, study: StudyPrivacy) -> SitePrivacy:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.study import Study
 from fedntcp_server.results import Caution, ModelResult, Results
@@ -38,13 +39,13 @@ def _about_sites(results: Results) -> Iterator[Caution]:
         if site.reason:
             yield Caution(topic="sites", text=f"{name}: {site.reason}")
         if site.not_checked_by_phantom:
-            metrics = site.not_checked_by_phantom
-            listed = ", ".join(metrics[:5]) + (f" and {len(metrics) - 5} more" if len(metrics) > 5 else "")
+            listed = _some(site.not_checked_by_phantom)
             yield Caution(topic="data", text=f"{name}: {listed} came from a table, and is not checked by the phantom.")
-        if site.summed_fractions:
+        if site.status == "full" and site.summed_fractions != 0:
+            count = site.summed_fractions or f"fewer than {site.min_count}"
             yield Caution(
                 topic="data",
-                text=f"{name}: for {site.summed_fractions} of the patients, EQD2 rests on a fraction count that was "
+                text=f"{name}: for {count} of the patients, EQD2 rests on a fraction count that was "
                 "summed over fraction groups, and is approximate.",
             )
 
@@ -94,9 +95,8 @@ def _about_model(study: Study, results: Results, name: str, model: ModelResult) 
         yield Caution(
             topic="not validated", model=name, text="No external site took part, so there is no external validation."
         )
-    if model.left_out:
-        text = f"The final model leaves out {', '.join(model.left_out)}, whose means would show a few patients' values."
-        yield Caution(topic="few events", model=name, text=f"{text} The fits for cross-validation keep them.")
+    for text in _departures(model, results.min_count):
+        yield Caution(topic="few events", model=name, text=text)
     if isinstance(spec, PublishedSpec):
         if seen := [site for site in spec.model.training_sites if site in results.sites]:
             text = f"It was trained at {', '.join(seen)}. Results on the same patients are optimistic."
@@ -118,3 +118,35 @@ def _about_model(study: Study, results: Results, name: str, model: ModelResult) 
                 text=f"Too few events for the predictors: {rarer} patients with the rarer outcome for {parameters} "
                 f"candidate terms, or {rarer / parameters:.1f} each. Below {EVENTS_PER_PARAMETER}, expect overfitting.",
             )
+
+
+def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
+    """Where a fit is not the one that the study file describes."""
+    if model.left_out:
+        yield (
+            f"The final model leaves out {_some(model.left_out)}. Each sets fewer than {min_count} patients"
+            f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside another term, "
+            "so its sums would show their values. A level that is left out counts as its variable's first."
+        )
+    if not (fits := model.validation_fits):
+        return
+    if fits.left_out:
+        terms = [f"{term} ({count})" for term, count in fits.left_out.items()]
+        yield (
+            f"Some of the {fits.total} fits for validation leave out {_some(terms)}. Among their patients the term is "
+            "too rare to sum, or follows from the others."
+        )
+    if fits.penalised:
+        yield (
+            f"Of the {fits.total} fits for validation, {fits.penalised} had separation or too few patients, and were "
+            f"made with ridge = {FALLBACK_RIDGE:g}. The model has more terms than these patients support."
+        )
+    if fits.failed:
+        yield (
+            f"Of the {fits.total} fits for validation, {fits.failed} failed. A repeat of the cross-validation with "
+            "such a fit is not used."
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError, suggest
@@ -42,6 +43,11 @@ class Consortium:
     @property
     def sites(self) -> tuple[str, ...]:
         return tuple(sorted(self.training + self.external))
+
+    @cached_property
+    def all_training(self) -> Part:
+        """The patients of each model's final fit."""
+        return Part(sites=self.training)
 
     @property
     def pools(self) -> dict[Role, tuple[str, ...]]:

@@ -212,6 +212,18 @@ class FitDetails(Record):
     reasons: dict[str, str] = Field(default_factory=dict)
 
 
+class ValidationFits(Record):
+    """The fits behind cross-validation and leave-one-site-out, and how many were not made like the final one."""
+
+    total: int
+    failed: int
+    """A repeat of a cross-validation with such a fit is not used."""
+    penalised: int
+    """Logistic fits that have no maximum, and were given a weak ridge penalty."""
+    left_out: dict[str, int]
+    """For each term of the final model, the fits that lack it: it is rare there, or follows from the others."""
+
+
 _OptionalStage = Annotated[Stage | None, Field(exclude_if=lambda stage: stage is None)]
 
 
@@ -230,6 +242,7 @@ class ModelResult(FitDetails):
     """Set where all the model's cluster predictors share one."""
     selected_share: dict[str, float] | None = None
     """Of the validation fits, the share that used each term."""
+    validation_fits: ValidationFits | None = None
     apparent: _OptionalStage = None
     cross_validated: _OptionalStage = None
     held_out: _OptionalStage = None
@@ -337,6 +350,7 @@ class SiteResult(Record):
     exclusions: dict[str, int | None] = Field(default_factory=dict)
     """The counts are null where one of them is below `min_count`."""
     summed_fractions: int | None = None
+    """At a site with status "full", null for a count from 1 to below `min_count`."""
     not_checked_by_phantom: list[str] = Field(default_factory=list)
     synthetic: bool = False
     min_count: int | None = None

@@ -17,7 +17,6 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
-from fedntcp_common.protocol.request import Part
 from fedntcp_common.study import Study
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both, by_key, together
@@ -30,7 +29,8 @@ from fedntcp_server.output import check_output, write_output
 from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
 from fedntcp_server.saving import model_file, sampling_offset
 from fedntcp_server.segmentation import segmentation_pools, train_segmenter
-from fedntcp_server.stages import Developed, develop, validation_splits
+from fedntcp_server.splits import validation_splits
+from fedntcp_server.stages import Developed, develop
 from fedntcp_server.training.networks.plan import training_plan
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
@@ -121,7 +121,7 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
             f"the training sites together have fewer than {consortium.min_count} events or non-events. "
             "Add sites or patients."
         )
-    training = [Part(sites=consortium.training)]
+    training = [consortium.all_training]
     training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
     for name in _networks(consortium.study):
         on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
@@ -179,6 +179,7 @@ def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> M
         else None,
         connectivity=connectivities.pop() if len(connectivities) == 1 else None,
         selected_share=developed.selected_share(),
+        validation_fits=developed.validation_fits(),
         **dict(developed.trained.details),
     )
 

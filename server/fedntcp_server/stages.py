@@ -14,11 +14,15 @@ from fedntcp_common.protocol.scoring import Scorer
 from fedntcp_common.statistics.links import logit
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium, StudyError
-from fedntcp_server.results import Role, StageName
+from fedntcp_server.results import Role, StageName, ValidationFits
 from fedntcp_server.scoring import score
+from fedntcp_server.splits import validation_splits
 from fedntcp_server.training import trainer_for
 from fedntcp_server.training.recalibration import recalibrating
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt
+
+_Plan = list[tuple[Part, Fitted | FitError]]
+"""The model that scores each part."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,8 @@ class Scoring:
     pool: tuple[str, ...]
     failures: dict[str, str] = field(default_factory=dict)
     """Why some sites of the pool have no predictions. With any, the stage has no pooled results."""
-    repeats: int = 0
-    """How many repeats of a cross-validation the sites also keep one by one."""
+    repeats: tuple[int, ...] = ()
+    """The repeats of a cross-validation that the sites also keep one by one."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -44,7 +48,20 @@ class Developed:
     trained: Trained
     folds: list[Trained]
     """The fits behind cross-validation and leave-one-site-out."""
+    failed: int
+    """How many more of them could not be made."""
     scorings: list[Scoring]
+
+    def validation_fits(self) -> ValidationFits | None:
+        if not (self.folds or self.failed):
+            return None
+        final = self.trained.details.left_out
+        return ValidationFits(
+            total=len(self.folds) + self.failed,
+            failed=self.failed,
+            penalised=sum(fold.penalised for fold in self.folds),
+            left_out=Counter(term for fold in self.folds for term in fold.details.left_out if term not in final),
+        )
 
     def selected_share(self) -> dict[str, float] | None:
         """None for a model that selects nothing."""
@@ -62,13 +79,13 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
         if spec.ends_in_recalibration:
             train = await recalibrating(train, spec, isinstance(spec, PublishedSpec), consortium)
         trained, fits = await both(
-            train(Part(sites=consortium.training)),
+            train(consortium.all_training),
             by_key({stage: _fit_all(train, pairs) for stage, pairs in splits.items()}),
         )
     except FitError as error:
         raise StudyError(f"models.{name}: {error}.") from None
 
-    plans: dict[StageName, list[tuple[Part, Fitted | FitError]]] = {
+    plans: dict[StageName, _Plan] = {
         stage: [
             (held_out, fit if isinstance(fit, FitError) else _stratified(fit, trained) if held_out.folds else fit.model)
             for (_, held_out), fit in zip(splits[stage], fits[stage], strict=True)
@@ -85,7 +102,8 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
             (Part(sites=sites), model)
         ]
     scorings = await together(_score(name, stage, plan, consortium) for stage, plan in plans.items())
-    return Developed(trained, [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)], scorings)
+    folds = [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)]
+    return Developed(trained, folds, sum(map(len, fits.values())) - len(folds), scorings)
 
 
 def _stratified(fold: Trained, final: Trained) -> Fitted:
@@ -99,27 +117,20 @@ def _stratified(fold: Trained, final: Trained) -> Fitted:
     return fold.model.recalibrated(LinearRecalibration(method="prevalence", intercept=shift))
 
 
-def validation_splits(consortium: Consortium) -> dict[StageName, list[tuple[Part, Part]]]:
-    study, sites = consortium.study, consortium.training
-    splits: dict[StageName, list[tuple[Part, Part]]] = {}
-    if folding := study.folding:
-        repeats = (Part(sites=sites).split(folding.folds, repeat) for repeat in range(folding.repeats))
-        splits["cross_validated"] = [fold for folds in repeats for fold in folds]
-    if study.leave_one_site_out:
-        splits["held_out"] = [
-            (Part(sites=tuple(other for other in sites if other != site)), Part(sites=(site,))) for site in sites
-        ]
-    return splits
-
-
 async def _fit_all(train: Trainer, splits: list[tuple[Part, Part]]) -> list[Trained | FitError]:
     return await together(attempt(train(training)) for training, _ in splits)
 
 
-async def _score(
-    model: str, stage: StageName, plan: list[tuple[Part, Fitted | FitError]], consortium: Consortium
-) -> Scoring:
+def _whole_repeats(plan: _Plan) -> _Plan:
+    """Without the repeats of a cross-validation in which a fit failed, unless that is most of them."""
+    failed = {part.folds[0].repeat for part, fit in plan if part.folds and isinstance(fit, FitError)}
+    kept = [(part, fit) for part, fit in plan if not (part.folds and part.folds[0].repeat in failed)]
+    return kept if 2 * len(kept) >= len(plan) else plan
+
+
+async def _score(model: str, stage: StageName, plan: _Plan, consortium: Consortium) -> Scoring:
     pool = consortium.external if stage == "external" else consortium.training
+    plan = _whole_repeats(plan)
     failures = {
         site: f"The fit without {'one fold' if part.folds else site} failed: {fit}."
         + " Folds hold whole shards of events, so a small study has few to spare." * bool(part.folds)
@@ -130,7 +141,8 @@ async def _score(
     scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
     if len(failures) == len(pool):
         return Scoring(model, stage, "", pool, failures)
-    repeats = len({scorer.part.folds[0].repeat for scorer in scorers if scorer.part.folds})
-    if repeats < 2 or scorers[0].model.inputs().maps:  # networks are scored one by one
-        repeats = 0
-    return Scoring(model, stage, await score(consortium.federation, scorers, repeats), pool, failures, repeats)
+    repeats = tuple(dict.fromkeys(scorer.part.folds[0].repeat for scorer in scorers if scorer.part.folds))
+    if len(repeats) < 2 or scorers[0].model.inputs().maps:  # networks are scored one by one
+        repeats = ()
+    name = await score(consortium.federation, scorers, max(repeats, default=-1) + 1)
+    return Scoring(model, stage, name, pool, failures, repeats)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from federations import logistic, made_up_cohort, model, run
 
@@ -21,32 +20,20 @@ def test_only_the_whole_training_set_has_an_information_matrix(tmp_path):
     assert {(request.part.sites, request.part.folds) for request in matrices(link)} == {(tuple(SIZES), ())}
 
 
-@pytest.mark.parametrize("predictors", [["dose", "rare"], ["dose", "smoker", "twin"], ["dose", "stage"]])
-def test_there_is_no_matrix_whose_rows_rest_on_a_few_patients(tmp_path, predictors):
-    table = made_up_cohort(SIZES)
-    few = table.index.isin([*table.index[table.outcome == 0][:2], *table.index[table.outcome == 1][:2]])
-    table["rare"], table["twin"] = few.astype(int), table.smoker ^ few
-    table["stage"] = np.where(few, "I", np.resize(["II", "III", "IV"], len(table)))
-    levels = '[variables.stage]\nlevels = ["I", "II", "III", "IV"]\n' * ("stage" in predictors)
-    results, link = run(tmp_path, table, levels + logistic("m", predictors))
-    assert matrices(link) == []
-    assert "too few patients" in results["models"]["m"]["reasons"]["standard_errors"]
-    if not levels:
-        theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(table[predictors], table.outcome)
-        assert list(results["models"]["m"]["coefficients"].values())[1:] == pytest.approx(theirs.coef_[0], abs=1e-6)
-
-
 @pytest.mark.parametrize("external", ["[]", '["c"]'])
-def test_one_patients_value_follows_from_no_means(tmp_path, external):
+@pytest.mark.parametrize("usual", [0, 100])
+def test_one_patients_value_follows_from_no_means_that_the_coordinator_receives(tmp_path, external, usual):
     table = made_up_cohort(SIZES)
-    table["v70"] = np.where(table.site == "c", 0, table.age - 30)
-    table.loc[len(table) - 1, "v70"] = 37.25
-    results, _ = run(tmp_path, table, f'external_sites = {external}\ndescribe = ["v70"]\n' + logistic("m", ["dose"]))
-    row = results["cohort"]["rows"][-1]
-    known = [([site], own) for site, own in row["sites"].items()]
-    known += [(results["pools"][role]["sites"], own) for role, own in row["pools"].items()]
-    known += [(list(SIZES), row["overall"]), (list(SIZES), row["events"])]
-    released = [np.isin(list(SIZES), sites) for sites, own in known if own["mean"] is not None]
+    table["v5"] = np.where(table.site == "c", usual, table.age - 30)
+    table.loc[len(table) - 1, "v5"] = 37.25
+    _, link = run(tmp_path, table, f'external_sites = {external}\ndescribe = ["v5"]\n' + logistic("m", ["dose"]))
+    known = []
+    for request, reply in link.answers():
+        if request.kind == "describe_at_site" and request.term == "v5":
+            known += [[site] for site in reply]
+        elif request.kind == "moments" and "v5" in request.inputs.terms:
+            known.append(request.part.sites)
+    released = [np.isin(list(SIZES), sites) for sites in known]
     assert len(released) >= 2
     assert np.linalg.matrix_rank([*released, [0, 0, 1]]) > np.linalg.matrix_rank(np.array(released, float))
 

@@ -19,7 +19,7 @@ from fedntcp_common.protocol.ranking import Column, Histogram, RankMoments
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
 from fedntcp_common.protocol.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
-from fedntcp_common.protocol.training import LogisticStep, Loss, Moments
+from fedntcp_common.protocol.training import LogisticStep, Loss, Moments, Sketch
 from fedntcp_common.protocol.wire import decode, encode
 from fedntcp_common.study import read_study
 from fedntcp_server.consortium import convene
@@ -106,6 +106,14 @@ REFUSED = {
     "a second moment without a site": (step(BOTH), "WEAKER_PRIVACY"),
     "a second moment of a fold": (step(TRAINING.split(4)[0][0]), "WEAKER_PRIVACY"),
     "a second moment of few patients": (step(TRAINING, patients=8), "WEAKER_PRIVACY"),
+    "a sketch of few patients": (
+        Sketch(part=BOTH, inputs=INPUTS, centres=np.zeros(2), scales=np.ones(2), patients=8),
+        "WEAKER_PRIVACY",
+    ),
+    "a mean where few patients differ": (
+        DescribeAtSite(part=Part(sites=("b",)), term="smoker", dose="eqd2"),
+        "WEAKER_PRIVACY",
+    ),
     "rank products of few patients": (RankMoments(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
     "a withheld site's summary": (
         DescribeAtSite(part=Part(sites=("rare",)), term="dose", dose="eqd2"),

@@ -7,34 +7,29 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
-from federations import logistic, made_up_cohort, run
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
+from federations import logistic, made_up_cohort, model, patients_in, run
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.rounds import Round
-from fedntcp_common.protocol.wire import decode
-from fedntcp_common.study import read_study
 
 SIZES = {"a": 120, "b": 90, "c": 150}
 PREDICTORS = ["dose", "age", "smoker"]
 
 
-def pooled_fit(x, y, ridge=0):
+def pooled_fit(x, y, ridge=0, sd=None):
     x = np.asarray(x, float)
-    mean, sd = x.mean(axis=0), x.std(axis=0)
-    model = LogisticRegression(C=1 / ridge if ridge else np.inf, solver="newton-cholesky", tol=1e-12).fit(
+    mean, sd = x.mean(axis=0), x.std(axis=0) if sd is None else sd
+    fit = LogisticRegression(C=1 / ridge if ridge else np.inf, solver="newton-cholesky", tol=1e-12).fit(
         (x - mean) / sd, y
     )
-    slopes = model.coef_[0] / sd
-    return np.r_[model.intercept_[0] - slopes @ mean, slopes]
+    slopes = fit.coef_[0] / sd
+    return np.r_[fit.intercept_[0] - slopes @ mean, slopes]
 
 
 def risks(coefficients, x):
     return expit(coefficients[0] + np.asarray(x, float) @ coefficients[1:])
 
 
-def coefficients(results, model="m"):
-    return list(results["models"][model]["coefficients"].values())
+def coefficients(results):
+    return list(results["models"]["m"]["coefficients"].values())
 
 
 def test_ridge_equals_scikit_learn(tmp_path):
@@ -121,23 +116,6 @@ def test_stepwise_with_preselection_equals_a_naive_version(tmp_path, criterion, 
     assert coefficients(results) == pytest.approx(pooled_fit(table[chosen], table.outcome), abs=1e-6)
 
 
-def patients_in(folder, table, link):
-    """A function from a part to its rows of the table, found by asking the sites as no coordinator could."""
-    study = read_study(folder / "test.toml")
-    seats = decode(link.sent[-1], Round).seats
-    sites = {}
-    for name in seats:
-        approvals = Approvals(folder / name / "site.toml")
-        approvals.approve(study, cohort_for(approvals.site, study), {})
-        sites[name] = approvals.participation(study.fingerprint, joining=False)
-        sites[name].first_fold = seats[name].first_fold
-    return lambda part: table[
-        table.patient_id.isin(
-            [site.cohort.patient_ids[row] for site in sites.values() for row in site.rows(part).index]
-        )
-    ]
-
-
 def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
     table, grid = made_up_cohort(SIZES), [0.1, 30, 3000]
     body = "inner_folds = 3\n[cross_validation]\nfolds = 4\nrepeats = 2\n" + logistic(
@@ -147,7 +125,9 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
     rows = patients_in(tmp_path, table, link)
 
     def predicted(training, held_out, ridge):
-        fit = pooled_fit(rows(training)[PREDICTORS], rows(training).outcome, ridge)
+        own = rows(training)
+        sd = np.r_[own[["dose", "age"]].std(ddof=0), table.smoker.std(ddof=0)]  # a 0/1 term keeps its overall scale
+        fit = pooled_fit(own[PREDICTORS], own.outcome, ridge, sd)
         return risks(fit, rows(held_out)[PREDICTORS])
 
     def tuned(part):
@@ -172,29 +152,49 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
     assert grid[results["models"]["m"]["tuning"]["chosen"]] == tuned(Part(sites=tuple(SIZES)))
 
 
-def test_a_fold_that_cannot_be_fitted_costs_only_its_own_results(tmp_path):
+def caution_texts(results):
+    return " ".join(caution["text"] for caution in results["cautions"])
+
+
+@pytest.mark.parametrize("term", ["smoker", "fractions", "beds"])
+def test_a_term_that_only_the_held_out_site_determines_is_left_out_of_that_fit(tmp_path, term):
     table = made_up_cohort(SIZES)
+    table["fractions"] = np.where(table.site == "a", 30 + 3 * table.smoker, 35)
+    table["protons"], table["beds"] = (table.site == "b").astype(int), table.site.map({"a": 900, "b": 400, "c": 650})
     table.loc[table.site != "a", "smoker"] = 0
-    results, _ = run(
-        tmp_path, table, "leave_one_site_out = true\n" + logistic("m", PREDICTORS) + logistic("n", ["dose"])
-    )
-    stage = results["models"]["m"]["held_out"]
-    assert "'smoker' is the same for all" in stage["sites"]["a"]["reasons"]["auc"]
-    assert stage["pooled"]["auc"] is None
-    assert stage["meta"]["slope"]["sites"] == ["b", "c"]
+    others = ["dose", "protons"] if term == "beds" else ["dose"]
+    results, _ = run(tmp_path, table, "leave_one_site_out = true\n" + logistic("m", [*others, term]))
+    rest, own = table[table.site != "a"], table[table.site == "a"]
+    brier = brier_score_loss(own.outcome, risks(pooled_fit(rest[others], rest.outcome), own[others]))
+    assert results["models"]["m"]["held_out"]["sites"]["a"]["brier"] == pytest.approx(brier, abs=1e-8)
+    assert f"{term} (" in caution_texts(results)
+
+
+def test_separation_in_one_fold_does_not_cost_the_cross_validation(tmp_path):
+    table = made_up_cohort(SIZES)
+    table["rare"] = table.index.isin([*table.index[table.outcome == 1][:14], table.outcome.idxmin()]).astype(int)
+    results, _ = run(tmp_path, table, logistic("m", ["dose", "rare"]))
+    own = results["models"]["m"]
+    assert own["validation_fits"] == {"total": 5, "failed": 0, "penalised": 1, "left_out": {}}
+    assert own["cross_validated"]["pooled"]["auc"] == pytest.approx(own["apparent"]["pooled"]["auc"], abs=0.03)
+    assert "1 had separation" in caution_texts(results)
+
+
+def test_a_repeat_with_a_failed_fit_is_not_used(tmp_path):
+    table = made_up_cohort({"a": 100, "b": 100})
+    table["rare"] = (table.index % 23 == 0).astype(int)  # nine carriers: a fold can leave too few
+    results, _ = run(tmp_path, table, "[cross_validation]\nrepeats = 6\n" + model("m", "svm", ["rare"]))
+    own = results["models"]["m"]
+    assert own["validation_fits"]["failed"]
+    assert 3 <= own["cross_validated"]["repeats"]["total"] < 6
+    assert own["cross_validated"]["pooled"]["n"] == 200
 
 
 def test_a_cross_validation_that_cannot_be_fitted_gives_reasons(tmp_path):
-    table = made_up_cohort({"a": 40, "b": 40}).assign(rare=[1] * 2 + [0] * 78)
-    table.loc[:1, "outcome"] = [0, 1]
-    body = (
-        "subgroups = ['smoker']\n[cross_validation]\nrepeats = 2\n"
-        + logistic("m", ["dose", "rare"])
-        + logistic("n", ["dose"])
-    )
-    results, _ = run(tmp_path, table, body)
+    table = made_up_cohort({"a": 40}).assign(outcome=[1] * 7 + [0] * 33)
+    results, _ = run(tmp_path, table, "subgroups = ['smoker']\n" + logistic("m", ["dose"]))
     assert "The fit without one fold failed" in results["models"]["m"]["cross_validated"]["pooled"]["reasons"]["auc"]
-    assert [caution["model"] for caution in results["cautions"] if caution["topic"] == "not validated"] == ["m"]
+    assert "No validation gave a result" in caution_texts(results)
 
 
 def test_case_control_gives_risks_only_with_a_prevalence(tmp_path):
@@ -203,11 +203,11 @@ def test_case_control_gives_risks_only_with_a_prevalence(tmp_path):
     table = population.loc[
         [*cases.index, *population[population.outcome == 0].sample(len(cases), random_state=0).index]
     ]
-    design, model = 'design = "case-control"\n', logistic("m", PREDICTORS)
-    unknown, _ = run(tmp_path, table, design + model, out="unknown")
+    design, plain = 'design = "case-control"\n', logistic("m", PREDICTORS)
+    unknown, _ = run(tmp_path, table, design + plain, out="unknown")
     assert unknown["models"]["m"]["output"] == "score"
     prevalence = population.outcome.mean()
-    known, _ = run(tmp_path, table, f"{design}prevalence = {prevalence}\n{model}", out="known")
+    known, _ = run(tmp_path, table, f"{design}prevalence = {prevalence}\n{plain}", out="known")
     [shift] = known["models"]["m"]["definition"]["recalibration"]
     assert shift["intercept"] == pytest.approx(logit(prevalence))
 

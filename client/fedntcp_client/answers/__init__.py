@@ -9,6 +9,7 @@ from fedntcp_client.answers import (
     networks,
     ranking,
     scoring,
+    sparseness,
     training,
 )
 from fedntcp_client.answers.dispatch import answer
@@ -23,5 +24,6 @@ __all__ = [
     "networks",
     "ranking",
     "scoring",
+    "sparseness",
     "training",
 ]

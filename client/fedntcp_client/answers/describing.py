@@ -4,27 +4,25 @@ import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation, require_pooling
-from fedntcp_common.arrays import Ints
+from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.protocol.describing import (
     Category,
     CountLevels,
     CountLevelsAtSite,
     CountOutcomes,
     DescribeAtSite,
-    IndicatorsAreClose,
     LevelsAreReleasable,
     LevelsAreSmall,
     LevelSums,
     OutcomeSums,
     SiteLevels,
     SiteSpread,
+    SpreadIsReleasable,
     SubgroupsAreClose,
-    TermsAreSparse,
 )
 from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import Counts
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.terms import parse_term
 
 
 @answer.register
@@ -60,25 +58,6 @@ def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
 
 
 @answer.register
-def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
-    values = site.columns.matrix(request.inputs).reshape(
-        request.inputs.glands, len(site.outcome), len(request.inputs.terms)
-    )
-    groups = np.array([~site.outcome, site.outcome] if request.by_outcome else [np.ones_like(site.outcome)], np.int64)
-    return Counts(cells=np.vstack([groups @ (values != usual).any(axis=0) for usual in (0, 1)]).T)
-
-
-@answer.register
-def _indicators_are_close(request: IndicatorsAreClose, site: Participation) -> Counts:
-    values = site.columns.matrix(request.inputs.sides()[0])
-    differing = values.T @ (1 - values) + (1 - values).T @ values
-    names = np.array([parse_term(term).name for term in request.inputs.terms])
-    first_level = (values @ (names[:, None] == names) == 0).sum(axis=0)
-    cells = np.triu(differing, 1) + np.tril(len(values) - differing, -1) + np.diag(first_level)
-    return Counts(cells=cells.astype(np.int64).reshape(1, -1))
-
-
-@answer.register
 def _subgroups_are_close(request: SubgroupsAreClose, site: Participation) -> Counts:
     first, second = (
         site.levels(own.variable, own.dose) == np.arange(own.levels)[:, None] for own in (request.first, request.second)
@@ -90,12 +69,22 @@ def _subgroups_are_close(request: SubgroupsAreClose, site: Participation) -> Cou
 
 
 @answer.register
+def _spread_is_releasable(request: SpreadIsReleasable, site: Participation) -> Answer:
+    return Answer(releasable=_enough_differ(site.columns.column(request.term, request.dose), site.min_count))
+
+
+@answer.register
 def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSpread:
     values = site.columns.column(request.term, request.dose)
+    if not _enough_differ(values, site.min_count):
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    return SiteSpread(mean=values.mean(), sd=values.std(ddof=1))
+
+
+def _enough_differ(values: Floats, min_count: int) -> bool:
     _, counts = np.unique(values, return_counts=True)
     # With up to three distinct values, the mean and the deviation give the whole table of counts.
-    smallest = counts.min() if 1 < len(counts) <= 3 else len(values) - counts.max()
-    return SiteSpread(mean=values.mean(), sd=values.std(ddof=1)) if smallest >= site.min_count else SiteSpread()
+    return bool((counts.min() if 1 < len(counts) <= 3 else len(values) - counts.max()) >= min_count)
 
 
 def _table(category: Category, by_outcome: bool, site: Participation) -> Ints:

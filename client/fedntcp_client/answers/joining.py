@@ -7,6 +7,7 @@ import numpy as np
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation
 from fedntcp_common import __version__
+from fedntcp_common.privacy import unless_small
 from fedntcp_common.protocol.joining import Join, Standing, reference_values
 from fedntcp_common.protocol.rounds import roster_digest
 
@@ -41,6 +42,6 @@ def _join(request: Join, site: Participation) -> Standing:
             "events": int(site.outcome.sum()),
             "excluded": len(cohort.exclusions),
             "exclusions": {reason: count if countable else None for reason, count in reasons.items()},
-            "summed_fractions": cohort.summed_fractions,
+            "summed_fractions": unless_small(cohort.summed_fractions, site.min_count),
         }
     )

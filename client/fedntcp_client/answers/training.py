@@ -1,15 +1,27 @@
 """Sums for fitting and tuning."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation
 from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.privacy import may_sum_products
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep, Loss, LossSums, Moments, MomentSums
+from fedntcp_common.protocol.training import (
+    DesignRequest,
+    LikelihoodSums,
+    LogisticStep,
+    Loss,
+    LossSums,
+    Moments,
+    MomentSums,
+    Sketch,
+    SketchSums,
+)
+from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import likelihood
 
@@ -31,14 +43,28 @@ def _moments(request: Moments, site: Participation) -> MomentSums:
 @answer.register
 def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums:
     whole = not request.part.folds and set(request.part.sites) == site.pool
-    if request.information and not (whole and request.patients >= PATIENTS_PER_COLUMN * len(request.coefficients)):
+    if request.information and not (whole and may_sum_products(request.patients, len(request.inputs.terms))):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    design, outcome = _design(request, site)
+    return likelihood_sums(design, design @ request.coefficients, outcome, site.min_count, request.information)
+
+
+@answer.register
+def _sketch(request: Sketch, site: Participation) -> SketchSums:
+    if not may_sum_products(request.patients, len(request.inputs.terms)):
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    design, _ = _design(request, site)
+    random = np.random.default_rng(int.from_bytes(site.secret("sketch", digest(encode(request)))))
+    return SketchSums(mixtures=random.uniform(-1, 1, (request.shapes()["mixtures"][0], len(design))) @ design)
+
+
+def _design(request: DesignRequest[Any], site: Participation) -> tuple[Floats, Bools]:
+    """With the patients' outcomes."""
     rows = site.rows(request.part)
-    design = np.ones((request.inputs.glands * len(rows.index), len(request.coefficients)), order="F")
+    design = np.ones((request.inputs.glands * len(rows.index), 1 + len(request.inputs.terms)), order="F")
     np.subtract(rows.matrix(request.inputs), request.centres, out=design[:, 1:])
     design[:, 1:] /= request.scales
-    logits = design @ request.coefficients
-    return likelihood_sums(design, logits, site.outcome[rows.index], site.min_count, request.information)
+    return design, site.outcome[rows.index]
 
 
 @answer.register

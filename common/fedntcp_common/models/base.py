@@ -1,7 +1,7 @@
 """What every model kind provides: settings in the study file, and an equation that gives a patient's logit."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any, Literal, Protocol
 
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from fedntcp_common.terms import EACH_GLAND, expand_all, with_wildcards_expanded
 from fedntcp_common.variables import DoseConvention, Variable
 
 MAX_PREDICTORS = 1000
+SURVEY_REQUESTS = Counter(terms_lack_spikes=1, moments=1)
 
 
 class Inputs(Message):
@@ -29,6 +30,12 @@ class Inputs(Message):
     def glands(self) -> int:
         """The rows that each patient gives."""
         return 1 + any(EACH_GLAND in term for term in self.terms)
+
+    def only(self, terms: Iterable[str]) -> "Inputs":
+        return Inputs(terms=tuple(terms), dose=self.dose)
+
+    def without(self, terms: Container[str]) -> "Inputs":
+        return self.only(term for term in self.terms if term not in terms)
 
     def sides(self) -> tuple["Inputs", ...]:
         """The columns that hold each gland's row."""
@@ -127,6 +134,14 @@ class PredictorSpec(ModelSpec):
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         return Inputs(terms=distinct_terms(self.names, variables), dose=self.dose)
+
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        return SURVEY_REQUESTS + screening_requests(terms)
+
+
+def screening_requests(terms: int) -> Counter[str]:
+    """For leaving out of one fit the terms that few of its patients have."""
+    return Counter(terms_are_sparse=1, indicators_are_close=terms)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

@@ -7,11 +7,14 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec, times
+from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec, screening_requests, times
 from fedntcp_common.settings import AnyCase, Grid
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
 from fedntcp_common.variables import DoseConvention
+
+FALLBACK_RIDGE = 1.0
+"""For a validation fit without a maximum. It is a standard normal prior on each standardised coefficient."""
 
 
 class LogisticSpec(PredictorSpec):
@@ -36,13 +39,14 @@ class LogisticSpec(PredictorSpec):
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         tunings = inner_folds if len(self.ridge) > 1 else 0
         count = len(self.names)
-        fits = 1 + count * (count + 1) // 2 if self.stepwise else 1 + tunings * len(self.ridge)
-        requests = Counter(moments=1 + tunings, logistic_step=fits * MAX_STEPS, loss=tunings)
+        # The last fit may be made again, with a penalty.
+        fits = 2 + (count * (count + 1) // 2 if self.stepwise else tunings * len(self.ridge))
+        requests = Counter(logistic_step=fits * MAX_STEPS, loss=tunings)
+        requests += times(1 + tunings, screening_requests(terms) + Counter(moments=1, sketch=1))
         return requests + times(bool(self.max_correlation), {"rank_moments": 1 + terms})
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        # The checks come before the correlations, and before the final fit's information.
-        requests = Counter(moments=1, logistic_step=1, terms_are_sparse=2, indicators_are_close=2)
+        requests = super().requests_per_study(terms) + Counter(logistic_step=1)
         return requests + times(bool(self.max_correlation), {"histogram": terms * (1 + MAX_ZOOMS)})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients, PredictorSpec
+from fedntcp_common.models.base import Patients, PredictorSpec, times
 from fedntcp_common.models.learners import PredictorEquation
 from fedntcp_common.settings import Grid
 from fedntcp_common.statistics.links import logit
@@ -21,10 +21,8 @@ class NaiveBayesSpec(PredictorSpec):
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         tunings = inner_folds * (len(self.smoothing) > 1)
-        return +Counter(moments=2 * (1 + tunings), loss=tunings)
-
-    def requests_per_study(self, terms: int) -> Counter[str]:
-        return Counter(terms_are_sparse=1)
+        checks = 2 + 2 * inner_folds  # of its own patients, and of the sites or folds that it was split from
+        return times(1 + tunings, {"moments": 2, "terms_are_sparse": checks}) + Counter(loss=tunings)
 
 
 class NaiveBayesEquation(PredictorEquation):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients
+from fedntcp_common.models.base import Patients, screening_requests, times
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
 from fedntcp_common.protocol.wire import Array
 from fedntcp_common.settings import AnyCase, Grid
@@ -35,7 +35,8 @@ class SvmSpec(LearnerSpec):
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         steps = MAX_MARGIN_STEPS * (1 + inner_folds * len(self.kernels()))
-        return super().requests_per_fit(terms, inner_folds) + Counter(moments=1 + inner_folds, margin_step=steps)
+        preparations = times(1 + inner_folds, screening_requests(terms) + Counter(moments=1))
+        return super().requests_per_fit(terms, inner_folds) + preparations + Counter(margin_step=steps)
 
 
 class SvmBasis(StandardisedEquation):

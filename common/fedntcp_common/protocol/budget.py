@@ -33,6 +33,7 @@ _PER_DESCRIBED_VARIABLE = {
     "levels_are_small": 3,
     "count_levels": 2,
     "terms_are_sparse": 3,
+    "spread_is_releasable": 1,
     "describe_at_site": 1,
     "moments": 3,
     "histogram": 1 + MAX_ZOOMS,

@@ -2,7 +2,6 @@
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.wire import Array, Message
@@ -66,35 +65,6 @@ class CountLevels(SumRequest[LevelSums]):
         return {"counts": (1 + self.by_outcome, self.category.levels)}
 
 
-class TermsAreSparse(CountCheck):
-    """For each term: do a few patients alone have a value other than 0, or other than 1? A sum would show theirs."""
-
-    kind = "terms_are_sparse"
-
-    inputs: Inputs
-    by_outcome: bool
-
-    def tables(self) -> tuple[int, int]:
-        return len(self.inputs.terms), 2 * (1 + self.by_outcome)
-
-    def small_counts(self, min_count: int) -> range:
-        return range(1, min_count)
-
-
-class IndicatorsAreClose(CountCheck):
-    """Do two 0/1 terms differ or agree in a few patients alone, or do a few alone have a variable's first level?"""
-
-    kind = "indicators_are_close"
-
-    inputs: Inputs
-
-    def tables(self) -> tuple[int, int]:
-        return 1, len(self.inputs.terms) ** 2
-
-    def small_counts(self, min_count: int) -> range:
-        return range(1, min_count)
-
-
 class SubgroupsAreClose(CountCheck):
     """Do a level of one variable and a level of another differ by too few events or non-events?"""
 
@@ -107,13 +77,21 @@ class SubgroupsAreClose(CountCheck):
         return 1, 2 * self.first.levels * self.second.levels
 
 
+class SpreadIsReleasable(SummaryRequest[Answer]):
+    kind = "spread_is_releasable"
+    reply = Answer
+
+    term: str
+    dose: DoseConvention
+
+
 class SiteSpread(Reply):
     """A predictor's mean and standard deviation at this site, regardless of outcome."""
 
-    mean: float | None = None
-    """Withheld if only a few patients differ from the rest."""
-    sd: NonNegativeFloat | None = None
-    """Withheld with the mean."""
+    mean: float
+    """The mean. The site refuses if only a few patients differ from the rest."""
+    sd: NonNegativeFloat
+    """The standard deviation."""
 
 
 class DescribeAtSite(SummaryRequest[SiteSpread]):

@@ -18,7 +18,7 @@ class Group(Message):
 
 
 class Answer(Reply):
-    """Yes or no: whether a table of this site has no small cell."""
+    """Yes or no: whether a table or a mean of this site rests on enough patients."""
 
     releasable: bool
     """The answer."""

@@ -44,7 +44,7 @@ class Standing(Reply):
     exclusions: dict[ExclusionReason, NonNegativeInt | None] | None = None
     """The reasons, from a fixed list; with their counts only if none is small."""
     summed_fractions: NonNegativeInt | None = None
-    """The number of patients whose EQD2 rests on a summed fraction count, unless withheld."""
+    """The number of patients whose EQD2 rests on a summed fraction count, unless it is small or withheld."""
 
 
 class Join(SummaryRequest[Standing]):

@@ -49,6 +49,8 @@ class Request(Message, Generic[R]):
     """Only a training site answers it."""
     bulky: ClassVar[bool] = False
     """It has a round to itself, and a site keeps the arrays of only its latest answer of this kind."""
+    of_folds: ClassVar[bool] = False
+    """Its part may be narrowed to folds."""
 
     part: Part
 
@@ -63,6 +65,7 @@ class SummaryRequest(Request[R]):
 class SumRequest(Request[R]):
     """The sites mask their answers, so that only the sum is seen. The reply's fields are floats and arrays."""
 
+    of_folds = True
     compact: ClassVar[bool] = False
     """Four bytes a number instead of sixteen, for network weights."""
 

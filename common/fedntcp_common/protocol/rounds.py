@@ -16,6 +16,7 @@ from fedntcp_common.protocol import (
     networks,
     ranking,
     scoring,
+    sparseness,
     training,
 )
 from fedntcp_common.protocol.request import Digest, Reply, Request
@@ -23,7 +24,18 @@ from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode,
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     request.kind: request
-    for module in (joining, describing, training, learning, networks, contouring, scoring, ranking, grouping)
+    for module in (
+        joining,
+        describing,
+        sparseness,
+        training,
+        learning,
+        networks,
+        contouring,
+        scoring,
+        ranking,
+        grouping,
+    )
     for request in vars(module).values()
     if isinstance(request, type) and issubclass(request, Request) and hasattr(request, "kind")
 }

@@ -2,7 +2,7 @@
 
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.protocol.request import Reply, Shapes, SumRequest
+from fedntcp_common.protocol.request import R, Reply, Shapes, SumRequest
 from fedntcp_common.protocol.wire import Array
 
 
@@ -48,22 +48,45 @@ def likelihood_shapes(columns: int, information: bool) -> Shapes:
     return {"score": (columns,), "information": (columns, columns) if information else (0, 0)}
 
 
-class LogisticStep(SumRequest[LikelihoodSums]):
-    kind = "logistic_step"
-    reply = LikelihoodSums
+class DesignRequest(SumRequest[R]):
+    """About a design matrix: a column for the intercept, then one for each standardised term."""
+
     trains = True
 
     inputs: Inputs
     centres: Array
     scales: Array
-    coefficients: Array
-    """The intercept, then one for each standardised term."""
     patients: int
     """In the part, over all its sites. No site can count them itself."""
+
+
+class LogisticStep(DesignRequest[LikelihoodSums]):
+    kind = "logistic_step"
+    reply = LikelihoodSums
+
+    coefficients: Array
     information: bool
 
     def shapes(self) -> Shapes:
         return likelihood_shapes(1 + len(self.inputs.terms), self.information)
+
+
+class SketchSums(Reply):
+    """Random mixtures of all the training patients of a fit, which show whether a predictor follows from others."""
+
+    mixtures: Array
+    """For each mixture, the sum of each predictor, with a secret random weight for each patient and no outcome."""
+
+
+class Sketch(DesignRequest[SketchSums]):
+    """It has the rank of the design. Unlike the information, two sketches cannot be subtracted."""
+
+    kind = "sketch"
+    reply = SketchSums
+
+    def shapes(self) -> Shapes:
+        columns = 1 + len(self.inputs.terms)
+        return {"mixtures": (columns + 1, columns)}
 
 
 class LossSums(Reply):

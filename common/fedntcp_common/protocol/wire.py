@@ -18,9 +18,7 @@ class MalformedError(ValueError):
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, str]:

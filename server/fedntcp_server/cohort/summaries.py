@@ -11,16 +11,16 @@ from fedntcp_common.protocol.describing import (
     DescribeAtSite,
     LevelsAreReleasable,
     LevelsAreSmall,
+    SpreadIsReleasable,
 )
-from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.sparseness import TermsAreSparse
 from fedntcp_common.protocol.training import Moments
 from fedntcp_common.variables import Predictor
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.cohort.arithmetic import combined
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import CohortRow, Role, Summary
-from fedntcp_server.sparseness import sparse_terms
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.validation.suppression import sites_to_ask
 
@@ -114,17 +114,17 @@ async def _spread(consortium: Consortium, inputs: Inputs) -> _Summaries:
         return Summary(n=n, mean=scaling.means[0], sd=scaling.sds[0] * np.sqrt(n / (n - 1)))
 
     async def is_releasable(part: Part, by_outcome: bool = False) -> bool:
-        return not (await sparse_terms(consortium, part, inputs, by_outcome)).item()
+        return not (await federation.check(TermsAreSparse(part=part, inputs=inputs, by_outcome=by_outcome))).item()
 
     async def describe(pool: tuple[str, ...]) -> tuple[Summary, dict[str, Summary]]:
-        replies, dense = await both(
-            federation.each(DescribeAtSite(part=consortium.reporting(pool), term=term, dose=dose)),
+        answers, dense = await both(
+            federation.each(SpreadIsReleasable(part=consortium.reporting(pool), term=term, dose=dose)),
             is_releasable(Part(sites=pool)),
         )
-        answers = {site: Answer(releasable=reply.mean is not None) for site, reply in replies.items()}
-        sites = dict.fromkeys(replies, _FEW_DIFFER) | {
-            site: Summary(n=consortium.standings[site].patients, mean=replies[site].mean, sd=replies[site].sd)
-            for site in await sites_to_ask(consortium, pool, answers, is_releasable)
+        asked = Part(sites=await sites_to_ask(consortium, pool, answers, is_releasable))
+        sites = dict.fromkeys(answers, _FEW_DIFFER) | {
+            site: Summary(n=consortium.standings[site].patients, mean=reply.mean, sd=reply.sd)
+            for site, reply in (await federation.each(DescribeAtSite(part=asked, term=term, dose=dose))).items()
         }
         if len(pool) == 1:
             return sites.get(pool[0]) or _silent(consortium, pool[0]), sites

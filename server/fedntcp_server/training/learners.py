@@ -52,6 +52,7 @@ class LearnerTrainer:
         [model], name = await both(self.fit(part, choice.inputs, tuning.chosen), score(consortium.federation, scorers))
         platt, _ = await linear_recalibration(consortium, name, part, slope=True, learned=True)
         details = FitDetails(n=counts.patients, events=counts.events, nca=choice.nca, tuning=tuning)
+        details.left_out = list(choice.inputs.without(model.equation.terms()).terms)
         return Trained(model.recalibrated(platt), details)
 
 

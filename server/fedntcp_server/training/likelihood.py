@@ -9,15 +9,15 @@ import numpy as np
 from fedntcp_common.arrays import Floats
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
-from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.privacy import PATIENTS_PER_COLUMN, may_sum_products
 from fedntcp_common.protocol.request import Part, SumRequest
-from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep
+from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep, Sketch
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.federation import Federation
-from fedntcp_server.sparseness import may_sum_products
 from fedntcp_server.training.scaling import Scaling
+from fedntcp_server.training.starts import random_slopes
 from fedntcp_server.training.trainer import FitError
 
 _SHRINK = "or add a ridge penalty, such as ridge = 1"
@@ -83,8 +83,8 @@ class Correlations:
 
 async def correlations_of(consortium: Consortium, scaling: Scaling) -> Correlations:
     """None at all, where the sites may not sum products."""
-    part, columns = Part(sites=consortium.training), 1 + len(scaling.inputs.terms)
-    if not await may_sum_products(consortium, part, scaling.inputs, scaling.patients):
+    part, columns = consortium.all_training, 1 + len(scaling.inputs.terms)
+    if not may_sum_products(scaling.patients, columns - 1):
         return Correlations(scaling.inputs.terms, np.eye(columns))
     sums = await consortium.federation.total(_step(part, scaling, True, np.zeros(columns)))
     return Correlations(scaling.inputs.terms, 4 * sums.information / scaling.patients)
@@ -102,6 +102,26 @@ def _step(part: Part, scaling: Scaling, information: bool, coefficients: Floats)
     )
 
 
+async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
+    """The terms that follow from the intercept and earlier terms. A fit by gradients alone cannot tell."""
+    if not (scaling.inputs.terms and may_sum_products(scaling.patients, len(scaling.inputs.terms))):
+        return set()
+    request = Sketch(
+        part=part, inputs=scaling.inputs, centres=scaling.means, scales=scaling.scales, patients=scaling.patients
+    )
+    intercept, *columns = (await federation.total(request)).mixtures.T
+    size = np.linalg.norm(intercept)
+    basis, aliased = intercept[None] / size, set()
+    for term, column in zip(scaling.inputs.terms, columns, strict=True):
+        rest = column - basis @ column @ basis
+        rest -= basis @ rest @ basis  # again, for what rounding left
+        if (length := np.linalg.norm(rest)) < 1e-7 * size:
+            aliased.add(term)
+        else:
+            basis = np.vstack([basis, rest / length])
+    return aliased
+
+
 async def fit_logistic(
     federation: Federation,
     part: Part,
@@ -115,7 +135,7 @@ async def fit_logistic(
     """`start` is a fit of the first few terms. Without `information` the maximum is as exact, but has no covariance."""
     terms = scaling.inputs.terms
     columns = 1 + len(terms)
-    if not ridge and scaling.patients < PATIENTS_PER_COLUMN * columns:
+    if not ridge and not may_sum_products(scaling.patients, len(terms)):
         raise FitError(
             f"{columns} coefficients need at least {PATIENTS_PER_COLUMN * columns} training patients. "
             f"Remove predictors, {_SHRINK}"
@@ -126,6 +146,8 @@ async def fit_logistic(
             f"'{constant}' is the same for all training patients, so it is collinear with the intercept. Remove it"
         )
     first = (start or null_fit(scaling)).coefficients
+    if len(first) == 1 and not information:
+        first = np.r_[first, random_slopes(part, scaling.inputs, ridge)]
     curvature = correlations.of(terms) * scaling.events * (1 - scaling.events / scaling.patients)
     newton = Newton(np.r_[first, np.zeros(columns - len(first))], curvature, np.r_[0, np.full(len(terms), ridge)])
     try:

@@ -6,20 +6,21 @@ from functools import partial
 
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.logistic import FALLBACK_RIDGE, LogisticSpec
+from fedntcp_common.privacy import may_sum_products
 from fedntcp_common.protocol.ranking import Column, Steps
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.terms import expand
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.sparseness import may_sum_products
 from fedntcp_server.spearman import ranks_of
-from fedntcp_server.training.likelihood import Correlations, LogisticFit, correlations_of, fit_logistic
+from fedntcp_server.training.likelihood import Correlations, LogisticFit, aliased_terms, correlations_of, fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
-from fedntcp_server.training.scaling import training_scaling
+from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
-from fedntcp_server.training.trainer import Trained, Trainer, attempt, trainer_for
+from fedntcp_server.training.survey import Survey, require_terms, survey_of
+from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt, trainer_for
 from fedntcp_server.training.tuning import tune
 
 
@@ -27,17 +28,20 @@ from fedntcp_server.training.tuning import tune
 async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
     variables = consortium.study.all_variables
     candidates = {name: expand(name, variables) for name in spec.names}
-    everyone = Part(sites=consortium.training)
-    scaling = await training_scaling(consortium, spec.inputs(variables), everyone)
-    moments = dict(zip(scaling.inputs.terms, zip(scaling.means, scaling.scales, strict=True), strict=True))
+    survey = await survey_of(consortium, spec.inputs(variables))
+    usable = survey.usable
+    require_terms(consortium, usable.inputs, survey.overall.inputs)
+    moments = dict(zip(usable.inputs.terms, zip(usable.means, usable.scales, strict=True), strict=True))
     # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
     ranks = {
-        name: ranks_of(consortium.federation, everyone, Column(term=term, dose=spec.dose), *moments[term])
+        name: ranks_of(
+            consortium.federation, consortium.all_training, Column(term=term, dose=spec.dose), *moments[term]
+        )
         for name, (term, *others) in candidates.items()
-        if spec.max_correlation and not others
+        if spec.max_correlation and not others and term in moments
     }
     return _LogisticTrainer(
-        spec, consortium, candidates, *await both(by_key(ranks), correlations_of(consortium, scaling))
+        spec, consortium, survey, candidates, *await both(by_key(ranks), correlations_of(consortium, usable))
     )
 
 
@@ -45,6 +49,7 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
 class _LogisticTrainer:
     spec: LogisticSpec
     consortium: Consortium
+    survey: Survey
     candidates: dict[str, tuple[str, ...]]
     ranks: dict[str, Steps | Column]
     correlations: Correlations
@@ -52,12 +57,16 @@ class _LogisticTrainer:
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
         choice = choose_predictors(spec, self.consortium, part)
-        scaling = await training_scaling(self.consortium, choice.inputs, part)
+        scaling = await self.survey.screened(part, choice.inputs)
+        usable = set(scaling.inputs.terms)
         details = FitDetails(n=scaling.patients, events=scaling.events, nca=choice.nca)
-        candidates = self.candidates
-        if self.ranks and spec.max_correlation:
-            kept = await uncorrelated(federation, part, self.ranks, scaling.patients, spec.max_correlation)
-            candidates = {name: terms for name, terms in candidates.items() if name in kept or name not in self.ranks}
+        details.left_out = list(choice.inputs.without(usable).terms)
+        candidates = {
+            name: own for name, terms in self.candidates.items() if (own := tuple(t for t in terms if t in usable))
+        }
+        if spec.max_correlation and (ranks := {name: self.ranks[name] for name in candidates if name in self.ranks}):
+            kept = await uncorrelated(federation, part, ranks, scaling.patients, spec.max_correlation)
+            candidates = {name: terms for name, terms in candidates.items() if name in kept or name not in ranks}
             details.preselected = list(candidates)
             scaling = scaling.only(tuple(term for terms in candidates.values() for term in terms))
         ridge = spec.ridge[0]
@@ -70,19 +79,43 @@ class _LogisticTrainer:
         if spec.stepwise:
             fit, details.steps = await forward_stepwise(federation, part, scaling, self.correlations, candidates, spec)
             scaling = fit.scaling
-        information = await may_sum_products(self.consortium, part, scaling.inputs, scaling.patients)
-        if information or not fit:
-            fit = await fit_logistic(
-                federation, part, scaling, self.correlations, ridge=ridge, start=fit, information=information
-            )
+        if part != self.consortium.all_training:
+            return await self._for_validation(part, scaling, ridge, fit, details)
+        information = may_sum_products(scaling.patients, len(scaling.inputs.terms))
+        fit = await fit_logistic(
+            federation, part, scaling, self.correlations, ridge=ridge, start=fit, information=information
+        )
         _describe(fit, ridge, details)
         return Trained(fit.model(), details)
 
+    async def _for_validation(
+        self, part: Part, scaling: Scaling, ridge: float, selected: LogisticFit | None, details: FitDetails
+    ) -> Trained:
+        """A fold's patients can fail to determine a model that all the patients do. That must not cost its results."""
+        fit = partial(fit_logistic, self.consortium.federation, part, correlations=self.correlations)
+        if ridge:
+            return Trained((await fit(scaling, ridge=ridge)).model(), details)
+        determined = await self._determined(part, scaling)
+        details.left_out += scaling.inputs.without(determined.inputs.terms).terms
+        if selected and determined.inputs == scaling.inputs:
+            return Trained(selected.model(), details)
+        try:
+            return Trained((await fit(determined)).model(), details)
+        except FitError:
+            return Trained((await fit(determined, ridge=FALLBACK_RIDGE)).model(), details, penalised=True)
+
+    async def _determined(self, part: Part, scaling: Scaling) -> Scaling:
+        """Any term can be the same at all sites but one. Only one with a spike can be so in all folds but one."""
+        suspects = scaling.inputs if part.sites != self.consortium.training else self.survey.with_spikes(scaling.inputs)
+        aliased = await aliased_terms(self.consortium.federation, part, scaling.only(suspects.terms))
+        return scaling.only(scaling.inputs.without(aliased).terms)
+
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
-        scaling = await training_scaling(self.consortium, inputs(part), part)
+        scaling = await self.survey.screened(part, inputs(part))
+        determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling)
         federation = self.consortium.federation
         fits = await together(
-            attempt(fit_logistic(federation, part, scaling, self.correlations, ridge=ridge))
+            attempt(fit_logistic(federation, part, scaling if ridge else determined, self.correlations, ridge=ridge))
             for ridge in self.spec.ridge
         )
         return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]
@@ -102,5 +135,5 @@ def _describe(fit: LogisticFit, ridge: float, details: FitDetails) -> None:
         )
     elif not errors:
         details.reasons["standard_errors"] = (
-            "The information matrix is withheld: a term, or a site's share of it, rests on too few patients."
+            "The information matrix is withheld: a site's share of it rests on too few patients."
         )

@@ -1,25 +1,34 @@
 """Training kind "naive_bayes", exactly, from each outcome's summed moments."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.naive_bayes import NaiveBayesEquation, NaiveBayesSpec
+from fedntcp_common.privacy import SOLVABLE_VALUES
 from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.sparseness import TermsAreSparse
 from fedntcp_common.protocol.training import Moments
-from fedntcp_server.batching import together
+from fedntcp_server.batching import Task, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.sparseness import sparse_terms
+from fedntcp_server.splits import held_out_sets, validation_splits
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import Scaling, require_both_outcomes
+from fedntcp_server.training.survey import require_terms, sparse_terms, survey_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 from fedntcp_server.training.tuning import tune
 
 
 @trainer_for.register
 async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
-    async def fit(part: Part, inputs: Inputs) -> tuple[list[Fitted], FitDetails]:
+    screen = await _screen_for(consortium, spec.inputs(consortium.study.all_variables))
+
+    async def fit(part: Part, wanted: Inputs) -> tuple[list[Fitted], FitDetails]:
+        inputs = wanted.without(await screen(part, wanted))
+        require_terms(consortium, inputs, wanted)
         requests = (Moments(part=part, inputs=inputs, outcome=outcome) for outcome in (False, True))
         classes = [Scaling.of(inputs, sums) for sums in await together(map(consortium.federation.total, requests))]
         counts = [own.patients for own in classes]
@@ -38,21 +47,12 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
             for smoothing in spec.smoothing
         )
         models = [Fitted(dose=inputs.dose, equation=equation) for equation in equations]
-        return models, FitDetails(n=sum(counts), events=counts[1])
+        return models, FitDetails(n=sum(counts), events=counts[1], left_out=list(wanted.without(inputs.terms).terms))
 
     async def train(part: Part) -> Trained:
         choice = choose_predictors(spec, consortium, part)
-        inputs, left_out = choice.inputs, []
-        if part == Part(sites=consortium.training):  # this fit is saved and shown, with each outcome's means
-            sparse = await sparse_terms(consortium, part, inputs, by_outcome=True)
-            left_out = [term for term, few in zip(inputs.terms, sparse, strict=True) if few]
-            if sparse.all():
-                raise FitError(
-                    f"too few events or non-events have '{left_out[0]}', so its mean would show them. Remove it"
-                )
-            inputs = Inputs(terms=tuple(term for term in inputs.terms if term not in left_out), dose=inputs.dose)
-        models, details = await fit(part, inputs)
-        details.nca, details.left_out = choice.nca, left_out
+        models, details = await fit(part, choice.inputs)
+        details.nca = choice.nca
         if len(models) == 1:
             return Trained(models[0], details)
 
@@ -64,3 +64,32 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
         return Trained(models[details.tuning.chosen], details)
 
     return train
+
+
+async def _screen_for(consortium: Consortium, inputs: Inputs) -> Callable[[Part, Inputs], Task[frozenset[str]]]:
+    """A function that gives the terms to leave out of a fit.
+
+    This model is its patients' moments by outcome, so two fits give those of the fold or site between them. Where
+    that would be the values of one or two patients, the fits of that split leave the term out.
+    """
+    survey = await survey_of(consortium, inputs)
+    spiked = survey.with_spikes(inputs).without(survey.rare)
+    measured = spiked.only(term for term in spiked.terms if not consortium.levels(term))
+
+    async def solvable(held_out: tuple[Part, ...]) -> frozenset[str]:
+        checks = (
+            TermsAreSparse(part=own, inputs=measured, by_outcome=True, below=SOLVABLE_VALUES + 1) for own in held_out
+        )
+        return frozenset().union(*await together(sparse_terms(consortium, check) for check in checks))
+
+    outer = (training for splits in validation_splits(consortium).values() for training, _ in splits)
+    splits = dict.fromkeys(held_out for training in outer for held_out in held_out_sets(consortium, training))
+    known = await by_key({held_out: solvable(held_out) for held_out in splits})
+
+    async def screen(part: Part, wanted: Inputs) -> frozenset[str]:
+        sets = held_out_sets(consortium, part)
+        own = TermsAreSparse(part=part, inputs=survey.with_spikes(wanted), by_outcome=True)
+        found = await together([sparse_terms(consortium, own), *(solvable(own) for own in sets if own not in known)])
+        return survey.rare.union(*found, *(known[own] for own in sets if own in known))
+
+    return screen

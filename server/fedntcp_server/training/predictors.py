@@ -38,7 +38,7 @@ def _choose(spec: PredictorSpec, settings: NcaSettings | None, consortium: Conso
     if (key := (inputs, settings, part)) not in consortium.nca:
         consortium.nca[key] = weigh(training_points(consortium, part, inputs), settings, consortium.study.seed)
     nca = consortium.nca[key]
-    return Choice(Inputs(terms=tuple(nca.selected), dose=inputs.dose), nca, spec, consortium)
+    return Choice(inputs.only(nca.selected), nca, spec, consortium)
 
 
 def training_points(consortium: Consortium, part: Part, inputs: Inputs) -> Points:

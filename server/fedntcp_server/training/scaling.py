@@ -34,9 +34,18 @@ class Scaling:
         return np.where(self.sds > 0, self.sds, 1)
 
     def only(self, terms: tuple[str, ...]) -> "Scaling":
-        index = [self.inputs.terms.index(term) for term in terms]
-        inputs = Inputs(terms=terms, dose=self.inputs.dose)
-        return Scaling(inputs, self.patients, self.events, self.means[index], self.sds[index])
+        index = self._index(terms)
+        return Scaling(self.inputs.only(terms), self.patients, self.events, self.means[index], self.sds[index])
+
+    def updated(self, other: "Scaling") -> "Scaling":
+        """With the counts of `other`, and its values for the terms that it has."""
+        means, sds, index = self.means.copy(), self.sds.copy(), self._index(other.inputs.terms)
+        means[index], sds[index] = other.means, other.sds
+        return Scaling(self.inputs, other.patients, other.events, means, sds)
+
+    def _index(self, terms: tuple[str, ...]) -> list[int]:
+        position = {term: index for index, term in enumerate(self.inputs.terms)}
+        return [position[term] for term in terms]
 
 
 async def training_scaling(consortium: Consortium, inputs: Inputs, part: Part) -> Scaling:

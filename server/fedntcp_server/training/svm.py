@@ -14,7 +14,9 @@ from fedntcp_server.batching import Task, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate
 from fedntcp_server.training.learners import LearnerTrainer
-from fedntcp_server.training.scaling import Scaling, training_scaling
+from fedntcp_server.training.scaling import Scaling
+from fedntcp_server.training.starts import random_slopes
+from fedntcp_server.training.survey import require_terms, survey_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 TOLERANCE = 3e-4
@@ -24,6 +26,8 @@ MEMORY = 10
 
 @trainer_for.register
 async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
+    survey = await survey_of(consortium, spec.inputs(consortium.study.all_variables))
+
     async def machines(
         part: Part, scaling: Scaling, kernel: Kernel, gamma: float, costs: tuple[float, ...]
     ) -> list[Fitted]:
@@ -47,6 +51,8 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
 
         start = np.zeros((len(c), basis.size))
         start[:, 0] = 2 * scaling.events / scaling.patients - 1
+        if kernel == "linear":
+            start[:, 1:] = [random_slopes(part, scaling.inputs, cost) for cost in costs]
         # The loss bends by 2 a patient along the intercept or a term, and far less along a random feature.
         bend = np.where(penalised & (kernel == "rbf"), 0.05, 2) * scaling.patients
         weights = await minimise(objective, start, penalised + c[:, None] * bend)
@@ -54,7 +60,8 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
         return [Fitted(dose=dose, equation=equation) for equation in equations]
 
     async def fit(part: Part, inputs: Inputs, chosen: int | None) -> list[Fitted]:
-        scaling = await training_scaling(consortium, inputs, part)
+        scaling = await survey.screened(part, inputs)
+        require_terms(consortium, scaling.inputs, inputs)
         if chosen is not None:
             kernel, cost = divmod(chosen, len(spec.c))
             return await machines(part, scaling, *spec.kernels()[kernel], (spec.c[cost],))

@@ -24,6 +24,8 @@ class FitError(Exception):
 class Trained:
     model: Fitted
     details: FitDetails = field(default_factory=FitDetails)
+    penalised: bool = False
+    """A fit for validation that has no maximum, and was given a penalty that the study does not ask for."""
 
 
 Trainer = Callable[[Part], Task[Trained]]

@@ -14,9 +14,9 @@ from fedntcp_server.validation.pooled_groups import is_releasable
 
 async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
     """The repeats share their patients, so this describes and tests nothing."""
-    part = Part(sites=scoring.pool)
+    part, total = Part(sites=scoring.pool), len(scoring.repeats)
     if len(part.sites) < 2:
-        return Repeats(total=scoring.repeats, reason="Single repeats' tables are pooled only, and one site trains.")
+        return Repeats(total=total, reason="Single repeats' tables are pooled only, and one site trains.")
 
     async def measures(repeat: int) -> tuple[float, float, float] | None:
         cut = Cut(name=repeat_name(scoring.name, repeat), logit=consortium.study.threshold_logit)
@@ -26,11 +26,11 @@ async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
         (fn, tp), (tn, fp) = sums.events, sums.patients - sums.events
         return (tp + tn) / sums.patients.sum(), tp / (tp + fn), tn / (tn + fp)
 
-    released = [own for own in await together(map(measures, range(scoring.repeats))) if own]
-    repeats = Repeats(total=scoring.repeats, released=len(released))
-    if len(released) < scoring.repeats:
-        repeats.reason = f"Withheld in {scoring.repeats - len(released)} of the repeats: the table has a small cell."
-    if 2 * len(released) >= scoring.repeats:
+    released = [own for own in await together(map(measures, scoring.repeats)) if own]
+    repeats = Repeats(total=total, released=len(released))
+    if len(released) < total:
+        repeats.reason = f"Withheld in {total - len(released)} of the repeats: the table has a small cell."
+    if 2 * len(released) >= total:
         repeats.accuracy, repeats.sensitivity, repeats.specificity = (
             Quartiles(**dict(zip(Quartiles.model_fields, column, strict=True)))
             for column in np.quantile(released, np.linspace(0, 1, 5), axis=0).T
