@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fedntcp.synthetic import write_hospitals
+from fedntcp.synthetic.clinical import XEROSTOMIA_COEFFICIENTS
+from fedntcp.synthetic.hospitals import HOSPITALS, write_hospitals
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.progress import Progress
@@ -18,11 +19,23 @@ synthetic = true           # makes the report say so; remove it for real patient
 [privacy]
 min_count = 5              # no released group has fewer events, or fewer non-events
 """
+_ABOUT = """\
+All patients here are synthetic. Their xerostomia was drawn from a logistic model with these coefficients
+(doses in Gy, as EQD2):
+
+{coefficients}
+Their osteoradionecrosis (orn) rises with the mandible's dose, extractions and smoking. No other column matters.
+
+To run the demo's study, or an edited copy:
+
+  fedntcp simulate study.toml {sites} --out my-results
+"""
 
 
-def write_demo(folder: Path, progress: Progress) -> tuple[Path, list[Path]]:
+def write_demo(folder: Path, progress: Progress, *, with_ct: bool) -> tuple[Path, list[Path]]:
     """The study file and the site files. A finished demo's are used again, so that edits to them are never lost."""
     study, done = folder / "study.toml", folder / "README.txt"
+    sites = {hospital.name: f"{hospital.name}/site.toml" for hospital in HOSPITALS}
     template = _STUDY.read_text(encoding="utf-8")
     if folder.exists() and any(folder.iterdir()) and not (study.exists() and study.read_bytes() == template.encode()):
         raise InputError(
@@ -30,16 +43,11 @@ def write_demo(folder: Path, progress: Progress) -> tuple[Path, list[Path]]:
         )
     if not done.exists():
         write_atomically(study, template)
-        made = write_hospitals(folder, progress)
-        for name in made.hospitals:
-            write_atomically(folder / name / "site.toml", _SITE.format(name=name))
-        truth = "".join(f"  {term}: {coefficient:g}\n" for term, coefficient in made.coefficients.items())
-        sites = " ".join(f"{name}/site.toml" for name in made.hospitals)
-        write_atomically(
-            done,
-            "All patients here are synthetic. Their outcomes were drawn from a logistic model with these coefficients\n"
-            f"(doses in Gy, as EQD2):\n\n{truth}\n"
-            "To run the study again, or an edited copy:\n\n"
-            f"  fedntcp simulate study.toml {sites} --out my-results\n",
-        )
-    return study, sorted(folder.glob("*/site.toml"))
+        write_hospitals(folder, progress, with_ct=with_ct)
+        for name, site_file in sites.items():
+            write_atomically(folder / site_file, _SITE.format(name=name))
+        truth = "".join(f"  {term}: {coefficient:g}\n" for term, coefficient in XEROSTOMIA_COEFFICIENTS.items())
+        write_atomically(done, _ABOUT.format(coefficients=truth, sites=" ".join(sites.values())))
+    elif with_ct:
+        raise InputError(f"{folder}: holds synthetic hospitals already. Choose another --out folder.")
+    return study, sorted(folder / site_file for site_file in sites.values())

@@ -1,4 +1,4 @@
-"""`fedntcp simulate`, `demo`, `predict`, `report` and `models`."""
+"""`fedntcp simulate`, `demo`, `synthetic`, `predict`, `report` and `models`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from fedntcp.commands.console import Bars
 
 app = typer.Typer()
+
+_WRITING = "Writing synthetic hospitals as DICOM-RT"
 
 
 @app.command()
@@ -22,9 +24,21 @@ def demo(
     from fedntcp.demo import write_demo
 
     with progress_bars() as bars:
-        study, sites = write_demo(out, bars.bar("Writing synthetic hospitals as DICOM-RT"))
+        study, sites = write_demo(out, bars.bar(_WRITING), with_ct=False)
         _simulate(study, sites, out / "results", bars)
     console.print(f"To start your own study, copy {study} and {sites[0]}.")
+
+
+@app.command()
+def synthetic(out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the hospitals.")]) -> None:
+    """Make the demo's hospitals with CTs, to rehearse any study on."""
+    from fedntcp.commands.console import console, progress_bars
+    from fedntcp.demo import write_demo
+
+    with progress_bars() as bars:
+        _, sites = write_demo(out, bars.bar(_WRITING), with_ct=True)
+    console.print(f"Site files: {' '.join(map(str, sites))}")
+    console.print(f"{out / 'README.txt'} says how the outcomes were drawn.")
 
 
 @app.command()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.arrays import Bools, Floats
 
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 _LATTICE = np.mgrid[-1:1:12j, -1:1:12j, -1:1:12j].reshape(3, -1).T * 11 / 12
@@ -85,6 +85,19 @@ class Head:
             x, y = (sign * 42 + 4 * np.cos(_ANGLES[::2])) * self.size, (11 * np.sin(_ANGLES[::2]) - 22) * self.size
             contours += [_at_height(x, y, z) for z in _slices(-14, 14, slice_mm)]
         return contours
+
+    def ct_hu(self, x: Floats, y: Floats, z: Floats) -> Floats:
+        """Soft tissue around a spine, the mandible and the glands."""
+
+        def oval(centre: tuple[float, float], radii: tuple[float, float]) -> Bools:
+            return np.hypot((x / self.size - centre[0]) / radii[0], (y / self.size - centre[1]) / radii[1]) < 1
+
+        arch = oval((0, -12), (47, 58)) & ~oval((0, -12), (37, 47)) & (y < -12 * self.size) & (z >= -38) & (z < -14)
+        rami = (oval((42, -22), (4, 11)) | oval((-42, -22), (4, 11))) & (z >= -14) & (z < 14)
+        hu = np.where(arch | rami | oval((0, 28), (13, 13)), 900.0, np.where(oval((0, 0), (80, 84)), 45.0, -1000.0))
+        for name, gland in self.glands.items():
+            hu[gland.beyond_mm(x, y, z) < 0] = -20 if name.startswith("Parotid") else 90
+        return hu
 
 
 def _slices(low_mm: float, high_mm: float, slice_mm: float) -> Floats:

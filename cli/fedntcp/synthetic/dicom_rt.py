@@ -1,6 +1,7 @@
-"""Building RTSTRUCT, RTPLAN and RTDOSE datasets that refer to each other."""
+"""Building CT, RTSTRUCT, RTPLAN and RTDOSE datasets that refer to each other."""
 
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
-from pydicom.tag import BaseTag
+from pydicom.tag import ItemTag, Tag
 
 from fedntcp_common.arrays import Floats
 
@@ -39,10 +40,7 @@ class DicomWriter:
                 item(ROINumber=n, ReferencedFrameOfReferenceUID=frame, ROIName=name, ROIGenerationAlgorithm="")
                 for n, name in numbered
             ],
-            ROIContourSequence=[
-                item(ReferencedROINumber=n, ContourSequence=[_contour(points) for points in rois[name]])
-                for n, name in numbered
-            ],
+            ROIContourSequence=[_roi_contours(n, rois[name]) for n, name in numbered],
             RTROIObservationsSequence=[
                 item(ObservationNumber=n, ReferencedROINumber=n, RTROIInterpretedType="", ROIInterpreter="")
                 for n, _ in numbered
@@ -84,26 +82,17 @@ class DicomWriter:
     ) -> Dataset:
         """`dose_gy` and `spacing_mm` are by frame, row and column; `origin_mm` is the first voxel's (x, y, z)."""
         scaling = float(f"{(dose_gy.max() or 1) / (2**bits - 1) * 1.001:.6e}")
-        frames, rows, columns = dose_gy.shape
-        return self._instance(
+        frames = len(dose_gy)
+        return self._image(
             uid.RTDoseStorage,
             "RTDOSE",
             f"{plan}/{label}",
-            FrameOfReferenceUID=self.uid_of("frame"),
-            ImagePositionPatient=[round(float(at), 4) for at in origin_mm],
-            ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
-            SliceThickness="",
-            SamplesPerPixel=1,
-            PhotometricInterpretation="MONOCHROME2",
+            dose_gy.shape,
+            spacing_mm,
+            bits,
+            ImagePositionPatient=_position(origin_mm),
             NumberOfFrames=frames,
             FrameIncrementPointer=tag_for_keyword("GridFrameOffsetVector"),
-            Rows=rows,
-            Columns=columns,
-            PixelSpacing=[float(step) for step in spacing_mm[1:]],
-            BitsAllocated=bits,
-            BitsStored=bits,
-            HighBit=bits - 1,
-            PixelRepresentation=0,
             DoseUnits="GY",
             DoseType="PHYSICAL",
             DoseSummationType="PLAN",
@@ -111,6 +100,46 @@ class DicomWriter:
             DoseGridScaling=scaling,
             ReferencedRTPlanSequence=[self._reference(uid.RTPlanStorage, plan)],
             PixelData=np.rint(dose_gy / scaling).astype(f"<u{bits // 8}").tobytes(),
+        )
+
+    def ct_slices(self, hu: Floats, origin_mm: Sequence[float], spacing_mm: Sequence[float]) -> Iterator[Dataset]:
+        """With arguments as for `dose`. One dataset is changed for each slice, so save it before taking the next."""
+        image = self._image(uid.CTImageStorage, "CT", "CT", hu.shape, spacing_mm, bits=16)
+        image.update({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"], "RescaleIntercept": -1024, "RescaleSlope": 1})
+        x, y, z = origin_mm
+        for index, plane in enumerate(np.rint(hu + 1024).clip(0).astype("<u2")):
+            image.SOPInstanceUID, image.InstanceNumber = self.uid_of(f"CT/{index}"), index + 1
+            image.ImagePositionPatient = _position((x, y, z + index * spacing_mm[0]))
+            image.PixelData = plane.tobytes()
+            yield image
+
+    def _image(
+        self,
+        sop_class: str,
+        modality: str,
+        label: str,
+        shape: Sequence[int],
+        spacing_mm: Sequence[float],
+        bits: int,
+        **attributes: Any,
+    ) -> Dataset:
+        return self._instance(
+            sop_class,
+            modality,
+            label,
+            FrameOfReferenceUID=self.uid_of("frame"),
+            ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
+            SliceThickness="",
+            SamplesPerPixel=1,
+            PhotometricInterpretation="MONOCHROME2",
+            Rows=shape[1],
+            Columns=shape[2],
+            PixelSpacing=[float(step) for step in spacing_mm[1:]],
+            BitsAllocated=bits,
+            BitsStored=bits,
+            HighBit=bits - 1,
+            PixelRepresentation=0,
+            **attributes,
         )
 
     def _reference(self, sop_class: str, label: str) -> Dataset:
@@ -148,14 +177,26 @@ def save(folder: Path, **datasets: Dataset) -> None:
         dataset.save_as(folder / f"{name}.dcm", enforce_file_format=True)
 
 
-def _contour(points_mm: Floats) -> Dataset:
-    """As bytes that pydicom writes unchanged, where it would otherwise make an object of every coordinate."""
-    texts = {
-        0x30060042: "CLOSED_PLANAR",
-        0x30060046: str(len(points_mm)),
-        0x30060050: ("%.3f\\" * points_mm.size % tuple(points_mm.ravel().tolist()))[:-1],
-    }
-    padded = {BaseTag(tag): (text + " " * (len(text) % 2)).encode() for tag, text in texts.items()}
-    contour = Dataset({tag: RawDataElement(tag, None, len(raw), raw, 0, True, True) for tag, raw in padded.items()})
-    contour.set_original_encoding(is_implicit_vr=True, is_little_endian=True, character_encoding="iso8859")
-    return contour
+def _position(point_mm: Sequence[float]) -> list[float]:
+    return [round(float(at), 4) for at in point_mm]
+
+
+def _roi_contours(number: int, contours: Sequence[Floats]) -> Dataset:
+    """As bytes that pydicom writes unchanged, where it would make an object of every contour and coordinate."""
+    tag, raw = Tag("ContourSequence"), b"".join(map(_contour, contours))
+    roi = Dataset({tag: RawDataElement(tag, "SQ", len(raw), raw, 0, True, True)})
+    roi.ReferencedROINumber = number
+    roi.set_original_encoding(is_implicit_vr=True, is_little_endian=True, character_encoding="iso8859")
+    return roi
+
+
+def _contour(points_mm: Floats) -> bytes:
+    coordinates = ("%.3f\\" * points_mm.size % tuple(points_mm.ravel().tolist()))[:-1]
+    texts = {0x30060042: "CLOSED_PLANAR", 0x30060046: str(len(points_mm)), 0x30060050: coordinates}
+    return _element(ItemTag, b"".join(_element(tag, text.encode()) for tag, text in texts.items()))
+
+
+def _element(tag: int, value: bytes) -> bytes:
+    """In implicit VR little endian."""
+    padded = value + b" " * (len(value) % 2)
+    return struct.pack("<HHI", tag >> 16, tag & 0xFFFF, len(padded)) + padded

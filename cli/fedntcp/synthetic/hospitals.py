@@ -1,35 +1,22 @@
 """Four simulated hospitals that differ in ROI names, grids and fractionation, but share one dose-response."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.clinical import draw_baseline, draw_details
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
+from fedntcp_common.arrays import Floats
 from fedntcp_common.files import write_atomically
 from fedntcp_common.progress import Progress
 from fedntcp_common.spreadsheet import to_csv
 
-TRUE_COEFFICIENTS = {
-    "intercept": -6.0,
-    "Parotids.Dmean": 0.13,
-    "Glnd_Submands.Dmean": 0.02,
-    "baseline_dryness": 1.0,
-    "age": 0.01,
-}
-"""The log odds of xerostomia. Doses are EQD2 in Gy, with α/β = 3 Gy."""
-
 _ORGANS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible")
 _LOW_CORNER_MM, _HIGH_CORNER_MM = np.array([-84.0, -84.0, -80.0]), np.array([84.0, 48.0, 48.0])
+_CT_LOW_CORNER_MM, _CT_HIGH_CORNER_MM, _CT_PIXEL_MM = np.array([-96.0, -96.0, -72.0]), np.array([96.0, 96.0, 48.0]), 3.0
 _SEED = 1
-
-
-@dataclass(frozen=True)
-class SyntheticStudy:
-    hospitals: tuple[str, ...]
-    coefficients: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -44,6 +31,10 @@ class Hospital:
     prescription_gy: float
     fractions: int
 
+    def eqd2_gy(self, head: Head, points_mm: Floats) -> Floats:
+        doses_gy = self.prescription_gy * head.dose_share(*points_mm.T)
+        return doses_gy * (doses_gy / self.fractions + 3) / 5
+
 
 _ENGLISH = ("Lt Parotid", "Rt Parotid", "Lt SMG", "Rt SMG", "Mandible")
 _FRENCH = ("Parotide G", "Parotide D", "Sous-max G", "Sous-max D", "Mandibule")
@@ -57,21 +48,26 @@ HOSPITALS = (
 _GLAND_NOT_DRAWN, _TWO_PLANS = "north-007", "east-012"
 
 
-def write_hospitals(folder: Path, progress: Progress | None = None) -> SyntheticStudy:
+def write_hospitals(folder: Path, progress: Progress, *, with_ct: bool) -> None:
     """Writes `<hospital>/clinical.csv` and `<hospital>/dicom/<patient>/`. Two patients have a faulty export."""
     rng = np.random.default_rng(_SEED)
+    [details_rng] = rng.spawn(1)
     done, total = 0, sum(hospital.patients for hospital in HOSPITALS)
     for hospital in HOSPITALS:
         rows = []
         for number in range(1, hospital.patients + 1):
             patient_id, head = f"{hospital.name}-{number:03}", Head.draw(rng)
-            write_patient(folder / hospital.name / "dicom" / patient_id, hospital, head)
-            rows.append({"patient_id": patient_id} | _draw_clinical(rng, hospital, head))
+            export = folder / hospital.name / "dicom" / patient_id
+            write_patient(export, hospital, head)
+            if with_ct:
+                write_ct(export, hospital, head)
+            glands_gy = (true_mean_eqd2_gy(hospital, head, stem) for stem in ("Parotid", "Glnd_Submand"))
+            row = {"patient_id": patient_id} | draw_baseline(rng, *glands_gy)
+            mandible_gy = hospital.eqd2_gy(head, np.concatenate(head.mandible(hospital.slice_mm))).mean()
+            rows.append(row | draw_details(details_rng, bool(row["xerostomia"]), mandible_gy))
             done += 1
-            if progress:
-                progress(done, total)
+            progress(done, total)
         write_atomically(folder / hospital.name / "clinical.csv", to_csv(list(rows[0]), (row.values() for row in rows)))
-    return SyntheticStudy(tuple(hospital.name for hospital in HOSPITALS), dict(TRUE_COEFFICIENTS))
 
 
 def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
@@ -83,11 +79,9 @@ def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
     if writer.patient_id == _GLAND_NOT_DRAWN:
         rois["Parotid_R"] = []
 
-    step = hospital.dose_grid_mm
-    corners = zip(_LOW_CORNER_MM, _HIGH_CORNER_MM, strict=True)
-    z, y, x = np.ix_(*(np.arange(low, high + step, step, dtype=np.float32) for low, high in reversed(list(corners))))
-    dose_gy = hospital.prescription_gy * head.dose_share(x, y, z)
-    grid = (_LOW_CORNER_MM.tolist(), [step] * 3)
+    spacing_mm = [hospital.dose_grid_mm] * 3
+    dose_gy = hospital.prescription_gy * head.dose_share(*_lattice(_LOW_CORNER_MM, _HIGH_CORNER_MM, spacing_mm))
+    grid = (_LOW_CORNER_MM.tolist(), spacing_mm)
     dose = writer.dose(dose_gy, *grid, bits=hospital.dose_bits)
     save(folder, RS=writer.structure_set(rois), RP=writer.plan([hospital.fractions]), RD=dose)
     if writer.patient_id == _TWO_PLANS:
@@ -95,24 +89,23 @@ def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
         save(folder, RP2=writer.plan([hospital.fractions], "Replan"), RD2=replan)
 
 
+def write_ct(folder: Path, hospital: Hospital, head: Head) -> None:
+    """The slices lie at the contours' heights."""
+    low_mm, spacing_mm = _CT_LOW_CORNER_MM.copy(), [hospital.slice_mm, _CT_PIXEL_MM, _CT_PIXEL_MM]
+    low_mm[2] -= low_mm[2] % hospital.slice_mm
+    hu = head.ct_hu(*_lattice(low_mm, _CT_HIGH_CORNER_MM, spacing_mm))
+    for image in DicomWriter(folder.name).ct_slices(hu, low_mm.tolist(), spacing_mm):
+        save(folder, **{f"CT{image.InstanceNumber:02}": image})
+
+
+def _lattice(low_mm: Floats, high_mm: Floats, spacing_mm: list[float]) -> tuple[Floats, ...]:
+    """x, y and z between two corners, which broadcast to frames, rows and columns. The spacing is in that order."""
+    axes = zip(low_mm[::-1], high_mm[::-1], spacing_mm, strict=True)
+    return np.ix_(*(np.arange(low, high + step, step, dtype=np.float32) for low, high, step in axes))[::-1]
+
+
 def true_mean_eqd2_gy(hospital: Hospital, head: Head, stem: str) -> float:
     """Of a pair of glands. It comes from the formulas, so a study has to recover it through the whole intake."""
     pair = [head.glands[f"{stem}_{side}"] for side in "LR"]
-    doses_gy = np.array([hospital.prescription_gy * head.dose_share(*gland.points_mm().T) for gland in pair])
-    eqd2_gy = doses_gy * (doses_gy / hospital.fractions + 3) / 5
-    return float(np.average(eqd2_gy.mean(axis=1), weights=[gland.volume_cc for gland in pair]))
-
-
-def _draw_clinical(rng: np.random.Generator, hospital: Hospital, head: Head) -> dict[str, int | str]:
-    age, baseline_dryness = int(np.clip(rng.normal(61, 9), 30, 88)), int(rng.random() < 0.25)
-    values = {"intercept": 1.0, "age": age, "baseline_dryness": baseline_dryness}
-    for stem in ("Parotid", "Glnd_Submand"):
-        values[f"{stem}s.Dmean"] = true_mean_eqd2_gy(hospital, head, stem)
-    risk = 1 / (1 + math.exp(-sum(TRUE_COEFFICIENTS[name] * value for name, value in values.items())))
-    return {
-        "xerostomia": int(rng.random() < risk),
-        "age": age,
-        "sex": "F" if rng.random() < 0.3 else "M",
-        "chemotherapy": int(rng.random() < 0.6),
-        "baseline_dryness": baseline_dryness,
-    }
+    means_gy = [hospital.eqd2_gy(head, gland.points_mm()).mean() for gland in pair]
+    return float(np.average(means_gy, weights=[gland.volume_cc for gland in pair]))
