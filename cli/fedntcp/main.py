@@ -6,10 +6,13 @@ import sys
 from typing import Annotated
 
 import typer
+import typer.core
 
 from fedntcp.commands import explain, extract, server, site, studies
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
+
+typer.core.HAS_RICH = False  # else plain help is escaped for Rich, and reads \[default: ...]
 
 app = typer.Typer(
     help="Train and externally validate radiotherapy toxicity (NTCP) models across hospitals.",

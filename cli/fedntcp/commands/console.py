@@ -1,17 +1,22 @@
 """What the commands that run studies show in the terminal."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from fedntcp_client.cohort import Cohort
 from fedntcp_common import progress
-from fedntcp_server.results import Interval, Results, SegmentationResult
+
+if TYPE_CHECKING:
+    from fedntcp_client.cohort import Cohort
+    from fedntcp_server.results import Interval, Results, SegmentationResult
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SHOWN_EXCLUSIONS = 3

@@ -3,12 +3,13 @@
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from fedntcp_client.approval import status_of
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.deployment.membership import Membership
+from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.privacy import SitePrivacy, stricter
 from fedntcp_common.proposal import Proposal
@@ -59,14 +60,14 @@ def _study(study: Study) -> Iterator[_Line]:
         yield 1, f"It trains a network to draw {study.outcome_in_words}, in {study.segmentation.rounds} rounds."
         yield 1, "Data read: each patient's whole CT, those contours, and the dose. No outcome."
     else:
-        names = dict.fromkeys(predictor.name for predictor in study.needs.predictors)
+        names = [predictor.name for predictor in study.needs.predictors]
         yield 1, f"Outcome: {study.outcome_in_words}"
-        yield 1, f"Data read: {', '.join([*names, *(maps.describe() for maps in study.needs.maps)])}"
+        yield 1, f"Data read: {_listed([*names, *(maps.describe() for maps in study.needs.maps)])}"
     if study.contours:
         yield 1, f"Automatic contours, drawn here from the CT: {study.contours.describe()}"
     for name, spec in study.models.items():
         inputs = spec.inputs(study.all_variables)
-        yield 1, f"Model '{name}': {spec.kind}, on {', '.join([*inputs.terms, *['dose maps'] * bool(inputs.maps)])}"
+        yield 1, f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *['dose maps'] * bool(inputs.maps)])}"
     if study.external_sites:
         yield 1, f"External validation at: {', '.join(study.external_sites)}"
     if study.leave_one_site_out and study.learns:
@@ -76,6 +77,10 @@ def _study(study: Study) -> Iterator[_Line]:
     told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
     for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
         yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(with_cluster_runs(dict.fromkeys(names)))
 
 
 def _roster(proposal: Proposal, site: str, pinned: dict[str, bytes]) -> Iterator[_Line]:

@@ -9,7 +9,7 @@ from typing import Literal
 from fedntcp_client.approval import cohort_for, status_of
 from fedntcp_client.deployment.connection import Connection, ProxyFailure, Refused, TlsFailure
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.intake.table import read_table
+from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.locks import is_held
@@ -58,7 +58,7 @@ def _state(member: Membership) -> str:
 
 def _data(member: Membership) -> str:
     site = member.site
-    patients = len(read_table(site.clinical, settings=site.table).ids)
+    patients = len(ClinicalTable(site).table.ids)
     if site.images is not None and not site.images.is_dir():
         raise InputError(f"{site.images}: no such folder. Correct 'images' in the site file.")
     return f"{patients} patients in {site.clinical.name}."
