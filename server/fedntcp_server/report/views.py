@@ -9,6 +9,7 @@ from typing import TypeVar
 from fedntcp_common.dosimetry.features import Feature, parse_feature
 from fedntcp_common.variables import predictor
 from fedntcp_server.report.blocks import Block, Fold
+from fedntcp_server.report.charts.styles import SERIES, Style
 from fedntcp_server.report.charts.svg import FULL_WIDTH
 from fedntcp_server.report.wording import quoted
 from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
@@ -33,6 +34,10 @@ class View:
     model: ModelResult
     stage_name: StageName
     stage: Stage
+    overlay: int
+    """Models with one number are drawn over each other."""
+    style: Style
+    """The same in every figure."""
 
     @property
     def stage_title(self) -> str:
@@ -74,7 +79,13 @@ def joined_sites(results: Results) -> list[str]:
 
 
 def all_views(results: Results) -> list[View]:
-    return [View(name, model, *stage) for name, model in results.models.items() for stage in model.stages().items()]
+    alike: dict[int | None, list[str]] = {}
+    for name, model in results.models.items():
+        alike.setdefault(model.connectivity if len(results.models) > len(SERIES) else None, []).append(name)
+    overlays = (batch for names in alike.values() for batch in batches(names, len(SERIES)))
+    looks = {name: (number, SERIES[i]) for number, names in enumerate(overlays) for i, name in enumerate(names)}
+    models = results.models.items()
+    return [View(name, model, *stage, *looks[name]) for name, model in models for stage in model.stages().items()]
 
 
 def shown_views(results: Results) -> list[View]:
@@ -99,6 +110,10 @@ def by_stage(views: Sequence[View]) -> dict[str, list[View]]:
     for view in sorted(views, key=lambda view: STAGES.index(view.stage_name)):
         stages.setdefault(view.stage_title, []).append(view)
     return stages
+
+
+def by_overlay(views: Sequence[View]) -> list[list[View]]:
+    return [[view for view in views if view.overlay == number] for number in sorted({view.overlay for view in views})]
 
 
 def by_connectivity(views: Sequence[View]) -> dict[str, list[View]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.variables import DoseConvention
 from fedntcp_server.report.blocks import Cell, Noted
 from fedntcp_server.results import Interval, Metrics
@@ -57,7 +58,7 @@ def listed(names: Iterable[str], conjunction: str = "and") -> str:
 
 def some(names: Iterable[str]) -> str:
     """Like `listed`, but a long list is cut short."""
-    names = list(names)
+    names = with_cluster_runs(names)
     return listed(
         names if len(names) <= _MAX_LISTED + 1 else [*names[:_MAX_LISTED], f"{len(names) - _MAX_LISTED} more"]
     )

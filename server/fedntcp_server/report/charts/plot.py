@@ -20,6 +20,8 @@ from fedntcp_server.report.charts.svg import (
 )
 
 _LEFT, _RIGHT, _BOTTOM = 50, 12, 42
+_ENOUGH_STEPS = 5
+"""Rounding lengthens a step 2.5 times at most, so this many leave two ticks."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,12 @@ class Axis:
 
     @classmethod
     def between(cls, label: str, low: float, high: float, steps: int) -> Self:
-        """With exactly these ends."""
+        """With exactly these ends, and more steps if it takes them to show the scale."""
         ticks = cls.covering(label, (low, high), steps).ticks
-        return cls(label, low, high, {at: name for at, name in ticks.items() if low <= at <= high + 1e-9})
+        inside = {at: name for at, name in ticks.items() if low <= at <= high + 1e-9}
+        if len(inside) < 2 and steps < _ENOUGH_STEPS:
+            return cls.between(label, low, high, steps + 1)
+        return cls(label, low, high, inside)
 
     @classmethod
     def of_categories(cls, label: str, names: Sequence[str]) -> Self:

@@ -1,6 +1,6 @@
 """Calibration plots: the pool's and every site's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
 from fedntcp_server.report.charts.layout import annotated, flow
@@ -8,7 +8,16 @@ from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import MAIN, POINTS
 from fedntcp_server.report.charts.svg import Drawing
 from fedntcp_server.report.records import flat, points
-from fedntcp_server.report.views import View, all_views, fold_by_model, panel_pages, shown_views
+from fedntcp_server.report.views import (
+    FEW_MODELS,
+    View,
+    all_views,
+    by_stage,
+    fold_by_model,
+    most_telling,
+    panel_pages,
+    shown_views,
+)
 from fedntcp_server.report.wording import by_reason
 from fedntcp_server.results import CalibrationGroup, Metrics, Results
 
@@ -39,29 +48,35 @@ def calibration(results: Results) -> Section:
         ],
     )
 
-    def figures(view: View) -> Iterator[Block]:
-        drawn = {place: own for place, own in view.places.items() if own.calibration_curve or own.groups}
-        absent = by_reason(
-            {p: own.reasons.get("calibration_curve") for p, own in view.places.items() if p not in drawn}
-        )
+    def figures(name: str, caption: str, places: Mapping[str, Metrics], quantity: str) -> Iterator[Block]:
+        drawn = {place: own for place, own in places.items() if own.calibration_curve or own.groups}
+        absent = by_reason({p: own.reasons.get("calibration_curve") for p, own in places.items() if p not in drawn})
         if not drawn:
-            yield Text(f"Calibration of {view.title}. {' '.join(absent)}")
+            yield Text(f"{caption} {' '.join(absent)}")
             return
         axis = Axis.covering("", (0, max(map(_highest, drawn.values()))))
-        for places, width in panel_pages(list(drawn)):
+        for page, width in panel_pages(list(drawn)):
             lacking = [
                 line
-                for part, name in (("Points are", "groups"), ("The curve is", "calibration_curve"))
+                for part, field in (("Points are", "groups"), ("The curve is", "calibration_curve"))
                 for line in by_reason(
-                    {p: drawn[p].reasons.get(name) for p in places if not getattr(drawn[p], name)}, f"{part} not shown"
+                    {p: drawn[p].reasons.get(field) for p in page if not getattr(drawn[p], field)}, f"{part} not shown"
                 )
             ]
-            panels = flow(_panel(place, drawn[place], view.quantity, axis, width) for place in places)
-            caption = f"Calibration of {view.title}."
-            name = f"calibration-{view.stage_name}-{view.name}"
-            yield Figure(name, caption, annotated(panels, lacking + absent), data=(curves, groups))
+            panels = flow(_panel(place, drawn[place], quantity, axis, width) for place in page)
+            yield Figure(f"calibration-{name}", caption, annotated(panels, lacking + absent), data=(curves, groups))
 
-    return Section("Calibration", [Text(_KEY), *fold_by_model(results, figures)])
+    def by_site(view: View) -> Iterator[Block]:
+        return figures(f"{view.stage_name}-{view.name}", f"Calibration of {view.title}.", view.places, view.quantity)
+
+    blocks: list[Block] = [Text(_KEY)]
+    if len(results.models) > FEW_MODELS:  # each model's figures start folded
+        for title, views in by_stage(most_telling(results)).items():
+            quantity = " or ".join(sorted({view.quantity for view in views}))
+            pools = {view.name: view.stage.pooled for view in views}
+            caption = f"Calibration of each model, pooled over sites: {title.lower()}."
+            blocks += figures(views[0].stage_name, caption, pools, quantity)
+    return Section("Calibration", [*blocks, *fold_by_model(results, by_site)])
 
 
 def _highest(metrics: Metrics) -> float:

@@ -10,7 +10,15 @@ from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import REFERENCE, SERIES, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.sections.curves import roc_panel
-from fedntcp_server.report.views import STAGE_TITLES, View, batches, by_connectivity, by_stage, cluster_of, shown_views
+from fedntcp_server.report.views import (
+    STAGE_TITLES,
+    View,
+    by_connectivity,
+    by_overlay,
+    by_stage,
+    cluster_of,
+    shown_views,
+)
 from fedntcp_server.report.wording import DOSES, by_reason, metric_cell, missing, number
 from fedntcp_server.results import STAGES, CohortRow, Results
 
@@ -102,17 +110,15 @@ def _aucs(views: Sequence[View]) -> Figure:
 
 def _rocs(views: Sequence[View]) -> Iterator[Figure]:
     def panel(heading: str, group: Sequence[View], width: float) -> tuple[Drawing, Drawing]:
-        drawn = [(view, style) for view, style in zip(group, SERIES, strict=False) if view.stage.pooled.roc]
-        names = {f"{view.name}: {number(view.stage.pooled.auc or 0)}": style for view, style in drawn}
-        plot = roc_panel(heading, [(view.stage.pooled, style) for view, style in drawn], width)
+        drawn = [view for view in group if view.stage.pooled.roc]
+        names = {f"{view.name}: {number(view.stage.pooled.auc or 0)}": view.style for view in drawn}
+        plot = roc_panel(heading, [(view.stage.pooled, view.style) for view in drawn], width)
         return plot, legend(names, width)
 
     for title, own in by_stage(views).items():
-        groups = [
-            (heading, part) for heading, alike in by_connectivity(own).items() for part in batches(alike, len(SERIES))
-        ]
+        groups = [(heading, part) for heading, alike in by_connectivity(own).items() for part in by_overlay(alike)]
         absent = {view.name: view.stage.pooled.reasons.get("roc") for view in own if not view.stage.pooled.roc}
-        if len(absent) < len(own):
+        if any(view.model.connectivity for view in own) and len(absent) < len(own):
             width = FULL_WIDTH / (4 if len(groups) > 3 else 3)
             panels = [panel(heading, group, width) for heading, group in groups]
             yield Figure(

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fedntcp_server.report.blocks import Block, Cautions, Data, Figure, Fold, Section, Text
 from fedntcp_server.report.charts.layout import annotated, column, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
-from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, SERIES, Style, legend
+from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, Style, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.records import points
-from fedntcp_server.report.views import FEW_MODELS, View, batches, by_connectivity, by_stage, panel_pages, shown_views
+from fedntcp_server.report.views import FEW_MODELS, View, by_overlay, by_stage, panel_pages, shown_views
 from fedntcp_server.report.wording import by_reason, estimate, quoted
 from fedntcp_server.results import Metrics, Results
 
@@ -72,8 +72,7 @@ def roc_and_decision_curves(results: Results) -> Section:
     if results.study["design"] == "case-control" or any(view.quantity == "score" for view in views):
         blocks.append(Cautions([_NOT_RISKS]))
     for title, own in by_stage(views).items():
-        alike = by_connectivity(own).values() if len(own) > len(SERIES) else [own]
-        groups = [group for members in alike for group in batches(members, len(SERIES))]
+        groups = by_overlay(own)
         blocks += (_pooled(title, group, kinds) for group in groups)
         at_sites = [block for group in groups for block in _at_sites(title, group, kinds)]
         if at_sites and len(own[0].stage.sites) > 1:
@@ -83,7 +82,7 @@ def roc_and_decision_curves(results: Results) -> Section:
 
 def _series(views: Sequence[View], site: str | None) -> _Series:
     metrics = (view.stage.sites[site] if site else view.stage.pooled for view in views)
-    return [(own, style) for own, style in zip(metrics, SERIES, strict=False) if own.roc]
+    return [(own, view.style) for own, view in zip(metrics, views, strict=True) if own.roc]
 
 
 def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
@@ -91,8 +90,8 @@ def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
     if not (series := _series(views, None)):
         return Text(f"{title}. {' '.join(absent)}")
     names = {
-        f"{view.name}, AUC {estimate(pooled.auc, pooled.auc_ci)}": style
-        for view, style in zip(views, SERIES, strict=False)
+        f"{view.name}, AUC {estimate(pooled.auc, pooled.auc_ci)}": view.style
+        for view in views
         if (pooled := view.stage.pooled).roc and pooled.auc is not None
     }
     panels = flow(kind.draw(kind.title, series, 0.45 * FULL_WIDTH) for kind in kinds)
@@ -116,7 +115,7 @@ def _at_sites(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Iter
     pages = panel_pages([site for site in series if series[site]])
     if not pages:
         yield Text(" ".join(by_reason(reasons)))
-    names = {quoted(view.name): style for view, style in zip(views, SERIES, strict=False)}
+    names = {quoted(view.name): view.style for view in views}
     for kind in kinds:
         for sites, width in pages:
             panels = flow(kind.draw(site, series[site], width) for site in sites)

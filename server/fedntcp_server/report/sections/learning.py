@@ -24,7 +24,8 @@ def learning_curves(results: Results) -> Section:
             zip(fit.epochs, fit.training_loss, fit.validation_loss, strict=True), 1
         )
     ]
-    key = legend({"Training": _TRAINING, "Validation": _VALIDATION, "The weights kept": REFERENCE}, FULL_WIDTH)
+    validation = {"Validation": _VALIDATION} if any(fit.validation_patients for fit in networks.values()) else {}
+    key = legend({"Training": _TRAINING} | validation | {"The weights kept": REFERENCE}, FULL_WIDTH)
     figures = [
         Figure(
             "learning-curves",

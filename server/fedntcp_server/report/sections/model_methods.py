@@ -21,7 +21,9 @@ def model_methods(results: Results) -> list[str]:
                 sharing.setdefault(text, []).append(name)
         for text, names in sharing.items():
             paragraphs.setdefault(tuple(names), []).append(text)
-    texts = [f"{_subject(names, list(results.models))}. {' '.join(own)}" for names, own in paragraphs.items()]
+    everyone = list(results.models)
+    in_order = sorted(paragraphs, key=lambda names: everyone.index(names[0]))
+    texts = [f"{_subject(names, everyone)}. {' '.join(paragraphs[names])}" for names in in_order]
     if any(model.nca or model.kind in ("knn", "random_forest") for model in results.models.values()):
         least = min(site.min_count for site in results.sites.values() if site.min_count)
         texts.append(
@@ -45,7 +47,8 @@ def _kind(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
 def _predictors(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     if not model.network and (written := spec.get("predictors")):
         count = len(with_wildcards_expanded(written))
-        yield f"The {f'{count} candidate predictors were' if count > 1 else 'predictor was'} {some(written)}."
+        several = f"{count} {'candidate ' * bool(spec.get('stepwise') or spec.get('max_correlation') or model.nca)}"
+        yield f"The {f'{several}predictors were' if count > 1 else 'predictor was'} {some(written)}."
 
 
 def _inner(study: Settings) -> str:
