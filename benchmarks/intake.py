@@ -21,12 +21,13 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from fedntcp.feature_table import METRIC_SETS
-from fedntcp_client.intake.extraction import extract_site
+from fedntcp_client.intake.extraction import choose_sources, measure_patients
 from fedntcp_client.intake.image_settings import ImageSettings
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
+from fedntcp_client.intake.images.patient_features import Request
 from fedntcp_client.intake.images.patient_table import PatientChoices
+from fedntcp_client.intake.tabulation import METRIC_SETS
 from fedntcp_common.dosimetry.clusters import dose_levels, largest_clusters
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.geometry import Grid
@@ -90,14 +91,17 @@ def run_command(*arguments):
 
 def against_peers(case, scratch):
     def ours(path=case):
-        everyone = dict.fromkeys([*(entry.name for entry in path.iterdir()), "head-neck"])
-        return extract_site(path, ImageSettings(), None, everyone, PREDICTORS, FeatureDefinition())
+        export = discover([path], None)
+        patients = choose_sources(export, ImageSettings(), dict.fromkeys(export.patient_ids))
+        request = Request(tuple(PREDICTORS), FeatureDefinition(), Reading({}, "Gy"))
+        return dict(measure_patients(request, patients, None, None))
 
     print("One patient, one core, imports excluded. fedntcp: 37 DVH metrics of six organs, and parotid clusters.")
     with on_cores(1):
         own_s = best(ours, 7)
         results = {tool: peer(tool, 1, 3, case) for tool in ("dicompyler_core", "platipy", "plastimatch")}
-    means = [ours()["head-neck"].values[Predictor(f"{organ}.Dmean", "physical")] for organ in HEAD_AND_NECK]
+    values = zip(PREDICTORS, ours()["head-neck"].values, strict=True)
+    means = [value for predictor, value in values if predictor.name.endswith("Dmean")]
     for tool, result in ({"fedntcp": {"seconds": own_s, "values": means}} | results).items():
         seconds = result["seconds"]
         print(f"  {tool:16} {seconds:6.3f} s {seconds / own_s:5.1f}x   means {np.round(result['values'], 1)} Gy")

@@ -24,6 +24,10 @@ class SiteFile(Settings):
     imaging: ImageSettings = ImageSettings()
     privacy: SitePrivacy = SitePrivacy()
 
+    @property
+    def cache(self) -> Path:
+        return self.state / "features"
+
 
 def read_site_file(path: Path) -> SiteFile:
     return validate_settings({"state": f"{path.stem}.state"} | read_toml(path), SiteFile, path)

@@ -1,6 +1,7 @@
 """Workers, the cache, and the `extract` command."""
 
 import csv
+import functools
 import os
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
 from fedntcp_client.intake import extraction
 from fedntcp_client.intake.image_settings import ImageSettings
-from fedntcp_client.intake.images.patient_features import measure_patient
+from fedntcp_client.intake.images.cache import open_cache
+from fedntcp_client.intake.images.patient_features import Request, measure_patient
 from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
@@ -67,16 +69,19 @@ def run_cached(cohort, tmp_path, monkeypatch):
     def run(images="images", definition=None, settings=None, progress=None):
         computed = []
 
+        @functools.wraps(measure_patient)
         def counting(request, sources):
             computed.append(sources.patient_id)
             return measure_patient(request, sources)
 
         monkeypatch.setattr(extraction, "measure_patient", counting)
-        wanted, definition = dict.fromkeys(IDS[:4]), definition or FeatureDefinition()
-        results = extraction.extract_site(
-            tmp_path / images, settings or ImageSettings(), tmp_path / "cache", wanted, [MEAN], definition, progress
-        )
-        return {name: result.values[MEAN] for name, result in results.items()}, computed
+        settings, folder = settings or ImageSettings(), tmp_path / "cache"
+        export = extraction.discover_site(tmp_path / images, settings, folder)
+        patients = extraction.choose_sources(export, settings, dict.fromkeys(IDS[:4]))
+        request = Request((MEAN,), definition or FeatureDefinition(), extraction.reading_of(settings))
+        with open_cache(folder) as cache:
+            results = dict(extraction.measure_patients(request, patients, cache, progress))
+        return {name: result.values[0] for name, result in results.items()}, computed
 
     return run
 
@@ -127,6 +132,34 @@ def test_the_command_writes_what_the_function_returns(cohort, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "f.csv"), expected, check_dtype=False)
 
 
+def test_a_rerun_on_unchanged_files_loads_no_numpy_and_any_change_is_seen(cohort, tmp_path):
+    for name in IDS[:2]:
+        shutil.copytree(cohort / name, tmp_path / name)
+    (tmp_path / ".choices.csv").write_text("patient_id,fractions\np00,25\n")
+
+    def run(*options):
+        for path in tmp_path.rglob("*"):
+            if path.stat().st_mtime > 10**9 and path.suffix in (".dcm", ".csv"):
+                os.utime(path, (10**9, 10**9))
+        command = ["-m", "fedntcp", "extract", ".", "--out", "f.csv", "--patients", ".choices.csv", *options]
+        imports = run_python("-X", "importtime", *command, cwd=tmp_path).stderr
+        return pd.read_csv(tmp_path / "f.csv")["Parotid_L.Dmean"].round().tolist(), "numpy" in imports
+
+    assert [run("--physical") for _ in range(2)] == [([47, 48], True), ([47, 48], False)]
+    assert run() == ([46, 47], True)
+    (tmp_path / ".choices.csv").write_text("patient_id,fractions\np00,5 of 25\n")
+    assert run("--physical") == ([9, 48], True)
+    shutil.rmtree(tmp_path / "p01")
+    assert run("--physical") == ([9], True)
+
+
+def test_a_table_with_a_crashed_patient_is_not_kept(cohort, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("fedntcp_client.intake.images.patient_features.Case", None)
+        assert "could not be processed" in fedntcp.extract(cohort / "p00", cache=tmp_path).problems[0]
+    assert fedntcp.extract(cohort / "p00", cache=tmp_path).problems[0] == ""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse a file name that is not Unicode")
 def test_odd_text_stays_text(tmp_path):
     write_export(tmp_path / os.fsdecode(b"M\xfcller"), {"=ROI": box()}, writer=DicomWriter("=1+1"))
@@ -144,6 +177,8 @@ def test_odd_text_stays_text(tmp_path):
         (["p", "--out", "f.csv", "--structure", " "], "name is empty"),
         (["p", "--out", "f.csv", "--fractions", "0"], "from 1 to 100"),
         (["p", "--out", "f.csv", "--roi", "Parotid_L"], "give the structure and its ROI"),
+        (["p", "--out", "f.csv", "--replace-contours"], "give a segmentation model"),
+        (["p", "--out", "f.csv", "--contours", "empty"], "holds no model.toml"),
         (["p", "--out", "empty"], "is a folder"),
         (["p", "--out", "p/RD.dcm"], "written as CSV"),
         (["p", "--out", "clinical.csv"], "did not write"),
@@ -164,5 +199,5 @@ def test_bad_arguments_get_one_clear_error(tmp_path, monkeypatch, arguments, wor
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no mode bits")
 def test_the_cache_and_a_state_folder_that_it_creates_are_private(cohort, tmp_path):
-    assert extraction.list_patients(cohort, ImageSettings(), tmp_path / "state/features") == IDS
+    assert extraction.discover_site(cohort, ImageSettings(), tmp_path / "state/features").patient_ids == IDS
     assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("state", "state/features")] == [0o700, 0o700]

@@ -6,8 +6,9 @@ import pytest
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_client.intake.extraction import extract_site, list_patients
+from fedntcp_client.intake.extraction import choose_sources, discover_site, measure_patients, reading_of
 from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.images.patient_features import Request
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.variables import Predictor
@@ -115,12 +116,13 @@ def test_one_dose_over_fraction_groups_needs_the_sites_consent(tmp_path):
     mean = Predictor("Parotid_L.Dmean", "eqd2")
 
     def run(settings):
-        return extract_site(tmp_path, settings, None, {"p1": 35, "absent": 35}, [mean], FeatureDefinition())
+        patients = choose_sources(discover_site(tmp_path, settings, tmp_path / ".cache"), settings, {"p1": 35})
+        return dict(measure_patients(Request((mean,), FeatureDefinition(), reading_of(settings)), patients, None, None))
 
     assert "25 + 7 + 3" in run(ImageSettings())["p1"].problems[0]
     (accepted,) = run(ImageSettings(patients=choices(tmp_path, fractions=35))).values()
     assert accepted.summed_fractions
-    assert accepted.values[mean] == pytest.approx(box_eqd2(1, 35), abs=0.02)
+    assert accepted.values[0] == pytest.approx(box_eqd2(1, 35), abs=0.02)
 
 
 @pytest.fixture
@@ -242,7 +244,7 @@ def test_combined_ipsilateral_and_contralateral_organs(tmp_path):
 
 def test_a_missing_gland_is_a_problem_unless_it_was_removed(tmp_path):
     write_export(tmp_path, {"Lt Parotid": box()})
-    assert_no_dose(measure(tmp_path, "Parotids"), "it needs Parotid_R")
+    assert_no_dose(measure(tmp_path, "Parotids"), "Parotid_R: ")
     removed = choices(tmp_path, Parotid_R="Removed")
     for structure in ("Parotids", "Parotid_Contra"):
         assert_measures(measure(tmp_path, structure, patients=removed))
@@ -264,7 +266,7 @@ def test_a_missing_gland_is_a_problem_unless_it_was_removed(tmp_path):
 def test_a_faulty_per_patient_table_is_refused(tmp_path, text, words):
     (table := tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=words):
-        list_patients(write_export(tmp_path), ImageSettings(patients=table), None)
+        discover_site(write_export(tmp_path), ImageSettings(patients=table), tmp_path / ".cache")
 
 
 def test_a_choice_is_not_lost_with_the_leading_zeros_of_its_id(tmp_path):

@@ -1,6 +1,7 @@
 """NIfTI and NRRD folders, and CT."""
 
 import copy
+import struct
 
 import numpy as np
 import pydicom
@@ -12,6 +13,8 @@ from fedntcp.synthetic.dicom_rt import item, save
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_table import PatientChoices
+from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.problems import NotComputable
 from images.exports import WRITER, assert_measures, assert_no_dose, box, choices, field, measure, write_export
@@ -257,3 +260,14 @@ def test_an_enhanced_ct_equals_its_slices(tmp_path, syntax):
     expected, found = load_case(tmp_path / "slices"), load_case(tmp_path / "enhanced")
     assert found.sources.ct_z_mm == tuple(CT_Z_MM)
     assert np.array_equal(found.ct_hu.at(expected.ct_hu.grid), expected.ct_hu.values)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.int64, np.float32, np.float64])
+@pytest.mark.parametrize("scaling", [(0, 0), (0.125, -3)])
+def test_nifti_voxels_equal_itks(tmp_path, dtype, scaling):
+    write_volume(path := tmp_path / "dose.nii", lambda *at: field(*at).astype(dtype), orientation="ASL")
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<ff", content, 112, *scaling)
+    path.write_bytes(content)
+    expected = sitk.GetArrayFromImage(sitk.ReadImage(path))
+    assert np.allclose(Volume(SourceFile.at(str(path))).voxels, expected, rtol=1e-6)

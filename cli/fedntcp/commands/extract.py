@@ -41,30 +41,38 @@ def extract(
         list[str] | None, typer.Option(metavar="STRUCTURE=ROI", help="A structure's ROI name in this export.")
     ] = None,
     cgy: Annotated[bool, typer.Option("--cgy", help="NIfTI and NRRD doses are in cGy.")] = False,
+    contours: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL_DIR", help="A segmentation model, to draw the organs that are missing."),
+    ] = None,
+    replace_contours: Annotated[
+        bool, typer.Option("--replace-contours", help="That model draws all its organs, in place of the export's own.")
+    ] = False,
     cache: Annotated[bool, typer.Option(help="Keep results for the next run, in .fedntcp-cache beside --out.")] = True,
 ) -> None:
     """Compute DVH metrics and dose clusters from planning data."""
-    from fedntcp.feature_table import extract_table
-    from fedntcp_client.intake.image_settings import ImageSettings
+    from fedntcp_client.intake.feature_table import TableRequest, feature_table
     from fedntcp_common.files import write_atomically
     from fedntcp_common.spreadsheet import to_csv
 
     _refuse_to_overwrite(out, patients)
-    settings = ImageSettings(roi_names=_roi_names(roi or []), patients=patients, dose_unit="cGy" if cgy else "Gy")
+    request = TableRequest(
+        paths=paths,
+        structures=structure or [],
+        metrics=metric or [],
+        physical=physical,
+        fractions=fractions,
+        patients=patients,
+        roi_names=_roi_names(roi or []),
+        dose_unit="cGy" if cgy else "Gy",
+        contours=contours,
+        replace_contours=replace_contours,
+    )
     with _progress_bar() as progress:
-        table = extract_table(
-            paths,
-            structure or [],
-            metric or [],
-            physical=physical,
-            fractions=fractions,
-            settings=settings,
-            cache=out.parent / ".fedntcp-cache" if cache else None,
-            progress=progress,
-        )
-    write_atomically(out, to_csv(["patient_id", *table.columns, "problems"], table.rows()))
+        table = feature_table(request, out.parent / ".fedntcp-cache" if cache else None, progress, out)
+    write_atomically(out, to_csv(table.header, table.rows()))
 
-    troubled = [(patient, text) for patient, text in zip(table.patient_ids, table.problems, strict=True) if text]
+    troubled = [(name, text) for name, text in zip(table.patient_ids, table.remarks["problems"], strict=True) if text]
     for patient, text in troubled[:_SHOWN_PROBLEMS]:
         typer.echo("".join(c if c.isprintable() else "?" for c in f"{patient}: {text}"), err=True)
     count = len(table.patient_ids)

@@ -48,6 +48,11 @@ class Inspection:
     peak_gy: float | None = None
 
 
+def also_shown(sources: Sources) -> object:
+    """What an inspection depends on, beyond what a feature does."""
+    return sources.ct_identity(), sources.stored_dvhs, sources.notes
+
+
 def inspect_patient(request: Request, sources: Sources) -> Inspection:
     case, problems = (
         Case(sources, request.reading),

@@ -7,21 +7,22 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedntcp_client.check_page.inspection import Inspection, inspect_patient
+from fedntcp_client.check_page.inspection import Inspection, also_shown, inspect_patient
 from fedntcp_client.check_page.overlay import DOSE_COLOURS
 from fedntcp_client.check_page.summary import summarise_organs
 from fedntcp_client.contouring.automatic import automatic_contours
 from fedntcp_client.intake.build_cohort import build_cohort
 from fedntcp_client.intake.clinical_table import ClinicalTable
-from fedntcp_client.intake.extraction import choose_sources, make_request
-from fedntcp_client.intake.image_columns import FRACTION_RULES
+from fedntcp_client.intake.extraction import choose_sources, discover_site, reading_of
+from fedntcp_client.intake.image_columns import read_fractions
 from fedntcp_client.intake.image_matching import match_ids
 from fedntcp_client.intake.images.cache import open_cache
-from fedntcp_client.intake.images.discovery import Export, discover
-from fedntcp_client.intake.images.workers import Failure, map_patients
+from fedntcp_client.intake.images.cached_work import map_cached
+from fedntcp_client.intake.images.patient_features import Request
+from fedntcp_client.intake.images.workers import Failure
 from fedntcp_client.intake.predictor_columns import metric_of
+from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
-from fedntcp_common.contouring.model import Contouring
 from fedntcp_common.dosimetry.dose import DOSE_MAP_SCALE_GY
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.errors import InputError
@@ -62,23 +63,11 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
     except InputError as error:
         fault = str(error)
 
-    predictors = _from_images(needs, clinical) if needs else []
-    if site.images and (predictors or not needs):
-        with open_cache(site.state / "features") as cache:
-            export = discover([site.images], cache)
-        predictors = predictors or [
-            Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)
-        ]
-        _add_images(
-            patients,
-            site,
-            clinical,
-            export,
-            predictors,
-            needs.contours if needs else None,
-            progress,
-            decides=needs is None or bool(fault),
-        )
+    if site.images and (not needs or _from_images(needs, clinical)):
+        try:
+            _add_images(patients, site, site.images, clinical, needs, progress, decides=not needs or bool(fault))
+        except InputError as error:
+            fault = fault or str(error)
 
     listed = sorted([*without_id, *patients.values()], key=lambda patient: patient.id)
     organs = summarise_organs([patient.seen for patient in listed])
@@ -117,39 +106,42 @@ def _from_images(needs: DataNeeds, clinical: ClinicalTable) -> list[Predictor]:
 def _add_images(
     patients: dict[str, _Patient],
     site: SiteFile,
+    images: Path,
     clinical: ClinicalTable,
-    export: Export,
-    predictors: list[Predictor],
-    contouring: Contouring | None,
+    needs: DataNeeds | None,
     progress: Progress | None,
     *,
     decides: bool,
 ) -> None:
     """Where no study's cohort says who is in, what is seen in the images `decides`."""
-    matching = match_ids(clinical.table.ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
-    counts = clinical.read("fractions", FRACTION_RULES).values.tolist() if clinical.has("fractions") else []
-    tabulated = {name: int(n) for name, n in zip(clinical.table.ids, counts, strict=False) if not math.isnan(n)}
+    export, ids = discover_site(images, site.imaging, site.cache), clinical.table.ids
+    matching = match_ids(ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
     for name, patient in patients.items():
         if decides and not patient.reason and name not in matching.pairs:
             patient.reason, patient.detail = ExclusionReason.NO_IMAGES.value, matching.doubts.get(name, "")
     in_table = {image_id: name for name, image_id in matching.pairs.items()}
     patients |= {name: _Patient(name, _NO_ROW) for name in matching.images_without_row}
 
-    fractions = {image_id: tabulated.get(name) for image_id, name in in_table.items()}
-    chosen = choose_sources(export, site.imaging, dict.fromkeys(matching.images_without_row) | fractions)
-    request = make_request(predictors, FeatureDefinition(), site.imaging)
-    if contouring:
+    tabulated = {ids[row]: count for row, count in read_fractions(clinical, Screening(clinical.table)).items()}
+    chosen = choose_sources(
+        export, site.imaging, {own: tabulated.get(in_table.get(own, "")) for own in export.patient_ids}
+    )
+    usual = [Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)]
+    request = Request(
+        tuple(_from_images(needs, clinical) if needs else usual), FeatureDefinition(), reading_of(site.imaging)
+    )
+    if needs and needs.contours:
         with_row = [sources for sources in chosen if sources.patient_id in in_table]
-        cache = site.state / "features"
-        drawn = automatic_contours(contouring, request.by_structure, with_row, request.reading, cache, progress)
+        drawn = automatic_contours(
+            needs.contours, request.by_structure, with_row, request.reading, site.cache, progress
+        )
         chosen = [replace(sources, automatic=drawn.get(sources.patient_id)) for sources in chosen]
-    for done, (sources, seen) in enumerate(zip(chosen, map_patients(inspect_patient, request, chosen), strict=True), 1):
-        patient = patients[in_table.get(sources.patient_id, sources.patient_id)]
-        patient.seen = Inspection([seen.cause]) if isinstance(seen, Failure) else seen
-        if decides and not patient.reason and patient.seen.problems:
-            patient.reason, patient.detail = ExclusionReason.IMAGE_PROBLEM.value, " ".join(patient.seen.problems)
-        if progress:
-            progress(done, len(chosen))
+    with open_cache(site.state / "pictures") as cache:  # apart, since they would make the features' cache slow to open
+        for image_id, seen in map_cached(inspect_patient, request, chosen, cache, progress, also_keyed_by=also_shown):
+            patient = patients[in_table.get(image_id, image_id)]
+            patient.seen = Inspection([seen.cause]) if isinstance(seen, Failure) else seen
+            if decides and not patient.reason and patient.seen.problems:
+                patient.reason, patient.detail = ExclusionReason.IMAGE_PROBLEM.value, " ".join(patient.seen.problems)
 
 
 def _axis_end_gy(seen: Inspection) -> float:

@@ -1,7 +1,7 @@
 """Each organ across the site: the ROI names chosen, the usual values, and the patients who stand out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +21,11 @@ class OrganSummary:
     means_gy: list[float]
 
 
-def summarise_organs(inspections: Iterable[Inspection]) -> list[OrganSummary]:
+def summarise_organs(inspections: Sequence[Inspection]) -> list[OrganSummary]:
     """Also flags the outliers in their inspections."""
     by_structure: dict[str, list[tuple[Inspection, OrganView]]] = defaultdict(list)
+    peaks = [(seen, seen.peak_gy) for seen in inspections if seen.peak_gy]
+    _flag_outliers(peaks, "Its highest dose", "Gy", as_ratio=True)
     for seen in inspections:
         for view in seen.organs:
             by_structure[view.structure].append((seen, view))

@@ -53,9 +53,9 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Progress | None = N
         raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
     imaged = None
     if site.images and (from_images or needs.maps or needs.segmentation):
-        from fedntcp_client.intake.image_columns import read_image_columns
+        from fedntcp_client.intake.image_columns import ImageColumns
 
-        imaged = read_image_columns(site, site.images, clinical, screening, from_images, needs, progress)
+        imaged = ImageColumns(site, site.images, clinical, screening, from_images, needs, progress)
         columns |= imaged.values
 
     rows = np.array(screening.included(), dtype=np.int64)

@@ -1,27 +1,30 @@
 """Predictors and maps that are computed from the images, joined to the rows of the table."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fedntcp_client.cohort import Scan
 from fedntcp_client.contouring.screening import ImagedPatients
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
-from fedntcp_client.intake.extraction import extract_site, list_patients
+from fedntcp_client.intake.extraction import choose_sources, discover_site, measure_patients, reading_of
 from fedntcp_client.intake.image_matching import Matching, match_ids
+from fedntcp_client.intake.images.cache import open_cache
+from fedntcp_client.intake.images.patient_features import Request
 from fedntcp_client.intake.images.patient_table import MAX_FRACTIONS
-from fedntcp_client.intake.map_files import extract_maps
+from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.stored import Folder
+from fedntcp_client.intake.map_files import MapRequest, extract_maps
 from fedntcp_client.intake.screening import Screening
 from fedntcp_client.site_file import SiteFile
-from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, Predictor, Variable
 
-FRACTION_RULES = Rules(
+_FRACTION_RULES = Rules(
     Variable(range=(1, MAX_FRACTIONS)),
     "It must hold each patient's number of fractions, or be empty where the plan gives it.",
     whole_numbers=True,
@@ -29,96 +32,99 @@ FRACTION_RULES = Rules(
 )
 
 
-@dataclass(frozen=True)
 class ImageColumns:
-    """Arrays follow the rows of the table."""
-
-    values: dict[Predictor, Floats]
-    summed_fractions: Bools
-    matching: Matching
-    maps: dict[int, dict[MapDefinition, Path]]
-    scans: dict[int, Scan]
-    automatic: dict[int, tuple[str, ...]]
-    """The organs that a segmentation network drew."""
-
-
-def read_image_columns(
-    site: SiteFile,
-    images: Path,
-    clinical: ClinicalTable,
-    screening: Screening,
-    predictors: list[Predictor],
-    needs: DataNeeds,
-    progress: Progress | None,
-) -> ImageColumns:
     """Only patients who are still included are computed, and those with no usable images are excluded."""
-    ids, cache = clinical.table.ids, site.state / "features"
-    fractions = np.full(len(ids), np.nan)
-    if clinical.has("fractions") and (predictors or needs.maps):  # in physical dose too, it shows a lost phase
-        column = clinical.read("fractions", FRACTION_RULES)
-        screening.exclude_invalid(column)
-        fractions = column.values
 
-    image_ids = list_patients(images, site.imaging, cache)
-    matching = match_ids(ids, image_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
-    _refuse_no_pairs(clinical, images, matching)
-    wanted = {matching.pairs[ids[row]]: row for row in screening.included() if ids[row] in matching.pairs}
-    imaged = ImagedPatients(site, images, screening, wanted)
-    scans = imaged.scans(needs.segmentation, progress) if needs.segmentation else {}
-    structures = replace(needs, predictors=tuple(predictors)).structures
-    automatic = imaged.automatic(needs.contours, structures, progress) if needs.contours else {}
-    wanted = {
-        patient: row for patient, row in wanted.items() if not (patient in automatic and automatic[patient].problems)
-    }
-    counts = {patient: None if np.isnan(fractions[row]) else int(fractions[row]) for patient, row in wanted.items()}
-    extracted = (
-        extract_site(images, site.imaging, cache, counts, predictors, needs.features, progress, automatic)
-        if predictors
-        else {}
-    )
+    def __init__(
+        self,
+        site: SiteFile,
+        images: Path,
+        clinical: ClinicalTable,
+        screening: Screening,
+        predictors: list[Predictor],
+        needs: DataNeeds,
+        progress: Progress | None,
+    ) -> None:
+        ids = clinical.table.ids
+        self._site, self._images, self._screening, self._progress = site, images, screening, progress
+        self.values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
+        self.summed_fractions = np.zeros(len(ids), dtype=np.bool_)
+        self.maps: dict[int, dict[MapDefinition, Path]] = {}
+        """By row of the table, as are all the other results."""
 
-    values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
-    summed_fractions = np.zeros(len(ids), dtype=np.bool_)
-    for row in screening.included():
-        features = extracted.get(matching.pairs.get(ids[row], ""))
-        if ids[row] not in matching.pairs or (predictors and features is None):
-            detail = f"no files for this ID in {images}. {matching.doubts.get(ids[row], '')}"
-            screening.exclude(row, ExclusionReason.NO_IMAGES, detail.strip())
-        if features is None:
-            continue
-        for predictor in predictors:
-            values[predictor][row] = features.values[predictor]
-        summed_fractions[row] = features.summed_fractions
-        if features.problems:
-            screening.exclude(row, ExclusionReason.IMAGE_PROBLEM, " ".join(features.problems))
-
-    for predictor, column_values in values.items():
-        if extracted and np.isnan(column_values).all():
-            patient, features = min(extracted.items(), key=lambda item: item[0])
-            raise InputError(
-                f"{images}: '{predictor.name}' could be computed for none of the {len(extracted)} patients. "
-                f"For {patient}: {' '.join(features.problems)}"
-            )
-
-    maps = {}
-    if needs.maps:
-        included = set(screening.included())
-        counts = {patient: count for patient, count in counts.items() if wanted[patient] in included}
-        mapped = extract_maps(images, site.imaging, cache, counts, needs.maps, needs.features, progress, automatic)
-        for patient, result in mapped.items():
-            row = wanted[patient]
-            summed_fractions[row] |= result.summed_fractions
-            if result.problems:
-                screening.exclude(row, ExclusionReason.IMAGE_PROBLEM, " ".join(result.problems))
+        fractions = {}
+        if predictors or needs.maps:  # in physical dose too, a count can show that a phase was not exported
+            fractions = read_fractions(clinical, screening)
+        export = discover_site(images, site.imaging, site.cache)
+        self.matching = match_ids(ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
+        _refuse_no_pairs(clinical, images, self.matching)
+        self._rows = {}
+        for row in screening.included():
+            if ids[row] in self.matching.pairs:
+                self._rows[self.matching.pairs[ids[row]]] = row
             else:
-                maps[row] = dict(zip(needs.maps, result.paths, strict=True))
-        if mapped and not maps:
-            raise InputError(
-                f"{images}: the network's maps could be made for none of the {len(mapped)} patients. "
-                f"For {min(mapped)}: {' '.join(mapped[min(mapped)].problems)}"
-            )
-    drawn = {wanted[patient]: tuple(own.masks) for patient, own in automatic.items() if patient in wanted}
-    return ImageColumns(values, summed_fractions, matching, maps, scans, drawn)
+                detail = f"No files for this ID in {images}. {self.matching.doubts.get(ids[row], '')}"
+                screening.exclude(row, ExclusionReason.NO_IMAGES, detail.strip())
+
+        imaged = ImagedPatients(site, images, screening, self._rows)
+        self.scans = imaged.scans(needs.segmentation, progress) if needs.segmentation else {}
+        structures = replace(needs, predictors=tuple(predictors)).structures
+        drawn = imaged.automatic(needs.contours, structures, progress) if needs.contours else {}
+        self.automatic = {self._rows[patient]: tuple(own.masks) for patient, own in drawn.items()}
+        """The organs that a segmentation network drew."""
+        counts = {patient: fractions.get(row) for patient, row in self._rows.items()}
+        patients = choose_sources(export, site.imaging, counts, drawn)
+        reading = reading_of(site.imaging)
+        if predictors:
+            self._measure(Request(tuple(predictors), needs.features, reading), self._still_in(patients))
+        if needs.maps:
+            request = MapRequest(needs.maps, needs.features.alpha_beta_gy, reading, Folder.within(site.cache))
+            self._map(request, self._still_in(patients))
+
+    def _still_in(self, patients: list[Sources]) -> list[Sources]:
+        included = set(self._screening.included())
+        return [sources for sources in patients if self._rows[sources.patient_id] in included]
+
+    def _measure(self, request: Request, patients: list[Sources]) -> None:
+        problems = {}
+        with open_cache(self._site.cache) as cache:
+            for patient, measured in measure_patients(request, patients, cache, self._progress):
+                for predictor, value in zip(request.predictors, measured.values, strict=True):
+                    self.values[predictor][self._rows[patient]] = value
+                problems[patient] = self._note(patient, measured.problems, measured.summed_fractions)
+        for predictor, values in self.values.items():
+            if problems and np.isnan(values).all():
+                raise self._for_none(f"'{predictor.name}' could be computed", problems)
+
+    def _map(self, request: MapRequest, patients: list[Sources]) -> None:
+        problems = {}
+        for patient, mapped in extract_maps(request, patients, self._site.cache, self._progress).items():
+            problems[patient] = self._note(patient, mapped.problems, mapped.summed_fractions)
+            if not mapped.problems:
+                self.maps[self._rows[patient]] = dict(zip(request.definitions, mapped.paths, strict=True))
+        if problems and not self.maps:
+            raise self._for_none("the network's maps could be made", problems)
+
+    def _note(self, patient: str, problems: list[str], summed_fractions: bool) -> str:
+        self.summed_fractions[self._rows[patient]] |= summed_fractions
+        if detail := " ".join(problems):
+            self._screening.exclude(self._rows[patient], ExclusionReason.IMAGE_PROBLEM, detail)
+        return detail
+
+    def _for_none(self, what: str, problems: dict[str, str]) -> InputError:
+        first = min(problems)
+        return InputError(
+            f"{self._images}: {what} for none of the {len(problems)} patients. For {first}: {problems[first]}"
+        )
+
+
+def read_fractions(clinical: ClinicalTable, screening: Screening) -> dict[int, int]:
+    """By row, where the table gives a count."""
+    if not clinical.has("fractions"):
+        return {}
+    column = clinical.read("fractions", _FRACTION_RULES)
+    screening.exclude_invalid(column)
+    return {row: int(count) for row, count in enumerate(column.values.tolist()) if not math.isnan(count)}
 
 
 def _refuse_no_pairs(clinical: ClinicalTable, images: Path, matching: Matching) -> None:

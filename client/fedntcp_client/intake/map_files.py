@@ -1,18 +1,13 @@
 """Each patient's maps as a file in the site's cache. Its name is its digest, which the approval covers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedntcp_client.intake.extraction import choose_sources, reading_of
-from fedntcp_client.intake.image_settings import ImageSettings
-from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.case import Case, Reading
-from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_features import Problems
-from fedntcp_client.intake.images.sources import Automatic, Sources
+from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.stored import Folder, Stored, stored_for_each
-from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.map_definition import STORED_TYPE, MapDefinition
 from fedntcp_common.dosimetry.maps import make_maps
 from fedntcp_common.progress import Progress
@@ -43,19 +38,8 @@ class Mapped:
 
 
 def extract_maps(
-    images: Path,
-    settings: ImageSettings,
-    cache: Path,
-    fractions: Mapping[str, int | None],
-    definitions: Sequence[MapDefinition],
-    features: FeatureDefinition,
-    progress: Progress | None,
-    automatic: Mapping[str, Automatic],
+    request: MapRequest, patients: Sequence[Sources], cache: Path, progress: Progress | None
 ) -> dict[str, Mapped]:
-    """The keys of `fractions` are the wanted patients; those who have no files are left out of the result."""
-    request = MapRequest(tuple(definitions), features.alpha_beta_gy, reading_of(settings), Folder.within(cache))
-    with open_cache(cache) as index:
-        patients = choose_sources(discover([images], index), settings, fractions, automatic)
     stored = stored_for_each(map_patient, request, patients, cache, progress, uses_ct=request.uses_ct)
     return {
         sources.patient_id: Mapped(

@@ -8,6 +8,8 @@ from fedntcp_client.intake.table import Table
 from fedntcp_common.arrays import Bools
 from fedntcp_common.exclusions import ExclusionReason
 
+_OF_IMAGES = (ExclusionReason.NO_IMAGES, ExclusionReason.IMAGE_PROBLEM, ExclusionReason.NO_AUTOMATIC_CONTOUR)
+
 
 class Screening:
     """A patient is counted once, under the first reason found."""
@@ -20,7 +22,8 @@ class Screening:
 
     def exclude(self, index: int, reason: ExclusionReason, detail: str) -> None:
         if index not in self._exclusions:
-            self._exclusions[index] = Exclusion(self._table.ids[index], reason, f"{self._table.place(index)}: {detail}")
+            place = "" if reason in _OF_IMAGES else f"{self._table.place(index)}: "
+            self._exclusions[index] = Exclusion(self._table.ids[index], reason, place + detail)
 
     def exclude_invalid(self, column: Column) -> None:
         for index, problem in column.invalid.items():

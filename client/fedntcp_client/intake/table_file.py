@@ -11,8 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from fedntcp_client.intake.table_settings import TableSettings, fold_name
 from fedntcp_common.errors import InputError, suggest
 
@@ -57,6 +55,8 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
         return _read_workbook(path, content, key, settings.sheet)
     if settings.sheet is not None:
         raise InputError(f"{path}: not a workbook, so it has no sheet '{settings.sheet}'. Remove table.sheet.")
+    from charset_normalizer import from_bytes
+
     encodings = [settings.encoding] if settings.encoding else ["utf_8", "utf_16", "cp1252"]
     decoded = from_bytes(content, cp_isolation=encodings, threshold=100).best()
     if decoded is None:

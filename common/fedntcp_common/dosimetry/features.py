@@ -8,11 +8,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedntcp_common.dosimetry import FEATURE_VERSION as FEATURE_VERSION
 from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
 from fedntcp_common.settings import Settings
-
-FEATURE_VERSION = 1
-"""Rises whenever the same files would give different values."""
 
 CONNECTIVITIES = (1, 2, 3)
 CLUSTER_THRESHOLDS_GY = range(1, 61)

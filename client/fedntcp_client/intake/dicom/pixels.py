@@ -29,8 +29,7 @@ def read_dose_gy(path: Path) -> Image:
         raise dicom.damaged("its GridFrameOffsetVector starts neither at 0 nor at the first frame's z")
     if not ((np.diff(offsets_mm) > 0).all() or (np.diff(offsets_mm) < 0).all()):
         raise dicom.damaged("its GridFrameOffsetVector neither rises nor falls")
-    dose_gy = read_pixels(root, frames).astype(np.float32)
-    dose_gy *= root.numbers(Tag.DoseGridScaling, count=1).astype(np.float32)
+    dose_gy = np.multiply(read_pixels(root, frames), root.numbers(Tag.DoseGridScaling, count=1)[0], dtype=np.float32)
     return Image.oriented(dose_gy, origin_mm, axes, [offsets_mm - offsets_mm[0], *in_plane_mm])
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedntcp_common import __version__
-from fedntcp_common.dosimetry.features import FEATURE_VERSION
+from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import private_folder
 
@@ -43,13 +43,17 @@ class Cache:
         self._unsaved, self._saved_at = {}, time.monotonic()
 
 
+def database_in(folder: Path) -> Path:
+    return folder / f"cache-{_FORMAT}.sqlite"
+
+
 @contextmanager
 def open_cache(folder: Path | None) -> Iterator[Cache | None]:
     """It holds patient IDs and paths, so its folder is private. A damaged cache is started afresh."""
     if folder is None:
         yield None
         return
-    path = private_folder(folder) / f"cache-{_FORMAT}.sqlite"
+    path = database_in(private_folder(folder))
     try:
         if not _is_sound(path):
             path.unlink()

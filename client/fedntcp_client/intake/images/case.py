@@ -87,7 +87,7 @@ class Case:
             except NotComputable as problem:
                 if self.finder.named(structure) and not is_drawn:
                     return [self.finder.find(structure)]
-                raise NotComputable(f"it needs {organ}, but {problem}") from None
+                raise NotComputable(str(problem), organ) from None
         if len(pair) < (2 if ending == "_Ipsi" else 1):
             raise Removed("it was removed by surgery")
         if ending == "s" or len(pair) == 1:

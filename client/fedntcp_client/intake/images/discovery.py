@@ -1,7 +1,5 @@
 """Finding the patients under some paths, in any folder layout and under any file names."""
 
-import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache as remembered
@@ -28,11 +26,10 @@ from fedntcp_client.intake.images.volume_folders import (
     is_ct,
     stem,
 )
+from fedntcp_client.intake.images.walk import stamp, walk
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
-from fedntcp_common.errors import InputError
 
-_HIDDEN = (".", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 _Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
 
 
@@ -75,7 +72,7 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     volumes: list[SourceFile] = []
 
     def headers() -> Iterator[Header]:
-        for path in _walk(paths):
+        for path in walk(paths):
             found = _identify(path, cache)
             if isinstance(found, SourceFile):
                 volumes.append(found)
@@ -85,38 +82,13 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     return Export(group_by_patient(headers()), group_by_folder(volumes))
 
 
-def _walk(paths: Sequence[Path]) -> Iterator[str]:
-    """Links are followed, each folder once. Hidden files, such as the copies that macOS leaves, are passed over."""
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-    absolute = sorted({os.path.abspath(path) for path in paths})  # noqa: PTH100 (a link keeps its own name)
-    named_files = {path: None for path in absolute if Path(path).is_file()}
-    yield from named_files
-    pending, seen = [path for path in reversed(absolute) if Path(path).is_dir()], set()
-    while pending:
-        status = Path(folder := pending.pop()).stat()
-        if (identity := (status.st_dev, status.st_ino or folder)) in seen:
-            continue
-        seen.add(identity)
-        with os.scandir(folder) as listing:
-            entries = [e for e in listing if not e.name.startswith(_HIDDEN) and e.path not in named_files]
-        entries.sort(key=lambda entry: entry.name)
-        yield from (entry.path for entry in entries if entry.is_file() or (entry.is_symlink() and not entry.is_dir()))
-        pending += [entry.path for entry in reversed(entries) if entry.is_dir()]
-
-
 def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
     """A file that has the size and times that it had before is not opened again."""
     is_volume = VOLUME_SUFFIX.search(path) or LABEL_TABLE.search(path)
+    key = Cache.key(stamped) if cache and (stamped := stamp(path)) else None
+    if cache and key and (stored := cache.get(key)) is not None:
+        return _found_adapter().validate_json(stored)
     try:
-        if cache:
-            status = os.stat(path)  # noqa: PTH116
-            key = cache.key(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-            if (stored := cache.get(key)) is not None:
-                return _found_adapter().validate_json(stored)
-            # A file could change again within one tick of its clock, which on some disks is two seconds.
-            settled = abs(time.time() - status.st_mtime) > (0.05 if status.st_mtime_ns % 10**9 else 2.5)
         with_digest = cache is not None and not (is_volume and is_ct(SourceFile.at(path)))
         found = (SourceFile.at if is_volume else read_header)(path, with_digest=with_digest)
     except OSError as error:
@@ -124,7 +96,7 @@ def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
         if is_volume:
             return file
         return DamagedFile(file, "", f"{file.name} cannot be read ({error.strerror}). Put that right, or remove it")
-    if cache and settled:
+    if cache and key:
         cache.put(key, to_json(found))
     return found
 

@@ -41,6 +41,8 @@ class Measured:
     """In the order of the request's predictors; NaN where there is a problem."""
     problems: list[str]
     summed_fractions: bool = False
+    """The site accepted one fraction count for a dose that covers several fraction groups."""
+    worth_retrying: bool = False
 
 
 class Problems:
@@ -61,7 +63,7 @@ class Problems:
         try:
             yield
         except NotComputable as problem:
-            self.add(str(problem), structure)
+            self.add(str(problem), problem.organ or structure)
 
 
 def measure_patient(request: Request, sources: Sources) -> Measured:

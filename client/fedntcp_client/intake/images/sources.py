@@ -1,6 +1,7 @@
 """Which files make up one patient's treatment. Choosing them is cheap; a worker then loads and measures them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -57,8 +58,12 @@ class Sources:
 
     def ct_identity(self) -> list[object]:
         """A CT series is large and has no digests, so its files count as unchanged while their sizes and times are."""
-        stats = (file.path.stat() for file in self.ct_files if not file.digest)
-        return [self.ct_files, self.ct_problem, *((stat.st_size, stat.st_mtime_ns) for stat in stats)]
+        identity: list[object] = [self.ct_problem]
+        for file in self.ct_files:
+            with suppress(OSError):  # reading the file reports that
+                status = file.path.stat()
+                identity.append((file.name, status.st_size, status.st_mtime_ns))
+        return identity
 
 
 def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:

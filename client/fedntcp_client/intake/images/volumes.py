@@ -1,15 +1,14 @@
 """NIfTI and NRRD files: images, masks, label maps and 3D Slicer's segmentations."""
 
-import gzip
-import math
 import re
-import zlib
+import struct
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from fedntcp_client.intake.images.rois import Roi
@@ -20,6 +19,8 @@ from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
 
+_NIFTI_HEADER_BYTES = 352
+_NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _ITK_SNAP_LABEL = re.compile(r'^\s*(\d+)(?:\s+[\d.]+){6}\s+"(.*)"', re.MULTILINE)
 _SLICER_LABEL = re.compile(r"^(\d+) (\S+)(?: \d+){4}\s*$", re.MULTILINE)
 
@@ -43,7 +44,7 @@ class Volume:
         spacing_mm = np.array(self._reader.GetSpacing()[::-1])
         origin_mm = self._reader.GetOrigin() + first_index * spacing_mm @ axes
         offsets_mm = [np.arange(count) * step for count, step in zip(values.shape, spacing_mm, strict=True)]
-        return Image.oriented(values.astype(np.float32), origin_mm, axes, offsets_mm)
+        return Image.oriented(values.astype(np.float32, copy=False), origin_mm, axes, offsets_mm)
 
     def segments(self) -> list[tuple[str, int, int]]:
         """The name, label and layer of each segment, if 3D Slicer saved this as a segmentation."""
@@ -62,9 +63,9 @@ class Volume:
     def voxels(self) -> NDArray[Any]:
         try:
             if self._reader.GetImageIO() == "NiftiImageIO":
-                self._check_nifti()
+                return self._read_nifti()
             return np.asarray(sitk.GetArrayFromImage(self._reader.Execute()))
-        except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
+        except (RuntimeError, EOFError, isal_zlib.error, igzip.BadGzipFile):
             raise self._damaged() from None
 
     @cached_property
@@ -83,20 +84,25 @@ class Volume:
         refuse_large_grid(self.file.name, (*reader.GetSize(), reader.GetNumberOfComponents()))
         return reader
 
-    def _check_nifti(self) -> None:
-        """ITK silently puts zeros in place of what is missing from a NIfTI file, and in place of NaN."""
-        header, path = self._reader, self.file.path
-        start, width = int(float(header.GetMetaData("vox_offset"))), int(header.GetMetaData("bitpix")) // 8
-        size = math.prod(header.GetSize()) * header.GetNumberOfComponents() * width
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            byte_order = ">" if file.read(1) == b"\0" else "<"  # the header starts with its own length
-            file.seek(start)
-            stored = file.read(size + 1)  # reaching the end makes gzip check its checksum
-        if len(stored) < size:
-            raise self._damaged()
-        floating = header.GetMetaData("datatype") in ("16", "64")
-        if floating and not np.isfinite(np.frombuffer(stored, f"{byte_order}f{width}", size // width)).all():
+    def _read_nifti(self) -> NDArray[Any]:
+        """Not by ITK, which silently puts zeros in place of NaN and of what is missing from a file."""
+        path, shape = self.file.path, self._reader.GetSize()[::-1]
+        with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            header = file.read(_NIFTI_HEADER_BYTES)
+            order = ">" if header[0] == 0 else "<"  # the header starts with its own length
+            datatype, start, slope, intercept = struct.unpack_from(f"{order}70xh36xfff", header)
+            if datatype not in _NIFTI_TYPES or self._reader.GetNumberOfComponents() > 1:
+                raise NotComputable(f"{self.file.name} has several values a voxel, where one is needed")
+            file.read(max(int(start) - len(header), 0))
+            voxels = np.empty(shape, order + _NIFTI_TYPES[datatype])
+            if not all(file.readinto(plane.data) == plane.nbytes for plane in voxels):
+                raise self._damaged()
+            file.read(1)  # reaching the end makes gzip check its checksum
+        if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
             raise NotComputable(f"{self.file.name} holds values that are not numbers. Export it again")
+        if np.isfinite([slope, intercept]).all() and slope != 0 and (slope, intercept) != (1, 0):
+            return voxels * np.float32(slope) + np.float32(intercept)
+        return voxels
 
     def _damaged(self) -> NotComputable:
         return NotComputable(f"{self.file.name} cannot be read: it is cut short, damaged or skewed. Export it again")

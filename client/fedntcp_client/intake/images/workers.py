@@ -6,6 +6,7 @@ These workers are plain subprocesses that exchange lines of JSON, and that end w
 
 import gc
 import importlib
+import math
 import os
 import subprocess
 import sys
@@ -20,7 +21,6 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
-from threadpoolctl import ThreadpoolController
 
 from fedntcp_client.intake.images.sources import Sources
 
@@ -58,7 +58,9 @@ def map_patients(
             yield result
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = [_Worker(task, request) for _ in range(min(cores, count // _PATIENTS_WORTH_A_WORKER, _MAX_WORKERS))]
+    workers = [
+        _Worker(task, request) for _ in range(min(cores, math.ceil(count / _PATIENTS_WORTH_A_WORKER), _MAX_WORKERS))
+    ]
     idle: SimpleQueue[_Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -87,7 +89,9 @@ def map_patients(
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController()
 
 
@@ -107,7 +111,7 @@ class _Worker:
         if answer := self._exchange(to_json(sources)):
             return answer
         self.stop()
-        return to_json(Failure("the process that read these files crashed or ran out of memory. Run again to retry"))
+        return to_json(Failure("The process that read these files crashed or ran out of memory. Run again to retry."))
 
     def stop(self) -> None:
         if self._process:
@@ -130,9 +134,9 @@ def _attempt(task: Callable[[RequestT, Sources], ResultT], request: RequestT, so
     try:
         return task(request, sources)
     except OSError as error:
-        return Failure(f"the file {error.filename!a} cannot be read ({error.strerror})")
+        return Failure(f"The file {error.filename!a} cannot be read ({error.strerror}).")
     except Exception as error:  # one patient's files, however odd, must not stop the rest
-        return Failure(f"these files could not be processed ({error!a})")
+        return Failure(f"These files could not be processed ({error!a}).")
 
 
 def _serve(module: str, name: str) -> None:
