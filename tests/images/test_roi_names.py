@@ -9,9 +9,10 @@ from fedntcp_common.dosimetry.organs import ORGANS
 
 NAMES = {
     "Parotid_L": "LParotid|PAROTID LT.|Parotis_links|Parótida izquierda|parotide sx|Parotis sin|Gl. parotis (L)"
-    "|Glnd_Parotid_L|Parótida E|paortid left|ślinianka przyuszna lewa|左腮腺|OAR_Parotid_L|parotidl",
+    "|Glnd_Parotid_L|Parótida E|paortid left|ślinianka przyuszna lewa|左腮腺|OAR_Parotid_L|parotidl"
+    "|Parotis vä|Příušní žláza levá|左侧腮腺|좌측 이하선|Parotid Left Total",
     "Parotid_R": "RParotid|Parotide droite|Parotis dx|Ghiandola parotide destra|parotid_gl_r|PAROTIDA DCHA|Parotd Rt"
-    "|Sağ parotis|Przyusznica P|Ohrspeicheldrüse rechts|rtparotid",
+    "|Sağ parotis|Przyusznica P|Ohrspeicheldrüse rechts|rtparotid|Parótida Dir|G_Parotide_D",
     "Glnd_Submand_L": "Sous-maxillaire gauche|LSMG|Submaxilar izq|Lt Sub-Mandibular Gland|submandibularl|SMG_L"
     "|Gl submandibularis sin|L submandibualr|Submandibulargland_L|L sub mand g",
     "Glnd_Submand_R": "Sottomandibolare dx|RtSMG|Unterkieferspeicheldrüse re|Submandibular-R|sousmandibulaireD"
@@ -27,7 +28,9 @@ NAMES = {
     "|Parotid_L_S|Parotid_L_a|Parotis x"
     "|Parotid L+3|Parotid_L~|zParotid_L|Parotid_L1|Parotid_L opt|Parotid L-|Parotids|sub mandible"
     "|L mandible|mandibular gland|Sublingual_L|Submental L|Maxilla|Mandible_PRV|Body-ext|oral mucosa|Cavity_Nasal"
-    "|Lt parotid tail|Parotis li alt|Parotide G hors PTV|R parotid node|Lungs|TMJ_L|Parotid_L_copy|skin||   ",
+    "|Lt parotid tail|Parotis li alt|Parotide G hors PTV|R parotid node|Lungs|TMJ_L|Parotid_L_copy|skin||   "
+    "|Cochlear|Constrictors|PCMs|Lunger|Parotider|Parotidal|Lung_LLL|LL Lung|Parotid_R_re|Parotid_R_DIR|Parotid_DIR"
+    "|dParotid|D_Parotid|_Parotid_L|Parotid Total",
 }
 
 

@@ -3,13 +3,14 @@
 import csv
 import io
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.intake import table_file
+from fedntcp_client.intake import table_limits
 from fedntcp_common.errors import InputError
 from tables.cohorts import reasons, records
 
@@ -129,8 +130,12 @@ def test_a_shift_into_an_empty_last_column_is_seen(load):
         (CLEAN.replace("010", '"010'), "row 3: a quotation mark is out of place"),
         ('"' + "x" * 200_000, "stray quotation mark"),
         (b"patient_id,y,x\n\x81\x8d\x90,1,2\n", "set table.encoding"),
-        (b"\xd0\xcf\x11\xe0" + bytes(600), r"Save it as \.xlsx"),
-        (b"PK\x03\x04" + bytes(600), "not a readable Excel workbook"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "with no password"),
+        (
+            'patient_id,y,x,remark\np1,1,2,"\np2,0,3,"\np3,0,4,\n',
+            "row 2: a quotation mark makes one cell of the 2 lines",
+        ),
+        (b"PK\x03\x04" + bytes(600), "not a readable workbook"),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -164,6 +169,35 @@ SHEET = [["patient_id", "y", "x"], ["007", True, 61.5], [10, 0.0, "48"], [7, 0, 
 def test_a_workbook_is_read_as_it_is_shown_but_unrounded(load):
     table = workbook({"Read me": [["Notes"]], "Data": SHEET}, {"A3": "000", "C2": "0"})
     assert records(load(table)) == RECORDS
+
+
+def test_an_opendocument_sheet(load):
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    table = [["Title"], ["patient_id", "y", "x"], ["007", 1, 61.5], ["010", 0, 48], [7, 0, "70,25"], ["p4", 0, "-"]]
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in table)
+    spaces = (f'xmlns:{own}="urn:oasis:names:tc:opendocument:xmlns:{own}:1.0"' for own in ("office", "table", "text"))
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            f'<table:table table:name="Data">{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    cohort = load(content.getvalue())
+    assert records(cohort) == RECORDS
+    assert "sheet 'Data', row 6" in cohort.exclusions[0].detail
+
+
+def test_an_old_excel_workbook(load):
+    """The file holds CLEAN, from B3 on."""
+    assert records(load(Path(__file__).with_name("clean.xls"))) == RECORDS
 
 
 def test_a_percent_format_is_a_percentage(load):
@@ -201,6 +235,6 @@ def test_a_sheet_is_chosen_by_name_and_never_guessed(load):
 @pytest.mark.parametrize("table", [CLEAN + "\n" * 7000, workbook({"Data": SHEET * 200})], ids=["text", "workbook"])
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 7000), ("MAX_CELLS", 500)])
 def test_a_table_past_a_limit_is_refused(load, monkeypatch, table, limit, value):
-    monkeypatch.setattr(table_file, limit, value)
+    monkeypatch.setattr(table_limits, limit, value)
     with pytest.raises(InputError, match="than the limit"):
         load(table)

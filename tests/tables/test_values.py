@@ -202,3 +202,33 @@ def test_a_study_cannot_change_a_metric_s_unit(load):
 def test_prediction_needs_no_outcome(load):
     cohort = load("patient_id,x\np2,4\np1,3\n", outcome=None)
     assert (cohort.patient_ids, values(cohort), cohort.outcome.tolist()) == (("p1", "p2"), [3, 4], [False, False])
+
+
+@pytest.mark.parametrize(
+    ("others", "number", "is_code"),
+    [
+        (range(40, 80), 999, True),
+        (range(40, 80), -9, True),
+        ([0, 1] * 5, 9, True),
+        ([1, 2, 3, 4] * 3, 99, True),
+        (range(40, 80), 99, False),
+        (range(60, 65), 99, False),
+        ([0, 1, 2] * 3, 9, False),
+        (range(-8, 8), -9, False),
+        (range(0, 900, 50), 999, False),
+    ],
+)
+def test_nines_far_from_the_rest_are_no_measurement(load, others, number, is_code):
+    table = one_column([number, *others])
+    assert reasons(load(table)) == ({"p000": "INVALID_VALUE"} if is_code else {})
+    assert not load(table, variables="x.range = [-999, 999]").exclusions
+
+
+def test_fractions_do_not_pass_for_a_clinical_percentage(load):
+    with pytest.raises(InputError, match="may be fractions"):
+        load(one_column([0.05, 0.12, 0.3]), variables="x.unit = '%'")
+
+
+def test_all_absent_columns_are_named_at_once(load):
+    with pytest.raises(InputError, match=r"3 columns are absent: 'orn', 'age' \(is it 'ages'\?\), 'sex'"):
+        load(one_column([1, 2], "ages"), ["age", "sex"], outcome="orn")

@@ -25,6 +25,8 @@ def build_cohort(site: SiteFile, needs: DataNeeds, progress: Progress | None = N
     clinical = ClinicalTable(site)
     table = clinical.table
     screening = Screening(table)
+    outcome_columns = as_endpoint(needs.outcome).columns if needs.outcome else ()
+    clinical.require([*outcome_columns, *(own.name for own in needs.predictors if not metric_of(own))])
     if needs.outcome is None:
         outcome = np.zeros(len(table.ids), dtype=np.bool_)
     else:

@@ -1,7 +1,9 @@
 """A site's clinical table, read in the study's terms."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -19,6 +21,8 @@ _MISSING_NUMBER = _MISSING | {"-", "--", "–", "—"}
 """In a column of codes, a dash may mean negative."""
 _YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 _ROWS_FOR_DECIMAL_MARK = 200
+_NINES = (9, 99, 999, 9999, 99999)
+_A_CODE = "lies far from the other values, and looks like a code for 'not known'"
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,10 @@ class ClinicalTable:
         else:
             values, problems = self._parse(name, list(counts), rules.variable)
         texts = list(values)
-        numbers = np.array(list(values.values()), dtype=np.float64) * self._unit_factor(name, rules.variable)
+        numbers = np.array(list(values.values()), dtype=np.float64)
+        if not (settings.codes or rules.variable.levels or rules.variable.range):
+            problems |= {texts[at]: _A_CODE for at in _codes_for_not_known(numbers)}
+        numbers *= self._unit_factor(name, rules.variable)
         lowest, highest = rules.variable.range or (-1e15, 1e15)
         slack = 1e-12 * max(abs(lowest), abs(highest))  # a converted value may overshoot the bound that it sits on
         for at in np.flatnonzero((numbers < lowest - slack) | (numbers > highest + slack)):
@@ -84,6 +91,17 @@ class ClinicalTable:
         column = Column(self.header(name), by_row, {at: f"'{cells[at][:60]}' {problems[cells[at]]}" for at in invalid})
         self._refuse_faulty(name, column, Counter({text: counts[text] for text in problems}), rules)
         return column
+
+    def require(self, names: Iterable[str]) -> None:
+        """Names all the columns that are absent at once. Reading a single one gives a fuller message."""
+        absent = [name for name in dict.fromkeys(names) if not self.has(name)]
+        if len(absent) > 1:
+            near = {name: get_close_matches(name, self.table.header, 1) for name in absent[:20]}
+            listed = ", ".join(f"'{name}'" + "".join(f" (is it '{h}'?)" for h in own) for name, own in near.items())
+            raise InputError(
+                f"{self.table.source}: {len(absent)} columns are absent: {listed}{', ...' * (len(absent) > 20)}. Add "
+                "them or, if the table calls them something else, give their headers under [columns] in the site file."
+            )
 
     def fault(self, name: str, message: str) -> InputError:
         return InputError(f"{self.table.source}, column '{self.header(name)}': {message}")
@@ -198,6 +216,19 @@ class ClinicalTable:
             f"{bad.total()} of {bad.total() + valid} values cannot be used: {seen}{', ...' if len(bad) > 6 else ''}. "
             f"In row {self.table.row_numbers[index]}, {problem}. {remedy}",
         )
+
+
+def _codes_for_not_known(numbers: Floats) -> list[int]:
+    """Where the likes of 999 and -99 stand among a column's distinct numbers, if the others come nowhere near."""
+    suspect = np.isin(np.abs(numbers), _NINES)
+    if set(numbers[~suspect][:3].tolist()) not in ({0, 1}, {1, 2}):  # a count can well be 9, but a yes or no cannot
+        suspect &= numbers != 9
+    if len(others := numbers[~suspect]) < 2:
+        return []
+    reach = 3 * np.ptp(others)
+    lowest = 0 if others.min() >= 0 else others.min() - reach
+    highest = max(others.max() + reach, 2 * others.max())
+    return np.flatnonzero(suspect & ((numbers < lowest) | (numbers > highest))).tolist()
 
 
 def _meaning(meaning: str, variable: Variable) -> float:

@@ -31,19 +31,24 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
         if fold_name(clinical.header(source)) == fold_name(clinical.header(name)):
             raise clinical.fault(name, f"it gives both the outcome and the predictor '{name}'. Use it for only one.")
     if metric is None:
-        return clinical.read(name, Rules(declared))
+        return _read(clinical, name, Rules(declared))
     if metric.depends_on_dose:
         _check_convention(clinical, site, predictor, needs.features.alpha_beta_gy)
     if declared.levels or conversion(declared.unit or metric.unit, metric.unit) != 1:
         raise InputError(f"The study's [variables] redefine '{name}', which is always a number in {metric.unit}.")
     remedy = f'The metric is in {metric.unit}. For another unit, such as cGy, give unit under [columns."{name}"].'
-    column = clinical.read(
-        name, Rules(Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit])), remedy)
+    return _read(
+        clinical, name, Rules(Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit])), remedy)
     )
-    if metric.unit == "%" and clinical.settings(name).unit is None and 0 < np.nanmax(column.values) <= 1:
+
+
+def _read(clinical: ClinicalTable, name: str, rules: Rules) -> Column:
+    column = clinical.read(name, rules)
+    in_percent = conversion(rules.variable.unit or "", "%") == 1
+    if in_percent and clinical.settings(name).unit is None and 0 < np.nanmax(np.abs(column.values)) <= 1:
         raise clinical.fault(
             name,
-            "no value is above 1, so these may be fractions where the metric is a percentage. "
+            "no value is above 1, so these may be fractions where the study wants a percentage. "
             f'Under [columns."{name}"] in the site file, give unit = "fraction" or unit = "%".',
         )
     return column

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from fedntcp_client.intake.table_file import read_rows, refuse_many_cells
+from fedntcp_client.intake.table_file import read_rows
+from fedntcp_client.intake.table_limits import refuse_many_cells
 from fedntcp_client.intake.table_settings import TableSettings, fold_name
 from fedntcp_common.errors import InputError, suggest
 

@@ -1,27 +1,22 @@
-"""From a CSV, TSV or Excel file to rows of text that start at the header."""
+"""From a CSV or TSV file, or a workbook, to rows of text that start at the header."""
 
 import csv
 import io
 import re
 import warnings
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
+from fedntcp_client.intake.table_limits import refuse_many_bytes, refuse_many_cells
 from fedntcp_client.intake.table_settings import TableSettings, fold_name
+from fedntcp_client.intake.workbooks import Sheet, StoredNumber, is_workbook, read_sheets
 from fedntcp_common.errors import InputError, suggest
 
-MAX_BYTES = 200 * 2**20
-"""For a workbook, once unpacked."""
-MAX_CELLS = 20_000_000
 HEADER_SEARCH_ROWS = 50
 
 _SEPARATORS = ",;\t|"
-_ZIP = b"PK\x03\x04"
-_OLD_OR_LOCKED_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 @dataclass(frozen=True)
@@ -38,20 +33,14 @@ class Rows:
     """The texts that a workbook held as numbers, so that their point is certainly a decimal point."""
 
 
-class _StoredNumber(str):
-    __slots__ = ()
-
-
 def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
     """The header is the row that names the column `key`. That also settles the separator, or the sheet."""
     try:
-        _refuse_large(path, path.stat().st_size)
+        refuse_many_bytes(path, path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if content.startswith(_OLD_OR_LOCKED_EXCEL):
-        raise InputError(f"{path}: an old (.xls) or password-protected workbook. Save it as .xlsx with no password.")
-    if content.startswith(_ZIP):
+    if is_workbook(content):
         return _read_workbook(path, content, key, settings.sheet)
     if settings.sheet is not None:
         raise InputError(f"{path}: not a workbook, so it has no sheet '{settings.sheet}'. Remove table.sheet.")
@@ -90,36 +79,46 @@ def _read_text(path: Path, text: str, key: str) -> Rows:
         raise InputError(
             f"{path}, row {len(rows) + 1}: a quotation mark is out of place ({error}). Close or remove it."
         ) from None
+    if len(rows) < len(lines):
+        _refuse_swallowed_rows(path, rows, len(rows[headers[separator]]), separator)
     return Rows(str(path), headers[separator] + 1, rows[headers[separator] :], separator)
 
 
-def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> Rows:
-    from openpyxl import load_workbook
+def _refuse_swallowed_rows(path: Path, rows: list[list[str]], width: int, separator: str) -> None:
+    """Two stray quotation marks, such as ditto marks, make one cell of all the rows between them."""
+    for number, row in enumerate(rows, 1):
+        for cell in row:
+            if len(lines := cell.splitlines()) > 1 and cell.count(separator) >= (width - 1) * (len(lines) - 1) > 1:
+                raise InputError(
+                    f"{path}, row {number}: a quotation mark makes one cell of the {len(lines)} lines from here. "
+                    "Remove it or, if they are one remark, the line breaks in that."
+                )
 
+
+def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> Rows:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            _refuse_large(path, sum(part.file_size for part in archive.infolist()))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl remarks on styles and extensions that hold no data
-            workbook = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheet, at = _choose_sheet(path, workbook.worksheets, key, wanted)
-            rows = list(islice(_sheet_rows(path, sheet), at, None))
+            sheet, at = _choose_sheet(path, read_sheets(path, content), key, wanted)
+            rows = list(islice(sheet.rows(), at, None))
     except InputError:
         raise
     except Exception as error:  # a damaged workbook surfaces as a zip, zlib, XML, key or value error
-        raise InputError(f"{path}: not a readable Excel workbook ({error}). Save it again as .xlsx or CSV.") from None
-    numbers = frozenset(cell for row in rows for cell in row if isinstance(cell, _StoredNumber))
+        raise InputError(
+            f"{path}: not a readable workbook ({error}). Save it again as .xlsx or CSV, with no password."
+        ) from None
+    numbers = frozenset(cell for row in rows for cell in row if isinstance(cell, StoredNumber))
     return Rows(f"{path}, sheet '{sheet.title}'", at + 1, rows, None, numbers)
 
 
-def _choose_sheet(path: Path, sheets: list[Any], key: str, wanted: str | None) -> tuple[Any, int]:
+def _choose_sheet(path: Path, sheets: list[Sheet], key: str, wanted: str | None) -> tuple[Sheet, int]:
     if wanted is None:
-        options = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        options = [sheet for sheet in sheets if sheet.visible]
     else:
         options = [sheet for sheet in sheets if sheet.title.strip().casefold() == wanted.strip().casefold()]
         if not options:
             raise InputError(f"{path}: no sheet '{wanted}'. {suggest(wanted, [sheet.title for sheet in sheets])}")
-    tops = [list(islice(_sheet_rows(path, sheet), HEADER_SEARCH_ROWS)) for sheet in options]
+    tops = [list(islice(sheet.rows(), HEADER_SEARCH_ROWS)) for sheet in options]
     found = [
         (sheet, at) for sheet, top in zip(options, tops, strict=True) if (at := _find_header(top, key)) is not None
     ]
@@ -129,29 +128,6 @@ def _choose_sheet(path: Path, sheets: list[Any], key: str, wanted: str | None) -
         titles = ", ".join(f"'{sheet.title}'" for sheet, _ in found)
         raise InputError(f"{path}: the sheets {titles} all list patients. Name one as table.sheet in the site file.")
     return found[0]
-
-
-def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some programs state too small a size, which would cut the table short
-    cells = 0
-    for row in sheet.iter_rows():
-        cells += len(row) + 1
-        refuse_many_cells(path, cells)
-        yield [_as_shown(cell) for cell in row]
-
-
-def _as_shown(cell: Any) -> str:
-    """A format can make 123 the ID 00123, or 0.45 the percentage 45%. Formats that only round are ignored."""
-    value = cell.value
-    if value is None:
-        return ""
-    if type(value) not in (int, float):
-        return str(value)
-    if re.fullmatch("00+", cell.number_format) and value == int(value):
-        return f"{int(value):0{len(cell.number_format)}d}"
-    if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
-        return _StoredNumber(f"{value * 100:.15g}%")
-    return str(int(value)) if value == int(value) else _StoredNumber(value)
 
 
 def _find_header(top: list[list[str]], key: str) -> int | None:
@@ -168,13 +144,3 @@ def _no_header(source: str, key: str, tops: Iterable[list[list[str]]]) -> InputE
         f"{source}: no column '{key}' in the first {HEADER_SEARCH_ROWS} rows. {advice} "
         'Name the column of IDs in the site file, under [columns]: patient_id = "its header".'
     )
-
-
-def _refuse_large(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB. Keep only the columns in use.")
-
-
-def refuse_many_cells(path: Path, cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise InputError(f"{path}: more than the limit of {MAX_CELLS:,} cells. Keep only the columns in use.")

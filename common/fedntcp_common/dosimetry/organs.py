@@ -16,12 +16,16 @@ def _cut_short(word: str, shortest: int) -> list[str]:
     return [word[:length] for length in range(shortest, len(word) + 1)]
 
 
-_CONSTRICTOR = "pcm constr constrict constrictor muscconstrict pharyngealconstrictor pharynxconstrictor constricteur"
+_CONSTRICTOR = (
+    "pcm constr constrict constrictor constricteur muscconstrict constrictormuscle pharyngealconstrictor "
+    "pharynxconst pharynxconstrictor"
+)
+_CAVITY = "cav cavity cavite cavidad cavidade cavita cavitas cavitate kavite"
 
 PAIRED: dict[str, list[str]] = {
     "Parotid": [
         *"parot parotid parotide parotida parotis parotidea prtd ohrspeicheldruse ohrspeicheldruese".split(),
-        "oorspeekselklier",
+        *"oorspeekselklier παρωτιδα 이하선".split(),
         *"przyusznica przyuszna priusni fultomirigy oronspottkortel korvasylkirauhanen околоушная 腮腺 耳下腺".split(),
     ],
     "Glnd_Submand": [
@@ -32,39 +36,51 @@ PAIRED: dict[str, list[str]] = {
         *_cut_short("sottomandibolare", 8),
         *"sm smg subm submd submnd submndblr submandblr submandible submandibulaire submandibolare".split(),
         *"submaxilar submaxillary smax ssmax ssmaxillaire smand ssmand ssmandibulaire sottomascellare".split(),
+        *"submandibulair submandibulara submandibuler".split(),
         *"unterkieferspeicheldruse unterkieferspeicheldruese unterkieferdruse onderkaakspeekselklier".split(),
         *"podzuchwowa podcelistni поднижнечелюстная подчелюстная 颌下腺 下颌下腺 顎下腺".split(),
     ],
     "Cochlea": "cochlea cochlee coclea".split(),
-    "Lung": "lung lunge poumon pulmon polmone pulmao pluco".split(),
+    "Lung": "lung lunge lunga poumon pulmon polmone pulmao pluco".split(),
 }
 
 UNPAIRED: dict[str, list[str]] = {
     "Bone_Mandible": [
         *"mandible mandib mandibl mandibule mandibula mandibola mandibel lowerjaw unterkiefer onderkaak".split(),
-        *"mandibles underkake zuchwa нижняячелюсть 下颌骨 下顎骨".split(),
-        *_phrases("bone os", "mandible mandibula mandibular mandibulaire"),
+        *"mandibles mand mandibul mandibulae underkake underkaebe underkjeve alaleuka zuchwa dolnicelist".split(),
+        *"allkapocs altcene нижняячелюсть 下颌骨 下顎骨".split(),
+        *_phrases("bone os", "mandible mandib mandibula mandibular mandibulaire"),
         *_phrases("maxillaire maxilar", "inf inferieur inferior"),
     ],
     "Cavity_Oral": [
-        *(cavity := _phrases("cav cavity cavite cavidad cavidade cavita cavitas", "oral orale buccale bucal oris")),
+        *(cavity := _phrases(_CAVITY, "oral orale orala bucc buccale bucal bucala oris")),
         *(extended for name in cavity for extended in _phrases(name, "ext extended")),
         *"cavoorale cavumoris mundhohle mundhoehle mondholte munhala mundhule jamaustna полостьрта 口腔".split(),
+        *"munnhule suuontelo dutinaustni szajureg ротоваяполость".split(),
     ],
     "External": [
         *"external ext externe externo esterno extern body patient outline corps cuerpo corpo korper koerper".split(),
         *"aussenkontur lichaam".split(),
         *_phrases("contour contorno outline", "external externe ext externo esterno body outer patient"),
     ],
-    "Brainstem": "brainstem hirnstamm hersenstam tronccerebral troncoencefalico troncoencefalo".split(),
-    "SpinalCord": "spinalcord cord myelon myelum ruckenmark rueckenmark moelle moelleepiniere medulaespinal".split(),
-    "Larynx": "larynx laringe kehlkopf".split(),
-    "Esophagus": "esophagus oesophagus osophagus oesophage esofago slokdarm".split(),
-    "Glnd_Thyroid": "thyroid thyroide thyroidea tiroides tiroide schilddruse schilddruese schildklier".split(),
+    "Brainstem": [
+        *"brainstem hirnstamm hersenstam hjarnstam hjernestamme tronccerebral pienmozgu 脑干".split(),
+        *_phrases("tronco", "cerebral encefalico encefalo"),
+    ],
+    "SpinalCord": [
+        *"spinalcord spcord cord myelon myelum ruckenmark rueckenmark ruggenmerg moelle moelleepiniere".split(),
+        *"medulaespinal medullaspinalis midollo midollospinale rdzenkregowy 脊髓".split(),
+    ],
+    "Larynx": "larynx laringe kehlkopf krtan".split(),
+    "Esophagus": "esophagus oesophagus osophagus oesophage esofago esofagus speiserohre slokdarm przelyk 食管".split(),
+    "Glnd_Thyroid": [
+        *"thyroid thyroide thyroidea thyreoidea tiroides tiroide tireoide".split(),
+        *"schilddruse schilddruese schildklier tarczyca 甲状腺".split(),
+    ],
     "Musc_Constrict_S": _phrases(_CONSTRICTOR, "s sup superior"),
-    "Musc_Constrict_M": _phrases(_CONSTRICTOR, "m mid med middle"),
+    "Musc_Constrict_M": _phrases(_CONSTRICTOR, "m mid med middle medius moyen"),
     "Musc_Constrict_I": _phrases(_CONSTRICTOR, "i inf inferior"),
-    "Heart": "heart herz coeur corazon cuore coracao hart".split(),
+    "Heart": "heart herz coeur corazon cuore coracao hart hjerte hjarta serce 心脏".split(),
     "Bladder": "bladder blase harnblase vessie vejiga vescica bexiga blaas".split(),
     "Rectum": "rectum rektum recto retto".split(),
 }
@@ -73,29 +89,36 @@ SIDES: dict[str, list[str]] = {
     "L": [
         *"l lt lf lft left li links linke linker izq izqda izda izquierda izquierdo esq esquerda esquerdo".split(),
         *"ga gche gauch gauche sx sn sin sinistra sinistro sinister ve venstre vanster vas vasen lewa lewy".split(),
-        *"sol bal л лев левая слева 左".split(),
+        *"lks va gau stg stanga leva levy lijeva sol bal αριστερη л лев левая слева 左 左侧 좌측".split(),
     ],
     "R": [
-        *"r rt rgt rght right re rechts rechte rechter der dcha dch derecha derecho dir direita direito".split(),
-        *"d dr dt dte drt droit droite dx dxt dex destra destro dexter dextra hoyre hojre hoger oik oikea".split(),
-        *"prawa prawy sag jobb п прав правая справа 右".split(),
+        *"r rt rgt rght right re rechts rechte rechter der dcha dch derecha derecho direita direito".split(),
+        *"dr dt dte drt droit droite dx dxt dex destra destro dexter dextra hoyre hojre hoger oik oikea".split(),
+        *"rigth rts ho drcha dreta dreapta desna prava prawa prawy sag jobb δεξια".split(),
+        *"п прав правая справа 右 右侧 우측".split(),
     ],
 }
 
+_FRENCH = ("parot", "sous", "smax", "ssma", "smand", "subman", "submax", "cochlee", "poumon")
 LOCAL_SIDES: dict[str, tuple[str, tuple[str, ...]]] = {
     "i": ("L", ("parotida", "submaxilar")),
     "e": ("L", ("parotida", "submaxilar")),
     "s": ("L", ("parotide", "sottoman")),
     "p": ("R", ("przyusz", "podzuch", "priusni", "podcelist", "pluco")),
-    "g": ("L", ("parot", "sous", "smax", "ssma", "smand", "submand", "submax", "cochlee", "poumon")),
+    "g": ("L", _FRENCH),
+    "d": ("R", (*_FRENCH, "sotto", "coclea", "pulm", "polmone")),
+    "dir": ("R", ("parotida", "submandibular", "submaxilar", "coclea", "pulmao")),
 }
-"""Letters that give a side only beside a word of their own language: elsewhere, I is inferior and G is gland."""
+"""These give a side only after a word of their own language.
+
+Elsewhere I is inferior, G is gland, D is dose, and DIR is deformable image registration.
+"""
 
 GLAND_WORDS = [
     *"gland glan glnd galnd gld gl glande glandula ghiandola gh salivary salivaire salival".split(),
-    *"druse druese klier slinianka железа слюнная".split(),
+    *"druse druese klier slinianka zlaza железа слюнная".split(),
 ]
-NEUTRAL_WORDS = "oar roi whole study dlc dl ai auto mask struct rtstruct structure segmentation seg label".split()
+NEUTRAL_WORDS = "oar roi whole total study dlc dl ai auto mask struct rtstruct structure segmentation seg label".split()
 """Tags that software adds, and that leave the shape as it is."""
 
 ORGANS = (*(f"{stem}_{side}" for stem in PAIRED for side in "LR"), *UNPAIRED)

@@ -13,11 +13,11 @@ from fedntcp_common.dosimetry.organs import GLAND_WORDS, LOCAL_SIDES, NEUTRAL_WO
 
 _ORGAN_OF = {word: organ for organ, words in (PAIRED | UNPAIRED).items() for word in words}
 _SIDE_OF = {word: side for side, words in SIDES.items() for word in words}
-_AFFIXES = (*_SIDE_OF, *GLAND_WORDS, *NEUTRAL_WORDS, "g")
+_AFFIXES = (*_SIDE_OF, *GLAND_WORDS, *NEUTRAL_WORDS, "g", "d")
 _GLANDS = ("Parotid", "Glnd_Submand", "Glnd_Thyroid")
 _OFTEN_MISTYPED = ("parotid", "parotide", "submandibular", "submandib", "submand", "mandible", "oralcavity")
 _LETTERS = str.maketrans({"ø": "o", "œ": "oe", "æ": "ae", "ł": "l", "ı": "i"})
-_WORD_BREAK = re.compile(r"[\s_.,()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_WORD_BREAK = re.compile(r"[\s_.,:()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 @lru_cache(maxsize=4096)
@@ -28,22 +28,28 @@ def standard_name(roi_name: str) -> str | None:
     ('Parotid_L', None)
     """
     plain = "".join(c for c in unicodedata.normalize("NFKD", roi_name.strip()) if not unicodedata.combining(c))
+    plain = unicodedata.normalize("NFC", plain)  # puts Korean syllables together again
     words = [word.casefold().translate(_LETTERS) for word in _WORD_BREAK.split(plain) if word]
     if len(plain) > 100 or plain.endswith("-") or not all(word.isalpha() for word in words):
+        return None
+    if plain.startswith(("_", "-")):  # TG-263's mark, like z, of a structure that only helps the optimiser
         return None
     if any(len(word) == 1 and word not in (*_SIDE_OF, *LOCAL_SIDES, "m") for word in words):
         return None  # a stray letter could otherwise complete a word, as in "Parotid_L_a"
     for core, affixes in _readings(words):
         if core in _ORGAN_OF:
-            return _with_side(core, affixes)
+            return None if _is_inflected(core, words) else _with_side(core, affixes, words[0])
     return None
 
 
 def _readings(words: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Ways to split a name into the organ's word and the rest, the most literal first."""
-    for separate in (set(_AFFIXES) - {"g"}, {*_AFFIXES, *LOCAL_SIDES}):
+    for separate in (set(_AFFIXES) - LOCAL_SIDES.keys(), {*_AFFIXES, *LOCAL_SIDES}):
         core, affixes = [w for w in words if w not in separate], [w for w in words if w in separate]
         yield "".join(core), affixes
+    mistyped = [(word, affixes) for word in _OFTEN_MISTYPED if _is_mistyped("".join(core), word)]
+    if _SIDE_OF.keys() & affixes:  # then the d of "Parotd Rt" is no side
+        yield from mistyped
     peeled = [(core, affixes)] if core else []
     for _ in range(3):  # affixes that are run together with the first or last word, as in "Lparotid"
         peeled = [
@@ -55,23 +61,30 @@ def _readings(words: list[str]) -> Iterator[tuple[str, list[str]]]:
             if rest != own
         ][:50]
         yield from sorted((("".join(own), found) for own, found in peeled), key=lambda reading: -len(reading[0]))
-    yield from ((word, affixes) for word in _OFTEN_MISTYPED if _is_mistyped("".join(core), word))
+    yield from mistyped
 
 
-def _with_side(core: str, affixes: list[str]) -> str | None:
+def _is_inflected(core: str, words: list[str]) -> bool:
+    """A word's own ending can pass for a side or a level: cochlear, lunger, constrictors."""
+    if _ORGAN_OF[core] == "Musc_Constrict_S":
+        return core.endswith("s") and "s" not in words
+    return core[-1] in "ae" and any(word in (f"{core}l", f"{core}r") for word in words)
+
+
+def _with_side(core: str, affixes: list[str], first_word: str) -> str | None:
     organ = _ORGAN_OF[core]
     if organ not in _GLANDS and any(affix in GLAND_WORDS for affix in affixes):
         return None
-    sides = {_SIDE_OF[affix] for affix in affixes if affix in _SIDE_OF}
-    for letter in (affix for affix in affixes if affix in LOCAL_SIDES):
+    sides = [_SIDE_OF[affix] for affix in affixes if affix in _SIDE_OF]
+    for letter in sorted((affix for affix in affixes if affix in LOCAL_SIDES), key="g".__eq__):
         side, own_words = LOCAL_SIDES[letter]
         if letter == "g" and sides and organ in _GLANDS:
             continue
-        if not core.startswith(own_words) or (letter, core) == ("g", "submandibular"):
+        if not core.startswith(own_words) or letter == first_word or (letter, core) == ("g", "submandibular"):
             return None
-        sides.add(side)
+        sides.append(side)
     if organ in PAIRED:
-        return f"{organ}_{sides.pop()}" if len(sides) == 1 else None
+        return f"{organ}_{sides[0]}" if len(sides) == 1 else None  # a second one means something else: Lung_LLL
     return None if sides else organ
 
 
