@@ -72,7 +72,9 @@ class Gate:
             return encode(RoundReply())
         _admit(batch, list(asked.values()), site)
         history = self._history(site)
-        kinds = Counter(request.kind for request in asked.values())
+        kinds: Counter[str] = Counter()
+        for request in asked.values():
+            kinds[request.kind] += request.cost
         stored = history.answers.get(round_digest)
         if stored:
             answers = dict(zip(asked, self._recall(site, stored).replies, strict=True))

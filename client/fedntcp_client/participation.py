@@ -1,5 +1,6 @@
 """All that a site answers an approved study from: the frozen cohort, its shards, and the secrets."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class Participation:
         self.pool = {self.name}
         """The sites with this one's role. Both are from the seats of the current round."""
         self._block_secret = derive_key(keys.mask.private_bytes_raw(), "blocks")
-        self._rows: dict[tuple[tuple[Fold, ...], tuple[int, int]], Ints] = {}
+        self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
 
     @cached_property
     def shard_of_patient(self) -> Ints:
@@ -64,10 +65,17 @@ class Participation:
     def rows(self, part: Part) -> Rows:
         if not part.folds:
             return Rows(self.columns, np.arange(len(self.outcome)))
-        if (key := (part.folds, self.first_fold)) not in self._rows:
-            self._check_folds(part.folds)
-            self._rows[key] = np.flatnonzero(self.shards.within(*key)[self.shard_of_patient])
-        return Rows(self.columns, self._rows[key])
+        return Rows(self.columns, np.flatnonzero(self._shards_in(part.folds)[self.shard_of_patient]))
+
+    def memberships(self, parts: Sequence[Part], at_once: int) -> Iterator[tuple[slice, Bools]]:
+        """Runs of patients, each with whether they lie in each part. That has shape (parts, patients)."""
+        here = np.array([[self.name in part.sites] for part in parts])
+        shards = None
+        if any(part.folds for part in parts):
+            shards = here & np.array([self._shards_in(part.folds) for part in parts])
+        for start in range(0, len(self.outcome), at_once):
+            run = slice(start, start + at_once)
+            yield run, here if shards is None else shards.take(self.shard_of_patient[run], axis=1)
 
     def logits(self, name: str) -> Floats:
         """One for every patient; NaN where no model scored the patient."""
@@ -94,6 +102,12 @@ class Participation:
         if not np.isin(values, (0, 1)).all():
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return np.asarray(values @ np.arange(1, len(indicators) + 1), np.int64)
+
+    def _shards_in(self, folds: tuple[Fold, ...]) -> Bools:
+        if (inside := self._shard_sets.get(key := (folds, self.first_fold))) is None:
+            self._check_folds(folds)
+            inside = self._shard_sets[key] = self.shards.within(*key)
+        return inside
 
     def _check_folds(self, folds: tuple[Fold, ...]) -> None:
         if not self.study.trains_at(self.name):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,6 +17,7 @@ from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryR
 from fedntcp_common.protocol.rounds import RefusalCode, Round, RoundReply, Seat
 from fedntcp_common.protocol.wire import MalformedError, decode, encode
 from fedntcp_server.batching import Task, ask, drive
+from fedntcp_server.merging import exchange_merged
 
 if TYPE_CHECKING:
     from fedntcp_server.link import Link
@@ -55,7 +57,7 @@ class Federation:
 
     def run(self, task: Task[T]) -> T:
         """Called from within a task, it gives the inner one rounds of its own while all the others wait."""
-        return drive(task, self._exchange)
+        return drive(task, partial(exchange_merged, self._exchange))
 
     async def total(self, request: SumRequest[R]) -> R:
         """The sum of the sites' answers. Only the sum is seen."""

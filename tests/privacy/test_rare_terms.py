@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,22 @@ TERMS = ["dose", "smoker", "lone", "v70", "v60"]
 MIN_COUNT = 5
 
 
+def one_by_one(request):
+    """The fits that share a request."""
+    if request.kind != "logistic_gradients":
+        return [request]
+    entries = np.split(np.arange(len(request.columns)), np.flatnonzero(request.columns == 0)[1:])
+    return [
+        SimpleNamespace(
+            kind=request.kind,
+            part=part,
+            inputs=request.inputs.only(request.inputs.terms[column - 1] for column in request.columns[own[1:]]),
+            slopes=(request.coefficients / request.scales)[own[1:]],
+        )
+        for part, own in zip(request.parts, entries, strict=True)
+    ]
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """One patient has `lone`. Only site a has more than one with a V70, and only site c has just one with a V60."""
@@ -30,7 +47,11 @@ def study(tmp_path_factory):
     body += logistic("stepwise", TERMS, 'stepwise = "aic"') + model("svm", "svm", TERMS, 'kernel = "linear"')
     body += model("forest", "random_forest", TERMS, "trees = 10") + model("bayes", "naive_bayes", TERMS)
     results, link = run(folder, table, body)
-    return results, [request for request, _ in link.answers()], cache(patients_in(folder, table, link))
+    return (
+        results,
+        [own for request, _ in link.answers() for own in one_by_one(request)],
+        cache(patients_in(folder, table, link)),
+    )
 
 
 def terms_of(request):
@@ -40,7 +61,11 @@ def terms_of(request):
 def test_no_fit_sums_a_term_that_few_of_its_patients_have(study):
     """The gradient of a lone carrier's term gives that patient's logit, and a few steps give the whole row."""
     results, requests, rows = study
-    sums = [request for request in requests if request.kind in ("logistic_step", "margin_step", "sketch")]
+    sums = [
+        request
+        for request in requests
+        if request.kind in ("logistic_step", "logistic_gradients", "margin_step", "sketch")
+    ]
     carriers = {(rows(part)[term] != 0).sum() for part, term in {(s.part, t) for s in sums for t in terms_of(s)}}
     assert not carriers & set(range(1, MIN_COUNT))
     assert not any("lone" in terms_of(request) for request in requests if request.kind == "moments")
@@ -56,10 +81,9 @@ def test_only_all_training_patients_have_moments_of_a_term_with_a_spike(study):
 def test_the_gradients_of_two_training_sets_cannot_be_subtracted(study):
     parts = {}
     for request in study[1]:
-        if request.kind == "logistic_step" and request.part != EVERYONE and request.inputs.terms:
-            slopes = request.coefficients[1:] / request.scales
-            assert slopes.any()
-            parts.setdefault((request.inputs, slopes.round(10).tobytes()), set()).add(request.part)
+        if request.kind == "logistic_gradients" and request.part != EVERYONE and request.inputs.terms:
+            assert request.slopes.any()
+            parts.setdefault((request.inputs, request.slopes.round(10).tobytes()), set()).add(request.part)
     assert {len(own) for own in parts.values()} == {1}
 
 

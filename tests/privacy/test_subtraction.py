@@ -9,7 +9,7 @@ SIZES = {"a": 90, "b": 90, "c": 90}
 
 
 def matrices(link):
-    return [request for request, _ in link.answers() if request.kind == "logistic_step" and request.information]
+    return [request for request, _ in link.answers() if request.kind == "logistic_step"]
 
 
 def test_only_the_whole_training_set_has_an_information_matrix(tmp_path):

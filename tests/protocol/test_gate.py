@@ -86,7 +86,6 @@ def step(part, slope=0.0, patients=120):
         scales=np.array([10.0, 1]),
         coefficients=coefficients,
         patients=patients,
-        information=True,
     )
 
 

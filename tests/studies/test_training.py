@@ -53,7 +53,7 @@ def test_many_predictors_use_gradients_alone(tmp_path):
     table[names] = np.random.default_rng(1).normal(size=(60, 40)) + table[["dose"]].to_numpy() / 10
     results, link = run(tmp_path, table, logistic("m", names, "ridge = 5"))
     assert coefficients(results) == pytest.approx(pooled_fit(table[names], table.outcome, 5), abs=1e-6)
-    assert {reply.information.size for request, reply in link.answers() if request.kind == "logistic_step"} == {0}
+    assert {request.kind for request, _ in link.answers() if "logistic" in request.kind} == {"logistic_gradients"}
 
 
 def test_a_small_site_that_withholds_its_information_changes_no_coefficient(tmp_path):

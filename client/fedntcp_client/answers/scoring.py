@@ -94,7 +94,7 @@ def _calibration_step(request: CalibrationStep, site: Participation) -> Likeliho
     logits, outcome = site.scored(request.scores, request.part)
     design = request.basis.design(logits)
     fitted = request.basis.offset(logits) + design @ request.coefficients
-    return likelihood_sums(design, fitted, outcome, site.min_count, information=True)
+    return likelihood_sums(design, fitted, outcome, site.min_count)
 
 
 def whole_site_logits(name: str, site: Participation) -> Floats:

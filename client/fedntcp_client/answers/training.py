@@ -12,7 +12,9 @@ from fedntcp_common.privacy import may_sum_products
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.training import (
     DesignRequest,
+    GradientSums,
     LikelihoodSums,
+    LogisticGradients,
     LogisticStep,
     Loss,
     LossSums,
@@ -23,7 +25,9 @@ from fedntcp_common.protocol.training import (
 )
 from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.statistics.links import expit, log_losses
-from fedntcp_common.statistics.newton import likelihood
+from fedntcp_common.statistics.newton import likelihood, log_likelihoods
+
+_VALUES_AT_ONCE = 2**15  # few enough to stay in the processor's cache
 
 
 @answer.register
@@ -43,10 +47,33 @@ def _moments(request: Moments, site: Participation) -> MomentSums:
 @answer.register
 def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums:
     whole = not request.part.folds and set(request.part.sites) == site.pool
-    if request.information and not (whole and may_sum_products(request.patients, len(request.inputs.terms))):
+    if not (whole and may_sum_products(request.patients, len(request.inputs.terms))):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     design, outcome = _design(request, site)
-    return likelihood_sums(design, design @ request.coefficients, outcome, site.min_count, request.information)
+    return likelihood_sums(design, design @ request.coefficients, outcome, site.min_count)
+
+
+@answer.register
+def _logistic_gradients(request: LogisticGradients, site: Participation) -> GradientSums:
+    """All fits share one design, centred on values of the site's own so that no digits are lost."""
+    inputs, columns = request.inputs, request.columns
+    origin = np.r_[0, site.columns.modes(inputs)[0][:, 0]]
+    values = site.columns.matrix(inputs).reshape(inputs.glands, len(site.outcome), len(inputs.terms))
+    fit, shift = np.cumsum(columns == 0) - 1, origin[columns] - request.centres
+    coefficients = np.zeros((len(request.parts), len(origin)))
+    coefficients[fit, columns] = own_scale = request.coefficients / request.scales
+    coefficients[:, 0] += np.bincount(fit, own_scale * shift)
+
+    totals, scores = np.zeros(len(coefficients)), np.zeros_like(coefficients)
+    for patients, inside in site.memberships(request.parts, max(_VALUES_AT_ONCE // len(coefficients), 16)):
+        outcome = site.outcome[patients]
+        for gland in values[:, patients]:
+            design = np.column_stack([np.ones(len(gland)), gland - origin[1:]])
+            risks = expit(logits := coefficients @ design.T)
+            totals += (log_likelihoods(logits, risks, outcome) * inside).sum(axis=1)
+            scores += ((outcome - risks) * inside) @ design
+    scores = (scores[fit, columns] + shift * scores[fit, 0]) / request.scales
+    return GradientSums(log_likelihoods=totals / inputs.glands, scores=scores / inputs.glands)
 
 
 @answer.register
@@ -74,14 +101,11 @@ def _loss(request: Loss, site: Participation) -> LossSums:
     return LossSums(log_loss=np.array(losses))
 
 
-def likelihood_sums(
-    design: Floats, logits: Floats, outcome: Bools, min_count: int, information: bool
-) -> LikelihoodSums:
+def likelihood_sums(design: Floats, logits: Floats, outcome: Bools, min_count: int) -> LikelihoodSums:
     """`design` has a row for each patient, or for each gland; a patient's rows then count half each."""
     glands = len(design) // len(outcome) if len(outcome) else 1
-    at = likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands, information=information)
-    if at.information is None:
-        return LikelihoodSums(log_likelihood=at.value, score=at.score, information=np.zeros((0, 0)), withheld=False)
+    at = likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands)
+    assert at.information is not None
     risks = expit(logits)
     withheld = bool(rests_on_few((risks * (1 - risks)).reshape(glands, -1).sum(axis=0), min_count))
     return LikelihoodSums(

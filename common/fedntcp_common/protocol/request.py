@@ -1,6 +1,7 @@
 """What all requests share: whom they ask, about which patients, and how the answers come back."""
 
-from typing import Annotated, ClassVar, Generic, TypeVar
+from collections.abc import Hashable, Sequence
+from typing import Annotated, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field
 
@@ -54,6 +55,11 @@ class Request(Message, Generic[R]):
 
     part: Part
 
+    @property
+    def cost(self) -> int:
+        """What it takes from the study's bound on requests."""
+        return 1
+
 
 class SummaryRequest(Request[R]):
     """Each site answers openly, under its disclosure rules."""
@@ -72,6 +78,20 @@ class SumRequest(Request[R]):
     def shapes(self) -> Shapes:
         """Of the reply's arrays."""
         return {}
+
+
+class MergeableRequest(SumRequest[R]):
+    """Those of a round that share a key travel as one, which a site answers far faster than it would each.
+
+    Each array of the reply is then the separate replies' arrays, end to end.
+    """
+
+    def merge_key(self) -> Hashable:
+        raise NotImplementedError
+
+    @classmethod
+    def merged(cls, requests: Sequence[Self]) -> Self:
+        raise NotImplementedError
 
 
 class Counts(Reply):

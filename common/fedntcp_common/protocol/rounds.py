@@ -81,9 +81,7 @@ def _untagged(value: Any, types: dict[str, Any], info: ValidationInfo) -> Any:
     raise ValueError("not a declared type")
 
 
-def _reply_types() -> dict[str, type[Reply]]:
-    return {request.reply.__name__: request.reply for request in REQUESTS.values()}
-
+_REPLIES = {request.reply.__name__: request.reply for request in REQUESTS.values()}
 
 AnyRequest = Annotated[
     Request[Any],
@@ -92,7 +90,7 @@ AnyRequest = Annotated[
 ]
 AnyReply = Annotated[
     Reply,
-    PlainValidator(lambda value, info: _untagged(value, _reply_types(), info)),
+    PlainValidator(lambda value, info: _untagged(value, _REPLIES, info)),
     PlainSerializer(lambda reply, info: _tagged(reply, type(reply).__name__, info)),
 ]
 

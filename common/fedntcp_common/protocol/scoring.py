@@ -131,4 +131,4 @@ class CalibrationStep(SumRequest[LikelihoodSums]):
     coefficients: Array
 
     def shapes(self) -> Shapes:
-        return likelihood_shapes(self.basis.columns, information=True)
+        return likelihood_shapes(self.basis.columns)

@@ -1,8 +1,14 @@
 """Requests that fit and tune models."""
 
+from collections.abc import Hashable, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field
+
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.protocol.request import R, Reply, Shapes, SumRequest
+from fedntcp_common.protocol.request import MergeableRequest, Part, R, Reply, Shapes, SumRequest
 from fedntcp_common.protocol.wire import Array
 
 
@@ -44,8 +50,8 @@ class LikelihoodSums(Reply):
     """One if the site withheld that matrix, else zero."""
 
 
-def likelihood_shapes(columns: int, information: bool) -> Shapes:
-    return {"score": (columns,), "information": (columns, columns) if information else (0, 0)}
+def likelihood_shapes(columns: int) -> Shapes:
+    return {"score": (columns,), "information": (columns, columns)}
 
 
 class DesignRequest(SumRequest[R]):
@@ -61,14 +67,57 @@ class DesignRequest(SumRequest[R]):
 
 
 class LogisticStep(DesignRequest[LikelihoodSums]):
+    """Of all training patients. A fold's information, taken from theirs, could leave one patient's row."""
+
     kind = "logistic_step"
     reply = LikelihoodSums
 
     coefficients: Array
-    information: bool
 
     def shapes(self) -> Shapes:
-        return likelihood_shapes(1 + len(self.inputs.terms), self.information)
+        return likelihood_shapes(1 + len(self.inputs.terms))
+
+
+class GradientSums(Reply):
+    """How well the coefficients of several logistic regressions fit, and how to improve them."""
+
+    log_likelihoods: Array
+    """For each fit, the sum of its patients' log-likelihoods."""
+    scores: Array
+    """Their gradients: one sum for each coefficient."""
+
+
+class LogisticGradients(MergeableRequest[GradientSums]):
+    """The steps of several fits of one model. The arrays have an entry for each coefficient, fit after fit."""
+
+    kind = "logistic_gradients"
+    reply = GradientSums
+    trains = True
+
+    inputs: Inputs
+    parts: tuple[Part, ...] = Field(min_length=1)
+    """One for each fit."""
+    columns: Array
+    """Zero for the intercept, with which each fit starts; otherwise the term, counted from one."""
+    centres: Array
+    scales: Array
+    coefficients: Array
+
+    @property
+    def cost(self) -> int:
+        return len(self.parts)
+
+    def shapes(self) -> Shapes:
+        return {"log_likelihoods": (len(self.parts),), "scores": self.columns.shape}
+
+    def merge_key(self) -> Hashable:
+        return self.part, self.inputs
+
+    @classmethod
+    def merged(cls, requests: Sequence[Self]) -> Self:
+        arrays = ("columns", "centres", "scales", "coefficients")
+        joined = {name: np.concatenate([getattr(request, name) for request in requests]) for name in arrays}
+        return requests[0].model_copy(update=joined | {"parts": tuple(part for own in requests for part in own.parts)})
 
 
 class SketchSums(Reply):

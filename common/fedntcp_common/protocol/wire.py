@@ -1,6 +1,8 @@
 """Typed messages as bytes: JSON for the structure and safetensors for the arrays. Nothing in them can run."""
 
 import hashlib
+import math
+import operator
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -11,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Ser
 
 MAX_MESSAGE_BYTES = 2**30
 MAX_STRUCTURE_BYTES = 2**26
+_MOST_PACKED = 2**12
+_MOST_AXES = 8
 
 
 class MalformedError(ValueError):
@@ -21,8 +25,28 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, str]:
+class _Packing:
+    """A round can hold 100,000 small arrays, so those of one type share a tensor."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[np.dtype[Any], list[NDArray[Any]]] = {}
+        self._lengths: dict[np.dtype[Any], int] = {}
+
+    def add(self, array: NDArray[Any]) -> dict[str, Any]:
+        start = self._lengths.get(array.dtype, 0)
+        self._lengths[array.dtype] = start + array.size
+        self._pieces.setdefault(array.dtype, []).append(array)
+        return {"array": array.dtype.str, "start": start, "shape": array.shape}
+
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        return {dtype.str: np.concatenate(pieces, axis=None) for dtype, pieces in self._pieces.items()}
+
+
+def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
     assert info.context is not None, "arrays are dumped with a context that collects them"
+    packing: _Packing | None = info.context.get("packing")
+    if packing and array.size <= _MOST_PACKED:
+        return packing.add(array)
     arrays = info.context["arrays"]
     key = str(len(arrays))
     arrays[key] = np.asarray(array, order="C")
@@ -34,9 +58,12 @@ def _look_up(value: Any, info: ValidationInfo) -> NDArray[Any]:
         return value
     try:
         array: NDArray[Any] = (info.context or {})["arrays"][value["array"]]
-    except (KeyError, TypeError):
+        if "start" not in value:
+            return array
+        start, shape = value["start"], value["shape"]
+        return array[start : start + math.prod(map(operator.index, shape[:_MOST_AXES]))].reshape(shape)
+    except (KeyError, TypeError, IndexError):
         raise ValueError("refers to an array that is not there") from None
-    return array
 
 
 Array = Annotated[NDArray[Any], PlainValidator(_look_up), PlainSerializer(_set_aside)]
@@ -72,8 +99,9 @@ M = TypeVar("M", bound=BaseModel)
 def encode(message: BaseModel) -> bytes:
     """The same message always gives the same bytes."""
     arrays: dict[str, NDArray[Any]] = {}
-    structure = message.model_dump_json(context={"arrays": arrays})
-    return safetensors.numpy.save(arrays | {"json": np.frombuffer(structure.encode(), np.uint8)})
+    packing = _Packing()
+    structure = message.model_dump_json(context={"arrays": arrays, "packing": packing})
+    return safetensors.numpy.save(arrays | packing.tensors() | {"json": np.frombuffer(structure.encode(), np.uint8)})
 
 
 def decode(payload: bytes, schema: type[M]) -> M:

@@ -35,14 +35,15 @@ class SeparationError(NoMaximumError):
     pass
 
 
-def likelihood(
-    design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0, *, information: bool = True
-) -> Likelihood:
+def log_likelihoods(logits: Floats, risks: Floats, events: Bools | Floats, counts: Floats | float = 1.0) -> Floats:
+    return np.asarray(events * logits - counts * (np.maximum(logits, 0) - np.log(np.maximum(risks, 1 - risks))))
+
+
+def likelihood(design: Floats, logits: Floats, events: Bools | Floats, counts: Floats | float = 1.0) -> Likelihood:
     """Each row of `design` stands for `counts` patients, `events` of whom had the outcome."""
     risks = expit(logits)
-    value = float(np.sum(events * logits - counts * (np.maximum(logits, 0) - np.log(np.maximum(risks, 1 - risks)))))
-    curvature = (design.T * (counts * risks * (1 - risks))) @ design if information else None
-    return Likelihood(value, (events - counts * risks) @ design, curvature)
+    value = float(log_likelihoods(logits, risks, events, counts).sum())
+    return Likelihood(value, (events - counts * risks) @ design, (design.T * (counts * risks * (1 - risks))) @ design)
 
 
 class Newton:

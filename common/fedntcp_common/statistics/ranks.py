@@ -20,8 +20,10 @@ def bin_of(values: Floats, edges: Floats) -> Ints:
 
 def share_below(values: Floats, others: Floats) -> Floats:
     """For each value, the share of `others` below it, with ties as halves."""
-    others = np.sort(others)
-    return (np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")) / (2 * len(others))
+    others, order = np.sort(others), np.argsort(values)  # a search is several times faster for rising values
+    below = np.empty(len(values))
+    below[order] = np.searchsorted(others, values[order], "left") + np.searchsorted(others, values[order], "right")
+    return below / (2 * len(others))
 
 
 def placements(scores: Floats, outcome: Bools) -> tuple[Floats, Floats]:

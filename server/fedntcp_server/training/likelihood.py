@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.arrays import Floats, Ints
+from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN, may_sum_products
 from fedntcp_common.protocol.request import Part, SumRequest
-from fedntcp_common.protocol.training import LikelihoodSums, LogisticStep, Sketch
+from fedntcp_common.protocol.training import LikelihoodSums, LogisticGradients, LogisticStep, Sketch
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
 from fedntcp_server.consortium import Consortium
@@ -28,8 +29,7 @@ async def maximise(
 ) -> None:
     while not newton.converged:
         sums = await federation.total(step(newton.coefficients))
-        complete = sums.information.size and not sums.withheld
-        newton.update(Likelihood(sums.log_likelihood, sums.score, sums.information if complete else None))
+        newton.update(Likelihood(sums.log_likelihood, sums.score, None if sums.withheld else sums.information))
 
 
 @dataclass(frozen=True)
@@ -69,28 +69,32 @@ def null_fit(scaling: Scaling) -> LogisticFit:
 
 
 @dataclass(frozen=True)
-class Correlations:
-    """Of a model's terms, over all training patients. They speed up every fit, and change none."""
+class Design:
+    """What all fits of a model share."""
 
-    terms: tuple[str, ...]
-    matrix: Floats
+    consortium: Consortium
+    inputs: Inputs
+    correlations: Floats
+    """Over all training patients, with the intercept first. They speed up every fit, and change none."""
 
-    def of(self, terms: tuple[str, ...]) -> Floats:
-        """With the intercept first."""
-        index = [0, *(1 + self.terms.index(term) for term in terms)]
-        return self.matrix[np.ix_(index, index)]
+    @cached_property
+    def _column(self) -> dict[str, int]:
+        return {term: index for index, term in enumerate(self.inputs.terms, 1)}
+
+    def columns(self, terms: tuple[str, ...]) -> Ints:
+        return np.array([0, *map(self._column.get, terms)])
 
 
-async def correlations_of(consortium: Consortium, scaling: Scaling) -> Correlations:
-    """None at all, where the sites may not sum products."""
-    part, columns = consortium.all_training, 1 + len(scaling.inputs.terms)
+async def design_of(consortium: Consortium, scaling: Scaling) -> Design:
+    """Where the sites may not sum products, the terms count as uncorrelated."""
+    columns = 1 + len(scaling.inputs.terms)
     if not may_sum_products(scaling.patients, columns - 1):
-        return Correlations(scaling.inputs.terms, np.eye(columns))
-    sums = await consortium.federation.total(_step(part, scaling, True, np.zeros(columns)))
-    return Correlations(scaling.inputs.terms, 4 * sums.information / scaling.patients)
+        return Design(consortium, scaling.inputs, np.eye(columns))
+    sums = await consortium.federation.total(_step(consortium.all_training, scaling, np.zeros(columns)))
+    return Design(consortium, scaling.inputs, 4 * sums.information / scaling.patients)
 
 
-def _step(part: Part, scaling: Scaling, information: bool, coefficients: Floats) -> LogisticStep:
+def _step(part: Part, scaling: Scaling, coefficients: Floats) -> LogisticStep:
     return LogisticStep(
         part=part,
         inputs=scaling.inputs,
@@ -98,8 +102,24 @@ def _step(part: Part, scaling: Scaling, information: bool, coefficients: Floats)
         scales=scaling.scales,
         coefficients=coefficients,
         patients=scaling.patients,
-        information=information,
     )
+
+
+async def _maximise_by_gradients(design: Design, part: Part, scaling: Scaling, newton: Newton) -> None:
+    request = LogisticGradients(
+        part=design.consortium.all_training,
+        inputs=design.inputs,
+        parts=(part,),
+        columns=design.columns(scaling.inputs.terms),
+        centres=np.append(0, scaling.means),
+        scales=np.append(1, scaling.scales),
+        coefficients=newton.coefficients,
+    )
+    while not newton.converged:
+        sums = await design.consortium.federation.total(
+            request.model_copy(update={"coefficients": newton.coefficients})
+        )
+        newton.update(Likelihood(sums.log_likelihoods.item(), sums.scores, None))
 
 
 async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
@@ -123,10 +143,9 @@ async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) ->
 
 
 async def fit_logistic(
-    federation: Federation,
+    design: Design,
     part: Part,
     scaling: Scaling,
-    correlations: Correlations,
     *,
     ridge: float = 0,
     start: LogisticFit | None = None,
@@ -148,10 +167,14 @@ async def fit_logistic(
     first = (start or null_fit(scaling)).coefficients
     if len(first) == 1 and not information:
         first = np.r_[first, random_slopes(part, scaling.inputs, ridge)]
-    curvature = correlations.of(terms) * scaling.events * (1 - scaling.events / scaling.patients)
+    index = design.columns(terms)
+    curvature = design.correlations[index[:, None], index] * scaling.events * (1 - scaling.events / scaling.patients)
     newton = Newton(np.r_[first, np.zeros(columns - len(first))], curvature, np.r_[0, np.full(len(terms), ridge)])
     try:
-        await maximise(federation, newton, partial(_step, part, scaling, information))
+        if information:
+            await maximise(design.consortium.federation, newton, partial(_step, part, scaling))
+        else:
+            await _maximise_by_gradients(design, part, scaling, newton)
     except NoMaximumError as error:
         names = ", ".join(f"'{terms[column - 1]}'" for column in error.columns if column) or "the predictors"
         if isinstance(error, CollinearityError):

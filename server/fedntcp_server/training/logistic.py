@@ -15,7 +15,7 @@ from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
 from fedntcp_server.spearman import ranks_of
-from fedntcp_server.training.likelihood import Correlations, LogisticFit, aliased_terms, correlations_of, fit_logistic
+from fedntcp_server.training.likelihood import Design, LogisticFit, aliased_terms, design_of, fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
@@ -41,7 +41,7 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
         if spec.max_correlation and not others and term in moments
     }
     return _LogisticTrainer(
-        spec, consortium, survey, candidates, *await both(by_key(ranks), correlations_of(consortium, usable))
+        spec, consortium, survey, candidates, *await both(by_key(ranks), design_of(consortium, usable))
     )
 
 
@@ -52,7 +52,7 @@ class _LogisticTrainer:
     survey: Survey
     candidates: dict[str, tuple[str, ...]]
     ranks: dict[str, Steps | Column]
-    correlations: Correlations
+    design: Design
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
@@ -77,14 +77,12 @@ class _LogisticTrainer:
             ridge = spec.ridge[details.tuning.chosen]
         fit = None
         if spec.stepwise:
-            fit, details.steps = await forward_stepwise(federation, part, scaling, self.correlations, candidates, spec)
+            fit, details.steps = await forward_stepwise(self.design, part, scaling, candidates, spec)
             scaling = fit.scaling
         if part != self.consortium.all_training:
             return await self._for_validation(part, scaling, ridge, fit, details)
         information = may_sum_products(scaling.patients, len(scaling.inputs.terms))
-        fit = await fit_logistic(
-            federation, part, scaling, self.correlations, ridge=ridge, start=fit, information=information
-        )
+        fit = await fit_logistic(self.design, part, scaling, ridge=ridge, start=fit, information=information)
         _describe(fit, ridge, details)
         return Trained(fit.model(), details)
 
@@ -92,7 +90,7 @@ class _LogisticTrainer:
         self, part: Part, scaling: Scaling, ridge: float, selected: LogisticFit | None, details: FitDetails
     ) -> Trained:
         """A fold's patients can fail to determine a model that all the patients do. That must not cost its results."""
-        fit = partial(fit_logistic, self.consortium.federation, part, correlations=self.correlations)
+        fit = partial(fit_logistic, self.design, part)
         if ridge:
             return Trained((await fit(scaling, ridge=ridge)).model(), details)
         determined = await self._determined(part, scaling)
@@ -113,9 +111,8 @@ class _LogisticTrainer:
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
         scaling = await self.survey.screened(part, inputs(part))
         determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling)
-        federation = self.consortium.federation
         fits = await together(
-            attempt(fit_logistic(federation, part, scaling if ridge else determined, self.correlations, ridge=ridge))
+            attempt(fit_logistic(self.design, part, scaling if ridge else determined, ridge=ridge))
             for ridge in self.spec.ridge
         )
         return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]

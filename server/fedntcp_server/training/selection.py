@@ -11,7 +11,7 @@ from fedntcp_server.batching import by_key
 from fedntcp_server.federation import Federation
 from fedntcp_server.results import SelectionStep
 from fedntcp_server.spearman import spearman
-from fedntcp_server.training.likelihood import Correlations, LogisticFit, fit_logistic, null_fit
+from fedntcp_server.training.likelihood import Design, LogisticFit, fit_logistic, null_fit
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.trainer import attempt
 
@@ -36,10 +36,9 @@ async def uncorrelated(
 
 
 async def forward_stepwise(
-    federation: Federation,
+    design: Design,
     part: Part,
     scaling: Scaling,
-    correlations: Correlations,
     candidates: dict[str, tuple[str, ...]],
     spec: LogisticSpec,
 ) -> tuple[LogisticFit, list[SelectionStep]]:
@@ -49,11 +48,7 @@ async def forward_stepwise(
     while candidates:
         trials = await by_key(
             {
-                name: attempt(
-                    fit_logistic(
-                        federation, part, scaling.only(fit.scaling.inputs.terms + terms), correlations, start=fit
-                    )
-                )
+                name: attempt(fit_logistic(design, part, scaling.only(fit.scaling.inputs.terms + terms), start=fit))
                 for name, terms in candidates.items()
             }
         )
