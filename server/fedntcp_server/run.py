@@ -31,7 +31,7 @@ from fedntcp_server.saving import model_file, sampling_offset
 from fedntcp_server.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.splits import validation_splits
 from fedntcp_server.stages import Developed, develop
-from fedntcp_server.training.networks.plan import training_plan
+from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
 from fedntcp_server.validation.subgroups import subgroups
@@ -66,7 +66,7 @@ def run_study(
         consortium = federation.run(convene(study, federation, sites))
         by_site = federation.run(site_results(consortium, left_out))
         found = (
-            _segmentation(study.segmentation, consortium)
+            _segmentation(study.segmentation, consortium, simulated, on_plan)
             if study.segmentation
             else _toxicity(consortium, simulated, on_plan)
         )
@@ -108,7 +108,10 @@ class _Findings:
     segmentation: SegmentationResult | None = None
 
 
-def _segmentation(spec: SegmentationSpec, consortium: Consortium) -> _Findings:
+def _segmentation(
+    spec: SegmentationSpec, consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]
+) -> _Findings:
+    on_plan(consortium.federation.run(segmentation_plan(spec, consortium, simulated)))
     model, result = train_segmenter(spec, consortium)
     return _Findings(segmentation_pools(consortium), {"segmentation": model}, CohortTable(rows=[]), {}, [], result)
 

@@ -30,10 +30,13 @@ if TYPE_CHECKING:
 
 @answer.register
 def _speed(request: NetworkSpeed, site: Participation) -> Speed:
-    from fedntcp_client.networks.classification import measure_speed
+    from fedntcp_client.contouring import training
+    from fedntcp_client.networks import classification
 
+    if site.study.segmentation:
+        return training.measure_speed(site.study.segmentation)
     spec = _spec(request.model, site)
-    return measure_speed(spec, spec.architecture(site.study.all_variables))
+    return classification.measure_speed(spec, spec.architecture(site.study.all_variables))
 
 
 @answer.register

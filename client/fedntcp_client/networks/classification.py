@@ -1,7 +1,6 @@
 """Training a network to predict the outcome: its batches, one round, and its batch-normalisation sums."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedntcp_client.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.augmentation import augmented
-from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser
+from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser, trial_speed
 from fedntcp_client.networks.fastest import fastest_engine, random_batch
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.arrays import Bools, Floats, Ints
@@ -118,12 +117,4 @@ def measure_speed(spec: NetworkSpec, architecture: Architecture) -> Speed:
     with engine.running():
         learner = _learner(architecture, spec.dropout[0], engine)
         optimiser = make_optimiser(learner.network, spec.optimiser, 0.0, 0.0)
-        batch = random_batch(architecture, size)
-        for _ in range(2):  # the first step also allocates the optimiser's state
-            start = time.perf_counter()
-            descend(learner, optimiser, [batch])
-    return Speed(
-        device="CPU" if engine.device.type == "cpu" else "GPU",
-        precision="bfloat16" if engine.bfloat16 else "float32",
-        sample_s=(time.perf_counter() - start) / size,
-    )
+        return trial_speed(learner, optimiser, random_batch(architecture, size))

@@ -1,5 +1,6 @@
 """A site's part of one round, for any network and any loss: gradient steps from the federation's weights."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,11 @@ from torch import nn
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.files import write_atomically
 from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
+from fedntcp_common.protocol.networks import Speed
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
 SGD_MOMENTUM = 0.9
+_TRIAL_S = 0.1
 
 
 def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer:
@@ -40,6 +43,20 @@ def descend(
         optimiser.step()
     optimiser.zero_grad()
     return total.item() / samples
+
+
+def trial_speed(learner: Learner, optimiser: torch.optim.Optimizer, batch: Batch) -> Speed:
+    """Of steps on one batch. The first also allocates and records, so it does not count."""
+    descend(learner, optimiser, [batch])
+    samples, start = 0, time.perf_counter()
+    while (elapsed_s := time.perf_counter() - start) < _TRIAL_S or not samples:
+        descend(learner, optimiser, [batch])
+        samples += len(batch.target)
+    return Speed(
+        device="CPU" if learner.engine.device.type == "cpu" else "GPU",
+        precision="bfloat16" if learner.engine.bfloat16 else "float32",
+        sample_s=elapsed_s / samples,
+    )
 
 
 def change_since(network: nn.Module, start: Weights) -> NDArray[np.float32]:

@@ -47,7 +47,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     """For one run among `sites` sites. Joining is free: its reply is fixed at approval."""
     trains = study.trains_at(site)
     if study.segmentation:  # twice what one run takes, as for any network
-        training = times(trains, {"organ_volumes": 1, "contour_step": study.segmentation.rounds})
+        training = times(trains, {"organ_volumes": 1, "network_speed": 1, "contour_step": study.segmentation.rounds})
         return times(2, training + Counter(judge_contours=1))
     models = len(study.models)
     stages = 1 + study.leave_one_site_out + bool(study.folding) if trains else 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
+from fedntcp_common.contouring.model import SegmentationSpec
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.protocol.networks import NetworkSpeed
 from fedntcp_common.protocol.request import Part
@@ -24,42 +25,74 @@ class _Fit:
     recipe: Recipe
 
 
+@dataclass(frozen=True)
+class _Work:
+    """Of one fit."""
+
+    rounds: int
+    samples: dict[str, float]
+    """For each site, in training steps' worth."""
+    transfers: int
+    """Of the weights, to or from a site."""
+
+
 async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium, pool: Pool, one_machine: bool) -> str:
     """`parts` are the training sets of the study's validation. An upper bound where training can stop early."""
     from fedntcp_common.networks.architectures import skeleton
 
     spec = consortium.study.models[name]
     assert isinstance(spec, NetworkSpec) and pool.n and pool.events
-    asked = consortium.training[:1] if one_machine else consortium.training
-    speeds = await consortium.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
     parameters = sum(p.numel() for p in skeleton(spec.architecture(consortium.study.all_variables)).parameters())
     per_patient = max(1.0, 2 * (pool.n - pool.events) / pool.n) if spec.oversample else 1.0
     checks = (1 + (spec.kind == "densenet40")) * bool(spec.patience)
-
-    fits = list(_fits(spec, parts, consortium.study.inner_folds))
-    rounds, seconds, traffic = 0, 0.0, Counter[str]()
-    for fit in fits:
+    fits = []
+    for fit in _fits(spec, parts, consortium.study.inner_folds):
         kept = prod(1 - 1 / fold.count for fold in fit.part.folds)
-        sizes = {site: kept * (consortium.standings[site].patients or consortium.min_count) for site in fit.part.sites}
+        sizes = {site: kept * _patients(consortium, site) for site in fit.part.sites}
         schedule = spec.schedule(fit.recipe, per_patient * sum(sizes.values()))
         passes = per_patient * sum(schedule) + _PREDICTION_COST * (1 + checks / 2 * len(schedule))
-        moved = 4 * parameters * (2 + (2 + checks) * len(schedule))
+        samples = {site: passes * size for site, size in sizes.items()}
+        fits.append(_Work(len(schedule), samples, 2 + (2 + checks) * len(schedule)))
+    at_most = bool(spec.patience or len(spec.recipes()) > 1)
+    return await _in_words(name, parameters, fits, consortium, one_machine, at_most)
+
+
+async def segmentation_plan(spec: SegmentationSpec, consortium: Consortium, one_machine: bool) -> str:
+    from fedntcp_common.contouring.unet import initial_weights
+
+    parameters = sum(array.size for array in initial_weights(spec.layout, seed=0).values())
+    samples = {site: float(spec.rounds * _patients(consortium, site)) for site in consortium.training}
+    fit = _Work(spec.rounds, samples, 1 + 2 * spec.rounds)
+    return await _in_words("segmentation", parameters, [fit], consortium, one_machine, at_most=False)
+
+
+async def _in_words(
+    name: str, parameters: int, fits: Sequence[_Work], consortium: Consortium, one_machine: bool, at_most: bool
+) -> str:
+    asked = consortium.training[:1] if one_machine else consortium.training
+    speeds = await consortium.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
+    seconds, traffic = 0.0, Counter[str]()
+    for fit in fits:
+        moved = 4 * parameters * fit.transfers
         by_site = [
-            passes * size * speeds.get(site, speeds[asked[0]]).sample_s + moved / _HANDLED_BYTES_A_SECOND
-            for site, size in sizes.items()
+            samples * speeds.get(site, speeds[asked[0]]).sample_s + moved / _HANDLED_BYTES_A_SECOND
+            for site, samples in fit.samples.items()
         ]
-        rounds += len(schedule)
         seconds += sum(by_site) if one_machine else max(by_site)
-        traffic.update(dict.fromkeys(sizes, moved))
+        traffic.update(dict.fromkeys(fit.samples, moved))
     computers = "; ".join(
         f"{site}: " * (not one_machine) + f"{speed.device}, {speed.precision}, {speed.sample_s:.2g} s a sample"
         for site, speed in speeds.items()
     )
     return (
         f"{name}: {len(fits):,} fit{'s' * (len(fits) > 1)} of {parameters:,} weights, in "
-        f"{'at most ' * bool(spec.patience or len(spec.recipes()) > 1)}{rounds:,} rounds. "
+        f"{'at most ' * at_most}{sum(fit.rounds for fit in fits):,} rounds. "
         f"About {_size(max(traffic.values()))} to and from a site, and {_duration(seconds)} of computing ({computers})."
     )
+
+
+def _patients(consortium: Consortium, site: str) -> int:
+    return consortium.standings[site].patients or consortium.min_count
 
 
 def _fits(spec: NetworkSpec, parts: Sequence[Part], inner_folds: int) -> Iterator[_Fit]:
