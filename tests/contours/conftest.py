@@ -32,6 +32,9 @@ def trained(tmp_path_factory):
     (folder / "study.toml").write_text(STUDY.format(rounds=110))
     study, out = read_study(folder / "study.toml"), folder / "out"
     link = recording_link(study, sites, out)
-    run_study(study, link, list(sites), out, simulated=True)
+    plans = []
+    run_study(study, link, list(sites), out, simulated=True, on_plan=plans.append)
     results = json.loads((out / "results.json").read_text())
-    return SimpleNamespace(sites=sites, link=link, out=out, results=results, model=out / "models" / "segmentation")
+    return SimpleNamespace(
+        sites=sites, link=link, out=out, results=results, plans=plans, model=out / "models" / "segmentation"
+    )

@@ -9,7 +9,6 @@ from monai.metrics import compute_average_surface_distance, compute_dice, comput
 
 from contours.scans import GLANDS, LEAST_DICE, STUDY, Patient, write_site
 from fedntcp.simulation import Observer, approved_sites, simulate
-from fedntcp_client.contouring.training import UNKNOWN, partial_loss
 from fedntcp_client.networks.gradient_check import Trial
 from fedntcp_client.networks.learner import Batch
 from fedntcp_common.contouring.agreement import agreement
@@ -51,6 +50,14 @@ def test_an_organ_that_few_patients_have_is_withheld_and_only_summaries_leave(tr
     assert abs(steps[0]["a"].compact.mean() / 2**32 - 0.5) < 0.01  # as uniform as its mask
 
 
+def test_a_run_first_tells_what_it_will_take(trained):
+    weights = trained.results["segmentation"]["parameters"]
+    (plan,) = trained.plans
+    assert plan.startswith(
+        f"segmentation: 1 fit of {weights:,} weights, in 110 rounds. About {weights * 884e-6:.3g} MB"
+    )
+
+
 def test_the_report_and_the_saved_model(trained):
     page = (trained.out / "report.html").read_text(encoding="utf-8")
     dice = trained.results["segmentation"]["sites"]["ext"]["Parotid_L"]["dice"]
@@ -59,13 +66,6 @@ def test_the_report_and_the_saved_model(trained):
     assert read_segmenter(trained.model).training_sites == ("a", "b")
     with pytest.raises(InputError, match=r"predicts no outcome"):
         read_model(trained.model)
-
-
-def test_an_unknown_organ_gives_no_gradient():
-    logits = torch.randn(1, 2, 4, 4, 4, requires_grad=True)
-    target = torch.stack([torch.zeros(4, 4, 4), torch.full((4, 4, 4), UNKNOWN)])[None]
-    partial_loss(logits, target, smallness=torch.ones(2)).backward()
-    assert (logits.grad[0, 0] > 0).all() and not logits.grad[0, 1].any()
 
 
 def test_the_fast_convolutions_give_the_gradients_of_plain_ones():

@@ -19,6 +19,8 @@ from fedntcp_common.dosimetry.geometry import Grid, Image, Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy
 
 _TILE = 12 * BLOCK
+_INSIDE = 0.4
+"""The expected Dice is highest where the threshold is half of it."""
 _LEAST_MIRROR_DICE = 0.6
 _LEAST_APART_MM = 10.0
 _TOUCHING = np.ones((3, 3, 3), bool)
@@ -72,7 +74,7 @@ class Draughtsman:
         tile = np.minimum(ct_hu.shape, _TILE).tolist()
         found = sliding_window_inference(torch.from_numpy(ct_hu)[None, None], tile, 1, self._probabilities, 1 / 6)
         assert isinstance(found, Tensor)
-        found_cc = avg_pool3d(found.gt_(0.5), BLOCK, divisor_override=1)[0].numpy() * layout.voxel_mm**3 / 1000
+        found_cc = avg_pool3d(found.gt_(_INSIDE), BLOCK, divisor_override=1)[0].numpy() * layout.voxel_mm**3 / 1000
         usual_cc = np.array([math.sqrt(math.prod(self._model.plausible_cc[organ])) for organ in layout.organs])
         shares = found_cc / usual_cc[:, None, None, None]
         # Weighted towards the box's middle, so that the best box has the organs at its centre.
@@ -85,20 +87,20 @@ class Draughtsman:
 def _drawing(direct: Voxels, mirrored: Voxels, grid: Grid, ct: Grid, plausible_cc: tuple[float, float]) -> Drawing:
     nothing = Drawing(None, "the network found nothing like it")
     probability = (direct + mirrored) / 2
-    if not (piece := _largest_piece((probability > 0.5) & ct.covers(grid))).any():
+    if not (piece := _largest_piece((probability > _INSIDE) & ct.covers(grid))).any():
         return nothing
     near = ndimage.maximum_filter(piece, 5)
     (box,) = ndimage.find_objects(near.astype(np.uint8))
     own = around(ct, np.array([at[[0, -1]] for at in part_of(grid, box).positions_mm[::-1]]).T)
     seen = ct.covers(own) & grid.covers(own) & (Image(near.astype(np.float32), grid).at(own) > 0)
     seen &= np.pad(np.ones(np.subtract(own.shape, 2), bool), 1)
-    if not (inside := _largest_piece(seen & (Image(probability * near, grid).at(own) > 0.5))).any():
+    if not (inside := _largest_piece(seen & (Image(probability * near, grid).at(own) > _INSIDE))).any():
         return nothing
     grown = ndimage.maximum_filter(inside, 3)
     (box,) = ndimage.find_objects(grown.astype(np.uint8))
     drawing = Drawing(Image(inside[box].astype(np.float32), part_of(own, box)), "")
 
-    first, second = ((view > 0.5) & near for view in (direct, mirrored))
+    first, second = ((view > _INSIDE) & near for view in (direct, mirrored))
     dice, volume_cc = 2 * (first & second).sum() / (first.sum() + second.sum()), drawing.occupancy.volume_cc
     if not plausible_cc[0] <= volume_cc <= plausible_cc[1]:
         doubt = f"it has {volume_cc:.1f} cc, where {plausible_cc[0]:.1f} to {plausible_cc[1]:.1f} cc is plausible"
