@@ -24,7 +24,7 @@ from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK
 
-PATIENTS = 16
+PATIENTS = 10
 MODEL = "dijkema-2010-lkb-left"
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_PLAIN_WORD = re.compile(r"\w[\w .-]*")
 _HARMLESS = re.compile(r"[+-]|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?")
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there, even inside our quotes.
 _FORMULA_AFTER_SEPARATOR = re.compile(r"([;\t\r\n])(?=[\s\"]*[=＝]|\"*[+\-@＋－＠])")
@@ -28,7 +29,7 @@ def _cell(value: object) -> str:
     if value is None or value != value:  # only NaN differs from itself
         return ""
     text = str(value)
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) or _PLAIN_WORD.fullmatch(text):
         return text
     if _FORMULA_START.match(text) and not _HARMLESS.fullmatch(text):
         text = f"'{text}"

@@ -106,7 +106,7 @@ def box_eqd2(share, fractions):
 
 def choices(folder, **cells):
     path = folder / "choices.csv"
-    path.write_text(f"patient_id,{','.join(cells)}\np1,{','.join(map(str, cells.values()))}\n")
+    path.write_text(f"patient_id,{','.join(cells)}\np1,{','.join(map(str, cells.values()))}\n", encoding="utf-8")
     return path
 
 

@@ -92,3 +92,14 @@ def test_a_fault_that_stops_the_study_heads_the_page(site, tmp_path):
     page = page_of(site, tmp_path / "check.html", "Parotids.Dmean")
     assert "The study cannot run on these data" in page
     assert "Parotid_R: no ROI was found" in summaries(page)["p7"]
+
+
+def test_a_table_alone_lists_its_patients_in_one_entry(site, tmp_path):
+    page = page_of(site.model_copy(update={"images": None}), tmp_path / "check.html")
+    assert "12 of 12 patients" in page and "p1 · p10 · p11" in page and 'class="patient"' not in page
+
+
+def test_a_second_page_is_drawn_from_the_cache(site, tmp_path, monkeypatch):
+    first = page_of(site, tmp_path / "check.html")
+    monkeypatch.setattr("fedntcp_client.intake.images.workers._Worker", None)
+    assert page_of(site, tmp_path / "check.html") == first

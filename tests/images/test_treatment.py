@@ -134,6 +134,7 @@ def two_plans(tmp_path):
     ("cells", "mean_gy"),
     [
         ({"plan": "boost"}, box_eqd2(0.2, 5)),
+        ({"plan": "Plan\N{NO-BREAK SPACE}+  Boost"}, box_eqd2(1, 25) + box_eqd2(0.2, 5)),
         ({"plan": "RD.dcm"}, box_eqd2(1, 25)),
         ({"plan": "Plan + Boost"}, box_eqd2(1, 25) + box_eqd2(0.2, 5)),
         ({"plan": "Boost+Plan", "fractions": "2 of 5+25"}, box_eqd2(1, 25) + box_eqd2(0.08, 2)),
@@ -289,3 +290,9 @@ def test_patients_without_an_id_are_told_apart_by_their_own_folders(tmp_path):
 def test_an_edited_copy_of_the_other_gland_is_not_on_its_side(tmp_path):
     write_export(tmp_path, {"Parotid_L": box(), "Parotid_R": box(x=(8, 30))})
     assert_no_dose(measure(tmp_path, "Parotid_R"), "right side")
+
+
+def test_a_cause_is_given_once_and_the_other_side_is_never_offered(tmp_path):
+    write_export(tmp_path, {"Parotid_L": box(), "PTV": box()})
+    table = fedntcp.extract(tmp_path, ["Parotids", "Parotid_Contra", "Parotid_R", "Heart"])
+    assert table.problems[0] == "Parotid_R, Heart: no ROI was found. Other ROIs: PTV."

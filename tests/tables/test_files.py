@@ -74,6 +74,12 @@ def test_usual_encodings_need_no_setting(load, encoding):
     assert records(load(GERMAN.encode(encoding), site="columns.x = 'Größe'")) == RECORDS
 
 
+@pytest.mark.parametrize("code", ["≥2", "µm", "–", "°", "Ø", "cm³", "½"])
+def test_utf8_with_one_odd_character_is_not_taken_for_windows_text(load, code):
+    table = f"patient_id;x;y\np0;{code};1\n"
+    assert records(load(table, site=f"columns.x.codes = {{ '{code}' = 2 }}")) == [("p0", True, 2)]
+
+
 def test_another_encoding_can_be_named(load):
     table = GERMAN.replace("Größe", "Возраст").encode("cp1251")
     assert records(load(table, site="table.encoding = 'cp1251'\ncolumns.x = 'Возраст'")) == RECORDS

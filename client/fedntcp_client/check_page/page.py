@@ -32,6 +32,8 @@ from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, Predictor
 
 _PATIENTS_WITH_PICTURES = 500
+_NO_NEEDS = DataNeeds(None, (), {}, FeatureDefinition())
+_NOTHING_SEEN = Inspection([])
 _NO_ROW = "no row in the clinical table"
 
 
@@ -41,7 +43,7 @@ class _Patient:
     reason: str = ""
     """Why the patient is out. Empty for one who is in."""
     detail: str = ""
-    seen: Inspection = field(default_factory=lambda: Inspection([]))
+    seen: Inspection = field(default_factory=lambda: _NOTHING_SEEN)
 
 
 def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progress: Progress | None = None) -> None:
@@ -54,7 +56,7 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
     patients, notes, fault = {name: _Patient(name) for name in clinical.table.ids if name}, clinical.table.notes, ""
     without_id = []
     try:
-        for exclusion in build_cohort(site, needs or DataNeeds(None, (), {}, FeatureDefinition())).exclusions:
+        for exclusion in build_cohort(site, needs or _NO_NEEDS, None, clinical).exclusions:
             excluded = _Patient(exclusion.patient_id, exclusion.reason.value, exclusion.detail)
             if excluded.id:
                 patients[excluded.id] = excluded
@@ -80,7 +82,11 @@ def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progre
         has_study=needs is not None,
         fault=fault,
         notes=notes,
-        patients=listed,
+        total=len(listed),
+        included=sum(not patient.reason for patient in listed),
+        flagged=sum(bool(patient.seen.flags and not patient.reason) for patient in listed),
+        patients=[patient for patient in listed if patient.reason or patient.seen is not _NOTHING_SEEN],
+        others=[patient.id for patient in listed if not patient.reason and patient.seen is _NOTHING_SEEN],
         reasons=Counter(patient.reason for patient in listed if patient.reason).most_common(),
         organs=organs,
         has_automatic=any(view.automatic for patient in listed for view in patient.seen.organs),

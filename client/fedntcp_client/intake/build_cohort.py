@@ -17,12 +17,15 @@ from fedntcp_common.progress import Progress
 from fedntcp_common.variables import DataNeeds, as_endpoint
 
 
-def build_cohort(site: SiteFile, needs: DataNeeds, progress: Progress | None = None) -> Cohort:
+def build_cohort(
+    site: SiteFile, needs: DataNeeds, progress: Progress | None = None, clinical: ClinicalTable | None = None
+) -> Cohort:
     """One bad patient is excluded; a fault of the whole table raises InputError.
 
     `progress(done, total)` follows the extraction from images, where there is one.
+    `clinical` saves reading the table again.
     """
-    clinical = ClinicalTable(site)
+    clinical = clinical or ClinicalTable(site)
     table = clinical.table
     screening = Screening(table)
     outcome_columns = as_endpoint(needs.outcome).columns if needs.outcome else ()

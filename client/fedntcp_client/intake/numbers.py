@@ -11,7 +11,9 @@ _SPELLINGS = {
     ",": re.compile(r"[+-]?(?:\d+,?\d*|,\d+|[1-9]\d{0,2}(?:[ '.]\d{3})+(?:,\d+)?)(?:[eE][+-]?\d+)?", re.ASCII),
 }
 _OTHER_MARK = {".": ",", ",": "."}
+_AS_FLOAT = {mark: str.maketrans(mark, ".", f" '{other}") for mark, other in _OTHER_MARK.items()}
 _LONGEST_NUMBER = 60
+_WITH_POINT = re.compile(r"-?\d{1,15}(?:\.\d{1,20})?", re.ASCII)
 _PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,15}(?:\.\d{1,20})?", re.ASCII)
 """Most cells: what `float` reads, less what could be thousands."""
 
@@ -31,7 +33,7 @@ def readings(text: str) -> dict[str, float]:
     found = {}
     for mark, spelling in _SPELLINGS.items():
         if len(text) <= _LONGEST_NUMBER and spelling.fullmatch(text):
-            value = float("".join(c for c in text if c == mark or c not in " '.,").replace(",", "."))
+            value = float(text.translate(_AS_FLOAT[mark]))
             if math.isfinite(value):
                 found[mark] = value
     return found
@@ -43,7 +45,7 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
 
 
 def parse_numbers(
-    texts: Iterable[str], unit: str, mark: str | None, stored: Collection[str], usual_mark: Callable[[], str | None]
+    texts: Collection[str], unit: str, mark: str | None, stored: Collection[str], usual_mark: Callable[[], str | None]
 ) -> dict[str, float] | AmbiguousNumber:
     """The numbers among a column's distinct texts, each of which may end in `unit`.
 
@@ -51,8 +53,10 @@ def parse_numbers(
     table's `usual_mark`. Thousands need a declaration, or another value that groups them. `stored` texts are certain.
     """
     values, others = {}, {}
+    only_points = mark != "," and not re.search(r",|\.\d+\.", "\n".join(texts))
+    is_proven = only_points and any("." in text and text not in stored and _PLAIN.fullmatch(text) for text in texts)
     for text in texts:
-        if _PLAIN.fullmatch(text):
+        if (_WITH_POINT if is_proven else _PLAIN).fullmatch(text):
             values[text] = float(text)
         elif found := readings(text[: -len(unit)].strip() if unit and text.casefold().endswith(unit) else text):
             others[text] = {".": found["."]} if text in stored else found

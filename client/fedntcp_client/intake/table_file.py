@@ -47,7 +47,8 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
     from charset_normalizer import from_bytes
 
     encodings = [settings.encoding] if settings.encoding else ["utf_8", "utf_16", "cp1252"]
-    decoded = from_bytes(content, cp_isolation=encodings, threshold=100).best()
+    fitting = from_bytes(content, cp_isolation=encodings, threshold=100)
+    decoded = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)  # valid UTF-8 is no accident
     if decoded is None:
         raise InputError(
             f"{path}: not text in {' or '.join(encodings)}. Save it as UTF-8, or set table.encoding in the site file."

@@ -75,8 +75,10 @@ class OrganFinder:
             raise NotComputable(f"{names} could each be it. Name one {SETTLE}, or under roi_names in the site file")
         if candidates:
             raise _Missing(f"the ROI '{candidates[0].name}' is empty")
-        nearest = suggest(structure, (roi.name for roi in self.rois))
-        raise _Missing(f"no ROI was found for it. {nearest.replace('Choose from', 'The ROIs are')}".strip())
+        # The other side's gland has the nearest name of all, and must not be offered.
+        others = [roi.name for roi in self.rois if structure not in ORGANS or not standard_name(roi.name)]
+        nearest = suggest(structure, others).replace("Choose from", "Other ROIs")
+        raise _Missing(f"no ROI was found. {nearest}".strip())
 
     def _candidates(self, structure: str) -> list[Roi]:
         if (choice := self._chosen.get(structure)) is not None:
@@ -91,7 +93,7 @@ class OrganFinder:
                 return drawn
         if structure not in ORGANS:
             return self.named(structure)
-        given_away = {name.casefold() for organ, name in self._chosen.items()} | {
+        given_away = {name.casefold() for name in self._chosen.values()} | {
             name.casefold() for organ in ORGANS if organ != structure for name in self._site_names.get(organ, ())
         }
         return [r for r in self.rois if standard_name(r.name) == structure and r.name.casefold() not in given_away]

@@ -46,17 +46,21 @@ class Measured:
 
 
 class Problems:
-    """Collects causes as sentences, each once."""
+    """Collects causes as sentences. Each comes once, after the structures that share it."""
 
     def __init__(self, sentences: list[str] | None = None) -> None:
         self.sentences = [] if sentences is None else sentences
+        self._known: dict[str, tuple[int, dict[str, None]]] = {}
 
     def add(self, cause: str, structure: str = "") -> None:
-        sentence = (f"{structure}: " if structure else "") + cause + ("" if cause.endswith((".", "?")) else ".")
-        if not structure and not any(mark in sentence.partition(" ")[0] for mark in "._"):  # a file keeps its case
-            sentence = sentence[0].upper() + sentence[1:]
-        if sentence not in self.sentences:
-            self.sentences.append(sentence)
+        cause += "" if cause.endswith((".", "?")) else "."
+        at, structures = self._known.setdefault(cause, (len(self.sentences), {}))
+        structures[structure] = None
+        if "" not in structures:
+            cause = f"{', '.join(structures)}: {cause}"
+        elif not any(mark in cause.partition(" ")[0] for mark in "._"):  # a file keeps its case
+            cause = cause[0].upper() + cause[1:]
+        self.sentences[at : at + 1] = [cause]
 
     @contextmanager
     def caught(self, structure: str = "") -> Iterator[None]:

@@ -68,7 +68,8 @@ class Sources:
 
 def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:
     """The candidates that a cell of the per-patient table names: one, or several joined by +. Empty if unclear."""
-    folded = [{name.casefold() for name in own} for own in names]
+    folded = [{" ".join(name.casefold().split()) for name in own} for own in names]
+    wanted = " ".join(wanted.split())
     for parts in ([wanted], wanted.split(" + "), wanted.split("+")):
         found = [
             [i for i, own in enumerate(folded) if part.strip().casefold().replace("\\", "/") in own] for part in parts

@@ -65,7 +65,7 @@ class Volume:
             if self._reader.GetImageIO() == "NiftiImageIO":
                 return self._read_nifti()
             return np.asarray(sitk.GetArrayFromImage(self._reader.Execute()))
-        except (RuntimeError, EOFError, isal_zlib.error, igzip.BadGzipFile):
+        except (RuntimeError, EOFError, isal_zlib.error, igzip.BadGzipFile):  # type: ignore[misc]  # isal's stubs
             raise self._damaged() from None
 
     @cached_property
@@ -101,7 +101,7 @@ class Volume:
         if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
             raise NotComputable(f"{self.file.name} holds values that are not numbers. Export it again")
         if np.isfinite([slope, intercept]).all() and slope != 0 and (slope, intercept) != (1, 0):
-            return voxels * np.float32(slope) + np.float32(intercept)
+            return np.asarray(voxels * np.float32(slope) + np.float32(intercept))
         return voxels
 
     def _damaged(self) -> NotComputable:
