@@ -64,3 +64,8 @@ def test_batches_lose_nothing(count, most):
 
 def test_series_differ_without_colour():
     assert len({style.dash for style in SERIES}) == len({style.shape for style in SERIES}) == len(SERIES)
+
+
+@given(st.floats(-5, 5), st.floats(0.01, 10), st.integers(2, 8))
+def test_an_axis_with_fixed_ends_has_two_ticks(low, length, steps):
+    assert len(Axis.between("", low, low + length, steps).ticks) >= 2

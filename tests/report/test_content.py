@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from scipy.special import expit
 
+from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.models.network_specs import DenseNetSpec
 from fedntcp_server.report import write_report
 from fedntcp_server.report.wording import NO_REASON
@@ -193,3 +194,26 @@ def test_a_learning_curve(two_sites, tmp_path):
     assert "federated averaging for 2 rounds, with dropout = 0.2" in report.section("methods").text
     assert [(row["epochs"], row["kept"]) for row in report.csv("learning_curves")] == [("2", "False"), ("4", "True")]
     assert "Validation loss is not shown for full" in report.figure("learning-curves")
+
+
+def test_a_model_keeps_its_colour_in_every_figure(clusters):
+    def colour(figure, model):
+        before_label = re.split(rf">{model}[,:] ", clusters.figure(figure))
+        assert len(before_label) == 2
+        return re.findall(r'stroke="(#\w+)"', before_label[0])[-1]
+
+    figures, models = ("curves-cross_validated", "cluster-roc-cross_validated"), ("baseline", "clinical")
+    overlaid, by_connectivity = ([colour(figure, model) for model in models] for figure in figures)
+    assert overlaid == by_connectivity
+    assert len(set(overlaid)) == 2
+
+
+def test_many_models_show_their_calibration_without_a_click(many_models):
+    section = many_models.section("calibration")
+    unfolded = " ".join(child.text for child in section.children if getattr(child, "tag", "") == "figure")
+    assert [name for name in many_models.results.models if name not in unfolded] == []
+
+
+def test_successive_cluster_thresholds_are_named_as_a_run():
+    names = [f"Parotid_L.cluster1_{gy}" for gy in (1, 2, 3, 5, 6)] + ["Parotid_R.cluster1_7", "x_1", "x_2", "x_3"]
+    assert with_cluster_runs(names) == ["Parotid_L.cluster1_1 to 3", *names[3:]]

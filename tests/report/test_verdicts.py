@@ -84,3 +84,14 @@ def test_sites_that_agree_by_luck_do_not_pass_for_precision(twenty_sites):
     assert "too narrow" not in verdict(results).findings["Between sites"]
     results.models["full"].held_out.meta["logit_auc"].q = 0.1
     assert "too narrow" in verdict(results).findings["Between sites"]
+
+
+def test_a_caution_that_many_models_share_is_said_once(many_models):
+    results = many_models.results
+    names = list(results.models)
+    cautions = [Caution(topic="few events", text="Shared.", model=name) for name in names[:4]]
+    cautions.append(Caution(topic="few events", text="Its own.", model=names[0]))
+    results = results.model_copy(update={"cautions": cautions})
+    [on_top] = verdicts(results).blocks[0].texts
+    assert [name for name in names if f"“{name}”" in on_top] == names[:4]
+    assert verdict(results, names[0]).cautions == ["Its own."]

@@ -128,7 +128,8 @@ def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) ->
     blocks: dict[str, list[Block]] = {name: [] for name in results.models}
     for view in shown_views(results):
         blocks[view.name] += build(view)
-    return [Fold(f"Model {quoted(name)}", own, open=len(blocks) <= FEW_MODELS) for name, own in blocks.items() if own]
+    unfolded = len(blocks) <= FEW_MODELS
+    return [Fold(f"Model {quoted(name)}, by site", own, open=unfolded) for name, own in blocks.items() if own]
 
 
 @lru_cache(maxsize=4096)

@@ -49,7 +49,7 @@ def learning_curves(results: Results) -> Section:
 def _panel(name: str, fit: NetworkFit) -> Drawing:
     validated = {epoch: loss for epoch, loss in zip(fit.epochs, fit.validation_loss, strict=True) if loss is not None}
     y = Axis.covering("Log loss", (0, *fit.training_loss, *validated.values()))
-    plot = Plot(name, Axis.covering("Epoch", (0, max(5, fit.epochs[-1]))), y, FULL_WIDTH / 2, aspect=0.6)
+    plot = Plot(name, Axis.covering("Epoch", (0, max(5, 1.02 * fit.epochs[-1]))), y, FULL_WIDTH / 2, aspect=0.6)
     plot.line([fit.epochs[fit.kept_round - 1]] * 2, (y.low, y.high), REFERENCE)
     for epochs, losses, style in (
         (fit.epochs, fit.training_loss, SERIES[0]),

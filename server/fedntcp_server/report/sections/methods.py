@@ -90,8 +90,11 @@ def _dose_features(results: Results) -> Iterator[str]:
             yield "Before the study, every site's installation reproduced the reference features of a digital phantom."
     if tabulated:
         yield f"At {some(tabulated)}, dose metrics were read from a table, and those were not checked by the phantom."
-    if summed := sum(site.summed_fractions or 0 for site in results.sites.values()):
-        yield f"For {counted(summed, 'patient')}, EQD2 rested on a fraction count summed over fraction groups."
+    summed = [site.summed_fractions for site in results.sites.values() if site.status == "full"]
+    if any(count != 0 for count in summed):
+        known = sum(filter(None, summed))
+        patients = f"{'more than ' * (None in summed)}{counted(known, 'patient')}" if known else "a few patients"
+        yield f"For {patients}, EQD2 rested on a fraction count summed over fraction groups."
 
 
 def _validation(results: Results) -> Iterator[str]:
@@ -113,6 +116,7 @@ def _validation(results: Results) -> Iterator[str]:
         )
     if stages & {"cross_validated", "held_out"}:
         yield "Any scaling, selection, tuning and recalibration was repeated inside each training set."
+        yield "Only 0/1 and mostly constant terms were scaled by all the training patients, which uses no outcome."
     if "external" in stages:
         yield "The external sites had no part in shaping any model; the final models were applied to them unchanged."
     if "apparent" in stages:
@@ -186,7 +190,7 @@ def federation_and_privacy(results: Results) -> Iterator[str]:
     if results.simulated:
         yield "The federation was simulated on one machine, with the messages and privacy rules of a real one."
     else:
-        yield "Each site approved the study and ran it on its own machine, and no patient's record left it."
+        yield "Each site approved the study and computed on its own data, and no patient's record left it."
     masked = "sums over sites, masked pairwise, and " if len(joined_sites(results)) > 1 else ""
     yield f"The coordinator received {masked}summaries that had passed each site's privacy rules."
     limits = sorted({site.min_count for site in results.sites.values() if site.min_count})

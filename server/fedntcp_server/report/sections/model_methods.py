@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.terms import EACH_GLAND, with_wildcards_expanded
 from fedntcp_server.report.wording import counted, listed, quoted, setting, settings, some
 from fedntcp_server.results import ModelResult, Results
@@ -46,9 +47,11 @@ def _kind(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
 
 def _predictors(spec: Settings, model: ModelResult, study: Settings) -> Iterator[str]:
     if not model.network and (written := spec.get("predictors")):
-        count = len(with_wildcards_expanded(written))
+        count, names = len(with_wildcards_expanded(written)), listed(with_cluster_runs(written))
         several = f"{count} {'candidate ' * bool(spec.get('stepwise') or spec.get('max_correlation') or model.nca)}"
-        yield f"The {f'{several}predictors were' if count > 1 else 'predictor was'} {some(written)}."
+        yield f"The {f'{several}predictors were' if count > 1 else 'predictor was'} {names}."
+    if model.left_out:
+        yield f"Too few patients differed from the rest in {some(model.left_out)}, so the final model did without."
 
 
 def _inner(study: Settings) -> str:
@@ -118,7 +121,7 @@ def _network(spec: Settings, model: ModelResult, study: Settings) -> Iterator[st
         f"rotation of up to {spec['rotation_degrees']:g}°": spec["rotation_degrees"],
         f"zoom of up to {spec['zoom']:.0%}": spec["zoom"],
         "left-right flips": spec["flip"],
-        f"shifts of up to {spec['crop_mm']:g} mm": spec["crop_mm"],
+        f"shifts of up to {spec['crop_mm']:g} mm, rounded to whole voxels": spec["crop_mm"],
     }
     if used := [text for text, amount in augmentations.items() if amount]:
         yield f"The maps were augmented by {listed(used)}."

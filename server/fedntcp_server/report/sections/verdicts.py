@@ -1,12 +1,13 @@
 """A plain verdict on each model. Its words follow from the intervals, never from an estimate alone."""
 
 from bisect import bisect_right
+from collections.abc import Container
 from statistics import NormalDist
 
 from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
 from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
 from fedntcp_server.report.views import FEW_MODELS, View, most_telling
-from fedntcp_server.report.wording import NO_REASON, counted, estimate, listed, number, some, span
+from fedntcp_server.report.wording import NO_REASON, counted, estimate, listed, number, quoted, some, span
 from fedntcp_server.results import Interval, Metrics, Results
 
 AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
@@ -19,10 +20,13 @@ def verdicts(results: Results) -> Section:
     general = [caution for caution in results.cautions if caution.model is None]
     about_sites = [caution.text for caution in general if caution.topic in ("sites", "data")]
     views = most_telling(results)
-    blocks: list[Block] = [Cautions([caution.text for caution in general if caution.text not in about_sites])]
+    shared = _shared_cautions(results)
+    on_top = [caution.text for caution in general if caution.text not in about_sites]
+    on_top += (f"For {listed(map(quoted, names))}: {text}" for text, names in shared.items())
+    blocks: list[Block] = [Cautions(on_top)]
     if len(views) > FEW_MODELS:
         blocks.append(models_forest(views))
-    blocks += (_verdict(results, view) for view in views)
+    blocks += (_verdict(results, view, shared) for view in views)
     if len(about_sites) > _FEW_SITE_NOTES:
         blocks.append(Fold(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
     else:
@@ -37,7 +41,16 @@ def verdicts(results: Results) -> Section:
     return Section("Verdict", [*blocks, Fold("How the verdicts are worded", [Text(key)])])
 
 
-def _verdict(results: Results, view: View) -> Verdict:
+def _shared_cautions(results: Results) -> dict[str, list[str]]:
+    """The texts that many models share, with their names. They are said once, above the verdicts."""
+    names: dict[str, list[str]] = {}
+    for caution in results.cautions:
+        if caution.model and caution.topic != "not validated":
+            names.setdefault(caution.text, []).append(caution.model)
+    return {text: own for text, own in names.items() if len(own) > FEW_MODELS}
+
+
+def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdict:
     pooled = view.stage.pooled
     cautions = [caution for caution in results.cautions if caution.model == view.name]
     validated = view.stage_name != "apparent" and not any(caution.topic == "not validated" for caution in cautions)
@@ -56,7 +69,7 @@ def _verdict(results: Results, view: View) -> Verdict:
         standing="validated" if validated else "unvalidated",
         headline=_headline(results, view),
         findings=findings,
-        cautions=[caution.text for caution in cautions],
+        cautions=[caution.text for caution in cautions if caution.text not in said_above],
     )
 
 
