@@ -59,6 +59,17 @@ def test_check_names_each_failure_with_its_remedy(federation, monkeypatch):
             federation.command("north", "site", "check", "site.toml")
 
 
+def test_check_reads_the_ids_under_the_sites_own_header(federation):
+    table, site_file = (federation.folder / "north" / name for name in ("clinical.csv", "site.toml"))
+    table.write_text(table.read_text().replace("patient_id", "MRN"))
+    site_file.write_text(site_file.read_text() + 'columns.patient_id = "MRN"\n')
+    assert "data" not in failures(federation)
+
+
+def test_help_is_plain_text(federation):
+    assert " [required]" in federation.command("north", "site", "check", "--help")
+
+
 @pytest.mark.skipif(os.name != "posix", reason="file modes")
 def test_state_folders_are_private_and_no_private_key_is_exchanged(federation):
     federation.enrol()

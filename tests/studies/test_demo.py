@@ -1,9 +1,12 @@
 """The demo, and a study on real anatomies, from the command line."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
+import fedntcp
 from federations import command
 
 
@@ -46,6 +49,14 @@ def test_the_demo_leaves_an_edited_template_alone(demo):
     assert done.returncode == 1
     assert "another --out" in done.stderr
     assert (folder / "study.toml").read_text() == edited
+
+
+def test_hospitals_without_cts_are_not_passed_off_as_having_them(demo, tmp_path):
+    shutil.copy(demo[0] / "README.txt", tmp_path)
+    shutil.copy(Path(fedntcp.__file__).with_name("demo_study.toml"), tmp_path / "study.toml")
+    done = command("synthetic", "--out", tmp_path)
+    assert done.returncode == 1
+    assert "holds synthetic hospitals already" in done.stderr
 
 
 def test_orn_from_real_anatomies_validates_externally(shared_data, tmp_path):

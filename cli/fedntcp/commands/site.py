@@ -156,7 +156,7 @@ def ledger(
     member = Membership(site_file)
     entries = verified_entries(member)
     for entry, sentence in list(describe_entries(entries))[-_LISTED_ENTRIES:]:
-        typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S}  {sentence}")
+        typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S %Z}  {sentence}")
     typer.echo(
         f"The ledger is intact. Entry {len(entries)}, the last, has the hash {entries[-1].hash}"
         if entries

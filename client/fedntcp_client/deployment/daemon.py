@@ -15,7 +15,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.flower.messages import ClientApp, answer, client_app
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import HEARTBEAT_S
-from fedntcp_common.protocol.rounds import refusal_in
+from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
 
 _FIRST_RETRY_S = 0.1
 _BRIEF_S = 1.0  # the server is away for a moment when a study starts or ends, which is no news
@@ -61,7 +61,10 @@ def _logged(handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
 
     def handle_and_log(payload: bytes) -> bytes:
         reply = handle(payload)
-        if refusal := refusal_in(reply):
+        refusal = refusal_in(reply)
+        if refusal == RefusalCode.NOT_APPROVED:
+            news.tell(logging.INFO, "The coordinator asks for a study that is not approved here, and gets nothing.")
+        elif refusal:
             news.tell(logging.WARNING, f"This site refused a request: {refusal}.")
         else:
             news.tell(logging.INFO, "Answering for an approved study. The ledger records each reply.")
