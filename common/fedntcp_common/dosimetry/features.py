@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedntcp_common.dosimetry import FEATURE_VERSION as FEATURE_VERSION
 from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
 from fedntcp_common.settings import Settings
 
