@@ -12,6 +12,9 @@ import numpy as np
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.masking import derive_key
 
+MOST_BLOCKS = 100
+"""In a shard. Without a limit, the time of nearest neighbours would grow with the square of the patients."""
+
 
 def random_shards(patient_ids: Sequence[str], outcome: Bools, min_count: int, most: int | None, secret: bytes) -> Ints:
     """Each patient's shard, with at most `most` for each outcome. The order of the rows does not matter.
@@ -40,7 +43,7 @@ def similar_blocks(values: Floats, shard_of_patient: Ints, min_count: int) -> li
     for shard in np.unique(shard_of_patient):
         patients = np.flatnonzero(shard_of_patient == shard)
         held = patients[:0]
-        for block in _halved(points, patients, len(patients) // min_count):
+        for block in _halved(points, patients, min(len(patients) // min_count, MOST_BLOCKS)):
             held = np.concatenate([held, block])
             if _fingerprint(points[held].mean(axis=0)) not in rows:  # or else it joins the next
                 blocks.append(held)

@@ -201,6 +201,8 @@ class Study(Settings):
                 raise ValueError(f"models.{name}.predictors: {error}") from None
             for column in {parse_term(term).name for term in terms}.intersection(endpoint.columns):
                 raise ValueError(f"models.{name}.predictors: '{column}' is part of the outcome. Remove it")
+            if "intercept" in terms:
+                raise ValueError(f"models.{name}.predictors: 'intercept' names the model's constant. Rename the column")
             if spec.recalibrate == "isotonic" and not isinstance(spec, PublishedSpec):
                 raise ValueError(
                     f"models.{name}.recalibrate: isotonic recalibration needs a fixed model. Use 'platt', or save "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.study import Study
@@ -149,4 +150,5 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
+    names = with_cluster_runs(names)
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

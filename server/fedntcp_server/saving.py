@@ -1,7 +1,7 @@
 """A trained model as the file that `fedntcp predict` and other studies read."""
 
 from fedntcp_common import __version__
-from fedntcp_common.dosimetry.features import FEATURE_VERSION
+from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.published import PublishedSpec

@@ -74,9 +74,19 @@ def test_one_row_a_gland_equals_a_fit_to_the_stacked_glands(tmp_path):
         logits = (
             np.diff(peer.fit(glands, np.tile(table.outcome, 2)).predict_log_proba(glands)).reshape(2, -1).mean(axis=0)
         )
-        assert predicted(tmp_path, name, "a") == pytest.approx(expit(logits[:80]), abs=1e-8)
+        [platt] = read_model(tmp_path / "out/models" / name).recalibration
+        assert predicted(tmp_path, name, "a") == pytest.approx(expit(platt.apply(logits[:80])), abs=1e-8)
         assert results["models"][name]["cross_validated"]["pooled"]["n"] == results["models"][name]["n"] == 160
     assert set(results["models"]["logistic"]["standard_errors"].values()) == {None}
+
+
+def test_one_row_a_gland_is_calibrated_when_one_side_gets_the_dose(tmp_path):
+    table = made_up_cohort({"a": 600, "b": 600}, slopes=(1.5, 0, 0))
+    lateral = np.random.default_rng(1).choice([-14, 14], len(table))
+    table["Parotid_L.Dmean"], table["Parotid_R.Dmean"] = (table.dose + 25 + side * lateral for side in (1, -1))
+    body = model("m", "logistic", ["Parotid_Each.Dmean"], 'dose = "physical"')
+    results, _ = run(tmp_path, table, body, '[table]\ndose = "physical"\n')
+    assert results["models"]["m"]["cross_validated"]["pooled"]["slope"] == pytest.approx(1, abs=0.1)
 
 
 def test_the_linear_svm_is_liblinears(tmp_path):

@@ -42,6 +42,7 @@ def failure(folder, table, body, site_extra=""):
         (logistic("m", ["doze"]), ["clinical.csv", "doze", "Did you mean 'dose'"]),
         (logistic("m", ["dose", "dose"]), ["models.m.predictors", "twice"]),
         (logistic("m", ["outcome"]), ["models.m.predictors", "outcome"]),
+        (logistic("m", ["dose", "intercept"]), ["models.m.predictors", "constant"]),
         (logistic("m", ["log(smoker)"]), ["clinical.csv", "log(smoker)", "log1p"]),
         (logistic("m", ["energy"]), ["clinical.csv", "'energy'", "larger unit"]),
         (logistic("m", ["smoker=yes"]), ["models.m.predictors", "levels"]),

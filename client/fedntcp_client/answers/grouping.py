@@ -13,6 +13,7 @@ from fedntcp_client.answers.scoring import whole_site_logits
 from fedntcp_client.participation import Participation, require_pooling
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.grouping import (
+    MIN_GROUPS_FOR_CURVES,
     Answer,
     Cut,
     CutsAreNested,
@@ -28,7 +29,8 @@ from fedntcp_common.protocol.request import Counts
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.links import expit
 
-MOST_GROUPS = 10
+QUANTILES = (10, 40)
+"""A site's boundaries are tenths where those give enough groups for a curve."""
 FEWEST_RISKS = 100
 
 
@@ -44,22 +46,16 @@ def _threshold_is_releasable(request: ThresholdIsReleasable, site: Participation
 @answer.register
 def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
     logits = whole_site_logits(request.name, site)
-    reserved = site.kept.starting_with("cuts/reserved/")
-    given = site.kept.starting_with("cuts/given/")
     cuts = []
     if site.name in request.at_threshold:
         if (threshold := site.kept.get(f"cuts/reserved/{request.name}")) is None:
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
         cuts.append(threshold)
-    levels = np.unique(np.quantile(logits, np.arange(1, MOST_GROUPS) / MOST_GROUPS, method="higher"))
     # With many ties, the site's boundaries would be the pooled ones, and the difference another site's small groups.
-    tied = len(site.pool) > 1 and len(np.unique(logits)) < min(FEWEST_RISKS, len(logits) / 2)
-    for level in () if tied else levels:
-        cut = logits >= level
-        # A threshold that the coordinator chose not to ask for protects another site's table.
-        held_back = _among(cut, reserved) and not _among(cut, given)
-        if not (cut.all() or held_back or _among(cut, cuts)) and _is_clear(cut, reserved + given + cuts, site):
-            cuts.append(cut)
+    if len(site.pool) == 1 or len(np.unique(logits)) >= min(FEWEST_RISKS, len(logits) / 2):
+        # Too few cuts for a curve would only stand in the way of another model's.
+        tried = (_with_quantiles(cuts, logits, count, site) for count in QUANTILES)
+        cuts = next((own for own in tried if len(own) + 1 >= MIN_GROUPS_FOR_CURVES), cuts)
     for cut in cuts:
         site.kept.put(f"cuts/given/{request.name}/{cut.sum()}", cut)
     sums = _group_sums(sum(cuts, np.zeros(len(logits), np.int64)), len(cuts) + 1, logits, site)
@@ -93,6 +89,19 @@ def _group_totals(request: GroupTotals, site: Participation) -> GroupSums:
     return _group_sums(group, len(request.cuts) + 1, whole_site_logits(request.name, site), site)
 
 
+def _with_quantiles(cuts: list[Bools], logits: Floats, count: int, site: Participation) -> list[Bools]:
+    """`cuts`, and from the lowest up each quantile that is clear of all cuts so far."""
+    reserved, given = (site.kept.starting_with(f"cuts/{kind}/") for kind in ("reserved", "given"))
+    cuts = list(cuts)
+    for level in np.unique(np.quantile(logits, np.arange(1, count) / count, method="higher")):
+        cut = logits >= level
+        # A threshold that the coordinator chose not to ask for protects another site's table.
+        held_back = _among(cut, reserved) and not _among(cut, given)
+        if not (cut.all() or held_back or _among(cut, cuts)) and _is_clear(cut, reserved + given + cuts, site):
+            cuts.append(cut)
+    return cuts
+
+
 def _members(cuts: Sequence[Cut], site: Participation) -> Bools:
     """Shape (cuts, patients)."""
     members = [whole_site_logits(cut.name, site) >= cut.logit for cut in cuts]
@@ -114,7 +123,6 @@ def _among(cut: Bools, others: Sequence[Bools]) -> bool:
 def _is_clear(cut: Bools, others: Sequence[Bools], site: Participation) -> bool:
     """Whether every gap between `cut` and a cut that it is nested with has enough events and non-events."""
     known = np.array([np.zeros_like(cut), np.ones_like(cut), *others])
-    nested = ~(known & ~cut).any(axis=1) | ~(cut & ~known).any(axis=1)
-    gaps = known[nested] ^ cut
-    patients, events = gaps.sum(axis=1), gaps[:, site.outcome].sum(axis=1)
+    gaps = known[~(known > cut).any(axis=1) | ~(known < cut).any(axis=1)] ^ cut
+    patients, events = (np.count_nonzero(own, axis=1) for own in (gaps, gaps & site.outcome))
     return bool(np.all((patients == 0) | (np.minimum(events, patients - events) >= site.min_count)))

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any, Literal, Protocol
 
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.map_definition import MapDefinition
@@ -122,6 +122,15 @@ class PredictorSpec(ModelSpec):
     predictors: Annotated[DistinctNames, Field(min_length=1)]
     dose: Annotated[DoseConvention, AnyCase] = "eqd2"
     nca: Nca = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _glands_are_recalibrated(cls, table: Any) -> Any:
+        """A fit to single glands sees half of each patient's dose, so the mean of its two logits is far too flat."""
+        predictors = table.get("predictors") if isinstance(table, dict) else None
+        if isinstance(predictors, list | tuple) and any(EACH_GLAND in str(name) for name in predictors):
+            return {"recalibrate": "platt"} | table
+        return table
 
     @property
     def names(self) -> tuple[str, ...]:

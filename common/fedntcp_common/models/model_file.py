@@ -8,7 +8,8 @@ import tomli_w
 from pydantic import Field, model_validator
 
 from fedntcp_common.contouring.model import Contouring, Segmenter
-from fedntcp_common.dosimetry.features import FEATURE_VERSION, FeatureDefinition
+from fedntcp_common.dosimetry import FEATURE_VERSION
+from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.models.fitted import Fitted

@@ -24,7 +24,7 @@ _PER_STAGE = {
     "measure_site": 1,
     "threshold_is_releasable": 1,
     "group_site": 1,
-    "groups_are_small": 3 + len(POOLED_GROUP_COUNTS),
+    "groups_are_small": 5 + len(POOLED_GROUP_COUNTS),
     "group_totals": 1,
 }
 _PER_DESCRIBED_VARIABLE = {

@@ -7,6 +7,7 @@ from fedntcp_common.protocol.request import CountCheck, Digest, Reply, Shapes, S
 from fedntcp_common.protocol.wire import Array, Message
 
 MAX_CUTS = 2000
+MIN_GROUPS_FOR_CURVES = 3
 POOLED_GROUP_COUNTS = (12, 8, 6, 5, 4, 3, 2)
 """The numbers of pooled groups that are tried."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.protocol.grouping import Group
+from fedntcp_common.protocol.grouping import MIN_GROUPS_FOR_CURVES, Group
 from fedntcp_common.protocol.scoring import Performance, ScoreSums
 from fedntcp_common.statistics.calibration import CalibrationFit
 from fedntcp_common.statistics.links import expit, logit
@@ -22,7 +22,6 @@ from fedntcp_server.results import (
 )
 from fedntcp_server.validation.intervals import Z, on_log_scale, on_logit_scale, two_sided_p, wald, wilson
 
-MIN_GROUPS_FOR_CURVES = 3
 FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
 _SLICES = 16
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")

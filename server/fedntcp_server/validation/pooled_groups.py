@@ -92,7 +92,13 @@ async def _finest(federation: Federation, spread: Spread, probes: list[Cut], thr
         clear = (cut for at, cut in cuts.items() if 0 < at < 1 and all(abs(at - near) > 0.6 / groups for near in taken))
         return (*threshold, *clear)
 
-    options = list(dict.fromkeys(boundaries(groups) for groups in POOLED_GROUP_COUNTS))
+    # A threshold near the middle leaves no room for thirds, but one side of it may still be halved.
+    halvings = [
+        (cut, min(probes, key=lambda probe: abs(share(probe) - (share(cut) + end) / 2)))
+        for cut in threshold
+        for end in (0, 1)
+    ]
+    options = sorted(dict.fromkeys([*map(boundaries, POOLED_GROUP_COUNTS), *halvings]), key=len, reverse=True)
     passed = await together(is_releasable(federation, spread.part, cuts) for cuts in options)
     return next((list(cuts) for cuts, ok in zip(options, passed, strict=True) if ok), threshold)
 
