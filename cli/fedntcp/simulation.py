@@ -37,14 +37,17 @@ class Observer:
 
 def simulate(
     study: str | PathLike[str],
-    sites: Iterable[str | PathLike[str]],
+    sites: str | PathLike[str] | Iterable[str | PathLike[str]],
     out: str | PathLike[str],
     observer: Observer | None = None,
 ) -> Results:
-    """Run a study file over site files, and write results.json, report.html and models/ into `out`."""
+    """Run a study file over site files, and write results.json, report.html and models/ into `out`.
+
+    Returns what results.json holds, with its keys as attributes: `results.models["dvh"].external.pooled.auc`.
+    """
     study_file, out_folder = Path(study), Path(out)
     settings = read_study(study_file)
-    site_files = _by_name(map(Path, sites))
+    site_files = _by_name(map(Path, [sites] if isinstance(sites, str | PathLike) else sites))
     try:
         check_sites(settings, list(site_files))
     except StudyError as error:

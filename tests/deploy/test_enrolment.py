@@ -34,7 +34,7 @@ def init(federation, *options, address=None):
 
 
 def test_check_names_each_failure_with_its_remedy(federation, monkeypatch):
-    assert "fedntcp site init" in failures(federation)["connection"]
+    assert "skip  connection     Site" in federation.command("north", "site", "check", "site.toml")
     init(federation)
     federation.command("north", "site", "init", "site.toml", INVITATION)
     assert "server is running" in failures(federation)["connection"]

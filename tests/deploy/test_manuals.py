@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import fedntcp
 from deploy.hospitals import SITES, TWENTY_SITES, Deployment, finish, wait_for_text, wait_until
 
 REPOSITORY = Path(__file__).parents[2]
@@ -121,5 +122,9 @@ def test_the_commented_study_and_site_files_work_as_they_stand(federation):
         REPOSITORY / "site_configs", federation.folder / "examples", ignore=shutil.ignore_patterns("*.state")
     )
     federation.command("examples", "simulate", "study.toml", "site.toml", "--out", "results")
-    results = json.loads((federation.folder / "examples" / "results" / "results.json").read_text())
+    examples = federation.folder / "examples"
+    results = json.loads((examples / "results" / "results.json").read_text())
     assert results["models"]["parotid"]["cross_validated"]["pooled"]["n"] == 37
+    from_python = fedntcp.simulate(examples / "study.toml", str(examples / "site.toml"), examples / "again")
+    assert from_python.models["parotid"].coefficients == results["models"]["parotid"]["coefficients"]
+    assert set(fedntcp.__all__) <= set(dir(fedntcp))

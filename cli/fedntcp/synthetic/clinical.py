@@ -38,7 +38,7 @@ def draw_details(rng: np.random.Generator, xerostomia: bool, mandible_gy: float)
     smoking, extractions, port, cetuximab = (int(rng.random() < share) for share in (0.4, 0.45, 0.3, 0.5))
     return {
         **{f"xerostomia_{month}m": int(grade) for month, grade in zip((6, 9, 12), grades, strict=True)},
-        "orn": _event(rng, -7 + 0.2 * mandible_gy + 1.0 * extractions + 0.5 * smoking),
+        "orn": _event(rng, -3.8 + 0.12 * mandible_gy + 1.0 * extractions + 0.5 * smoking),
         "smoking": smoking,
         "extractions": extractions,
         "port": port,

@@ -36,8 +36,8 @@ def check_site(member: Membership, study: Study | None, progress: Progress | Non
         yield _finding("cohort", lambda: _cohort(member, study, progress))
     try:
         yield from _network(member)
-    except InputError as error:
-        yield Finding("connection", "FAIL", str(error))
+    except InputError as error:  # data are also checked for a simulation, or before any invitation has come
+        yield Finding("connection", "FAIL" if member.has_joined() else "skip", str(error))
 
 
 def _finding(topic: str, check: Callable[[], str]) -> Finding:
