@@ -1,0 +1,82 @@
+"""The patients and the sites."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedntcp_common.protocol.joining import Status
+from fedntcp_common.variables import DoseConvention
+from fedntcp_server.results.record import Record, Role
+
+
+class Summary(Record):
+    """A variable in some patients: counts by level, or mean and standard deviation, or a reason for neither."""
+
+    n: int | None = None
+    counts: list[int] | None = None
+    mean: float | None = None
+    sd: float | None = None
+    reason: str | None = None
+
+
+class CohortRow(Record):
+    variable: str
+    dose: DoseConvention | None
+    unit: str | None
+    levels: list[str]
+    """Empty for a continuous variable, which is tested by Mann-Whitney and not by chi-squared."""
+    overall: Summary
+    non_events: Summary
+    events: Summary
+    pools: dict[Role, Summary]
+    sites: dict[str, Summary]
+    p_value: float | None = None
+    cohens_d: float | None = None
+    """Events less non-events; of the second level's share for a variable with two."""
+    spearman: float | None = None
+    """With the outcome."""
+    shift: dict[str, float | None] = Field(default_factory=dict)
+    """Each site's standardised difference from the other training sites (from all others, if none trains)."""
+    external_shift: float | None = None
+    """The same for all external sites together."""
+    reasons: dict[str, str] = Field(default_factory=dict)
+
+
+class Correlations(Record):
+    """Pooled Spearman correlations of the continuous variables."""
+
+    variables: list[str]
+    spearman: list[list[float | None]]
+
+
+class CohortTable(Record):
+    rows: list[CohortRow]
+    correlations: Correlations | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)
+
+
+class SiteResult(Record):
+    role: Role
+    status: Status | Literal["left out"]
+    reason: str | None = None
+    n: int | None = None
+    events: int | None = None
+    excluded: int | None = None
+    exclusions: dict[str, int | None] = Field(default_factory=dict)
+    """The counts are null where one of them is below `min_count`."""
+    summed_fractions: int | None = None
+    """At a site with status "full", null for a count from 1 to below `min_count`."""
+    not_checked_by_phantom: list[str] = Field(default_factory=list)
+    synthetic: bool = False
+    min_count: int | None = None
+    automatic_contours: dict[str, int | None] | None = None
+    """For each organ, the patients whose contour is automatic. Null for a count from 1 to below `min_count`."""
+
+
+class Pool(Record):
+    sites: list[str]
+    n: int | None
+    events: int | None
+    site_effect_cramers_v: float | None = None
+    site_effect_p_value: float | None = None
+    """Of the chi-squared test of outcome by site."""

@@ -1,0 +1,112 @@
+"""A model, and how it was fitted."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fedntcp_common.variables import DoseConvention
+from fedntcp_server.results.metrics import Stage
+from fedntcp_server.results.record import STAGES, Record, StageName
+
+
+class SelectionStep(Record):
+    predictor: str
+    p_value: float
+    aic: float
+
+
+Candidate = dict[str, float | str]
+
+
+class Tuning(Record):
+    """Each candidate's mean loss in the inner cross-validation. A Brier score is after a linear calibration."""
+
+    candidates: list[Candidate]
+    measure: Literal["log loss", "Brier score"] = "log loss"
+    loss: list[float | None]
+    chosen: int
+
+
+class NcaDetails(Record):
+    penalties: list[float]
+    loss: list[float]
+    """The cross-validated mean squared error of each penalty; empty if there is only one."""
+    chosen: int
+    tolerance: float
+    weights: dict[str, float]
+    selected: list[str]
+
+
+class NetworkFit(Record):
+    """How a network was trained. The lists have one value for each round that ran."""
+
+    description: str
+    parameters: int
+    settings: dict[str, float]
+    """Those that a grid search can choose."""
+    oversampling: float
+    """How often an epoch showed each event. The model's risks are corrected for it."""
+    validation_patients: int
+    """Set aside for early stopping, and so not among the model's `n`."""
+    epochs: list[int]
+    training_loss: list[float]
+    """With dropout, augmentation and oversampling."""
+    validation_loss: list[float | None]
+    kept_round: int
+    """Counted from 1."""
+
+
+class FitDetails(Record):
+    n: int | None = None
+    events: int | None = None
+    standard_errors: dict[str, float | None] | None = None
+    log_likelihood: float | None = None
+    preselected: list[str] | None = None
+    steps: list[SelectionStep] | None = None
+    left_out: list[str] = Field(default_factory=list)
+    """Terms that the final model lacks, since it would have shown a few patients' values."""
+    nca: NcaDetails | None = None
+    tuning: Tuning | None = None
+    network: NetworkFit | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)
+
+
+class ValidationFits(Record):
+    """The fits behind cross-validation and leave-one-site-out, and how many were not made like the final one."""
+
+    total: int
+    failed: int
+    """A repeat of a cross-validation with such a fit is not used."""
+    penalised: int
+    """Logistic fits that have no maximum, and were given a weak ridge penalty."""
+    left_out: dict[str, int]
+    """For each term of the final model, the fits that lack it: it is rare there, or follows from the others."""
+
+
+_OptionalStage = Annotated[Stage | None, Field(exclude_if=lambda stage: stage is None)]
+
+
+class ModelResult(FitDetails):
+    kind: str
+    learns: bool
+    """False for a fixed model, whose `held_out` stage is simply its validation at the training sites."""
+    endpoint: str
+    dose: DoseConvention
+    output: Literal["risk", "score"]
+    definition: dict[str, Any]
+    """The saved model's file, without its large arrays."""
+    coefficients: dict[str, float] | None = None
+    """Of a logistic equation, before any recalibration."""
+    connectivity: int | None = None
+    """Set where all the model's cluster predictors share one."""
+    selected_share: dict[str, float] | None = None
+    """Of the validation fits, the share that used each term."""
+    validation_fits: ValidationFits | None = None
+    apparent: _OptionalStage = None
+    cross_validated: _OptionalStage = None
+    held_out: _OptionalStage = None
+    external: _OptionalStage = None
+
+    def stages(self) -> dict[StageName, Stage]:
+        """Those that ran, the most telling first."""
+        return {name: stage for name in STAGES if (stage := getattr(self, name))}

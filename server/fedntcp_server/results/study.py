@@ -1,0 +1,70 @@
+"""A whole study."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from fedntcp_server.results.cohort import CohortTable, Pool, SiteResult, Summary
+from fedntcp_server.results.metrics import (
+    Comparison,
+)
+from fedntcp_server.results.models import (
+    ModelResult,
+)
+from fedntcp_server.results.record import Record, Role
+
+
+class OrganAccuracy(Record):
+    """Automatic contours beside a site's own. The errors are of the mean physical dose, automatic less clinical."""
+
+    dice: Summary
+    surface_distance_mm: Summary
+    hausdorff95_mm: Summary
+    mean_dose_error_gy: Summary
+    absolute_dose_error_gy: Summary
+    implausible: int | None
+    """Null for a count from 1 to below `min_count`, and where Dice is withheld."""
+
+
+class SegmentationResult(Record):
+    parameters: int
+    training_loss: list[float]
+    contoured: dict[str, int]
+    """For each organ, the contours that the network learnt from."""
+    plausible_cc: dict[str, tuple[float, float]]
+    sites: dict[str, dict[str, OrganAccuracy]]
+    """By site and organ. At a training site the accuracy is apparent."""
+
+
+class Caution(Record):
+    """Something that limits what the results mean, in a sentence or two."""
+
+    topic: Literal["site effect", "few events", "not validated", "case-control", "sites", "data", "source"]
+    text: str
+    model: str | None = None
+
+
+class Results(Record):
+    format: Literal[1] = 1
+    software: str
+    finished: datetime
+    name: str
+    fingerprint: str
+    outcome: str
+    """In plain words."""
+    study: dict[str, Any]
+    """Every setting, defaults included. `cross_validation` is the one that ran."""
+    simulated: bool
+    """The federation ran on one machine. The data may still be real."""
+    synthetic: bool
+    """Some site's data are made up."""
+    phantom_checked: bool
+    min_count: int
+    rounds: int
+    sites: dict[str, SiteResult]
+    pools: dict[Role, Pool]
+    cohort: CohortTable
+    models: dict[str, ModelResult]
+    comparisons: list[Comparison]
+    cautions: list[Caution]
+    segmentation: SegmentationResult | None = None
+    """Only in a segmentation study, which has no events, cohort table or other model."""
