@@ -1,6 +1,5 @@
 # A coordinator and three sites on one machine, for rehearsal. docs/docker.md has the steps.
 # A hospital runs just one site service, on its own machine.
-name: fedntcp
 
 x-confined: &confined
   user: "${FEDNTCP_USER:?set it to the owner of the mounted folders, as uid:gid}"

@@ -4,10 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import fedntcp
 from federations import command
+from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.hospitals import HOSPITALS, write_ct
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +61,18 @@ def test_hospitals_without_cts_are_not_passed_off_as_having_them(demo, tmp_path)
     done = command("synthetic", "--out", tmp_path)
     assert done.returncode == 1
     assert "holds synthetic hospitals already" in done.stderr
+
+
+def test_the_synthetic_ct_shows_each_organ_inside_its_contour(tmp_path):
+    hospital, head = HOSPITALS[1], Head.draw(np.random.default_rng(0))
+    write_ct(tmp_path, hospital, head)
+    reader = sitk.ImageSeriesReader()
+    reader.SetFileNames(reader.GetGDCMSeriesFileNames(str(tmp_path)))
+    ct = reader.Execute()
+    ramus_mm = head.mandible(hospital.slice_mm)[-3].mean(axis=0)
+    points_mm = [head.glands["Parotid_L"].centre_mm, head.glands["Glnd_Submand_R"].centre_mm, ramus_mm, (95, 95, 0)]
+    found_hu = [ct[ct.TransformPhysicalPointToIndex([float(at) for at in point])] for point in points_mm]
+    assert found_hu == [-20, 90, 900, -1000]
 
 
 def test_orn_from_real_anatomies_validates_externally(shared_data, tmp_path):

@@ -105,7 +105,7 @@ class DicomWriter:
     def ct_slices(self, hu: Floats, origin_mm: Sequence[float], spacing_mm: Sequence[float]) -> Iterator[Dataset]:
         """With arguments as for `dose`. One dataset is changed for each slice, so save it before taking the next."""
         image = self._image(uid.CTImageStorage, "CT", "CT", hu.shape, spacing_mm, bits=16)
-        image.update({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"], "RescaleIntercept": -1024, "RescaleSlope": 1})
+        image.ImageType, image.RescaleIntercept, image.RescaleSlope = ["ORIGINAL", "PRIMARY", "AXIAL"], -1024, 1
         x, y, z = origin_mm
         for index, plane in enumerate(np.rint(hu + 1024).clip(0).astype("<u2")):
             image.SOPInstanceUID, image.InstanceNumber = self.uid_of(f"CT/{index}"), index + 1
