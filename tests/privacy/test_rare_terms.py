@@ -87,6 +87,16 @@ def test_the_gradients_of_two_training_sets_cannot_be_subtracted(study):
     assert {len(own) for own in parts.values()} == {1}
 
 
+def test_no_two_machines_start_at_one_point(tmp_path):
+    table = made_up_cohort(SIZES)
+    _, link = run(
+        tmp_path, table, "leave_one_site_out = true\ninner_folds = 2\n" + model("m", "svm", ["smoker", "age>=60"])
+    )
+    steps = [request for request, _ in link.answers() if request.kind == "margin_step"]
+    points = {(weights[1:].tobytes(), step.part) for step in steps for weights in step.weights}
+    assert len({weights for weights, _ in points}) == len(points) > 12
+
+
 def test_naive_bayes_shows_no_sites_or_folds_lone_value(study):
     _, requests, rows = study
     sums = [request for request in requests if request.kind == "moments" and request.outcome is not None]

@@ -26,8 +26,10 @@ async def _knn(spec: KnnSpec, consortium: Consortium) -> Trainer:
             votes=np.where(points.outcome, points.patients, -points.patients),
         )
         counts = spec.neighbours if chosen is None else [spec.neighbours[chosen]]
+        most = max(len(points.block) // 2, 1)  # a vote of nearly all centroids is hardly about the patient
         return [
-            Fitted(dose=inputs.dose, equation=equation.model_copy(update={"neighbours": count})) for count in counts
+            Fitted(dose=inputs.dose, equation=equation.model_copy(update={"neighbours": min(count, most)}))
+            for count in counts
         ]
 
     return LearnerTrainer(spec, consortium, [{"neighbours": count} for count in spec.neighbours], fit)

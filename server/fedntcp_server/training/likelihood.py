@@ -166,7 +166,7 @@ async def fit_logistic(
         )
     first = (start or null_fit(scaling)).coefficients
     if len(first) == 1 and not information:
-        first = np.r_[first, random_slopes(part, scaling.inputs, ridge)]
+        first = np.r_[first, random_slopes(part, scaling.inputs, ridge, len(terms))]
     index = design.columns(terms)
     curvature = design.correlations[index[:, None], index] * scaling.events * (1 - scaling.events / scaling.patients)
     newton = Newton(np.r_[first, np.zeros(columns - len(first))], curvature, np.r_[0, np.full(len(terms), ridge)])

@@ -10,12 +10,12 @@ from fedntcp_common.protocol.wire import digest
 _SCORE_SD = 0.3
 
 
-def random_slopes(part: Part, inputs: Inputs, setting: float) -> Floats:
-    """One for each standardised term, and others for each part and each setting of a grid.
+def random_slopes(part: Part, inputs: Inputs, setting: float, count: int) -> Floats:
+    """For `count` standardised columns. They differ for each part, and for each setting of a grid.
 
     At zero the gradient would be a plain sum by outcome. At a point that two fits share, the difference of their
     gradients would be exactly that of the patients whom only one of them has.
     """
     seed = digest(f"{part.model_dump_json()}{inputs.terms}{setting}".encode())
-    slopes = np.random.default_rng(int(seed[:16], 16)).uniform(-1, 1, len(inputs.terms))
-    return np.asarray(np.copysign(0.5 + np.abs(slopes), slopes) * _SCORE_SD / max(len(slopes), 1) ** 0.5)
+    slopes = np.random.default_rng(int(seed[:16], 16)).uniform(-1, 1, count)
+    return np.asarray(np.copysign(0.5 + np.abs(slopes), slopes) * _SCORE_SD / max(count, 1) ** 0.5)

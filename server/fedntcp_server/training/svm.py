@@ -51,8 +51,7 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
 
         start = np.zeros((len(c), basis.size))
         start[:, 0] = 2 * scaling.events / scaling.patients - 1
-        if kernel == "linear":
-            start[:, 1:] = [random_slopes(part, scaling.inputs, cost) for cost in costs]
+        start[:, 1:] = [random_slopes(part, scaling.inputs, cost, basis.size - 1) for cost in costs]
         # The loss bends by 2 a patient along the intercept or a term, and far less along a random feature.
         bend = np.where(penalised & (kernel == "rbf"), 0.05, 2) * scaling.patients
         weights = await minimise(objective, start, penalised + c[:, None] * bend)
