@@ -64,6 +64,14 @@ def test_each_doubt():
     assert "network's box" in doubt(*[np.roll(gland, 9, axis=2)] * 2, ct=WHOLE)
 
 
+def test_a_larger_but_fainter_look_alike_is_passed_over():
+    gland = PATIENT.inside("Parotid_L", HEAD).astype(np.float32)
+    probability = gland.copy()
+    probability[5:25, 5:25, 5:15] = 0.45
+    assert (probability > gland).sum() > gland.sum()
+    assert dice(_drawing(probability, probability, HEAD, HEAD, (1, 200)), "Parotid_L") > 0.85
+
+
 def test_swapped_sides_are_in_doubt(model):
     layout = model.layout.model_copy(update={"organs": (GLANDS[1], GLANDS[0], *GLANDS[2:])})
     drawings = Draughtsman(model.model_copy(update={"layout": layout})).draw(PATIENT.ct())

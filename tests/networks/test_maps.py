@@ -90,7 +90,7 @@ def test_a_patient_without_sound_maps_is_left_out_with_the_cause(site, file, val
 
 
 def test_a_site_that_can_make_no_maps_is_told_why(site):
-    with pytest.raises(InputError, match=r"none of the 2 patients. For P00: Parotids"):
+    with pytest.raises(InputError, match=r"none of the 2 patients. For P00: Parotid_L"):
         cohort(site, kind="rcnn")
     (site / "site.toml").write_text('name = "a"\nclinical = "clinical.csv"\n')
     with pytest.raises(InputError, match="has no images"):

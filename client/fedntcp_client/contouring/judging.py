@@ -56,13 +56,13 @@ def judge_patient(request: JudgeRequest, sources: Sources) -> Judged:
 
 def judge_site(model: Segmenter, scans: Sequence[Scan], site: SiteFile, min_count: int) -> ContourAccuracy:
     samples = {scan.sources.patient_id: scan.sample for scan in scans}
-    request = JudgeRequest(Folder.within(site.state / "features").put(encode(model)), reading_of(site.imaging), samples)
+    request = JudgeRequest(Folder.within(site.cache).put(encode(model)), reading_of(site.imaging), samples)
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     implausible: list[str] = []
     results = map_patients(judge_patient, request, [scan.sources for scan in scans])
     for patient, judged in zip(request.samples, results, strict=True):
         if isinstance(judged, Failure):
-            raise InputError(f"Patient '{patient}': {judged.cause}.")
+            raise InputError(f"Patient '{patient}': {judged.cause}")
         implausible += judged.implausible
         for organ, measures in judged.measures.items():
             for name, value in measures.items():

@@ -5,7 +5,6 @@ convolution's kernel, and works in bfloat16, which most processors only emulate.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +22,7 @@ class Muon(torch.optim.Adam):
         super().__init__(parameters, learning_rate, fused=True)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for kernel in group["params"]:
             if kernel.shape[2:] == (3, 3, 3):
@@ -35,7 +34,7 @@ class Muon(torch.optim.Adam):
                 rate = group["lr"] * _ADAM_STEP * max(rows.shape) ** 0.5
                 kernel.sub_(rows.view(ahead.shape).movedim(-1, 1), alpha=rate)
                 kernel.grad = None
-        super().step()  # type: ignore[no-untyped-call]
+        super().step()
 
 
 def orthogonalised(rows: Tensor) -> Tensor:

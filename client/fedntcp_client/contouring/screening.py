@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from fedntcp_client.cohort import Scan
 from fedntcp_client.contouring.automatic import automatic_contours
 from fedntcp_client.contouring.samples import Sample, SampleRequest, sample_patient
 from fedntcp_client.intake.extraction import choose_sources, reading_of
-from fedntcp_client.intake.images.cache import open_cache
-from fedntcp_client.intake.images.discovery import discover
+from fedntcp_client.intake.images.discovery import Export
 from fedntcp_client.intake.images.sources import Automatic, Sources
 from fedntcp_client.intake.images.stored import Folder, stored_for_each
 from fedntcp_client.intake.screening import Screening
@@ -23,7 +21,7 @@ from fedntcp_common.progress import Progress
 @dataclass(frozen=True)
 class ImagedPatients:
     site: SiteFile
-    images: Path
+    export: Export
     screening: Screening
     rows: Mapping[str, int]
     """Of the patients who are still included, by their ID in the images."""
@@ -31,8 +29,8 @@ class ImagedPatients:
     def scans(self, layout: Layout, progress: Progress | None) -> dict[int, Scan]:
         """By row. A patient with no CT, or with none of the organs, is excluded."""
         patients = self._sources()
-        request = SampleRequest(layout, reading_of(self.site.imaging), Folder.within(self._cache))
-        stored = stored_for_each(sample_patient, request, patients, self._cache, progress)
+        request = SampleRequest(layout, reading_of(self.site.imaging), Folder.within(self.site.cache))
+        stored = stored_for_each(sample_patient, request, patients, self.site.cache, progress)
         scans = {}
         for sources in patients:
             row, own = self.rows[sources.patient_id], stored[sources.patient_id]
@@ -43,7 +41,7 @@ class ImagedPatients:
                 scans[row] = Scan(sources, file, {organ: label.volume_cc for organ, label in labels.items()})
         if stored and not scans:
             raise InputError(
-                f"{self.images}: none of the {len(stored)} patients has a CT and a contour to learn from. "
+                f"{self.site.images}: none of the {len(stored)} patients has a CT and a contour to learn from. "
                 f"For {min(stored)}: {' '.join(stored[min(stored)].problems)}"
             )
         return scans
@@ -53,21 +51,16 @@ class ImagedPatients:
     ) -> dict[str, Automatic]:
         """By ID in the images. A patient is excluded whose contour cannot be drawn, or is implausible."""
         reading = reading_of(self.site.imaging)
-        drawn = automatic_contours(contouring, structures, self._sources(), reading, self._cache, progress)
+        drawn = automatic_contours(contouring, structures, self._sources(), reading, self.site.cache, progress)
         for patient, own in drawn.items():
             if own.problems:
                 self.screening.exclude(self.rows[patient], ExclusionReason.NO_AUTOMATIC_CONTOUR, " ".join(own.problems))
         if len(drawn) == len(self.rows) > 0 and all(own.problems for own in drawn.values()):
             raise InputError(
-                f"{self.images}: none of the {len(drawn)} patients has a plausible automatic contour. "
+                f"{self.site.images}: none of the {len(drawn)} patients has a plausible automatic contour. "
                 f"For {min(drawn)}: {' '.join(drawn[min(drawn)].problems)}"
             )
         return drawn
 
-    @property
-    def _cache(self) -> Path:
-        return self.site.state / "features"
-
     def _sources(self) -> list[Sources]:
-        with open_cache(self._cache) as cache:
-            return choose_sources(discover([self.images], cache), self.site.imaging, dict.fromkeys(self.rows))
+        return choose_sources(self.export, self.site.imaging, dict.fromkeys(self.rows))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from fedntcp_client.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.augmentation import augmented
 from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser, trial_speed
-from fedntcp_client.networks.fastest import fastest_engine, random_batch
+from fedntcp_client.networks.fastest import fastest_engine, first_alike, random_batch
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.models.base import Patients
@@ -114,7 +114,12 @@ def measure_speed(spec: NetworkSpec, architecture: Architecture) -> Speed:
     keep_freed_memory()
     size = max(spec.batch_size)
     engine = fastest_engine(architecture, {size}, spec.precision)
+    return _speed(first_alike(architecture), spec.dropout[0], spec.optimiser, size, engine)
+
+
+@cache
+def _speed(architecture: Architecture, dropout: float, optimiser: str, batch_size: int, engine: Engine) -> Speed:
     with engine.running():
-        learner = _learner(architecture, spec.dropout[0], engine)
-        optimiser = make_optimiser(learner.network, spec.optimiser, 0.0, 0.0)
-        return trial_speed(learner, optimiser, random_batch(architecture, size))
+        learner = _learner(architecture, dropout, engine)
+        standing_still = make_optimiser(learner.network, optimiser, 0.0, 0.0)
+        return trial_speed(learner, standing_still, random_batch(architecture, batch_size))

@@ -45,7 +45,9 @@ def explain(equation: NetworkEquation, patients: Patients, row: int) -> Explanat
         baseline = maps.clone()
         baseline[:, architecture.maps.dose_channels or slice(None)] = 0
         contributions, effect = _integrated_gradients(network, baseline, maps, terms)
-    shown = {name: _array(stages[name]) for name in _SHOWN_STAGES[architecture.kind]}
+    shown = {
+        name: _array(stages[name]) for name in _SHOWN_STAGES[architecture.kind] if stages[name][0, 0, 0].numel() > 1
+    }
     return Explanation(_array(maps), shown, _array(pooled), _array(contributions).sum(axis=0), effect)
 
 

@@ -21,11 +21,13 @@ _COPIES_OF_THE_ACTIVATIONS = 1.5
 """The backward pass needs room of its own, and freed memory lies in pieces."""
 _PROGRAM_BYTES = 8e8
 
+_first_met: dict[tuple[str, float, tuple[int, ...]], Architecture] = {}
+
 log = logging.getLogger(__name__)
 
 
 def fastest_engine(architecture: Architecture, batch_sizes: set[int], precision: str) -> Engine:
-    device = best_device()
+    architecture, device = first_alike(architecture), best_device()
     if device.type == "cpu":
         _require_memory(architecture, max(batch_sizes))
     candidates = [Engine(device, tuned=True)]
@@ -36,6 +38,11 @@ def fastest_engine(architecture: Architecture, batch_sizes: set[int], precision:
         if _network_is_sound(engine, architecture) and all(sizes_are_sound):
             return engine
     return Engine(device)
+
+
+def first_alike(architecture: Architecture) -> Architecture:
+    """Networks that differ only in their clinical terms or in what their maps show can share one trial."""
+    return _first_met.setdefault((architecture.kind, architecture.width, architecture.maps.shape), architecture)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -87,14 +87,14 @@ class Draughtsman:
 def _drawing(direct: Voxels, mirrored: Voxels, grid: Grid, ct: Grid, plausible_cc: tuple[float, float]) -> Drawing:
     nothing = Drawing(None, "the network found nothing like it")
     probability = (direct + mirrored) / 2
-    if not (piece := _largest_piece((probability > _INSIDE) & ct.covers(grid))).any():
+    if not (piece := _surest_piece(probability * ct.covers(grid))).any():
         return nothing
     near = ndimage.maximum_filter(piece, 5)
     (box,) = ndimage.find_objects(near.astype(np.uint8))
     own = around(ct, np.array([at[[0, -1]] for at in part_of(grid, box).positions_mm[::-1]]).T)
     seen = ct.covers(own) & grid.covers(own) & (Image(near.astype(np.float32), grid).at(own) > 0)
     seen &= np.pad(np.ones(np.subtract(own.shape, 2), bool), 1)
-    if not (inside := _largest_piece(seen & (Image(probability * near, grid).at(own) > _INSIDE))).any():
+    if not (inside := _surest_piece(Image(probability * near, grid).at(own) * seen)).any():
         return nothing
     grown = ndimage.maximum_filter(inside, 3)
     (box,) = ndimage.find_objects(grown.astype(np.uint8))
@@ -125,6 +125,8 @@ def _together(drawings: dict[str, Drawing]) -> dict[str, str]:
     return {organ: "the left and the right one do not lie on their sides" for pair in swapped for organ in pair}
 
 
-def _largest_piece(mask: Bools) -> Bools:
-    pieces, _ = ndimage.label(mask, _TOUCHING)
-    return np.asarray(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())
+def _surest_piece(probability: Voxels) -> Bools:
+    """Not the largest: a stretch of skull can be a larger jaw, but only just passes the threshold."""
+    pieces, _ = ndimage.label(probability > _INSIDE, _TOUCHING)
+    evidence = np.bincount(pieces.ravel(), probability.ravel() - _INSIDE, minlength=2)
+    return np.asarray(pieces == 1 + evidence[1:].argmax())

@@ -9,7 +9,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
-from fedntcp_common.models.base import DistinctNames, Inputs, ModelSpec, distinct_terms, times
+from fedntcp_common.models.base import (
+    SURVEY_REQUESTS,
+    DistinctNames,
+    Inputs,
+    ModelSpec,
+    distinct_terms,
+    screening_requests,
+    times,
+)
 from fedntcp_common.models.network import Architecture, DoseScale, Width
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.settings import AnyCase, Grid
@@ -154,7 +162,8 @@ class NetworkSpec(ModelSpec):
         return times(2, once + times(self.kind == "densenet40", {"network_statistics": checks}))
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        return Counter(network_speed=2)
+        """The terms are surveyed for the plan, and again for training."""
+        return times(2, Counter(network_speed=1) + times(2, SURVEY_REQUESTS + screening_requests(terms)))
 
     def _grids(self) -> list[tuple[float | None, ...]]:
         return [self.dropout, self.learning_rate, self.batch_size, self.weight_decay, self.epochs or (None,)]

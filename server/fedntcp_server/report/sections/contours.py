@@ -99,13 +99,13 @@ def segmentation_methods(results: Results) -> Section:
         f"A 3D segmentation network of {results.segmentation.parameters:,} weights (MONAI's SegResNet) learnt "
         f"{listed(spec['organs'])} from the CT, resampled to {spec['voxel_mm']:g} mm, of "
         f"{counted(training.n or 0, 'patient')} at {listed(training.sites)}. In each of "
-        f"{counted(spec['rounds'], 'round')} of federated averaging, a site took one Adam step (learning rate up to "
-        f"{spec['learning_rate']:g}) on a random patch of each patient, with rotation, zoom and mirroring. The loss "
-        "was soft Dice plus cross-entropy, over the organs that the patient had a contour of.",
+        f"{counted(spec['rounds'], 'round')} of federated averaging, a site trained on a random patch of each patient, "
+        "two at a time, with rotation, zoom and mirroring. The optimiser was Muon, with a learning rate of up to "
+        f"{spec['learning_rate']:g}. The loss was soft Dice plus cross-entropy, over the patient's contoured organs.",
         "To draw, the network located the organs in the whole CT, averaged its output over the CT and its mirror "
-        "image, and kept each organ's largest connected piece. Contours were compared on the voxels of the CT. The "
-        "surface distance is the mean over both surfaces, and the 95% Hausdorff distance is the larger of the two "
-        "directed percentiles. An organ that was not found has a Dice of zero, and no distance or dose.",
+        "image, and kept each organ's surest connected piece above 0.4. Contours were compared on the voxels of the "
+        "CT. The surface distance is the mean over both surfaces, and the 95% Hausdorff distance is the larger of the "
+        "two directed percentiles. An organ that was not found has a Dice of zero, and no distance or dose.",
         " ".join(federation_and_privacy(results)),
     ]
     return Section("Methods", [*map(Text, texts)])

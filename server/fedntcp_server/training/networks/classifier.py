@@ -14,18 +14,30 @@ from fedntcp_common.networks.weights import Weights, shapes_of, split, statistic
 from fedntcp_common.protocol.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.training import Loss, Moments
-from fedntcp_server.consortium import Consortium
+from fedntcp_server.consortium import Consortium, StudyError
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
-from fedntcp_server.training.scaling import training_scaling
+from fedntcp_server.training.survey import Survey, survey_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 
 
 @trainer_for.register
 async def _network(spec: NetworkSpec, consortium: Consortium) -> Trainer:
     name = next(name for name, own in consortium.study.models.items() if own is spec)
-    return _NetworkTrainer(name, spec, spec.architecture(consortium.study.all_variables), consortium)
+    architecture = spec.architecture(consortium.study.all_variables)
+    return _NetworkTrainer(name, spec, architecture, consortium, await checked_survey(name, consortium))
+
+
+async def checked_survey(name: str, consortium: Consortium) -> Survey:
+    """Sites approve a network's very architecture, so it cannot leave a rare term out as other models do."""
+    survey = await survey_of(consortium, consortium.study.models[name].inputs(consortium.study.all_variables))
+    if survey.rare:
+        raise StudyError(
+            f"models.{name}.predictors: fewer than {consortium.min_count} training patients differ from the rest in "
+            f"'{min(survey.rare)}', so its weights would show them. Remove it, or merge its rare levels."
+        )
+    return survey
 
 
 def shared_runs(spec: NetworkSpec) -> dict[Recipe, list[Recipe]]:
@@ -68,6 +80,7 @@ class _NetworkTrainer:
     spec: NetworkSpec
     architecture: Architecture
     consortium: Consortium
+    survey: Survey
 
     async def __call__(self, part: Part) -> Trained:
         recipes = self.spec.recipes()
@@ -118,7 +131,7 @@ class _NetworkTrainer:
 
     async def _sample(self, training: Part, validation: Part | None) -> _Sample:
         federation, spec = self.consortium.federation, self.spec
-        scaling = await training_scaling(self.consortium, self.architecture.inputs(), training)
+        scaling = await self.survey.scaling(training, self.survey.overall.inputs)
         validating = validation and await federation.total(Moments(part=validation, inputs=self._no_terms))
         scale_gy = spec.dose_scale_gy
         if scale_gy == "training":

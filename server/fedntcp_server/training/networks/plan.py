@@ -11,7 +11,7 @@ from fedntcp_common.protocol.networks import NetworkSpeed
 from fedntcp_common.protocol.request import Part
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Pool
-from fedntcp_server.training.networks.classifier import shared_runs
+from fedntcp_server.training.networks.classifier import checked_survey, shared_runs
 
 _PREDICTION_COST = 0.5
 """Of a pass without gradients, beside a training step."""
@@ -42,6 +42,7 @@ async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium
 
     spec = consortium.study.models[name]
     assert isinstance(spec, NetworkSpec) and pool.n and pool.events
+    await checked_survey(name, consortium)  # a fault must show now, and not after the other networks' days of training
     parameters = sum(p.numel() for p in skeleton(spec.architecture(consortium.study.all_variables)).parameters())
     per_patient = max(1.0, 2 * (pool.n - pool.events) / pool.n) if spec.oversample else 1.0
     checks = (1 + (spec.kind == "densenet40")) * bool(spec.patience)
@@ -70,7 +71,9 @@ async def _in_words(
     name: str, parameters: int, fits: Sequence[_Work], consortium: Consortium, one_machine: bool, at_most: bool
 ) -> str:
     asked = consortium.training[:1] if one_machine else consortium.training
+    consortium.federation.activity = f"{name}: checking and timing a trial step"
     speeds = await consortium.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
+    consortium.federation.activity = ""
     seconds, traffic = 0.0, Counter[str]()
     for fit in fits:
         moved = 4 * parameters * fit.transfers
