@@ -4,11 +4,13 @@
 
 The stock loop has MONAI's layers and transforms, a DataLoader, and torch's default optimiser, in float32. Both loops
 get the same device, maps and batch size, and take turns in processes of their own. The maps are random numbers.
+Beside a graphics card, the stock loop's transforms run in worker processes, one for each core.
 """
 
 import argparse
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -40,7 +42,7 @@ CASES = {
     "dn40-coarse": (DenseNetSpec(kind="densenet40", voxel_mm=5), 40),
     "rcnn": (RcnnSpec(kind="rcnn"), 5),
 }
-"""Each with the patients of an epoch on a processor. A graphics card gets twenty times as many."""
+"""Each with the patients of an epoch on a processor. A graphics card gets forty times as many."""
 
 
 def our_epoch(spec, equation, paths, outcome):
@@ -74,9 +76,11 @@ def stock_epoch(spec, equation, paths, outcome):
         optimiser = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
     images = Dataset(list(map(str, paths)), transforms.Compose(steps))
     samples = torch.utils.data.StackDataset(images, torch.tensor(outcome, dtype=torch.float32))
+    workers = {"num_workers": os.cpu_count(), "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = DataLoader(samples, batch_size=recipe.batch_size, shuffle=True, **workers if device.type == "cuda" else {})
 
     def epoch():
-        for batch, target in DataLoader(samples, batch_size=recipe.batch_size, shuffle=True):
+        for batch, target in loader:
             optimiser.zero_grad()
             logits = network(batch.as_tensor().to(device), torch.empty(len(batch), 0, device=device))
             loss = binary_cross_entropy_with_logits(logits, target.to(device))
@@ -90,7 +94,7 @@ def stock_epoch(spec, equation, paths, outcome):
 def serve(case, loop):
     """Runs one epoch for each line that it reads."""
     spec, patients = CASES[case]
-    patients *= 20 if best_device().type == "cuda" else 1
+    patients *= 40 if best_device().type == "cuda" else 1
     architecture = spec.architecture({})
     equation = NetworkEquation(architecture=architecture, dose_scale_gy=80, weights=initial_weights(architecture, 0))
     with tempfile.TemporaryDirectory() as folder:
