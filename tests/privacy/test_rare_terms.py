@@ -110,12 +110,18 @@ def test_naive_bayes_shows_no_sites_or_folds_lone_value(study):
 
 @pytest.mark.parametrize(
     ("predictors", "left_out"),
-    [(["dose", "rare"], ["rare"]), (["dose", "smoker", "twin"], ["twin"]), (["dose", "stage"], ["stage=II"])],
+    [
+        (["dose", "rare"], ["rare"]),
+        (["dose", "smoker", "twin"], ["twin"]),
+        (["dose", "stage"], ["stage=II"]),
+        (["dose", "delivered"], ["delivered"]),
+    ],
 )
 def test_a_model_is_exact_in_the_terms_that_it_keeps(tmp_path, predictors, left_out):
     table = made_up_cohort(SIZES)
     few = table.index.isin([*table.index[table.outcome == 0][:2], *table.index[table.outcome == 1][:2]])
     table["rare"], table["twin"] = few.astype(int), table.smoker ^ few
+    table["delivered"] = table.dose - 4 * few
     table["stage"] = np.where(few, "I", np.resize(["II", "III", "IV"], len(table)))
     levels = '[variables.stage]\nlevels = ["I", "II", "III", "IV"]\n' * ("stage" in predictors)
     results, _ = run(tmp_path, table, levels + logistic("m", predictors))

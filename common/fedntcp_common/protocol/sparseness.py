@@ -33,14 +33,14 @@ class TermsAreSparse(SparsenessCheck):
         return range(1, min(self.below or min_count, min_count))
 
 
-class IndicatorsAreClose(SparsenessCheck):
-    """A square of answers about 0/1 terms.
+class TermsAreClose(SparsenessCheck):
+    """A square of answers about pairs of terms.
 
-    Above the diagonal: do two differ in a few patients alone? Below: do they agree in a few alone? On it: do a few
-    alone have none of the terms of that variable, as with a rare first level?
+    Above the diagonal: do two differ in a few patients alone? Below: do they add up to one in all but a few? On it:
+    do a few alone have none of the levels of that variable, as with a rare first level?
     """
 
-    kind = "indicators_are_close"
+    kind = "terms_are_close"
 
     def tables(self) -> tuple[int, int]:
         return len(self.inputs.terms) ** 2, 1

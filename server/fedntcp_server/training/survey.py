@@ -12,7 +12,7 @@ import numpy as np
 
 from fedntcp_common.models.base import Inputs
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.sparseness import IndicatorsAreClose, TermsAreSparse, TermsLackSpikes
+from fedntcp_common.protocol.sparseness import TermsAreClose, TermsAreSparse, TermsLackSpikes
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both
 from fedntcp_server.consortium import Consortium
@@ -78,11 +78,10 @@ async def sparse_terms(consortium: Consortium, check: TermsAreSparse) -> frozens
 
 
 async def _rare(consortium: Consortium, part: Part, inputs: Inputs) -> frozenset[str]:
-    """The terms to leave out. Of two 0/1 terms that nearly coincide, it is the later one."""
-    indicators = inputs.only(term for term in inputs.terms if consortium.levels(term))
+    """The terms to leave out. Of two terms that nearly coincide, it is the later one."""
     sparse, close = await both(
         sparse_terms(consortium, TermsAreSparse(part=part, inputs=inputs, by_outcome=False)),
-        _close_pairs(consortium, part, indicators),
+        _close_pairs(consortium, part, inputs),
     )
     rare = set(sparse)
     while True:
@@ -95,15 +94,13 @@ async def _rare(consortium: Consortium, part: Part, inputs: Inputs) -> frozenset
         if not merged:
             return frozenset(rare)
         # A rare first level has joined the next one, and the two together can still be rare.
-        close = await _close_pairs(consortium, part, indicators.without(rare))
+        close = await _close_pairs(consortium, part, inputs.without(rare))
 
 
-async def _close_pairs(consortium: Consortium, part: Part, indicators: Inputs) -> list[tuple[str, str]]:
+async def _close_pairs(consortium: Consortium, part: Part, inputs: Inputs) -> list[tuple[str, str]]:
     """A term is paired with itself if its variable's first level is rare."""
-    terms = indicators.terms
+    terms = inputs.terms
     if len(terms) < 2:
         return []
-    close = (await consortium.federation.check(IndicatorsAreClose(part=part, inputs=indicators))).reshape(
-        len(terms), -1
-    )
+    close = (await consortium.federation.check(TermsAreClose(part=part, inputs=inputs))).reshape(len(terms), -1)
     return [(terms[earlier], terms[later]) for earlier, later in np.argwhere(np.triu(close | close.T))]
