@@ -125,7 +125,7 @@ def main():
     for name, own in (("its own parotids", clinical), ("automatic parotids", filled)):
         pooled = own["models"]["dose"]["external"]["pooled"]
         print(f"West with {name}: {pooled['n']} patients, AUC {pooled['auc']:.3f}, O:E {pooled['oe_ratio']:.3f}")
-    met = all(dice[organ] >= least for organ, least in LEAST_DICE.items()) and min(wall, cpu) <= MOST_MINUTES
+    met = all(dice[organ] >= least for organ, least in LEAST_DICE.items()) and wall <= MOST_MINUTES
     sys.exit(0 if met else f"Not met: Dice of {LEAST_DICE} within {MOST_MINUTES} minutes.")
 
 

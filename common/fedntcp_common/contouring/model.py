@@ -54,9 +54,9 @@ class Layout(Settings):
 class SegmentationSpec(Layout):
     """The `[segmentation]` table of a study."""
 
-    rounds: int = Field(default=110, ge=1, le=2000)
+    rounds: int = Field(default=180, ge=1, le=2000)
     """Each shows the network one patch of every training patient."""
-    learning_rate: float = Field(default=0.003, gt=0, le=1)
+    learning_rate: float = Field(default=0.002, gt=0, le=1)
 
     @property
     def layout(self) -> Layout:

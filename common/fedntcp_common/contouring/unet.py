@@ -10,8 +10,8 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.networks.engine import Engine, best_device
 from fedntcp_common.networks.weights import Weights
 
-_WINDOWS_HU = ((-120.0, 120.0), (-300.0, 800.0))
-"""Soft tissue, and bone."""
+_WINDOWS_HU = ((-120.0, 120.0), (-200.0, 1400.0), (-1000.0, 200.0))
+"""Soft tissue, bone, and the borders with air."""
 _RARE_LOGIT = -4.0
 _EDGE_GAIN = 4.0
 
