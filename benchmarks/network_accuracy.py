@@ -1,9 +1,9 @@
 """The networks on OpenKBP at a coarse grid: north and south train, and west is external.
 
-    python benchmarks/network_accuracy.py [dn40] [mdn40] [rcnn] [seeds] [--data ../shared/data/openkbp]
+    python benchmarks/network_accuracy.py [dn40] [mdn40] [rcnn] [seeds] [full] [--data ../shared/data/openkbp]
 
 Each run is one `fedntcp simulate`, from the image files to the report. The settings were chosen on a held-out quarter
-of north and south.
+of north and south. `full` is for a graphics card: the papers' own sizes and settings, with a tenth of the rCNN's steps.
 """
 
 import argparse
@@ -39,6 +39,8 @@ MODELS = {
     "mDN40": DN40 | {"predictors": CLINICAL},
     "rCNN": RCNN,
     "rCNN without dose": RCNN | {"without": "dose"},
+    "DN40, full size": {"kind": "densenet40"},
+    "rCNN, full size": {"kind": "rcnn", "structures": ["Parotids"], "iterations": 10_000, "max_rounds": 10},
 }
 LIMIT_S = 15 * 60
 
@@ -87,6 +89,9 @@ def main():
             verdicts["the rCNN does worse without dose"] = (
                 run("rCNN without dose", 0, False)[0] < run("rCNN", 0, False)[0]
             )
+        if "full" in arguments.checks:
+            for name in ("DN40, full size", "rCNN, full size"):
+                run(name, 0, False)
         if "seeds" in arguments.checks:
             federated, pooled = (statistics.mean(run("DN40", seed, p)[0] for seed in range(3)) for p in (False, True))
             verdicts[f"federated ({federated:.3f}) is within 0.03 of pooled ({pooled:.3f})"] = (

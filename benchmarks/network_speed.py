@@ -108,6 +108,7 @@ def serve(case, loop):
             epoch()
             rates = patients / (time.perf_counter() - wall), patients / (time.process_time() - cpu)
             print(json.dumps([*rates, path]), flush=True)
+        del epoch  # ends the loader's workers, which at exit would each be waited for
 
 
 def compare(case, repeats):

@@ -21,3 +21,9 @@ def quickly(monkeypatch):
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def to_the_bit(monkeypatch):
+    """Hides any graphics card, whose kernels need not repeat exactly."""
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)

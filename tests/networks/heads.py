@@ -7,6 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from fedntcp.simulation import Observer, simulate
+from fedntcp_common.models.model_file import read_model
 
 VOXEL_MM = 6.0
 ORGAN = np.s_[6:10, 5:11, 4:12]
@@ -70,3 +71,7 @@ def write_study(folder, top='external_sites = ["ext"]', **models):
 def run(folder, sites, top='external_sites = ["ext"]', on_round=None, on_plan=print, **models):
     study = write_study(folder, top, **models)
     return simulate(study, sites, folder / "out", Observer(on_round=on_round, on_plan=on_plan))
+
+
+def saved(folder, name="net"):
+    return read_model(folder / "out" / "models" / name).equation

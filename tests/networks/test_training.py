@@ -18,11 +18,10 @@ from fedntcp_client.networks.explanation import _integrated_gradients, explain
 from fedntcp_client.networks.fastest import fastest_engine
 from fedntcp_client.site_file import read_site_file
 from fedntcp_common.errors import InputError
-from fedntcp_common.models.model_file import read_model
 from fedntcp_common.networks.architectures import build, initial_weights
 from fedntcp_common.networks.inference import centred_maps
 from fedntcp_common.study import read_study
-from networks.heads import DENSENET, RCNN, run, write_site
+from networks.heads import DENSENET, RCNN, run, saved, write_site
 
 pytestmark = pytest.mark.usefixtures("quickly")
 
@@ -34,10 +33,6 @@ def patients_of(site, folder):
     study, site = read_study(folder / "study.toml"), read_site_file(site)
     cohort = cohort_for(site, study)
     return Rows(Columns(cohort, study.inputs, {}, site.clinical), np.arange(len(cohort.outcome))), cohort.outcome
-
-
-def saved(folder, name="net"):
-    return read_model(folder / "out" / "models" / name).equation
 
 
 def train_locally(folder, site, rounds, rounded=False):
@@ -84,6 +79,7 @@ def largest_gap(expected, found):
     ],
     ids=["sgd", "fedprox", "adam", "densenet"],
 )
+@pytest.mark.usefixtures("to_the_bit")
 def test_one_site_equals_local_training_up_to_the_fixed_point_step(tmp_path, sites, model):
     """Training is chaotic, so the local loop takes the same rounding after each epoch. Then no bit may differ."""
     run(tmp_path, [sites["a"], sites["ext"]], net=model | EXACT)
@@ -92,6 +88,7 @@ def test_one_site_equals_local_training_up_to_the_fixed_point_step(tmp_path, sit
     assert largest_gap(expected, federated.weights) == 0
 
 
+@pytest.mark.usefixtures("to_the_bit")
 def test_a_round_is_the_mean_of_the_sites_by_their_samples(tmp_path, sites):
     result = run(tmp_path, sites.values(), net=RCNN | EXACT | {"epochs": 1}).models["net"]
     assert (result.n, result.events, result.network.oversampling) == (33, 12, 21 / 12)
@@ -113,6 +110,7 @@ def test_batch_normalisation_has_the_pooled_statistics_at_the_final_weights(tmp_
     torch.testing.assert_close(features.norm0.running_var, variance, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.usefixtures("to_the_bit")
 def test_an_external_site_shapes_nothing(tmp_path, sites):
     model = RCNN | {"dose_scale_gy": "training", "epochs": 1}
     run(tmp_path / "one", sites.values(), net=model)
@@ -122,6 +120,7 @@ def test_an_external_site_shapes_nothing(tmp_path, sites):
     assert one.dose_scale_gy == two.dose_scale_gy == 70
 
 
+@pytest.mark.usefixtures("to_the_bit")
 def test_a_resumed_run_equals_an_undisturbed_one(tmp_path, sites):
     model, top = DENSENET | {"epochs": 3, "patience": 3}, 'external_sites = ["ext"]\ninner_folds = 3'
     whole = run(tmp_path / "whole", sites.values(), top, net=model)
@@ -142,6 +141,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path, sites):
     assert not (tmp_path / "resumed" / "out" / ".unfinished").exists()
 
 
+@pytest.mark.usefixtures("to_the_bit")
 def test_early_stopping_keeps_the_best_round(tmp_path, sites):
     model = RCNN | {"learning_rate": 0.2, "decay_after": 1, "epochs": 30, "patience": 2}
     top = 'external_sites = ["ext"]\ninner_folds = 2'
