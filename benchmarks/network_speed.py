@@ -91,34 +91,36 @@ def stock_epoch(spec, equation, paths, outcome):
     return epoch, "float32"
 
 
-def serve(case, loop):
+def serve(case, loop, folder):
     """Runs one epoch for each line that it reads."""
     spec, patients = CASES[case]
     patients *= 40 if best_device().type == "cuda" else 1
     architecture = spec.architecture({})
     equation = NetworkEquation(architecture=architecture, dose_scale_gy=80, weights=initial_weights(architecture, 0))
-    with tempfile.TemporaryDirectory() as folder:
-        paths = tuple(Path(folder, str(number)) for number in range(patients))
-        for number, path in enumerate(paths):
-            (np.random.default_rng(number).random(architecture.maps.stored_shape) / 4).astype(STORED_TYPE).tofile(path)
-        prepare = our_epoch if loop == "ours" else stock_epoch
-        epoch, path = prepare(spec, equation, paths, np.arange(patients) % 2 == 0)
-        for _ in sys.stdin:
-            wall, cpu = time.perf_counter(), time.process_time()
-            epoch()
-            rates = patients / (time.perf_counter() - wall), patients / (time.process_time() - cpu)
-            print(json.dumps([*rates, path]), flush=True)
-        del epoch  # ends the loader's workers, which at exit would each be waited for
+    paths = tuple(Path(folder, f"{loop}-{number}") for number in range(patients))
+    for number, path in enumerate(paths):
+        (np.random.default_rng(number).random(architecture.maps.stored_shape) / 4).astype(STORED_TYPE).tofile(path)
+    prepare = our_epoch if loop == "ours" else stock_epoch
+    epoch, path = prepare(spec, equation, paths, np.arange(patients) % 2 == 0)
+    for _ in sys.stdin:
+        wall, cpu = time.perf_counter(), time.process_time()
+        epoch()
+        rates = patients / (time.perf_counter() - wall), patients / (time.process_time() - cpu)
+        print(json.dumps([*rates, path]), flush=True)
 
 
 def compare(case, repeats):
-    command = [sys.executable, __file__, case, "--serve"]
     rates, pipes = {"stock": [], "ours": []}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, "stock"], **pipes) as stock, subprocess.Popen([*command, "ours"], **pipes) as ours:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, __file__, case, "--serve"]
+        processes = {name: subprocess.Popen([*command, name, folder], **pipes) for name in rates}
         for _ in range(1 + repeats):
-            for name, process in (("stock", stock), ("ours", ours)):
+            for name, process in processes.items():
                 print(file=process.stdin, flush=True)
                 rates[name].append(json.loads(process.stdout.readline()))
+        for process in processes.values():
+            process.kill()  # with a loader's workers, an orderly exit takes a minute or more
+            process.wait()
     medians = {name: [statistics.median(rate[n] for rate in own[1:]) for n in (0, 1)] for name, own in rates.items()}
     spec = CASES[case][0]
     print(f"{case}: batches of {spec.batch_size[0]} x {' x '.join(map(str, spec.architecture({}).maps.shape))}")
@@ -133,10 +135,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        serve(*arguments.cases, arguments.serve)
+        serve(*arguments.cases, *arguments.serve)
         return
     device = best_device()
     target = 3 if device.type == "cuda" else 2 if has_bfloat16(device) else 1
