@@ -29,7 +29,7 @@ def segmentation_pools(consortium: Consortium) -> dict[Role, Pool]:
 
 
 def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Segmenter, SegmentationResult]:
-    study, federation, training = consortium.study, consortium.federation, Part(sites=consortium.training)
+    study, federation, training = consortium.study, consortium.federation, consortium.all_training
     contoured, plausible_cc = _volumes(spec, consortium)
     state, weights = _fit(spec, consortium)
     synthetic = any(consortium.standings[site].synthetic for site in training.sites)
@@ -64,9 +64,7 @@ def _patients(consortium: Consortium, sites: Sequence[str]) -> int:
 def _volumes(spec: SegmentationSpec, consortium: Consortium) -> tuple[dict[str, int], dict[str, tuple[float, float]]]:
     """Each organ's number of training contours, and the range of volumes that they make plausible."""
     federation = consortium.federation
-    total = federation.run(
-        federation.total(OrganVolumes(part=Part(sites=consortium.training), organs=len(spec.organs)))
-    )
+    total = federation.run(federation.total(OrganVolumes(part=consortium.all_training, organs=len(spec.organs))))
     contoured, plausible_cc = {}, {}
     for organ, count, sums, squares in zip(
         spec.organs, total.contoured.round(), total.sums, total.squares, strict=True
@@ -89,8 +87,7 @@ def _fit(spec: SegmentationSpec, consortium: Consortium) -> tuple[Checkpoint, We
     federation, patients = consortium.federation, _patients(consortium, consortium.training)
 
     def step(fit: str, round: int, weights: Weights) -> ContourStep:
-        part = Part(sites=consortium.training)
-        return ContourStep(part=part, weights=weights, fit=fit, round=round, patients=patients)
+        return ContourStep(part=consortium.all_training, weights=weights, fit=fit, round=round, patients=patients)
 
     averaging = Averaging(
         label="segmentation",

@@ -9,7 +9,7 @@ def validation_splits(consortium: Consortium) -> dict[StageName, list[tuple[Part
     study, sites = consortium.study, consortium.training
     splits: dict[StageName, list[tuple[Part, Part]]] = {}
     if folding := study.folding:
-        repeats = (Part(sites=sites).split(folding.folds, repeat) for repeat in range(folding.repeats))
+        repeats = (consortium.all_training.split(folding.folds, repeat) for repeat in range(folding.repeats))
         splits["cross_validated"] = [fold for folds in repeats for fold in folds]
     if study.leave_one_site_out:
         splits["held_out"] = [

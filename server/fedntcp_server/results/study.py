@@ -4,12 +4,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from fedntcp_server.results.cohort import CohortTable, Pool, SiteResult, Summary
-from fedntcp_server.results.metrics import (
-    Comparison,
-)
-from fedntcp_server.results.models import (
-    ModelResult,
-)
+from fedntcp_server.results.metrics import Comparison
+from fedntcp_server.results.models import ModelResult
 from fedntcp_server.results.record import Record, Role
 
 
