@@ -10,7 +10,9 @@ from networks.heads import DENSENET, write_site, write_study
 
 @pytest.mark.slow
 def test_a_run_survives_the_death_of_a_site_and_of_the_coordinator(tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as in this process: the number of threads changes the rounding
+    # Threads and graphics cards change the rounding. So all that trains is a new process, with these settings.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with Deployment(tmp_path, ("a", "b", "ext")) as deployment:
         for site in deployment.sites:
             write_site(tmp_path / site, patients=12, events=6)
@@ -38,7 +40,7 @@ def test_a_run_survives_the_death_of_a_site_and_of_the_coordinator(tmp_path, mon
         assert steps() == 12
 
         site_files = [tmp_path / site / "site.toml" for site in deployment.sites]
-        deployment.command("coordinator", "simulate", "study.toml", *site_files, "--out", "simulated")
+        finish(deployment.start("coordinator", "simulate", "study.toml", *site_files, "--out", "simulated"))
         real, simulated = deployment.out, deployment.out.with_name("simulated")
         assert len({(out / "models" / "net" / "parameters.safetensors").read_bytes() for out in (real, simulated)}) == 1
         models = [json.loads((out / "results.json").read_text())["models"] for out in (real, simulated)]
