@@ -50,9 +50,9 @@ LIMITS = (
     "A fit implies each predictor's sum over its events, even if few events have that predictor. With naive Bayes, "
     "with stepwise or rank-based selection, and in a model with few different risks, such counts of a 0/1 predictor "
     "also follow for each fold and site. The cohort table would withhold them.",
-    "A fit leaves out a predictor that few patients have, or that differs from another in few. Other combinations are "
-    "not checked, such as a total that equals the sum of its parts in all patients but one. The sums of a model with "
-    "all of them can give that patient's row.",
+    "A fit leaves out a predictor that few patients have, that differs from another in few, or that follows from "
+    "several others in all but one to four. The last can be missed if no site has about twice as many patients as the "
+    "model has terms, or if one of those terms is as rare at every site. The sums can then give those patients' rows.",
     "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
     "patients can be compared, which can narrow them down. If only one patient of a block has a predictor, the mean "
     "is a known share of that patient's value.",

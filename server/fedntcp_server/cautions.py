@@ -126,7 +126,7 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
     if model.left_out:
         yield (
             f"The final model leaves out {_some(model.left_out)}. Each sets fewer than {min_count} patients"
-            f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside another term, "
+            f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside other terms, "
             "so its sums would show their values. A level that is left out counts as its variable's first."
         )
     if not (fits := model.validation_fits):

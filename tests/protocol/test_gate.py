@@ -16,10 +16,11 @@ from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.protocol.describing import Category, CountLevels, CountLevelsAtSite, CountOutcomes, DescribeAtSite
 from fedntcp_common.protocol.grouping import GroupSite
 from fedntcp_common.protocol.ranking import Column, Histogram, RankMoments
+from fedntcp_common.protocol.relations import Sketch
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
 from fedntcp_common.protocol.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
-from fedntcp_common.protocol.training import LogisticStep, Loss, Moments, Sketch
+from fedntcp_common.protocol.training import LogisticStep, Loss, Moments
 from fedntcp_common.protocol.wire import decode, encode
 from fedntcp_common.study import read_study
 from fedntcp_server.consortium import convene

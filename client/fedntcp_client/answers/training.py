@@ -20,10 +20,7 @@ from fedntcp_common.protocol.training import (
     LossSums,
     Moments,
     MomentSums,
-    Sketch,
-    SketchSums,
 )
-from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import likelihood, log_likelihoods
 
@@ -49,7 +46,7 @@ def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums
     whole = not request.part.folds and set(request.part.sites) == site.pool
     if not (whole and may_sum_products(request.patients, len(request.inputs.terms))):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    design, outcome = _design(request, site)
+    design, outcome = design_of(request, site)
     return likelihood_sums(design, design @ request.coefficients, outcome, site.min_count)
 
 
@@ -76,16 +73,7 @@ def _logistic_gradients(request: LogisticGradients, site: Participation) -> Grad
     return GradientSums(log_likelihoods=totals / inputs.glands, scores=scores / inputs.glands)
 
 
-@answer.register
-def _sketch(request: Sketch, site: Participation) -> SketchSums:
-    if not may_sum_products(request.patients, len(request.inputs.terms)):
-        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    design, _ = _design(request, site)
-    random = np.random.default_rng(int.from_bytes(site.secret("sketch", digest(encode(request)))))
-    return SketchSums(mixtures=random.uniform(-1, 1, (request.shapes()["mixtures"][0], len(design))) @ design)
-
-
-def _design(request: DesignRequest[Any], site: Participation) -> tuple[Floats, Bools]:
+def design_of(request: DesignRequest[Any], site: Participation) -> tuple[Floats, Bools]:
     """With the patients' outcomes."""
     rows = site.rows(request.part)
     design = np.ones((request.inputs.glands * len(rows.index), 1 + len(request.inputs.terms)), order="F")

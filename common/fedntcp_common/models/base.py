@@ -150,7 +150,7 @@ class PredictorSpec(ModelSpec):
 
 def screening_requests(terms: int) -> Counter[str]:
     """For leaving out of one fit the terms that few of its patients have."""
-    return Counter(terms_are_sparse=1, terms_are_close=terms)
+    return Counter(terms_are_sparse=1, terms_are_close=terms, core_sketches=terms, relations_are_broken=terms)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

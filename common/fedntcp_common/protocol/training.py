@@ -120,24 +120,6 @@ class LogisticGradients(MergeableRequest[GradientSums]):
         return requests[0].model_copy(update=joined | {"parts": tuple(part for own in requests for part in own.parts)})
 
 
-class SketchSums(Reply):
-    """Random mixtures of all the training patients of a fit, which show whether a predictor follows from others."""
-
-    mixtures: Array
-    """For each mixture, the sum of each predictor, with a secret random weight for each patient and no outcome."""
-
-
-class Sketch(DesignRequest[SketchSums]):
-    """It has the rank of the design. Unlike the information, two sketches cannot be subtracted."""
-
-    kind = "sketch"
-    reply = SketchSums
-
-    def shapes(self) -> Shapes:
-        columns = 1 + len(self.inputs.terms)
-        return {"mixtures": (columns + 1, columns)}
-
-
 class LossSums(Reply):
     """How well each of some candidate models predicts a held-out fold."""
 

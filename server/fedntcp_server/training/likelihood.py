@@ -12,7 +12,7 @@ from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN, may_sum_products
 from fedntcp_common.protocol.request import Part, SumRequest
-from fedntcp_common.protocol.training import LikelihoodSums, LogisticGradients, LogisticStep, Sketch
+from fedntcp_common.protocol.training import LikelihoodSums, LogisticGradients, LogisticStep
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
 from fedntcp_server.consortium import Consortium
@@ -41,7 +41,7 @@ class LogisticFit:
     log_likelihood: float
 
     def model(self) -> Fitted:
-        intercept, *slopes = (self._to_own_scale() @ self.coefficients).tolist()
+        intercept, *slopes = (self.scaling.to_own_scale() @ self.coefficients).tolist()
         coefficients = dict(zip(self.scaling.inputs.terms, slopes, strict=True))
         return Fitted(
             dose=self.scaling.inputs.dose, equation=LogisticEquation(intercept=intercept, coefficients=coefficients)
@@ -50,14 +50,9 @@ class LogisticFit:
     def standard_errors(self) -> list[float] | None:
         if self.covariance is None:
             return None
-        transform = self._to_own_scale()
+        transform = self.scaling.to_own_scale()
         errors: list[float] = np.sqrt(np.diag(transform @ self.covariance @ transform.T)).tolist()
         return errors
-
-    def _to_own_scale(self) -> Floats:
-        transform = np.diag(np.r_[1, 1 / self.scaling.scales])
-        transform[0, 1:] = -self.scaling.means / self.scaling.scales
-        return transform
 
 
 def null_fit(scaling: Scaling) -> LogisticFit:
@@ -120,26 +115,6 @@ async def _maximise_by_gradients(design: Design, part: Part, scaling: Scaling, n
             request.model_copy(update={"coefficients": newton.coefficients})
         )
         newton.update(Likelihood(sums.log_likelihoods.item(), sums.scores, None))
-
-
-async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
-    """The terms that follow from the intercept and earlier terms. A fit by gradients alone cannot tell."""
-    if not (scaling.inputs.terms and may_sum_products(scaling.patients, len(scaling.inputs.terms))):
-        return set()
-    request = Sketch(
-        part=part, inputs=scaling.inputs, centres=scaling.means, scales=scaling.scales, patients=scaling.patients
-    )
-    intercept, *columns = (await federation.total(request)).mixtures.T
-    size = np.linalg.norm(intercept)
-    basis, aliased = intercept[None] / size, set()
-    for term, column in zip(scaling.inputs.terms, columns, strict=True):
-        rest = column - basis @ column @ basis
-        rest -= basis @ rest @ basis  # again, for what rounding left
-        if (length := np.linalg.norm(rest)) < 1e-7 * size:
-            aliased.add(term)
-        else:
-            basis = np.vstack([basis, rest / length])
-    return aliased
 
 
 async def fit_logistic(

@@ -15,8 +15,9 @@ from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
 from fedntcp_server.spearman import ranks_of
-from fedntcp_server.training.likelihood import Design, LogisticFit, aliased_terms, design_of, fit_logistic
+from fedntcp_server.training.likelihood import Design, LogisticFit, design_of, fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
+from fedntcp_server.training.relations import aliased_terms
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
 from fedntcp_server.training.survey import Survey, require_terms, survey_of
@@ -106,7 +107,7 @@ class _LogisticTrainer:
         """Any term can be the same at all sites but one. Only one with a spike can be so in all folds but one."""
         suspects = scaling.inputs if part.sites != self.consortium.training else self.survey.with_spikes(scaling.inputs)
         aliased = await aliased_terms(self.consortium.federation, part, scaling.only(suspects.terms))
-        return scaling.only(scaling.inputs.without(aliased).terms)
+        return scaling.without(aliased)
 
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
         scaling = await self.survey.screened(part, inputs(part))

@@ -1,5 +1,6 @@
 """Means and standard deviations of terms over the federation."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,15 @@ class Scaling:
     def only(self, terms: tuple[str, ...]) -> "Scaling":
         index = self._index(terms)
         return Scaling(self.inputs.only(terms), self.patients, self.events, self.means[index], self.sds[index])
+
+    def without(self, terms: Container[str]) -> "Scaling":
+        return self.only(self.inputs.without(terms).terms)
+
+    def to_own_scale(self) -> Floats:
+        """The matrix from an intercept and the weights of standardised terms, to those of the terms as they are."""
+        transform = np.diag(np.r_[1, 1 / self.scales])
+        transform[0, 1:] = -self.means / self.scales
+        return transform
 
     def updated(self, other: "Scaling") -> "Scaling":
         """With the counts of `other`, and its values for the terms that it has."""

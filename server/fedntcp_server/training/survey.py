@@ -16,6 +16,7 @@ from fedntcp_common.protocol.sparseness import TermsAreClose, TermsAreSparse, Te
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both
 from fedntcp_server.consortium import Consortium
+from fedntcp_server.training.relations import nearly_aliased_terms
 from fedntcp_server.training.scaling import Scaling, training_scaling
 from fedntcp_server.training.trainer import FitError
 
@@ -26,13 +27,13 @@ class Survey:
 
     consortium: Consortium
     overall: Scaling
-    """A rare term stands as a constant zero."""
+    """A term that is too rare to measure stands as a constant zero."""
     spiked: frozenset[str]
     rare: frozenset[str]
 
     @property
     def usable(self) -> Scaling:
-        return self.overall.only(self.overall.inputs.without(self.rare).terms)
+        return self.overall.without(self.rare)
 
     def with_spikes(self, inputs: Inputs) -> Inputs:
         return inputs.only(term for term in inputs.terms if term in self.spiked)
@@ -47,10 +48,13 @@ class Survey:
     async def screened(self, part: Part, inputs: Inputs) -> Scaling:
         """The scaling of those terms that a fit may sum gradients of."""
         inputs = inputs.without(self.rare)
-        if part == self.consortium.all_training:
-            return self.overall.only(inputs.terms)
-        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, self.with_spikes(inputs)))
-        return scaling.only(inputs.without(rare).terms)
+        whole = part == self.consortium.all_training
+        if whole and inputs == self.usable.inputs:
+            return self.usable
+        suspects = self.with_spikes(inputs.only(()) if whole else inputs)
+        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, suspects))
+        scaling = scaling.without(rare)
+        return scaling.without(await nearly_aliased_terms(self.consortium.federation, part, scaling))
 
 
 async def survey_of(consortium: Consortium, inputs: Inputs) -> Survey:
@@ -59,6 +63,7 @@ async def survey_of(consortium: Consortium, inputs: Inputs) -> Survey:
         consortium.federation.check(TermsLackSpikes(part=part, inputs=inputs)), _rare(consortium, part, inputs)
     )
     measured = await training_scaling(consortium, inputs.without(rare), part)
+    rare |= await nearly_aliased_terms(consortium.federation, part, measured)
     zeros = np.zeros(len(inputs.terms))
     overall = replace(measured, inputs=inputs, means=zeros, sds=zeros).updated(measured)
     return Survey(consortium, overall, rare.union(compress(inputs.terms, ~smooth)), rare)
