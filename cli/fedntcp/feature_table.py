@@ -1,6 +1,7 @@
 """`fedntcp.extract`."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -30,7 +31,7 @@ def extract(
     """Dose features from DICOM-RT, NIfTI or NRRD files, with one row a patient.
 
     The columns are `patient_id`, `<structure>.<metric>` for each pair, and `problems`. What cannot be computed is
-    NaN, with its cause under `problems`.
+    NaN, with its cause under `problems`. A warning names archives and lone CTs, which get no row.
 
     Args:
         paths: Files, or folders that are searched to any depth.
@@ -62,6 +63,8 @@ def extract(
         replace_contours=replace_contours,
     )
     table = feature_table(request, _path(cache))
+    for omission in table.omissions:
+        warnings.warn(omission, stacklevel=2)
     frame = pd.DataFrame(np.reshape(table.values, (-1, len(table.columns))), columns=table.columns)
     frame.insert(0, "patient_id", table.patient_ids)
     return frame.assign(**table.remarks)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -22,6 +23,7 @@ from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.variables import Predictor
 from images.crashing import crash_on_p03
 from images.exports import box, make_dose, write_export
+from networks.heads import write_image
 
 IDS = [f"p{number:02}" for number in range(18)]
 MEAN = Predictor("Parotid_L.Dmean", "eqd2")
@@ -201,3 +203,24 @@ def test_bad_arguments_get_one_clear_error(tmp_path, monkeypatch, arguments, wor
 def test_the_cache_and_a_state_folder_that_it_creates_are_private(cohort, tmp_path):
     assert extraction.discover_site(cohort, ImageSettings(), tmp_path / "state/features").patient_ids == IDS
     assert [(tmp_path / name).stat().st_mode & 0o777 for name in ("state", "state/features")] == [0o700, 0o700]
+
+
+def test_what_gets_no_row_is_named_also_when_the_cache_answers(tmp_path):
+    export = tmp_path / "export"
+    write_export(export / "whole")
+    shutil.make_archive(export / "packed", "zip", export / "whole")
+    save(export / "scan", CT=next(DicomWriter("scanned").ct_slices(np.zeros((2, 4, 4)), (0, 0, 0), (1, 1, 1))))
+    write_image(export / "other" / "dose.mha", np.zeros((2, 2, 2)))
+    write_image(export / "converted" / "ct.nii", np.zeros((2, 2, 2)))
+    for path in export.rglob("*"):
+        os.utime(path, (1e9, 1e9))  # a fresh file is never taken from the cache
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="Passed over") as caught:
+            assert len(fedntcp.extract(export, cache=tmp_path / "cache")) == 1
+        scans, files = (str(warning.message) for warning in caught)
+        assert "2 IDs with a CT" in scans and "'converted', 'scanned'" in scans
+        assert "2 files" in files and "packed.zip" in files and "dose.mha" in files
+    printed = run_python("-m", "fedntcp", "extract", export, "--out", "features.csv", cwd=tmp_path)
+    assert (printed.returncode, printed.stderr.splitlines()) == (0, [scans, files])
+    with pytest.raises(fedntcp.InputError, match=r"packed\.zip'\. Unpack"):
+        fedntcp.extract(export / "packed.zip")

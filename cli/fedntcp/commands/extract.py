@@ -75,6 +75,8 @@ def extract(
     troubled = [(name, text) for name, text in zip(table.patient_ids, table.remarks["problems"], strict=True) if text]
     for patient, text in troubled[:_SHOWN_PROBLEMS]:
         typer.echo("".join(c if c.isprintable() else "?" for c in f"{patient}: {text}"), err=True)
+    for omission in table.omissions:
+        typer.echo(omission, err=True)
     count = len(table.patient_ids)
     typer.echo(
         f"Wrote {out}: {count} patient{'s' * (count != 1)}, {'physical dose' if physical else 'EQD2'}."

@@ -38,6 +38,8 @@ class FeatureTable:
     columns: list[str]
     remarks: dict[str, list[str]]
     """The columns of text that follow the features. `problems` is the last."""
+    omissions: list[str]
+    """Sentences on what has no row."""
     values: "array[float]"
     """Row after row."""
     worth_retrying: bool = False
@@ -82,10 +84,11 @@ def _state_of_files(request: TableRequest, cache: Path, out: Path | None) -> byt
 
 
 def _encode(table: FeatureTable) -> bytes:
-    return json.dumps([table.patient_ids, table.columns, table.remarks]).encode() + b"\n" + table.values.tobytes()
+    texts = [table.patient_ids, table.columns, table.remarks, table.omissions]
+    return json.dumps(texts).encode() + b"\n" + table.values.tobytes()
 
 
 def _decode(entry: bytes) -> FeatureTable:
     texts, _, values = entry.partition(b"\n")
-    patient_ids, columns, remarks = json.loads(texts)
-    return FeatureTable(patient_ids, columns, remarks, array("d", values))
+    patient_ids, columns, remarks, omissions = json.loads(texts)
+    return FeatureTable(patient_ids, columns, remarks, omissions, array("d", values))

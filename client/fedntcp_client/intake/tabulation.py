@@ -45,7 +45,7 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
     if not (patient_ids := export.patient_ids):
         raise InputError(
             f"{', '.join(map(str, wanted.paths[:3])) or 'No path was given'}: no DICOM-RT, NIfTI or NRRD dose or "
-            "contours found. Check the path, and unpack any zip files."
+            f"contours found. {' '.join(export.omissions) or 'Check the path.'}"
         )
     drawable = contouring.model.layout.organs if contouring else ()
     structures = list(dict.fromkeys(wanted.structures)) or export.usual_organs([*settings.roi_names, *drawable])
@@ -71,7 +71,9 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
             values[row * width : (row + 1) * width] = array("d", measured.values)
             problems[row] = " ".join(measured.problems)
             worth_retrying |= measured.worth_retrying
-    return FeatureTable(patient_ids, columns, remarks | {"problems": problems}, values, worth_retrying)
+    return FeatureTable(
+        patient_ids, columns, remarks | {"problems": problems}, export.omissions, values, worth_retrying
+    )
 
 
 def _metrics(names: Sequence[str]) -> list[str]:

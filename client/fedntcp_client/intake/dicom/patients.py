@@ -57,7 +57,7 @@ class DicomPatient:
 
 
 def group_by_patient(headers: Iterable[Header]) -> dict[str, DicomPatient]:
-    """By PatientID, or by folder where that is empty. A CT alone makes no patient."""
+    """By PatientID, or by folder where that is empty."""
     patients: dict[str, DicomPatient] = defaultdict(DicomPatient)
     ownerless = []
     for header in headers:
@@ -68,7 +68,7 @@ def group_by_patient(headers: Iterable[Header]) -> dict[str, DicomPatient]:
     if ownerless:
         _assign_by_folder(ownerless, patients)
     _follow_references(patients)
-    return {name: patient for name, patient in patients.items() if patient.rt_files or patient.damaged}
+    return patients
 
 
 def _assign_by_folder(damaged: list[DamagedFile], patients: dict[str, DicomPatient]) -> None:

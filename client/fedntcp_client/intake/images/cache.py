@@ -12,7 +12,7 @@ from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import private_folder
 
-_FORMAT = 2
+_FORMAT = 3
 _SAVE_EVERY_S = 0.5
 
 

@@ -1,5 +1,6 @@
 """Finding the patients under some paths, in any folder layout and under any file names."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache as remembered
@@ -23,6 +24,7 @@ from fedntcp_client.intake.images.volume_folders import (
     choose_volumes,
     group_by_folder,
     has_dose,
+    has_more_than_ct,
     is_ct,
     stem,
 )
@@ -31,6 +33,7 @@ from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
 
 _Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
+_UNREAD_SUFFIX = re.compile(r"\.(zip|7z|rar|tar|tgz|(tar|dcm)\.(gz|bz2|xz)|mha|mhd|nhdr|hdr)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,29 @@ class Export:
 
     dicom: dict[str, DicomPatient]
     volumes: dict[str, list[list[SourceFile]]]
+    only_ct: list[str]
+    """IDs that have nothing else, which makes no patient."""
+    unread: list[str]
+    """The paths of archives, and of images in other formats."""
+
+    @property
+    def omissions(self) -> list[str]:
+        """What could be patients, but is passed over."""
+        kinds = (
+            (self.only_ct, "ID", "with a CT but no dose, plan or contours", "Export the rest"),
+            (
+                self.unread,
+                "file",
+                "of an archive or image format that is not read",
+                "Unpack, or convert to NIfTI or NRRD",
+            ),
+        )
+        return [
+            f"Passed over {len(own):,} {noun}{'s' * (len(own) > 1)} {why}: {', '.join(map(repr, own[:3]))}"
+            f"{' and more' * (len(own) > 3)}. {remedy}."
+            for own, noun, why, remedy in kinds
+            if own
+        ]
 
     @property
     def patient_ids(self) -> list[str]:
@@ -70,6 +96,7 @@ class Export:
 
 def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     volumes: list[SourceFile] = []
+    unread: list[str] = []
 
     def headers() -> Iterator[Header]:
         for path in walk(paths):
@@ -78,8 +105,13 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
                 volumes.append(found)
             elif found:
                 yield found
+            elif _UNREAD_SUFFIX.search(path):
+                unread.append(path)
 
-    return Export(group_by_patient(headers()), group_by_folder(volumes))
+    by_id, by_folder = group_by_patient(headers()), group_by_folder(volumes)
+    dicom = {name: patient for name, patient in by_id.items() if patient.rt_files or patient.damaged}
+    folders = {name: kept for name, own in by_folder.items() if (kept := list(filter(has_more_than_ct, own)))}
+    return Export(dicom, folders, sorted({*by_id, *by_folder} - {*dicom, *folders}), unread)
 
 
 def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:

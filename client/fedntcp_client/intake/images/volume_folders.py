@@ -25,9 +25,13 @@ def group_by_folder(files: Iterable[SourceFile]) -> dict[str, list[list[SourceFi
         by_folder[file.patient_folder].append(file)
     patients = defaultdict(list)
     for folder, own in by_folder.items():
-        if any(VOLUME_SUFFIX.search(file.name) and not is_ct(file) for file in own):
+        if any(VOLUME_SUFFIX.search(file.name) for file in own):
             patients[folder[-1].strip()].append(own)
     return patients
+
+
+def has_more_than_ct(files: Iterable[SourceFile]) -> bool:
+    return any(VOLUME_SUFFIX.search(file.name) and not is_ct(file) for file in files)
 
 
 def has_dose(files: Iterable[SourceFile]) -> bool:
