@@ -57,8 +57,6 @@ LIMITS = (
     "patients can be compared, which can narrow them down. If only one patient of a block has a predictor, the mean "
     "is a known share of that patient's value.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",
-    "In a segmentation study, each organ's training contours are counted over all training sites together. The "
-    "number of their patients who lack that contour follows, even when it is small.",
 )
 """What the privacy rules do not stop."""
 

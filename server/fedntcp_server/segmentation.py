@@ -30,7 +30,7 @@ def segmentation_pools(consortium: Consortium) -> dict[Role, Pool]:
 
 def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Segmenter, SegmentationResult]:
     study, federation, training = consortium.study, consortium.federation, consortium.all_training
-    contoured, plausible_cc = _volumes(spec, consortium)
+    plausible_cc = _plausible_cc(spec, consortium)
     state, weights = _fit(spec, consortium)
     synthetic = any(consortium.standings[site].synthetic for site in training.sites)
     model = Segmenter(
@@ -48,7 +48,6 @@ def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Seg
     return model, SegmentationResult(
         parameters=sum(array.size for array in weights.values()),
         training_loss=list(state.training_loss),
-        contoured=contoured,
         plausible_cc=plausible_cc,
         sites={
             site: {organ: _at_site(reply, organ, consortium.standings[site].min_count) for organ in spec.organs}
@@ -61,14 +60,12 @@ def _patients(consortium: Consortium, sites: Sequence[str]) -> int:
     return sum(consortium.standings[site].patients or 0 for site in sites)
 
 
-def _volumes(spec: SegmentationSpec, consortium: Consortium) -> tuple[dict[str, int], dict[str, tuple[float, float]]]:
-    """Each organ's number of training contours, and the range of volumes that they make plausible."""
+def _plausible_cc(spec: SegmentationSpec, consortium: Consortium) -> dict[str, tuple[float, float]]:
+    """The range of volumes that each organ's training contours make plausible."""
     federation = consortium.federation
     total = federation.run(federation.total(OrganVolumes(part=consortium.all_training, organs=len(spec.organs))))
-    contoured, plausible_cc = {}, {}
-    for organ, count, sums, squares in zip(
-        spec.organs, total.contoured.round(), total.sums, total.squares, strict=True
-    ):
+    plausible_cc = {}
+    for organ, count, sums, squares in zip(spec.organs, total.patients.round(), total.sums, total.squares, strict=True):
         if not count:
             raise StudyError(
                 f"segmentation.organs: no training site has {consortium.min_count} patients with a contour of "
@@ -77,8 +74,8 @@ def _volumes(spec: SegmentationSpec, consortium: Consortium) -> tuple[dict[str, 
         mean = sums / count
         deviation = max(math.sqrt(max(squares - count * mean**2, 0) / (count - 1)), _LEAST_DEVIATION)
         low, high = (float(f"{np.exp(mean + sign * PLAUSIBLE_DEVIATIONS * deviation):.3g}") for sign in (-1, 1))
-        contoured[organ], plausible_cc[organ] = int(count), (low, high)
-    return contoured, plausible_cc
+        plausible_cc[organ] = low, high
+    return plausible_cc
 
 
 def _fit(spec: SegmentationSpec, consortium: Consortium) -> tuple[Checkpoint, Weights]:

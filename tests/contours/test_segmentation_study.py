@@ -18,7 +18,7 @@ from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.errors import InputError
 from fedntcp_common.models.model_file import read_model, read_segmenter
-from fedntcp_common.protocol.contouring import ContourStep, CountAutomatic, JudgeContours
+from fedntcp_common.protocol.contouring import ContourStep, CountAutomatic, JudgeContours, OrganVolumes
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import RefusalCode
 from fedntcp_common.study import read_study
@@ -32,7 +32,6 @@ def test_it_learns_every_gland_though_patients_and_a_whole_site_lack_some(traine
         assert own["dice"]["n"] == 4 and own["dice"]["mean"] > LEAST_DICE[organ], organ
         assert own["surface_distance_mm"]["mean"] < 3 and own["absolute_dose_error_gy"]["mean"] < 0.5
         assert own["implausible"] == 0 or organ.startswith("Glnd")
-    assert trained.results["segmentation"]["contoured"] == dict(zip(GLANDS, (12, 14, 8, 8), strict=True))
     low, high = trained.results["segmentation"]["plausible_cc"]["Glnd_Submand_L"]
     assert 1 < low < Patient(20).glands["Glnd_Submand_L"].volume_cc < high < 30
 
@@ -48,6 +47,15 @@ def test_an_organ_that_few_patients_have_is_withheld_and_only_summaries_leave(tr
     steps = [replies for layout, replies in trained.link.masked() if layout.lengths["compact"]]
     assert len(steps) == 110 and all(set(replies) == {"a", "b"} for replies in steps)
     assert abs(steps[0]["a"].compact.mean() / 2**32 - 0.5) < 0.01  # as uniform as its mask
+
+
+def test_no_total_counts_the_patients_who_lack_an_organ(trained):
+    """Two of site a's eight patients lack the left parotid, and site b teaches no submandibular gland."""
+    totals = list(trained.link.answers())
+    (volumes,) = [reply for request, reply in totals if isinstance(request, OrganVolumes)]
+    assert dict(zip(GLANDS, volumes.patients, strict=True)) == dict(zip(GLANDS, (14, 14, 8, 8), strict=True))
+    shares = [reply.share for request, reply in totals if isinstance(request, ContourStep)]
+    assert shares == pytest.approx([1] * 110, abs=1e-6)
 
 
 def test_a_run_first_tells_what_it_will_take(trained):

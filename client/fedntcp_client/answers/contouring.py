@@ -29,9 +29,10 @@ def _volumes(request: OrganVolumes, site: Participation) -> VolumeSums:
     if request.organs != len(spec.organs):
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
     taught = _taught(scans, site.min_count)
-    logs = [np.log(taught.get(organ, [])) for organ in spec.organs]
-    contoured, sums, squares = np.array([(len(own), own.sum(), own @ own) for own in logs]).T
-    return VolumeSums(contoured=contoured, sums=sums, squares=squares)
+    patients = len(scans) * np.isin(spec.organs, list(taught))
+    logs = [np.log(taught.get(organ, [1.0])) for organ in spec.organs]
+    sums, squares = patients * np.array([(own.mean(), np.square(own).mean()) for own in logs]).T
+    return VolumeSums(patients=patients.astype(float), sums=sums, squares=squares)
 
 
 @answer.register
@@ -49,7 +50,8 @@ def _step(request: ContourStep, site: Participation) -> WeightChange:
     store = OptimiserStore(site.folder / "optimiser", request.fit, request.round)
     rng = round_random(site, request.round)
     loss, change = LocalSegmentation(spec, samples, mean_cc).train(request.weights, rng, store)
-    return weighted_change(loss, change, len(samples) / request.patients, len(request.part.sites))
+    share = len(scans) / request.patients  # that of the samples would count the patients who lack the organs
+    return weighted_change(loss, change, share, len(request.part.sites))
 
 
 @answer.register

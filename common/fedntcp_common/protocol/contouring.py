@@ -15,12 +15,12 @@ Measure = Literal["dice", "surface_distance_mm", "hausdorff95_mm", "mean_dose_er
 class VolumeSums(Reply):
     """The sizes of the organs that a segmentation network learns. Zero for an organ that few patients have."""
 
-    contoured: Array
-    """For each organ, the number of patients who have a contour of it."""
+    patients: Array
+    """For each organ, the number of all the site's patients, so that those who lack its contour are not counted."""
     sums: Array
-    """The sum of the logarithms of its volumes."""
+    """That number times the mean logarithm of the organ's volumes."""
     squares: Array
-    """The sum of their squares."""
+    """That number times their mean square."""
 
 
 class OrganVolumes(SumRequest[VolumeSums]):

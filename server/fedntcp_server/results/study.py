@@ -24,8 +24,6 @@ class OrganAccuracy(Record):
 class SegmentationResult(Record):
     parameters: int
     training_loss: list[float]
-    contoured: dict[str, int]
-    """For each organ, the contours that the network learnt from."""
     plausible_cc: dict[str, tuple[float, float]]
     sites: dict[str, dict[str, OrganAccuracy]]
     """By site and organ. At a training site the accuracy is apparent."""

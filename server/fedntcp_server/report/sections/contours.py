@@ -74,15 +74,9 @@ def segmentation_training(results: Results) -> Section:
     plot = Plot("", x, y, FULL_WIDTH / 2, aspect=0.6)
     plot.line(losses, losses.values(), SERIES[0])
     curve = Data("learning_curves", [{"round": index, "training_loss": loss} for index, loss in losses.items()])
-    organs = [
-        {"organ": organ, "contours": trained.contoured[organ], "least_cc": low, "most_cc": high}
-        for organ, (low, high) in trained.plausible_cc.items()
-    ]
-    rows = [
-        [organ, f"{trained.contoured[organ]:,}", f"{low:g} to {high:g}"]
-        for organ, (low, high) in trained.plausible_cc.items()
-    ]
-    header = ["Organ", "Training contours", "Plausible volume, cc"]
+    organs = [{"organ": organ, "least_cc": low, "most_cc": high} for organ, (low, high) in trained.plausible_cc.items()]
+    rows = [[organ, f"{low:g} to {high:g}"] for organ, (low, high) in trained.plausible_cc.items()]
+    header = ["Organ", "Plausible volume, cc"]
     return Section(
         "Training",
         [
