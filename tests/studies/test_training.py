@@ -152,6 +152,18 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
     assert grid[results["models"]["m"]["tuning"]["chosen"]] == tuned(Part(sites=tuple(SIZES)))
 
 
+def test_the_tuning_loss_is_a_mean_over_the_inner_folds_that_could_be_fitted(tmp_path):
+    """The events make one shard, so the inner fold that holds it out has none to train on."""
+    table = made_up_cohort({"a": 60, "ext": 40})
+    table["outcome"] = np.r_[np.arange(60) < 9, np.arange(40) < 20].astype(int)
+    body = 'external_sites = ["ext"]\ninner_folds = 2\n' + logistic("m", ["dose"], "ridge = [1e8, 1e9]")
+    results, link = run(tmp_path, table, body)
+    rows = patients_in(tmp_path, table, link)
+    [(training, held_out)] = [(rows(a), rows(b)) for a, b in Part(sites=("a",)).split(2) if rows(a).outcome.sum() >= 5]
+    expected = log_loss(held_out.outcome, np.full(len(held_out), training.outcome.mean()), labels=[0, 1])
+    assert results["models"]["m"]["tuning"]["loss"] == pytest.approx([expected] * 2, abs=1e-6)
+
+
 def caution_texts(results):
     return " ".join(caution["text"] for caution in results["cautions"])
 

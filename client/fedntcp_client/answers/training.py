@@ -86,7 +86,7 @@ def design_of(request: DesignRequest[Any], site: Participation) -> tuple[Floats,
 def _loss(request: Loss, site: Participation) -> LossSums:
     rows = site.rows(request.part)
     losses = [log_losses(model.logit(rows), site.outcome[rows.index]).sum() for model in request.models]
-    return LossSums(log_loss=np.array(losses))
+    return LossSums(patients=len(rows.index), log_loss=np.array(losses))
 
 
 def likelihood_sums(design: Floats, logits: Floats, outcome: Bools, min_count: int) -> LikelihoodSums:

@@ -123,6 +123,8 @@ class LogisticGradients(MergeableRequest[GradientSums]):
 class LossSums(Reply):
     """How well each of some candidate models predicts a held-out fold."""
 
+    patients: float
+    """The number of patients."""
     log_loss: Array
     """The sum of the patients' log losses, for each candidate."""
 

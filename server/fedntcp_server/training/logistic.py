@@ -74,7 +74,7 @@ class _LogisticTrainer:
         if len(spec.ridge) > 1:
             settings: list[Candidate] = [{"ridge": value} for value in spec.ridge]
             fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
-            details.tuning = await tune(self.consortium, part, scaling.patients, settings, fit_all)
+            details.tuning = await tune(self.consortium, part, settings, fit_all)
             ridge = spec.ridge[details.tuning.chosen]
         fit = None
         if spec.stepwise:

@@ -60,7 +60,7 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
             return list((await fit(inner, choice.again(inner)))[0])
 
         candidates: list[Candidate] = [{"smoothing": smoothing} for smoothing in spec.smoothing]
-        details.tuning = await tune(consortium, part, details.n or 1, candidates, fit_all)
+        details.tuning = await tune(consortium, part, candidates, fit_all)
         return Trained(models[details.tuning.chosen], details)
 
     return train

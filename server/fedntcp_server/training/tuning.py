@@ -17,22 +17,23 @@ from fedntcp_server.training.trainer import FitError, attempt
 async def tune(
     consortium: Consortium,
     part: Part,
-    patients: int,
     candidates: list[Candidate],
     fit_all: Callable[[Part], Task[list[Fitted | None]]],
 ) -> Tuning:
     """`fit_all` fits every candidate, giving None for one that fails. The lowest log loss wins."""
 
-    async def losses(training: Part, held_out: Part) -> Floats:
+    async def losses(training: Part, held_out: Part) -> tuple[Floats, float]:
         models = await fit_all(training)
         fitted = tuple(model for model in models if model)
         sums = await consortium.federation.total(Loss(part=held_out, models=fitted))
         total = np.full(len(models), np.inf)
         total[[model is not None for model in models]] = sums.log_loss
-        return total
+        return total, sums.patients
 
-    folds = await together(attempt(losses(*fold)) for fold in part.split(consortium.study.inner_folds))
-    mean = np.sum([fold for fold in folds if not isinstance(fold, FitError)] or np.inf, axis=0) / patients
+    tried = await together(attempt(losses(*fold)) for fold in part.split(consortium.study.inner_folds))
+    folds = [fold for fold in tried if not isinstance(fold, FitError)]
+    patients = sum(count for _, count in folds)
+    mean = np.sum([total for total, _ in folds], axis=0) / patients if patients else np.full(len(candidates), np.inf)
     if not np.isfinite(mean).any():
         raise FitError(
             "no candidate setting can be fitted in the inner folds. Give a single value in place of the list"
