@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.study import Study
+from fedntcp_server.report.wording import some
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3
@@ -40,7 +40,7 @@ def _about_sites(results: Results) -> Iterator[Caution]:
         if site.reason:
             yield Caution(topic="sites", text=f"{name}: {site.reason}")
         if site.not_checked_by_phantom:
-            listed = _some(site.not_checked_by_phantom)
+            listed = some(site.not_checked_by_phantom)
             yield Caution(topic="data", text=f"{name}: {listed} came from a table, and is not checked by the phantom.")
         if site.status == "full" and site.summed_fractions != 0:
             count = site.summed_fractions or f"fewer than {site.min_count}"
@@ -125,7 +125,7 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
     """Where a fit is not the one that the study file describes."""
     if model.left_out:
         yield (
-            f"The final model leaves out {_some(model.left_out)}. Each sets fewer than {min_count} patients"
+            f"The final model leaves out {some(model.left_out)}. Each sets fewer than {min_count} patients"
             f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside other terms, "
             "so its sums would show their values. A level that is left out counts as its variable's first."
         )
@@ -134,7 +134,7 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
     if fits.left_out:
         terms = [f"{term} ({count})" for term, count in fits.left_out.items()]
         yield (
-            f"Some of the {fits.total} fits for validation leave out {_some(terms)}. Among their patients the term is "
+            f"Some of the {fits.total} fits for validation leave out {some(terms)}. Among their patients the term is "
             "too rare to sum, or follows from the others."
         )
     if fits.penalised:
@@ -147,8 +147,3 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
             f"Of the {fits.total} fits for validation, {fits.failed} failed. A repeat of the cross-validation with "
             "such a fit is not used."
         )
-
-
-def _some(names: list[str]) -> str:
-    names = with_cluster_runs(names)
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

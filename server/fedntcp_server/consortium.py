@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError, suggest
@@ -19,6 +20,9 @@ from fedntcp_common.terms import levels_of, parse_term
 from fedntcp_server.centroids import CentroidTable, fetch_centroids
 from fedntcp_server.federation import BadReplyError, Federation
 from fedntcp_server.results import NcaDetails, Role
+
+if TYPE_CHECKING:
+    from fedntcp_server.training.survey import Survey
 
 PHANTOM_TOLERANCE = 1e-4
 """The phantom runs in single precision, which processors round differently. A changed definition moves it far more."""
@@ -39,6 +43,8 @@ class Consortium:
     centroids: CentroidTable | None = None
     nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
     """Models with the same predictors share each training set's NCA."""
+    surveys: dict[Inputs, "Survey"] = field(default_factory=dict)
+    """A network's is made for its plan, and serves its training too."""
 
     @property
     def sites(self) -> tuple[str, ...]:

@@ -162,8 +162,7 @@ class NetworkSpec(ModelSpec):
         return times(2, once + times(self.kind == "densenet40", {"network_statistics": checks}))
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        """The terms are surveyed for the plan, and again for training."""
-        return times(2, Counter(network_speed=1) + times(2, SURVEY_REQUESTS + screening_requests(terms)))
+        return times(2, Counter(network_speed=1) + SURVEY_REQUESTS + screening_requests(terms))
 
     def _grids(self) -> list[tuple[float | None, ...]]:
         return [self.dropout, self.learning_rate, self.batch_size, self.weight_decay, self.epochs or (None,)]

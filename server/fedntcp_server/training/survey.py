@@ -58,7 +58,13 @@ class Survey:
 
 
 async def survey_of(consortium: Consortium, inputs: Inputs) -> Survey:
-    part, inputs = consortium.all_training, inputs.only(inputs.terms)
+    if (inputs := inputs.only(inputs.terms)) not in consortium.surveys:
+        consortium.surveys[inputs] = await _survey(consortium, inputs)
+    return consortium.surveys[inputs]
+
+
+async def _survey(consortium: Consortium, inputs: Inputs) -> Survey:
+    part = consortium.all_training
     smooth, rare = await both(
         consortium.federation.check(TermsLackSpikes(part=part, inputs=inputs)), _rare(consortium, part, inputs)
     )
