@@ -6,6 +6,7 @@ from hypothesis import settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+os.environ["GOMP_SPINCOUNT"] = "500"  # as the command sets it: the tests run side by side
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -43,6 +44,8 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # a round holds many small objects, and collecting as often as usual costs an eighth
+    if "OMP_WAIT_POLICY" not in os.environ:  # beside a busy program, torch's idle threads would hold up its others
+        os.environ.setdefault("GOMP_SPINCOUNT", "500")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows log file has no α or β
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
