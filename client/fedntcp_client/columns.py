@@ -102,5 +102,12 @@ class Rows:
     def matrix(self, inputs: Inputs) -> Floats:
         return self.columns.matrix(inputs, self.index)
 
+    def design(self, inputs: Inputs, centres: Floats, scales: Floats) -> Floats:
+        """A column for the intercept, then one for each standardised term."""
+        design = np.ones((inputs.glands * len(self.index), 1 + len(inputs.terms)), order="F")
+        np.subtract(self.matrix(inputs), centres, out=design[:, 1:])
+        design[:, 1:] /= scales
+        return design
+
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
         return self.columns.maps(definition, self.index[row])

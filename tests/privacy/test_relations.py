@@ -89,6 +89,12 @@ def test_a_patient_counts_once_although_both_glands_break_the_relation(tmp_path)
     assert results["models"]["m"]["left_out"] == ["total"]
 
 
+def test_no_sketch_is_sent_where_nobody_stands_apart(tmp_path):
+    _, link = run(tmp_path, made_up_cohort(SIZES), logistic("m", ["dose", "age", "smoker"]))
+    kinds = {request.kind for request, _ in link.answers()}
+    assert "cores_are_idle" in kinds and "core_sketches" not in kinds
+
+
 def planted(seed, rows, terms, few):
     """The last column follows from the others in all rows but the first few."""
     rng = np.random.default_rng(seed)

@@ -1,7 +1,6 @@
 """Sums for fitting and tuning."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.privacy import may_sum_products
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.training import (
-    DesignRequest,
     GradientSums,
     LikelihoodSums,
     LogisticGradients,
@@ -46,7 +44,8 @@ def _logistic_step(request: LogisticStep, site: Participation) -> LikelihoodSums
     whole = not request.part.folds and set(request.part.sites) == site.pool
     if not (whole and may_sum_products(request.patients, len(request.inputs.terms))):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    design, outcome = design_of(request, site)
+    rows = site.rows(request.part)
+    design, outcome = rows.design(request.inputs, request.centres, request.scales), site.outcome[rows.index]
     return likelihood_sums(design, design @ request.coefficients, outcome, site.min_count)
 
 
@@ -71,15 +70,6 @@ def _logistic_gradients(request: LogisticGradients, site: Participation) -> Grad
             scores += ((outcome - risks) * inside) @ design
     scores = (scores[fit, columns] + shift * scores[fit, 0]) / request.scales
     return GradientSums(log_likelihoods=totals / inputs.glands, scores=scores / inputs.glands)
-
-
-def design_of(request: DesignRequest[Any], site: Participation) -> tuple[Floats, Bools]:
-    """With the patients' outcomes."""
-    rows = site.rows(request.part)
-    design = np.ones((request.inputs.glands * len(rows.index), 1 + len(request.inputs.terms)), order="F")
-    np.subtract(rows.matrix(request.inputs), request.centres, out=design[:, 1:])
-    design[:, 1:] /= request.scales
-    return design, site.outcome[rows.index]
 
 
 @answer.register

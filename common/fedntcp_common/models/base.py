@@ -150,7 +150,8 @@ class PredictorSpec(ModelSpec):
 
 def screening_requests(terms: int) -> Counter[str]:
     """For leaving out of one fit the terms that few of its patients have."""
-    return Counter(terms_are_sparse=1, terms_are_close=terms, core_sketches=terms, relations_are_broken=terms)
+    repeated = ("terms_are_close", "cores_are_idle", "core_sketches", "relations_are_broken")
+    return Counter(terms_are_sparse=1, **dict.fromkeys(repeated, terms))
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

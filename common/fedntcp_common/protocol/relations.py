@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fedntcp_common.protocol.request import Reply, Shapes
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.protocol.request import CountCheck, Reply, Shapes
 from fedntcp_common.protocol.sparseness import SparsenessCheck
 from fedntcp_common.protocol.training import DesignRequest
 from fedntcp_common.protocol.wire import Array
@@ -35,7 +36,7 @@ class Sketch(DesignRequest[SketchSums]):
 
 
 class CoreSketches(DesignRequest[SketchSums]):
-    """For each of `GROUP_SIZES`, a sketch without the patients who stand apart at their site."""
+    """For each of `GROUP_SIZES`, a sketch of the sites' cores: their patients without those who stand apart there."""
 
     kind = "core_sketches"
     reply = SketchSums
@@ -43,6 +44,23 @@ class CoreSketches(DesignRequest[SketchSums]):
     def shapes(self) -> Shapes:
         columns = 1 + len(self.inputs.terms)
         return {"mixtures": (len(GROUP_SIZES), columns + 8, columns)}  # the spare rows measure what rounding leaves
+
+
+class CoresAreIdle(CountCheck):
+    """Two answers: does nobody stand apart at any site? Does no site keep a core? Either spares the sketches."""
+
+    kind = "cores_are_idle"
+    of_folds = True
+
+    inputs: Inputs
+    centres: Array
+    scales: Array
+
+    def tables(self) -> tuple[int, int]:
+        return 2, 1
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1)
 
 
 class RelationsAreBroken(SparsenessCheck):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.privacy import may_sum_products
-from fedntcp_common.protocol.relations import APART, CoreSketches, RelationsAreBroken, Sketch
+from fedntcp_common.protocol.relations import APART, CoresAreIdle, CoreSketches, RelationsAreBroken, Sketch
 from fedntcp_common.protocol.request import Part
 from fedntcp_server.federation import Federation
 from fedntcp_server.training.scaling import Scaling
@@ -20,7 +20,7 @@ _ROUNDED_SD = 0.01
 
 async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
     """Those that follow in all patients. A fit by gradients alone cannot tell."""
-    if not scaling.inputs.terms:
+    if not (scaling.inputs.terms and may_sum_products(scaling.patients, len(scaling.inputs.terms))):
         return set()
     relations = await _relations(federation, Sketch, part, scaling)
     return {term for term, _, residual_sd in relations if residual_sd < _EXACT_SD}
@@ -39,7 +39,13 @@ async def nearly_aliased_terms(federation: Federation, part: Part, scaling: Scal
 
 
 async def _broken_by_few(federation: Federation, part: Part, scaling: Scaling) -> frozenset[str]:
-    if len(scaling.inputs.terms) < 2 or not (relations := await _relations(federation, CoreSketches, part, scaling)):
+    terms = scaling.inputs.terms
+    if len(terms) < 2 or not may_sum_products(scaling.patients, len(terms)):
+        return frozenset()
+    idle = CoresAreIdle(part=part, inputs=scaling.inputs, centres=scaling.means, scales=scaling.scales)
+    if (await federation.check(idle)).any():
+        return frozenset()
+    if not (relations := await _relations(federation, CoreSketches, part, scaling)):
         return frozenset()
     terms, weights, residual_sds = zip(*relations, strict=True)
     limits = APART * np.maximum(np.multiply(residual_sds, scaling.patients**0.5), _EXACT_SD)
@@ -53,8 +59,6 @@ async def _relations(
 ) -> list[tuple[str, Floats, float]]:
     """Each term that follows up to rounding, with its residual's standardised weights and deviation."""
     inputs = scaling.inputs
-    if not may_sum_products(scaling.patients, len(inputs.terms)):
-        return []
     request = kind(part=part, inputs=inputs, centres=scaling.means, scales=scaling.scales, patients=scaling.patients)
     mixtures = (await federation.total(request)).mixtures
     return [
