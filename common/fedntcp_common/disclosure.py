@@ -53,6 +53,8 @@ LIMITS = (
     "A fit leaves out a predictor that few patients have, that differs from another in few, or that follows from "
     "several others in all but one to four. The last can be missed if no site has about twice as many patients as the "
     "model has terms, or if one of those terms is as rare at every site. The sums can then give those patients' rows.",
+    "A patient with an extreme value weighs heavily in that predictor's sums, which then hint at the rest of the row. "
+    "A fit leaves the predictor out only if the value raises its standard deviation about twentyfold.",
     "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
     "patients can be compared, which can narrow them down. If only one patient of a block has a predictor, the mean "
     "is a known share of that patient's value.",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.linalg import orth
 from sklearn.linear_model import LogisticRegression
 
-from federations import logistic, made_up_cohort, model, patients_in, run
+from federations import command, logistic, made_up_cohort, model, patients_in, run, write_sites, write_study
 from fedntcp_client.outliers import cores, standing_apart
 from privacy.test_rare_terms import one_by_one, terms_of
 
@@ -55,6 +55,23 @@ def test_a_total_that_few_patients_break_is_never_summed_with_its_parts(tmp_path
 def test_a_total_that_none_or_enough_break_is_kept(tmp_path, mistyped, decimals):
     results, _ = run(tmp_path, with_total(mistyped, decimals), logistic("m", TERMS, "ridge = 1"))
     assert list(results["models"]["m"]["coefficients"])[1:] == TERMS
+
+
+@pytest.mark.parametrize(("factor", "left_out"), [(3, []), (100, ["age"])])
+def test_a_term_is_left_out_for_a_wild_value_but_not_for_a_long_tail(tmp_path, factor, left_out):
+    table = made_up_cohort(SIZES)
+    table["volume"] = np.random.default_rng(0).lognormal(2, 1.5, len(table))
+    table.loc[100, "age"] *= factor
+    results, _ = run(tmp_path, table, logistic("m", ["dose", "volume", "age"], "ridge = 1"))
+    assert results["models"]["m"]["left_out"] == left_out
+
+
+def test_the_command_says_that_a_term_was_left_out(tmp_path):
+    sites = write_sites(tmp_path, with_total([100]))
+    printed = command(
+        "simulate", write_study(tmp_path, logistic("m", TERMS)), *sites.values(), "--out", tmp_path / "out"
+    )
+    assert "m: The final model leaves out total." in printed.stdout + printed.stderr
 
 
 def test_each_fit_is_judged_by_its_own_patients(tmp_path):

@@ -104,6 +104,8 @@ def _contour_table(results: Results, segmentation: SegmentationResult) -> Table:
 
 
 def show_results(results: Results, out: Path) -> None:
+    from fedntcp_server.report.wording import some
+
     table = _contour_table(results, results.segmentation) if results.segmentation else _model_table(results)
     console.print()
     console.print(table, soft_wrap=False)
@@ -111,6 +113,9 @@ def show_results(results: Results, out: Path) -> None:
     for caution in results.cautions:
         if caution.topic in ("sites", "site effect", "not validated"):
             console.print(f"Note: {f'{caution.model}: ' if caution.model else ''}{caution.text}")
+    for name, model in results.models.items():
+        if model.left_out:
+            console.print(f"Note: {name}: The final model leaves out {some(model.left_out)}. The report says why.")
     if results.synthetic:
         console.print("The data are synthetic, so these results say nothing clinical.")
     console.print(f"Report: {out / 'report.html'}")

@@ -12,10 +12,10 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_server.federation import Federation
 from fedntcp_server.training.scaling import Scaling
 
-# In a term's standard deviations.
+# Of a residual, in standard deviations of its term.
 _EXACT_SD = 1e-7
-_ROUNDED_SD = 0.01
-"""What a table's rounding can leave of an exact relation."""
+_CLOSE_SD = 0.05
+"""Allows for a table's rounding. With much more, a small cohort would lose terms that are merely skewed."""
 
 
 async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
@@ -30,7 +30,8 @@ async def nearly_aliased_terms(federation: Federation, part: Part, scaling: Scal
     """Those that follow in all but a few, as a total does that is mistyped once.
 
     The total less its parts is then a term that those few alone have. They stand apart at their own site too. So the
-    relation shows in a sketch without such patients, and a blinded count tells whether few in all break it.
+    relation shows in a sketch without such patients, and a blinded count tells whether few in all break it. Beside
+    an extreme value, a term follows from the intercept alone.
     """
     found = frozenset[str]()
     while more := await _broken_by_few(federation, part, scaling.without(found)):
@@ -57,7 +58,7 @@ async def _broken_by_few(federation: Federation, part: Part, scaling: Scaling) -
 async def _relations(
     federation: Federation, kind: type[Sketch | CoreSketches], part: Part, scaling: Scaling
 ) -> list[tuple[str, Floats, float]]:
-    """Each term that follows up to rounding, with its residual's standardised weights and deviation."""
+    """Each term that follows closely, with its residual's standardised weights and deviation."""
     inputs = scaling.inputs
     request = kind(part=part, inputs=inputs, centres=scaling.means, scales=scaling.scales, patients=scaling.patients)
     mixtures = (await federation.total(request)).mixtures
@@ -65,7 +66,7 @@ async def _relations(
         (inputs.terms[column - 1], weights, residual_sd)
         for sketch in mixtures.reshape(-1, *mixtures.shape[-2:])
         for column, weights, residual_sd in _residuals(sketch)
-        if residual_sd < _ROUNDED_SD
+        if residual_sd < _CLOSE_SD
     ]
 
 
