@@ -124,8 +124,8 @@ def run(folder, table, body, site_extra="", out="out"):
     return json.loads((folder / out / "results.json").read_text()), link
 
 
-def patients_in(folder, table, link):
-    """A function from a part to its rows of the table, found by asking the sites as no coordinator could."""
+def participations(folder, link):
+    """The sites of a finished run, to be asked as no coordinator could."""
     study = read_study(folder / "test.toml")
     seats = decode(link.sent[-1], Round).seats
     sites = {}
@@ -134,6 +134,12 @@ def patients_in(folder, table, link):
         approvals.approve(study, cohort_for(approvals.site, study), {})
         sites[name] = approvals.participation(study.fingerprint, joining=False)
         sites[name].first_fold = seats[name].first_fold
+    return sites
+
+
+def patients_in(folder, table, link):
+    """A function from a part to its rows of the table."""
+    sites = participations(folder, link)
     return lambda part: table[
         table.patient_id.isin(
             [site.cohort.patient_ids[row] for site in map(sites.get, part.sites) for row in site.rows(part).index]

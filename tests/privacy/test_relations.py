@@ -9,7 +9,18 @@ from hypothesis import strategies as st
 from scipy.linalg import orth
 from sklearn.linear_model import LogisticRegression
 
-from federations import command, logistic, made_up_cohort, model, patients_in, run, write_sites, write_study
+from federations import (
+    command,
+    logistic,
+    made_up_cohort,
+    model,
+    participations,
+    patients_in,
+    run,
+    write_sites,
+    write_study,
+)
+from fedntcp_client.answers import answer
 from fedntcp_client.outliers import cores, standing_apart
 from privacy.test_rare_terms import one_by_one, terms_of
 
@@ -110,6 +121,22 @@ def test_no_sketch_is_sent_where_nobody_stands_apart(tmp_path):
     _, link = run(tmp_path, made_up_cohort(SIZES), logistic("m", ["dose", "age", "smoker"]))
     kinds = {request.kind for request, _ in link.answers()}
     assert "cores_are_idle" in kinds and "core_sketches" not in kinds
+
+
+def test_many_core_sketches_do_not_average_to_second_moments_that_could_be_subtracted(tmp_path):
+    """Site a has one smoker, whom its core lacks. Repeated folds ask for as many sketches."""
+    table, terms = made_up_cohort({"a": 30, "b": 30}), ["dose", "age", "smoker"]
+    table.loc[:29, "smoker"] = (table.index[:30] == 0).astype(int)
+    _, link = run(tmp_path, table, logistic("m", terms))
+    site = participations(tmp_path, link)["a"]
+    request = next(request for request, _ in link.answers() if request.kind == "core_sketches")
+    sketches = [answer(request.model_copy(update={"patients": 60 + n}), site).mixtures for n in range(3000)]
+    core = np.column_stack([np.ones(29), (table.loc[1:29, terms] - request.centres) / request.scales])
+    exact = (core.T @ core)[np.triu_indices(3)]
+    moments = np.einsum("ncij,ncik->cjk", sketches, sketches)[:, *np.triu_indices(3)]
+    first, second = (own * (exact @ own) / (own @ own) for own in moments)
+    # One patient adds about 1 to each moment.
+    assert min(np.linalg.norm(a - b) for a, b in combinations((exact, first, second), 2)) > 2
 
 
 def planted(seed, rows, terms, few):

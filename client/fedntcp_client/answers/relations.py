@@ -21,8 +21,18 @@ def _sketch(request: Sketch, site: Participation) -> SketchSums:
 
 @answer.register
 def _core_sketches(request: CoreSketches, site: Participation) -> SketchSums:
-    design = _design(request, site)
-    return SketchSums(mixtures=_mixtures(request, site, [design[rows] for rows in _cores(design, request, site)]))
+    """A patient keeps one secret factor for each core.
+
+    Else many sketches would average to the core's second moments, and those, taken from the information matrix or
+    from the other core's, would leave the rows that were set aside.
+    """
+    design, patients = _design(request, site), np.tile(site.rows(request.part).index, request.inputs.glands)
+    random = np.random.default_rng(int.from_bytes(site.secret("core factors")))
+    designs = [
+        design[rows] * random.uniform(0.5, 1.5, len(site.outcome))[patients[rows], None]
+        for rows in _cores(design, request, site)
+    ]
+    return SketchSums(mixtures=_mixtures(request, site, designs))
 
 
 @answer.register
