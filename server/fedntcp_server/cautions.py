@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.study import Study
-from fedntcp_server.report.wording import some
+from fedntcp_server.lists import some
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3

@@ -104,7 +104,7 @@ def _contour_table(results: Results, segmentation: SegmentationResult) -> Table:
 
 
 def show_results(results: Results, out: Path) -> None:
-    from fedntcp_server.report.wording import some
+    from fedntcp_server.lists import some
 
     table = _contour_table(results, results.segmentation) if results.segmentation else _model_table(results)
     console.print()

@@ -1,15 +1,14 @@
 """Numbers and names as the reader sees them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.variables import DoseConvention
+from fedntcp_server.lists import listed, some
 from fedntcp_server.report.blocks import Cell, Noted
 from fedntcp_server.results import Interval, Metrics
 
 DOSES: dict[DoseConvention, str] = {"eqd2": "EQD2", "physical": "physical dose"}
 NO_REASON = "No reason was recorded."
-_MAX_LISTED = 8
 
 
 def number(value: float, decimals: int = 2) -> str:
@@ -48,20 +47,6 @@ def settings(values: Mapping[str, float | str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(names: Iterable[str], conjunction: str = "and") -> str:
-    """'a, b and c'."""
-    *others, last = names
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
-
-
-def some(names: Iterable[str]) -> str:
-    """Like `listed`, but a long list is cut short."""
-    names = with_cluster_runs(names)
-    return listed(
-        names if len(names) <= _MAX_LISTED + 1 else [*names[:_MAX_LISTED], f"{len(names) - _MAX_LISTED} more"]
-    )
 
 
 def quoted(name: str) -> str:

@@ -1,11 +1,12 @@
 """Automatic contours: how well a new segmentation network draws them, and how many a study used."""
 
+from fedntcp_server.lists import listed
 from fedntcp_server.report.blocks import Block, Cautions, Cell, Data, Figure, Section, Table, Text, grouped_rows
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import SERIES
 from fedntcp_server.report.charts.svg import FULL_WIDTH
 from fedntcp_server.report.sections.methods import federation_and_privacy
-from fedntcp_server.report.wording import counted, listed, missing, number
+from fedntcp_server.report.wording import counted, missing, number
 from fedntcp_server.results import OrganAccuracy, Results, SiteResult, Summary
 
 _MEASURES = {

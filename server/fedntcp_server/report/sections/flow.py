@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from fedntcp_server.lists import some
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Noted, Section, Table, Text
 from fedntcp_server.report.charts.flowchart import Box, flowchart
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.views import joined_sites
-from fedntcp_server.report.wording import counted, missing, number, p_value, share, some
+from fedntcp_server.report.wording import counted, missing, number, p_value, share
 from fedntcp_server.results import Pool, Results, Role, SiteResult
 
 _STATUS = {"full": "took part", "withheld": "pooled results only", "declined": "declined", "left out": "left out"}

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedntcp_common.terms import parse_term
+from fedntcp_server.lists import listed, some
 from fedntcp_server.report.blocks import Block, Facts, Fold, Formula, Section, Text
 from fedntcp_server.report.sections.equations import formula, terms_of
 from fedntcp_server.report.sections.fitting import fitting_tables
 from fedntcp_server.report.views import FEW_MODELS, feature_of
-from fedntcp_server.report.wording import DOSES, counted, listed, number, quoted, settings, some
+from fedntcp_server.report.wording import DOSES, counted, number, quoted, settings
 from fedntcp_server.results import ModelResult, Results
 
 _MAX_INPUTS = 30

@@ -4,10 +4,11 @@ from bisect import bisect_right
 from collections.abc import Container
 from statistics import NormalDist
 
+from fedntcp_server.lists import listed, some
 from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
 from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
 from fedntcp_server.report.views import FEW_MODELS, View, most_telling
-from fedntcp_server.report.wording import NO_REASON, counted, estimate, listed, number, quoted, some, span
+from fedntcp_server.report.wording import NO_REASON, counted, estimate, number, quoted, span
 from fedntcp_server.results import Interval, Metrics, Results
 
 AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
