@@ -48,12 +48,14 @@ class Survey:
     async def screened(self, part: Part, inputs: Inputs) -> Scaling:
         """The scaling of those terms that a fit may sum gradients of."""
         inputs = inputs.without(self.rare)
-        whole = part == self.consortium.all_training
-        if whole and inputs == self.usable.inputs:
-            return self.usable
-        suspects = self.with_spikes(inputs.only(()) if whole else inputs)
-        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, suspects))
-        scaling = scaling.without(rare)
+        if part == self.consortium.all_training:
+            scaling = self.overall.only(inputs.terms)
+            if inputs == self.usable.inputs:  # the survey has searched these very terms
+                return scaling
+        else:
+            suspects = self.with_spikes(inputs)
+            scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, suspects))
+            scaling = scaling.without(rare)
         return scaling.without(await nearly_aliased_terms(self.consortium.federation, part, scaling))
 
 

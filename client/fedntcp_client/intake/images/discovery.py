@@ -50,20 +50,14 @@ class Export:
     @property
     def omissions(self) -> list[str]:
         """What could be patients, but is passed over."""
-        kinds = (
-            (self.only_ct, "ID", "with a CT but no dose, plan or contours", "Export the rest"),
-            (
+        return [
+            *_passed_over(self.only_ct, "ID", "with a CT but no dose, plan or contours", "Export the rest"),
+            *_passed_over(
                 self.unread,
                 "file",
                 "of an archive or image format that is not read",
                 "Unpack, or convert to NIfTI or NRRD",
             ),
-        )
-        return [
-            f"Passed over {len(own):,} {noun}{'s' * (len(own) > 1)} {why}: {', '.join(map(repr, own[:3]))}"
-            f"{' and more' * (len(own) > 3)}. {remedy}."
-            for own, noun, why, remedy in kinds
-            if own
         ]
 
     @property
@@ -112,6 +106,12 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     dicom = {name: patient for name, patient in by_id.items() if patient.rt_files or patient.damaged}
     folders = {name: kept for name, own in by_folder.items() if (kept := list(filter(has_more_than_ct, own)))}
     return Export(dicom, folders, sorted({*by_id, *by_folder} - {*dicom, *folders}), unread)
+
+
+def _passed_over(names: list[str], noun: str, why: str, remedy: str) -> Iterator[str]:
+    if names:
+        examples = ", ".join(map(repr, names[:3])) + " and more" * (len(names) > 3)
+        yield f"Passed over {len(names):,} {noun}{'s' * (len(names) > 1)} {why}: {examples}. {remedy}."
 
 
 def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
