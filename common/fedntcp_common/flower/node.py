@@ -53,6 +53,15 @@ class FleetNode:
         request = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=wire.HEARTBEAT_S)
         self._call(Route.HEARTBEAT, request, heartbeat_pb2.SendNodeHeartbeatResponse)
 
+    def greet(self, document: bytes) -> bytes:
+        """Exchange a small JSON document with the coordinator. It needs no `activate`, and disturbs no request."""
+        if len(document) > wire.MAX_GREETING_BYTES:
+            raise ConnectionError(f"The greeting is larger than the limit of {wire.MAX_GREETING_BYTES // 2**10} KiB.")
+        response = self._post(Route.GREETING, document, self._headers())
+        if len(response) > wire.MAX_GREETING_BYTES:
+            raise ConnectionError("The coordinator sent a greeting above the size limit.")
+        return response
+
     def receive(self) -> Message | None:
         """The coordinator holds this call open until it has a request, or for `POLL_S`."""
         request = fleet_pb2.PullMessagesRequest(node=self._node)

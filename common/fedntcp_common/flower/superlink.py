@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from http import HTTPStatus
 from typing import Any, cast
 
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException, Request
 from flwr.app import Message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.common.serde import message_from_proto
-from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, PushMessagesRequest
 from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
 from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.error import http_error_translator
@@ -26,7 +26,7 @@ from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.superlink.federation import NoOpFederationManager
-from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware, authenticate_node
 from flwr.superlink.routers.fleet.router import router
 from google.protobuf.message import DecodeError
 from starlette.middleware import Middleware
@@ -191,6 +191,15 @@ def credentials_of(headers: Mapping[bytes, bytes]) -> tuple[bytes, bytes]:
         return b64decode(key), b" ".join(proof)
     except ValueError:
         return b"", b""
+
+
+def is_signed(scope: Scope, key: bytes) -> bool:
+    """Flower's own check that the caller holds this key, for a call that does not pass through the Fleet API."""
+    try:
+        authenticate_node(Request(dict(scope, state={"protobuf_request": ActivateNodeRequest(public_key=key)})))
+    except HTTPException:
+        return False
+    return True
 
 
 def _fleet_api(factory: LinkStateFactory) -> FastAPI:

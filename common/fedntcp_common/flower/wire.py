@@ -21,6 +21,7 @@ CHUNK_BYTES = 2**23
 INLINE_BYTES = 2**20
 MAX_BODY_BYTES = CHUNK_BYTES + 2**16
 """For one HTTP request or response."""
+MAX_GREETING_BYTES = 2**16
 POLL_S = 20.0
 """How long the coordinator holds a site's call open while it has nothing to ask; under proxies' usual idle limits."""
 HEARTBEAT_S = 10.0
@@ -38,6 +39,8 @@ class Route(StrEnum):
     PULL_OBJECT = "/v1/fleet/pull-object"
     PUSH_MESSAGES = "/v1/fleet/push-messages"
     PUSH_OBJECT = "/v1/fleet/push-object"
+    GREETING = "/v1/fedntcp/greeting"
+    """Not Flower's: a small document each way, outside any study."""
 
 
 def chunks_of(payload: bytes, name: str) -> dict[str, memoryview]:

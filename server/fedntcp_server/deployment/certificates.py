@@ -63,6 +63,11 @@ def server_context(certificate: Path, key: Path, invitation: Invitation) -> ssl.
         raise InputError(
             f"{certificate} and {key} cannot be loaded. They must be a PEM certificate and its key, without a password."
         ) from None
+    _require_acceptance(context, certificate, invitation)
+    return context
+
+
+def _require_acceptance(context: ssl.SSLContext, certificate: Path, invitation: Invitation) -> None:
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     site = invitation.tls_context().wrap_bio(down, up, server_hostname=split_address(invitation.address)[0])
     try:
@@ -74,7 +79,6 @@ def server_context(certificate: Path, key: Path, invitation: Invitation) -> ssl.
             f"{certificate}: sites would refuse this certificate ({error.verify_message}). It must be in date, name "
             f"the host in {invitation.address} and be followed by its intermediates; give a private CA with --ca."
         ) from None
-    return context
 
 
 def _name(common_name: str) -> x509.Name:

@@ -1,6 +1,7 @@
 """The coordinator's one public port: TLS, the fleet routes, enrolled keys only, and bounded requests."""
 
 import asyncio
+import logging
 import socket
 import ssl
 import threading
@@ -13,10 +14,15 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from fedntcp_common.enrolment import Admission
-from fedntcp_common.flower.superlink import SuperLink, credentials_of
-from fedntcp_common.flower.wire import MAX_BODY_BYTES, POLL_S, Route
+from fedntcp_common.flower.superlink import SuperLink, credentials_of, is_signed
+from fedntcp_common.flower.wire import MAX_BODY_BYTES, MAX_GREETING_BYTES, POLL_S, Route
 
 _ROUTES = frozenset(Route)
+
+Greet = Callable[[bytes, bytes], bytes]
+"""Takes a site's PEM key and its document. Returns the coordinator's document."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,9 +34,11 @@ class _Response:
 class Front:
     """An ASGI app before the SuperLink. `admission` looks up a PEM key at each call, so revocation acts at once."""
 
-    def __init__(self, superlink: SuperLink, admission: Callable[[bytes], Admission]) -> None:
+    def __init__(self, superlink: SuperLink, admission: Callable[[bytes], Admission], greet: Greet) -> None:
         self._superlink = superlink
         self._admission = admission
+        self._greet = greet
+        self._greeting = asyncio.Lock()
         self._verified: dict[int, bytes] = {}
         self._news = asyncio.Event()
         self._closing = False
@@ -60,10 +68,13 @@ class Front:
         key, proof = credentials_of(headers)
         if (admission := self._admission(key)) != Admission.ENROLLED:
             return _Response(HTTPStatus.FORBIDDEN, admission.encode())
-        if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+        limit = MAX_GREETING_BYTES if route == Route.GREETING else MAX_BODY_BYTES
+        if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > limit:
             return _Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         if (body := await _read_body(receive)) is None:
             return _Response(HTTPStatus.BAD_REQUEST)
+        if route == Route.GREETING:
+            return await self._greeted(key, body) if is_signed(scope, key) else _Response(HTTPStatus.UNAUTHORIZED)
         node_id = self._superlink.node_id(key)
 
         if route == Route.PUSH_MESSAGES and not self._superlink.expects(node_id, body):
@@ -78,6 +89,14 @@ class Front:
         if response.status == HTTPStatus.OK:
             self._verified[node_id] = proof
         return response
+
+    async def _greeted(self, key: bytes, document: bytes) -> _Response:
+        try:
+            async with self._greeting:
+                return _Response(HTTPStatus.OK, await asyncio.to_thread(self._greet, key, document))
+        except Exception as error:  # one site's greeting must not end the others' study
+            log.warning("A site's greeting could not be answered: %.200r", error)
+            return _Response(HTTPStatus.INTERNAL_SERVER_ERROR)
 
     async def _await_request(self, key: bytes, node_id: int) -> None:
         with suppress(TimeoutError):
@@ -102,10 +121,14 @@ async def _read_body(receive: Receive) -> bytes | None:
 
 @contextmanager
 def serving(
-    superlink: SuperLink, admission: Callable[[bytes], Admission], listener: socket.socket, tls: ssl.SSLContext
+    superlink: SuperLink,
+    admission: Callable[[bytes], Admission],
+    greet: Greet,
+    listener: socket.socket,
+    tls: ssl.SSLContext,
 ) -> Iterator[None]:
     """Serve in a thread, which leaves the caller's free for the study."""
-    front = Front(superlink, admission)
+    front = Front(superlink, admission, greet)
     config = uvicorn.Config(
         front,
         interface="asgi3",

@@ -58,12 +58,19 @@ class Host:
 
 
 @contextmanager
-def hosting(state: CoordinatorState) -> Iterator[Host]:
+def hosting(
+    state: CoordinatorState, on_greeting: Callable[[str, bytes], bytes] = lambda site, document: b"{}"
+) -> Iterator[Host]:
+    """`on_greeting` answers an enrolled site's document. It runs in another thread, for one site at a time."""
     record, tls, superlink = state.read(), state.tls_context(), SuperLink()
+
+    def site_of(key: bytes) -> str:
+        return {identity.node_pem: identity.site for identity in state.enrolled()}[key]
+
     with (
         holding(state.port_lock, "Another fedntcp server is using this state folder. Stop it first.", _HANDOVER_S),
         _listener(record.listen) as listener,
-        serving(superlink, state.admission, listener, tls),
+        serving(superlink, state.admission, lambda key, document: on_greeting(site_of(key), document), listener, tls),
     ):
         log.info("Listening on %s for the sites of '%s'.", record.listen, record.invitation.federation)
         host = Host(state, superlink)
