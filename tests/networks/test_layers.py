@@ -1,5 +1,8 @@
 """The architectures against the papers and MONAI, and every fast path against plain layers."""
 
+import copy
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -110,6 +113,33 @@ def test_bfloat16_is_used_only_where_its_gradients_are_right(monkeypatch, unchec
     assert not fastest.fastest_engine(SMALL_RCNN, {2}, "float32").bfloat16
 
 
+@pytest.mark.parametrize("stride", [(1, 1, 1), (2, 2, 2), (1, 2, 2)])
+def test_bfloat16_convolutions_are_right_on_thin_maps_too(stride):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv3d(32, 16, 3, stride, 1, bias=False)
+    engine = Engine(CPU, bfloat16=True, tuned=True)
+    ours = engine.prepare(copy.deepcopy(plain))
+    for shape in itertools.product((1, 2, 3, 5), (1, 3, 5), (1, 2, 7)):
+        maps = torch.randn(3, 32, *shape, requires_grad=True)
+        expected, found = plain(maps), engine.forward(ours, maps)
+        slope = torch.randn_like(expected)
+        assert found.dtype == torch.bfloat16
+        for a, b in zip(
+            (expected, *torch.autograd.grad(expected, (maps, plain.weight), slope)),
+            (found, *torch.autograd.grad(found, (maps, ours.weight), slope)),
+            strict=True,
+        ):
+            assert (a - b).norm() < 0.01 * a.norm(), shape
+
+
+@pytest.mark.skipif(not fastest.has_bfloat16(CPU), reason="the processor has no bfloat16")
+@pytest.mark.usefixtures("to_the_bit")
+@pytest.mark.parametrize("architecture", [SMALL_DENSENET, SMALL_RCNN], ids=["densenet", "rcnn"])
+def test_a_network_with_thin_maps_trains_in_bfloat16(architecture, unchecked, caplog):
+    assert fastest.fastest_engine(architecture, {4, 5}, "auto").bfloat16
+    assert not caplog.text
+
+
 def test_a_densenet_stays_in_bfloat16_through_its_blocks():
     engine, seen = Engine(CPU, bfloat16=True, tuned=True), set()
     network = engine.prepare(build(SMALL_DENSENET, initial_weights(SMALL_DENSENET, seed=0)))
@@ -121,11 +151,11 @@ def test_a_densenet_stays_in_bfloat16_through_its_blocks():
 
 @pytest.mark.parametrize("factor", [1.1, 1e30, float("nan")])
 def test_a_wrong_weight_gradient_for_one_shape_is_caught(monkeypatch, unchecked, caplog, factor):
-    """As has happened in bfloat16: the outputs are right, and only small maps in one batch size are hit."""
+    """As has happened in bfloat16: the outputs are right, and only one layer in one batch size is hit."""
     plain = torch.nn.Conv3d._conv_forward
 
     def faulty(layer, given, weight, bias):
-        if torch.is_autocast_enabled("cpu") and len(given) == 5 and given.shape[2:] == (2, 1, 1):
+        if torch.is_autocast_enabled("cpu") and len(given) == 5 and given.shape[2:] == (8, 8, 8):
             weight = weight.clone()
             weight.register_hook(lambda gradient: gradient * factor)
         return plain(layer, given, weight, bias)

@@ -183,7 +183,7 @@ def test_a_network_is_cross_validated_beside_a_logistic_model(tmp_path, sites):
 
 
 def test_a_recalibrated_network_learns_that_dose_matters(tmp_path, sites):
-    model = RCNN | {"optimiser": "adam", "learning_rate": 0.003, "epochs": 16, "max_rounds": 4, "decay_after": 1}
+    model = RCNN | {"optimiser": "adam", "learning_rate": 0.001, "epochs": 16, "max_rounds": 4, "decay_after": 1}
     model |= {"recalibrate": "intercept", "rotation_degrees": 0, "crop_mm": 0, "flip": False}
     result = run(tmp_path, sites.values(), 'external_sites = ["ext"]\ninner_folds = 2', net=model).models["net"]
     assert result.external.pooled.auc > 0.8 and len(result.definition["recalibration"]) == 1

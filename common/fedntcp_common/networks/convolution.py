@@ -26,6 +26,8 @@ _OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, 
 _VOXELS_A_CHANNEL_FOR_WINOGRAD = 4
 """With fewer, transforming the weights costs more than it saves."""
 _MOST_GATHERED_VOXELS = 1024
+_THIN_VOXELS = 2
+"""Where a side of the output is no longer, torch's bfloat16 kernels can give wrong gradients or end the process."""
 
 
 class MatrixConv3d(nn.Conv3d):
@@ -36,6 +38,8 @@ class MatrixConv3d(nn.Conv3d):
         if self.kernel_size == (1, 1, 1):
             z, y, x = self.stride
             output = linear(input[:, :, ::z, ::y, ::x].movedim(1, -1), self.weight.flatten(1))
+        elif torch.is_autocast_enabled("cpu"):
+            return self._under_autocast(input)
         elif self.kernel_size != (3, 3, 3) or self.padding != (1, 1, 1):
             return super().forward(input).contiguous(memory_format=torch.channels_last_3d)
         elif self.stride == (1, 1, 1) and voxels >= _VOXELS_A_CHANNEL_FOR_WINOGRAD * self.out_channels:
@@ -45,6 +49,12 @@ class MatrixConv3d(nn.Conv3d):
         else:
             return super().forward(input)
         return output.movedim(-1, 1)
+
+    def _under_autocast(self, input: Tensor) -> Tensor:
+        if all(side > _THIN_VOXELS * step for side, step in zip(input.shape[2:], self.stride, strict=True)):
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return self.forward(input.float()).bfloat16()
 
 
 def _gathered(input: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:

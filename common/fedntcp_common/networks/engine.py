@@ -31,12 +31,7 @@ class Engine:
             for parameter in network.parameters():
                 parameter.data = self._laid_out(parameter.data)
             for module in network.modules():
-                if (
-                    type(module) is nn.Conv3d
-                    and module.bias is None
-                    and self.device.type == "cpu"
-                    and not self.bfloat16
-                ):
+                if type(module) is nn.Conv3d and module.bias is None and self.device.type == "cpu":
                     module.__class__ = MatrixConv3d
                 elif isinstance(module, DenseNet40):
                     module.features.__class__ = SharedNormFeatures
