@@ -16,7 +16,7 @@ from fedntcp_client.contouring.muon import Muon
 from fedntcp_client.contouring.patches import UNKNOWN, Patches, patch_shape
 from fedntcp_client.contouring.samples import Sample
 from fedntcp_client.heap import keep_freed_memory
-from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, trial_speed
+from fedntcp_client.networks.descent import OptimiserStore, descend, trial_speed
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.contouring.model import SegmentationSpec
 from fedntcp_common.contouring.unet import build, contouring_engine, initial_weights
@@ -46,7 +46,7 @@ class LocalSegmentation:
             store.restore(optimiser)
             loss = descend(learner, optimiser, self._batches(rng, learner.engine.device))
             store.keep(optimiser)
-            return loss, change_since(learner.network, weights)
+            return loss, learner.change_since(weights)
 
     def _batches(self, rng: np.random.Generator, device: torch.device) -> Iterator[Batch]:
         patches = Patches(self.spec.layout, self.organs, rng, device)

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedntcp_client.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.augmentation import augmented
-from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser, trial_speed
+from fedntcp_client.networks.descent import OptimiserStore, descend, make_optimiser, trial_speed
 from fedntcp_client.networks.fastest import fastest_engine, first_alike, random_batch
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.arrays import Bools, Floats, Ints
@@ -51,7 +51,7 @@ class LocalTraining:
             store.restore(optimiser)
             loss = descend(learner, optimiser, self.batches(plan, engine, rng), spec.fedprox)
             store.keep(optimiser)
-            return loss, change_since(network, self.equation.weights)
+            return loss, learner.change_since(self.equation.weights)
 
     def epoch(self, oversampling: float, rng: np.random.Generator) -> list[Ints]:
         """Every patient once and the events more often, in batches of nearly one size."""
