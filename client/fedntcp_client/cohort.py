@@ -1,4 +1,4 @@
-"""A site's complete cases for one study, as arrays. Nothing here leaves the site."""
+"""A site's patients for one study, as arrays. Nothing here leaves the site."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +37,7 @@ class Cohort:
     outcome: Bools
     """All false where no outcome was asked for."""
     columns: dict[Predictor, Floats]
-    """Finite throughout. A variable with levels holds the index of the level."""
+    """A variable with levels holds the index of the level. Only one that no model uses can hold NaN."""
     exclusions: tuple[Exclusion, ...]
     tabulated: tuple[str, ...]
     """Dose metrics that came from the clinical table, which the phantom cannot check."""
@@ -48,7 +48,7 @@ class Cohort:
     images_without_row: tuple[str, ...] = ()
     """Patients who have images but are not in the clinical table, and so are no part of the cohort."""
     notes: tuple[str, ...] = ()
-    """Rows of the table that were taken for footnotes, units or totals."""
+    """Rows that were taken for footnotes, units or totals, and values that were unusable but excluded nobody."""
     maps: dict[MapDefinition, tuple[Path, ...]] = field(default_factory=dict)
     """A file for each patient, named by the digest of its content."""
     scans: tuple[Scan, ...] | None = None

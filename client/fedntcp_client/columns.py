@@ -28,26 +28,32 @@ class Columns:
         self.size = len(cohort.patient_ids)
         self._maps = cohort.maps
         self._index: dict[tuple[str, DoseConvention | None], int] = {}
+        self._incomplete: dict[tuple[str, DoseConvention | None], Floats] = {}
+        """Kept out of `matrix`, and so out of reach of every model."""
         columns: list[Floats] = []
         for inputs in (side for own in declared for side in own.sides()):
             for text in inputs.terms:
                 term = parse_term(text)
                 if (key := (text, term.predictor(inputs.dose).dose)) in self._index:
                     continue
-                values = term.evaluate(cohort.columns[term.predictor(inputs.dose)], variables)
-                if (undefined := np.flatnonzero(~np.isfinite(values))).size:
+                raw = cohort.columns[term.predictor(inputs.dose)]
+                values, recorded = term.evaluate(raw, variables), ~np.isnan(raw)
+                if (undefined := np.flatnonzero(~np.isfinite(values) & recorded)).size:
                     raise InputError(
                         f"{table}: '{text}' is undefined for {undefined.size} of the patients, such as "
                         f"'{cohort.patient_ids[undefined[0]]}'. Correct the values, or use another transform "
                         "(log1p allows zero)."
                     )
-                if values @ values > EXACT.limit(MAX_SITES):
+                if (known := values[recorded]) @ known > EXACT.limit(MAX_SITES):
                     raise InputError(
-                        f"{table}: '{text}' reaches {np.abs(values).max():.0e}, too large to sum under a mask. "
+                        f"{table}: '{text}' reaches {np.abs(known).max():.0e}, too large to sum under a mask. "
                         "Give it in a larger unit at every site, or use its log."
                     )
-                self._index[key] = len(columns)
-                columns.append(values)
+                if recorded.all():
+                    self._index[key] = len(columns)
+                    columns.append(values)
+                else:
+                    self._incomplete[key] = np.where(recorded, values, np.nan)
         self._values = np.array(columns).reshape(len(columns), self.size)
         self._positions: dict[Inputs, Ints] = {}
 
@@ -89,6 +95,9 @@ class Columns:
         return np.fromfile(self._maps[definition][row], STORED_TYPE).reshape(definition.stored_shape)
 
     def column(self, term: str, dose: DoseConvention) -> Floats:
+        """NaN for a patient without a value."""
+        if (values := self._incomplete.get((term, parse_term(term).predictor(dose).dose))) is not None:
+            return values
         return self.matrix(Inputs(terms=(term,), dose=dose))[:, 0]
 
 

@@ -10,18 +10,19 @@ from fedntcp_client.approval import Approval, status_of
 from fedntcp_client.blocks import random_shards
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.columns import Columns, Rows
+from fedntcp_client.intake.coverage import covered
 from fedntcp_client.kept import Kept
 from fedntcp_client.keys import SiteKeys
 from fedntcp_client.sealing import Sealer
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.masking import derive_key
+from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.protocol.shards import Shards
-from fedntcp_common.terms import expand
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.terms import expand, parse_term
 
 
 class Participation:
@@ -92,16 +93,24 @@ class Participation:
             if scores.subgroup.variable not in self.study.subgroups:
                 raise RefusalError(RefusalCode.OUTSIDE_STUDY)
             require_pooling(part)
-            chosen &= self.levels(scores.subgroup.variable, "eqd2") == scores.subgroup.level
+            column = Column(term=scores.subgroup.variable, dose="eqd2", set_aside=scores.subgroup.set_aside)
+            chosen &= self.covered(column) & (self.levels(column) == scores.subgroup.level)
         return logits[chosen], self.outcome[chosen]
 
-    def levels(self, variable: str, dose: DoseConvention) -> Ints:
-        """Each patient's level of a variable with levels, or of a term that is 0 or 1."""
-        indicators = expand(variable, self.study.all_variables)
-        values = np.column_stack([self.columns.column(term, dose) for term in indicators])
-        if not np.isin(values, (0, 1)).all():
+    def covered(self, column: Column) -> Bools:
+        """The patients that a variable's summaries cover: those with a value, less any who are set aside."""
+        values = self.cohort.columns.get(parse_term(column.term).predictor(column.dose))
+        if values is None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-        return np.asarray(values @ np.arange(1, len(indicators) + 1), np.int64)
+        return covered(~np.isnan(values), self.outcome, column.set_aside, self.min_count, self.secret("set aside"))
+
+    def levels(self, column: Column) -> Ints:
+        """Each patient's level of a variable with levels, or of a term that is 0 or 1; -1 if not covered."""
+        indicators, inside = expand(column.term, self.study.all_variables), self.covered(column)
+        values = np.column_stack([self.columns.column(term, column.dose) for term in indicators])
+        if not np.isin(values[inside], (0, 1)).all():
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        return np.where(inside, values @ np.arange(1, len(indicators) + 1), -1).astype(np.int64)
 
     def _shards_in(self, folds: tuple[Fold, ...]) -> Bools:
         if (inside := self._shard_sets.get(key := (folds, self.first_fold))) is None:

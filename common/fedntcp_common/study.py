@@ -1,6 +1,7 @@
 """The study file: what is modelled, how it is validated, and the fingerprint that sites approve."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,7 +25,15 @@ from fedntcp_common.protocol.wire import digest, encode
 from fedntcp_common.settings import Name, Settings, read_settings
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.terms import expand_all, parse_term
-from fedntcp_common.variables import DataNeeds, DoseConvention, Endpoint, Variable, as_endpoint, describe_outcome
+from fedntcp_common.variables import (
+    DataNeeds,
+    DoseConvention,
+    Endpoint,
+    Predictor,
+    Variable,
+    as_endpoint,
+    describe_outcome,
+)
 
 MAX_MODELS = 50
 _SEGMENTATION_KEYS = ("format", "name", "segmentation", "external_sites", "seed", "privacy")
@@ -101,11 +110,16 @@ class Study(Settings):
     @cached_property
     def needs(self) -> DataNeeds:
         """One cohort serves all models, so that they are compared on the same patients."""
-        predictors = (parse_term(term).predictor(inputs.dose) for inputs in self.inputs for term in inputs.terms)
+        predictors = _predictors(self.inputs)
+        modelled = _predictors(
+            side for spec in self.models.values() for side in spec.inputs(self.all_variables).sides()
+        )
+        optional = frozenset(predictors).difference(modelled)
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
         layout = self.segmentation.layout if self.segmentation else None
-        distinct = tuple(dict.fromkeys(predictors))
-        return DataNeeds(self.outcome, distinct, self.all_variables, self.features, maps, self.contours, layout)
+        return DataNeeds(
+            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, layout, optional
+        )
 
     @property
     def outcome_in_words(self) -> str:
@@ -233,6 +247,10 @@ class Study(Settings):
                         "or another model does. Make them the same, or rename the variable in one"
                     )
         return self
+
+
+def _predictors(inputs: Iterable[Inputs]) -> tuple[Predictor, ...]:
+    return tuple(dict.fromkeys(parse_term(term).predictor(own.dose) for own in inputs for term in own.terms))
 
 
 def read_study(path: Path) -> Study:

@@ -14,6 +14,11 @@ from fedntcp_common.errors import suggest
 from fedntcp_common.settings import Settings
 
 DoseConvention = Literal["eqd2", "physical"]
+SetAside = Literal["nobody", "by_count", "by_outcome"]
+"""Whom a site leaves out of a variable's summaries, to hide the few patients who have no value.
+
+It picks at random until `min_count` patients are left out, or until `min_count` of each outcome are.
+"""
 
 
 class Predictor(NamedTuple):
@@ -199,6 +204,8 @@ class DataNeeds:
     contours: Contouring | None = None
     segmentation: Layout | None = None
     """Of the network that a segmentation study trains."""
+    optional: frozenset[Predictor] = frozenset()
+    """The predictors that no model uses. A patient without one stays in the cohort."""
 
     @property
     def structures(self) -> list[str]:

@@ -17,7 +17,9 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import Seat
 from fedntcp_common.study import Study
 from fedntcp_common.terms import levels_of, parse_term
+from fedntcp_common.variables import Predictor
 from fedntcp_server.centroids import CentroidTable, fetch_centroids
+from fedntcp_server.cohort.coverage import Coverage, coverages
 from fedntcp_server.federation import BadReplyError, Federation
 from fedntcp_server.results import NcaDetails, Role
 
@@ -40,6 +42,7 @@ class Consortium:
     training: tuple[str, ...]
     external: tuple[str, ...]
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
+    coverage: dict[Predictor, Coverage] = field(default_factory=dict)
     centroids: CentroidTable | None = None
     nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
     """Models with the same predictors share each training set's NCA."""
@@ -109,6 +112,7 @@ async def convene(study: Study, federation: Federation, sites: Sequence[str]) ->
             raise StudyError(f"subgroups: '{variable}' is continuous. Give a limit, as in '{variable}>=65'.")
     federation.min_count = max(standing.min_count for standing in joined.values())
     federation.seats = _seats(joined, training)
+    consortium.coverage.update(await coverages(consortium))
     if study.centroid_inputs:
         return replace(consortium, centroids=await fetch_centroids(study, federation, training))
     return consortium

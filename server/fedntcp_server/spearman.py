@@ -34,14 +34,20 @@ async def spearman(
     ranks: Sequence[Steps | Column],
     rows: tuple[int, ...] = (),
     patients: int = 0,
+    by_outcome: bool = True,
 ) -> Spearman:
-    """Each term's correlation with the outcome, and that of the terms in `rows` with every term."""
-    sums = await federation.total(RankMoments(part=part, ranks=tuple(ranks), rows=rows, patients=patients))
-    means, rate = sums.sums / sums.patients, sums.events / sums.patients
-    variances = sums.squares / sums.patients - means**2
+    """Each term's correlation with the outcome, and that of the terms in `rows` with every term.
+
+    All are over the patients who have a value of every term.
+    """
+    request = RankMoments(part=part, ranks=tuple(ranks), rows=rows, patients=patients, by_outcome=by_outcome)
+    sums = await federation.total(request)
+    n = sums.patients or np.nan
+    means, rate = sums.sums / n, sums.events / n if by_outcome else np.nan
+    variances = sums.squares / n - means**2
     sds = np.sqrt(np.where(variances > 1e-12, variances, np.nan))
     index = list(rows)
     return Spearman(
-        with_outcome=(sums.event_sums / sums.patients - means * rate) / (sds * np.sqrt(rate * (1 - rate))),
-        rows=((sums.products / sums.patients - np.outer(means[index], means)) / np.outer(sds[index], sds)).clip(-1, 1),
+        with_outcome=(sums.event_sums / n - means * rate) / (sds * np.sqrt(rate * (1 - rate))),
+        rows=((sums.products / n - np.outer(means[index], means)) / np.outer(sds[index], sds)).clip(-1, 1),
     )

@@ -29,9 +29,9 @@ def test_one_patients_value_follows_from_no_means_that_the_coordinator_receives(
     _, link = run(tmp_path, table, f'external_sites = {external}\ndescribe = ["v5"]\n' + logistic("m", ["dose"]))
     known = []
     for request, reply in link.answers():
-        if request.kind == "describe_at_site" and request.term == "v5":
+        if request.kind == "describe_at_site" and request.column.term == "v5":
             known += [[site] for site in reply]
-        elif request.kind == "moments" and "v5" in request.inputs.terms:
+        elif request.kind == "sum_values" and request.column.term == "v5":
             known.append(request.part.sites)
     released = [np.isin(list(SIZES), sites) for sites in known]
     assert len(released) >= 2

@@ -100,7 +100,7 @@ REFUSED = {
     "finer folds": (Moments(part=folded(count=12), inputs=INPUTS), "OUTSIDE_STUDY"),
     "more repeats": (Moments(part=folded(repeat=1), inputs=INPUTS), "OUTSIDE_STUDY"),
     "a kind that the study does not need": (Loss(part=BOTH, models=(MODEL,)), "OUTSIDE_STUDY"),
-    "a summary of a fold": (DescribeAtSite(part=folded(), term="dose", dose="eqd2"), "OUTSIDE_STUDY"),
+    "a summary of a fold": (DescribeAtSite(part=folded(), column=DOSE), "OUTSIDE_STUDY"),
     "scores that were never made": (MeasureSite(part=A, name="0" * 32), "OUTSIDE_STUDY"),
     "training at an external site": (step(Part(sites=("ext",))), "VALIDATION_ONLY"),
     "a second moment without a site": (step(BOTH), "WEAKER_PRIVACY"),
@@ -111,12 +111,12 @@ REFUSED = {
         "WEAKER_PRIVACY",
     ),
     "a mean where few patients differ": (
-        DescribeAtSite(part=Part(sites=("b",)), term="smoker", dose="eqd2"),
+        DescribeAtSite(part=Part(sites=("b",)), column=Column(term="smoker", dose="eqd2")),
         "WEAKER_PRIVACY",
     ),
     "rank products of few patients": (RankMoments(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
     "a withheld site's summary": (
-        DescribeAtSite(part=Part(sites=("rare",)), term="dose", dose="eqd2"),
+        DescribeAtSite(part=Part(sites=("rare",)), column=DOSE),
         "WEAKER_PRIVACY",
     ),
     "a histogram without a mask": (Histogram(part=A, of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),

@@ -147,7 +147,7 @@ def test_there_is_no_pooled_auc_from_bins_that_are_too_coarse(tmp_path):
     assert "bins of 25" in results["models"]["m"]["external"]["pooled"]["reasons"]["auc"]
 
 
-@pytest.mark.parametrize("outlier", [9999, 1e9])
+@pytest.mark.parametrize("outlier", [9876, 1e9])
 def test_an_outlier_does_not_upset_spearman(tmp_path, outlier):
     table = made_up_cohort(SIZES)
     table["ratio"] = np.r_[outlier, table.dose[1:] / 30]

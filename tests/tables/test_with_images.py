@@ -53,6 +53,23 @@ def test_each_kind_of_bad_patient_is_excluded(load, images):
     assert "The images have '002'" in cohort.exclusions[0].detail
 
 
+def test_a_dose_feature_that_no_model_uses_excludes_nobody(load, images):
+    table = "patient_id,y,x,fractions\n001,1,1,30\n2,0,2,30\nHN3,1,3,\nbare,0,4,30\nextra,0,5,2.5\n"
+    described = [MEAN, "Parotid_R.Dmean"]
+    cohort = load(table, ["x", *described], site=images, optional=described)
+    _, left, right = cohort.columns.values()
+    assert (len(cohort.patient_ids), cohort.exclusions) == (5, ())
+    assert left == pytest.approx([60, *[np.nan] * 4], nan_ok=True)
+    assert np.isnan(right).all()
+    assert "001 stays in" in cohort.notes[0]
+
+
+def test_an_organ_that_is_only_described_spares_the_patients_of_a_modelled_one(load, images):
+    table = "patient_id,y,fractions\n001,1,30\n002,0,30\nbare,0,30\n"
+    cohort = load(table, [MEAN, "Parotid_R.Dmean"], site=images, optional=["Parotid_R.Dmean"])
+    assert (cohort.patient_ids, reasons(cohort)) == (("001", "002"), {"bare": "IMAGE_PROBLEM"})
+
+
 def test_leading_zeros_are_ignored_only_on_request(load, images):
     table = "patient_id,y\n1,1\n2,0\n"
     with pytest.raises(InputError, match=r"no ID, such as '1'.*The images have '001'.*ignore_leading_zeros"):

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation, require_pooling
-from fedntcp_common.arrays import Floats, Ints
+from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.describing import (
     Category,
     CountLevels,
@@ -14,13 +14,19 @@ from fedntcp_common.protocol.describing import (
     LevelsAreReleasable,
     LevelsAreSmall,
     LevelSums,
+    MissingAreClose,
+    MissingAreFew,
     OutcomeSums,
     SiteLevels,
     SiteSpread,
     SpreadIsReleasable,
+    SpreadIsSparse,
     SubgroupsAreClose,
+    SumValues,
+    ValueSums,
 )
 from fedntcp_common.protocol.grouping import Answer
+from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Counts
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
@@ -32,15 +38,34 @@ def _count_outcomes(request: CountOutcomes, site: Participation) -> OutcomeSums:
 
 
 @answer.register
+def _missing_are_few(request: MissingAreFew, site: Participation) -> Counts:
+    inside = site.covered(request.column)
+    return Counts(cells=np.array([[_smaller_side(inside[group]) for group in _groups(request.by_outcome, site)]]))
+
+
+@answer.register
+def _missing_are_close(request: MissingAreClose, site: Participation) -> Counts:
+    own, tables = site.covered(request.column), []
+    for other in map(site.covered, request.others):
+        differing = own ^ other
+        tables += [
+            [_smaller_side(differing), 0, 0],
+            [_smaller_side(differing[site.outcome]), _smaller_side(differing[~site.outcome]), 0],
+            [_smaller_side(own & ~other), _smaller_side(other & ~own), _smaller_side(~own & ~other)],
+        ]
+    return Counts(cells=np.array(tables, np.int64).reshape(-1, 3))
+
+
+@answer.register
 def _levels_are_releasable(request: LevelsAreReleasable, site: Participation) -> Answer:
-    return Answer(releasable=bool(_table(request.category, False, site).min() >= site.min_count))
+    return Answer(releasable=_table_can_leave(request.category, site))
 
 
 @answer.register
 def _count_levels_at_site(request: CountLevelsAtSite, site: Participation) -> SiteLevels:
-    counts = _table(request.category, False, site)[0]
-    if counts.min() < site.min_count:
+    if not _table_can_leave(request.category, site):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    counts = _table(request.category, False, site)[0]
     return SiteLevels(counts=tuple(counts.tolist()))
 
 
@@ -52,7 +77,7 @@ def _levels_are_small(request: LevelsAreSmall, site: Participation) -> Counts:
 @answer.register
 def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
     counts = _table(request.category, request.by_outcome, site)
-    if request.by_outcome or counts.min() < site.min_count:
+    if request.by_outcome or not _table_can_leave(request.category, site):
         require_pooling(request.part)
     return LevelSums(counts=counts)
 
@@ -60,34 +85,74 @@ def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
 @answer.register
 def _subgroups_are_close(request: SubgroupsAreClose, site: Participation) -> Counts:
     first, second = (
-        site.levels(own.variable, own.dose) == np.arange(own.levels)[:, None] for own in (request.first, request.second)
+        site.levels(own.column) == np.arange(-1, own.levels)[:, None] for own in (request.first, request.second)
     )
-    differing = first[:, None] ^ second
-    return Counts(
-        cells=np.array([differing[..., own].sum(axis=2) for own in (~site.outcome, site.outcome)]).reshape(1, -1)
-    )
+    differing = (first[:, None] ^ second).reshape(-1, len(site.outcome))[1:]
+    return Counts(cells=np.array([differing[:, own].sum(axis=1) for own in _groups(True, site)]).reshape(1, -1))
 
 
 @answer.register
 def _spread_is_releasable(request: SpreadIsReleasable, site: Participation) -> Answer:
-    return Answer(releasable=_enough_differ(site.columns.column(request.term, request.dose), site.min_count))
+    return Answer(releasable=_spread_can_leave(request.column, site))
 
 
 @answer.register
 def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSpread:
-    values = site.columns.column(request.term, request.dose)
-    if not _enough_differ(values, site.min_count):
+    if not _spread_can_leave(request.column, site):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    return SiteSpread(mean=values.mean(), sd=values.std(ddof=1))
+    values = _values(request.column, site)
+    return SiteSpread(patients=len(values), mean=values.mean(), sd=values.std(ddof=1))
 
 
-def _enough_differ(values: Floats, min_count: int) -> bool:
-    _, counts = np.unique(values, return_counts=True)
+@answer.register
+def _spread_is_sparse(request: SpreadIsSparse, site: Participation) -> Counts:
+    distinct, counts = np.unique(_values(request.column, site), return_counts=True)
+    commonest = distinct[counts.argmax()] if counts.size else 0
+    # A 0/1 term can be mostly 0 at one site and mostly 1 at another, and is then common in the sum.
+    usual_values = (0, 1, 0 if commonest == 1 else commonest)
+    groups = [_values(request.column, site, group) for group in _groups(request.by_outcome, site)]
+    return Counts(cells=np.array([[(values != usual).sum() for usual in usual_values for values in groups]]))
+
+
+@answer.register
+def _sum_values(request: SumValues, site: Participation) -> ValueSums:
+    require_pooling(request.part)
+    values = _values(request.column, site, request.outcome is None or site.outcome == request.outcome)
+    return ValueSums(patients=len(values), total=values.sum(), squares=values @ values)
+
+
+def _groups(by_outcome: bool, site: Participation) -> tuple[Bools, ...]:
+    return (~site.outcome, site.outcome) if by_outcome else (np.ones_like(site.outcome),)
+
+
+def _smaller_side(chosen: Bools) -> int:
+    """The site's totals are known, so a sum over all but one of its patients shows as much as a sum over one."""
+    return int(min(chosen.sum(), (~chosen).sum()))
+
+
+def _values(column: Column, site: Participation, among: Bools | bool = True) -> Floats:
+    return site.columns.column(column.term, column.dose)[site.covered(column) & among]
+
+
+def _covers_enough(column: Column, site: Participation) -> bool:
+    inside = site.covered(column)
+    return bool(inside.all()) or _smaller_side(inside) >= site.min_count
+
+
+def _spread_can_leave(column: Column, site: Participation) -> bool:
+    if not _covers_enough(column, site):
+        return False
+    _, counts = np.unique(_values(column, site), return_counts=True)
     # With up to three distinct values, the mean and the deviation give the whole table of counts.
-    return bool((counts.min() if 1 < len(counts) <= 3 else len(values) - counts.max()) >= min_count)
+    return bool((counts.min() if 1 < len(counts) <= 3 else counts.sum() - counts.max()) >= site.min_count)
+
+
+def _table_can_leave(category: Category, site: Participation) -> bool:
+    return _covers_enough(category.column, site) and bool(_table(category, False, site).min() >= site.min_count)
 
 
 def _table(category: Category, by_outcome: bool, site: Participation) -> Ints:
     """Shape (outcomes or 1, levels)."""
-    cell = site.levels(category.variable, category.dose) + category.levels * (site.outcome & by_outcome)
+    levels = site.levels(category.column)
+    cell = (levels + category.levels * (site.outcome & by_outcome))[levels >= 0]
     return np.bincount(cell, minlength=category.levels * (1 + by_outcome)).reshape(-1, category.levels)

@@ -29,8 +29,13 @@ def _join(request: Join, site: Participation) -> Standing:
         binary=tuple(
             predictor.name
             for predictor, values in cohort.columns.items()
-            if described and predictor.dose is None and np.isin(values, (0, 1)).all()
+            if described and predictor.dose is None and np.isin(values[~np.isnan(values)], (0, 1)).all()
         ),
+        lacking={
+            predictor.name: "all" if np.isnan(values).all() else "some"
+            for predictor, values in cohort.columns.items()
+            if described and np.isnan(values).any()
+        },
     )
     if site.status != "full":
         return standing

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.participation import Participation, require_pooling
-from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
 from fedntcp_common.protocol.ranking import (
     BinCounts,
@@ -59,8 +59,10 @@ def _placements(request: Placements, site: Participation) -> PlacementSums:
 def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
     if request.patients < PATIENTS_PER_COLUMN * len(request.rows):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    outcome = site.outcome[site.rows(request.part).index]
-    ranks = np.column_stack([_ranks(ranked, request.part, site) for ranked in request.ranks])
+    index = site.rows(request.part).index
+    ranks = np.column_stack([_ranks(ranked, index, site) for ranked in request.ranks])
+    complete = ~np.isnan(ranks).any(axis=1)
+    ranks, outcome = ranks[complete], site.outcome[index][complete] & request.by_outcome
     return RankMomentSums(
         patients=len(outcome),
         events=outcome.sum(),
@@ -71,15 +73,21 @@ def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
     )
 
 
-def _ranks(ranked: Steps | Column, part: Part, site: Participation) -> Floats:
-    if isinstance(ranked, Steps):
-        return ranked.at(_values(ranked.of, part, site)[0])
-    values, _ = _values(ranked, part, site)
-    return share_below(values, values)
+def _ranks(ranked: Steps | Column, index: Ints, site: Participation) -> Floats:
+    """NaN for a patient whom the term does not cover."""
+    column = ranked.of if isinstance(ranked, Steps) else ranked
+    if not isinstance(column, Column):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    inside = site.covered(column)[index]
+    values = site.columns.column(column.term, column.dose)[index][inside]
+    ranks = np.full(len(index), np.nan)
+    ranks[inside] = ranked.at(values) if isinstance(ranked, Steps) else share_below(values, values)
+    return ranks
 
 
 def _values(of: Scores | Column, part: Part, site: Participation) -> tuple[Floats, Bools]:
     if isinstance(of, Scores):
         return site.scored(of, part)
     index = site.rows(part).index
+    index = index[site.covered(of)[index]]
     return site.columns.column(of.term, of.dose)[index], site.outcome[index]

@@ -1,6 +1,7 @@
-"""From a site's table and images to its complete cases for one study."""
+"""From a site's table and images to its patients for one study."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.errors import InputError
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.progress import Progress
-from fedntcp_common.variables import DataNeeds, as_endpoint
+from fedntcp_common.variables import DataNeeds, Predictor, as_endpoint
+
+if TYPE_CHECKING:
+    from fedntcp_client.intake.image_columns import ImageColumns
 
 
 def build_cohort(
@@ -22,6 +26,7 @@ def build_cohort(
 ) -> Cohort:
     """One bad patient is excluded; a fault of the whole table raises InputError.
 
+    A variable that no model uses excludes nobody: where its value is missing or unusable, the column holds NaN.
     `progress(done, total)` follows the extraction from images, where there is one.
     `clinical` saves reading the table again.
     """
@@ -35,15 +40,18 @@ def build_cohort(
     else:
         outcome = read_outcome(clinical, as_endpoint(needs.outcome), needs.variables, screening)
 
-    columns = {}
+    columns, optional = {}, []
     from_images = []
     for predictor in dict.fromkeys(needs.predictors):
         if site.images and metric_of(predictor) and not clinical.has(predictor.name):
             from_images.append(predictor)
             continue
         column = read_predictor(clinical, site, needs, predictor)
-        screening.exclude_invalid(column)
-        screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
+        if predictor in needs.optional:
+            optional.append(column)
+        else:
+            screening.exclude_invalid(column)
+            screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
         columns[predictor] = column.values
     tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
     if needs.contours and needs.contours.use == "replace":
@@ -56,26 +64,53 @@ def build_cohort(
 
     if (needs.maps or needs.segmentation) and not site.images:
         raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
-    imaged = None
-    if site.images and (from_images or needs.maps or needs.segmentation):
-        from fedntcp_client.intake.image_columns import ImageColumns
-
-        imaged = ImageColumns(site, site.images, clinical, screening, from_images, needs, progress)
-        columns |= imaged.values
+    modelled = [predictor for predictor in from_images if predictor not in needs.optional]
+    described = [predictor for predictor in from_images if predictor in needs.optional]
+    passes = []
+    if modelled or needs.maps or needs.segmentation:
+        passes.append(_from_images(site, clinical, screening, modelled, needs, progress))
+    lenient = screening.copy()
+    if described:
+        passes.append(_from_images(site, clinical, lenient, described, replace(needs, maps=()), progress))
+    for column in optional:
+        lenient.exclude_invalid(column)
+    unusable = sorted(set(lenient.exclusions()) - set(screening.exclusions()), key=lambda own: own.patient_id)
 
     rows = np.array(screening.included(), dtype=np.int64)
     patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
+    imaged = passes[0] if passes else None
+    automatic: dict[int, tuple[str, ...]] = {}
+    for own in passes:
+        columns |= own.values
+        automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
     return Cohort(
         patient_ids=patient_ids,
         outcome=outcome[rows],
         columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
         tabulated=tabulated,
-        summed_fractions=int(imaged.summed_fractions[rows].sum()) if imaged else 0,
-        image_ids=tuple(imaged.matching.pairs[patient] for patient in patient_ids) if imaged else (),
+        summed_fractions=int(np.any([own.summed_fractions[rows] for own in passes], axis=0).sum()),
+        image_ids=tuple(imaged.matching.pairs.get(patient, "") for patient in patient_ids) if imaged else (),
         images_without_row=imaged.matching.images_without_row if imaged else (),
-        notes=table.notes,
+        notes=(
+            *table.notes,
+            *(f"{own.patient_id} stays in, without a value that no model uses: {own.detail}" for own in unusable),
+        ),
         maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
         scans=tuple(imaged.scans[row] for row in rows) if imaged and needs.segmentation else None,
-        automatic=tuple(imaged.automatic[row] for row in rows if row in imaged.automatic) if imaged else (),
+        automatic=tuple(automatic[row] for row in rows if row in automatic),
     )
+
+
+def _from_images(
+    site: SiteFile,
+    clinical: ClinicalTable,
+    screening: Screening,
+    predictors: list[Predictor],
+    needs: DataNeeds,
+    progress: Progress | None,
+) -> "ImageColumns":
+    from fedntcp_client.intake.image_columns import ImageColumns
+
+    assert site.images
+    return ImageColumns(site, site.images, clinical, screening, predictors, needs, progress)

@@ -76,7 +76,7 @@ class ImageColumns:
         patients = choose_sources(export, site.imaging, counts, drawn)
         reading = reading_of(site.imaging)
         if predictors:
-            self._measure(Request(tuple(predictors), needs.features, reading), self._still_in(patients))
+            self._measure(Request(tuple(predictors), needs.features, reading), self._still_in(patients), needs)
         if needs.maps:
             request = MapRequest(needs.maps, needs.features.alpha_beta_gy, reading, Folder.within(site.cache))
             self._map(request, self._still_in(patients))
@@ -85,7 +85,7 @@ class ImageColumns:
         included = set(self._screening.included())
         return [sources for sources in patients if self._rows[sources.patient_id] in included]
 
-    def _measure(self, request: Request, patients: list[Sources]) -> None:
+    def _measure(self, request: Request, patients: list[Sources], needs: DataNeeds) -> None:
         problems = {}
         with open_cache(self._site.cache) as cache:
             for patient, measured in measure_patients(request, patients, cache, self._progress):
@@ -93,7 +93,7 @@ class ImageColumns:
                     self.values[predictor][self._rows[patient]] = value
                 problems[patient] = self._note(patient, measured.problems, measured.summed_fractions)
         for predictor, values in self.values.items():
-            if problems and np.isnan(values).all():
+            if problems and predictor not in needs.optional and np.isnan(values).all():
                 raise self._for_none(f"'{predictor.name}' could be computed", problems)
 
     def _map(self, request: MapRequest, patients: list[Sources]) -> None:

@@ -25,27 +25,27 @@ def metric_of(predictor: Predictor) -> Metric | None:
 def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, predictor: Predictor) -> Column:
     name, metric = predictor.name, metric_of(predictor)
     declared = needs.variables.get(name, Variable())
+    optional = predictor in needs.optional
     if not clinical.has(name):
         _explain_absent_metric(clinical, name)
     for source in as_endpoint(needs.outcome).columns if needs.outcome else ():
         if fold_name(clinical.header(source)) == fold_name(clinical.header(name)):
             raise clinical.fault(name, f"it gives both the outcome and the predictor '{name}'. Use it for only one.")
     if metric is None:
-        return _read(clinical, name, Rules(declared))
+        return _read(clinical, name, Rules(declared, may_be_empty=optional))
     if metric.depends_on_dose:
         _check_convention(clinical, site, predictor, needs.features.alpha_beta_gy)
     if declared.levels or conversion(declared.unit or metric.unit, metric.unit) != 1:
         raise InputError(f"The study's [variables] redefine '{name}', which is always a number in {metric.unit}.")
     remedy = f'The metric is in {metric.unit}. For another unit, such as cGy, give unit under [columns."{name}"].'
-    return _read(
-        clinical, name, Rules(Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit])), remedy)
-    )
+    variable = Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit]))
+    return _read(clinical, name, Rules(variable, remedy, may_be_empty=optional))
 
 
 def _read(clinical: ClinicalTable, name: str, rules: Rules) -> Column:
     column = clinical.read(name, rules)
     in_percent = conversion(rules.variable.unit or "", "%") == 1
-    if in_percent and clinical.settings(name).unit is None and 0 < np.nanmax(np.abs(column.values)) <= 1:
+    if in_percent and clinical.settings(name).unit is None and 0 < np.nanmax(np.abs(column.values), initial=0) <= 1:
         raise clinical.fault(
             name,
             "no value is above 1, so these may be fractions where the study wants a percentage. "

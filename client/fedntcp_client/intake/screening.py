@@ -33,6 +33,12 @@ class Screening:
         for index in np.flatnonzero(np.isnan(column.values) & among).tolist():
             self.exclude(index, reason, f"no value in column '{column.header}'")
 
+    def copy(self) -> "Screening":
+        """For work whose failures exclude nobody."""
+        other = Screening(self._table)
+        other._exclusions = dict(self._exclusions)
+        return other
+
     def included(self) -> list[int]:
         """In the order of the patient IDs."""
         rows = [index for index in range(len(self._table.ids)) if index not in self._exclusions]

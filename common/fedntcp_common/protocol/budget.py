@@ -30,14 +30,15 @@ _PER_STAGE = {
 _PER_DESCRIBED_VARIABLE = {
     "levels_are_releasable": 1,
     "count_levels_at_site": 1,
-    "levels_are_small": 3,
-    "count_levels": 2,
-    "terms_are_sparse": 3,
+    "levels_are_small": 5,
+    "count_levels": 3,
+    "spread_is_sparse": 5,
     "spread_is_releasable": 1,
     "describe_at_site": 1,
-    "moments": 3,
+    "sum_values": 4,
     "histogram": 1 + MAX_ZOOMS,
 }
+_PER_OPTIONAL_VARIABLE = {"missing_are_few": 7, "missing_are_close": 2}
 _PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
 _PER_NETWORK = {"score": 2}
@@ -55,6 +56,8 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
 
     budget = Counter(_PER_STUDY) + times(bool(study.contours), {"count_automatic": 1})
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
+    optional = len(study.needs.optional)
+    budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(rank_moments=optional * (optional + 1) // 2)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3, "subgroups_are_close": len(study.subgroups)})

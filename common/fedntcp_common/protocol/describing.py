@@ -3,9 +3,10 @@
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fedntcp_common.protocol.grouping import Answer
+from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.wire import Array, Message
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables import DoseConvention, SetAside
 
 
 class Category(Message):
@@ -14,6 +15,41 @@ class Category(Message):
     variable: str
     dose: DoseConvention
     levels: int = Field(ge=2, le=1000)
+    set_aside: SetAside = "nobody"
+
+    @property
+    def column(self) -> Column:
+        return Column(term=self.variable, dose=self.dose, set_aside=self.set_aside)
+
+
+class MissingAreFew(CountCheck):
+    """Do too few patients lack a value, or have one? Only sites with patients of both kinds are asked."""
+
+    kind = "missing_are_few"
+
+    column: Column
+    by_outcome: bool
+
+    def tables(self) -> tuple[int, int]:
+        return 1, 1 + self.by_outcome
+
+
+class MissingAreClose(CountCheck):
+    """Three answers for each of `others`, about the patients who have a value of it and those who have one of `column`.
+
+    Do the two sets differ by a few patients? By a few of one outcome? Do a few lack only one value, or both?
+    """
+
+    kind = "missing_are_close"
+
+    column: Column
+    others: tuple[Column, ...]
+
+    def tables(self) -> tuple[int, int]:
+        return 3 * len(self.others), 3
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
 
 
 class LevelsAreReleasable(SummaryRequest[Answer]):
@@ -66,7 +102,10 @@ class CountLevels(SumRequest[LevelSums]):
 
 
 class SubgroupsAreClose(CountCheck):
-    """Do a level of one variable and a level of another differ by too few events or non-events?"""
+    """Do a level of one variable and a level of another differ by too few events or non-events?
+
+    The patients without a value of one variable are compared with each level of the other too.
+    """
 
     kind = "subgroups_are_close"
 
@@ -74,20 +113,57 @@ class SubgroupsAreClose(CountCheck):
     second: Category
 
     def tables(self) -> tuple[int, int]:
-        return 1, 2 * self.first.levels * self.second.levels
+        return 1, 2 * ((self.first.levels + 1) * (self.second.levels + 1) - 1)
 
 
 class SpreadIsReleasable(SummaryRequest[Answer]):
     kind = "spread_is_releasable"
     reply = Answer
 
-    term: str
-    dose: DoseConvention
+    column: Column
+
+
+class SpreadIsSparse(CountCheck):
+    """Do a few patients alone differ from 0, from 1, or from their site's commonest value?"""
+
+    kind = "spread_is_sparse"
+
+    column: Column
+    by_outcome: bool
+
+    def tables(self) -> tuple[int, int]:
+        return 1, 3 * (1 + self.by_outcome)
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class ValueSums(Reply):
+    """The sums behind a variable's pooled mean and standard deviation, asked for after blinded checks."""
+
+    patients: float
+    """The number of patients that they cover."""
+    total: float
+    """The sum of their values."""
+    squares: float
+    """The sum of the squares."""
+
+
+class SumValues(SumRequest[ValueSums]):
+    kind = "sum_values"
+    reply = ValueSums
+    of_folds = False
+
+    column: Column
+    outcome: bool | None = None
+    """Only the patients with the outcome, or only those without."""
 
 
 class SiteSpread(Reply):
     """A predictor's mean and standard deviation at this site, regardless of outcome."""
 
+    patients: PositiveInt
+    """The number of patients that they cover. The site refuses if that leaves out only a few."""
     mean: float
     """The mean. The site refuses if only a few patients differ from the rest."""
     sd: NonNegativeFloat
@@ -98,8 +174,7 @@ class DescribeAtSite(SummaryRequest[SiteSpread]):
     kind = "describe_at_site"
     reply = SiteSpread
 
-    term: str
-    dose: DoseConvention
+    column: Column
 
 
 class OutcomeSums(Reply):

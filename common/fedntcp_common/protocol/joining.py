@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.exclusions import ExclusionReason
@@ -35,6 +35,8 @@ class Standing(Reply):
     """The names of dose metrics that come from a table and not from images."""
     binary: tuple[str, ...]
     """The names of predictors that hold only 0 and 1."""
+    lacking: dict[str, Literal["some", "all"]] = Field(default_factory=dict)
+    """The names of variables that no model uses and that some patients lack, or all. Not how many."""
     patients: NonNegativeInt | None = None
     """The number of patients included, unless the site's counts are withheld."""
     events: NonNegativeInt | None = None

@@ -8,12 +8,15 @@ from fedntcp_common.protocol.request import Reply, Shapes, SumRequest
 from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.protocol.wire import Array, Message
 from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, HISTOGRAM_EDGES, bin_of
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables import DoseConvention, SetAside
 
 
 class Column(Message):
+    """A term, in the patients who have a value of it."""
+
     term: str
     dose: DoseConvention
+    set_aside: SetAside = "nobody"
 
 
 class Steps(Message):
@@ -105,6 +108,8 @@ class RankMomentSums(Reply):
 
 
 class RankMoments(SumRequest[RankMomentSums]):
+    """Over the patients who have a value of every term."""
+
     kind = "rank_moments"
     reply = RankMomentSums
 
@@ -114,6 +119,8 @@ class RankMoments(SumRequest[RankMomentSums]):
     """The predictors to multiply with all."""
     patients: int = 0
     """In the part, over all its sites. It bounds the number of rows."""
+    by_outcome: bool = True
+    """Without it, the sums over those with the outcome are zero."""
 
     def shapes(self) -> Shapes:
         columns = len(self.ranks)

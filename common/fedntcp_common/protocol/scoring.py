@@ -9,6 +9,7 @@ from fedntcp_common.protocol.request import Digest, Part, Reply, Shapes, Summary
 from fedntcp_common.protocol.training import LikelihoodSums, likelihood_shapes
 from fedntcp_common.protocol.wire import Array, Message
 from fedntcp_common.statistics.calibration import CalibrationBasis, CalibrationFit
+from fedntcp_common.variables import SetAside
 
 
 class Scorer(Message):
@@ -44,6 +45,7 @@ class Subgroup(Message):
 
     variable: str
     level: int
+    set_aside: SetAside = "nobody"
 
 
 class Scores(Message):

@@ -1,9 +1,10 @@
 """One variable's summaries by site, pool and outcome, as far as the privacy rules allow."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.protocol.describing import (
     Category,
     CountLevels,
@@ -12,16 +13,17 @@ from fedntcp_common.protocol.describing import (
     LevelsAreReleasable,
     LevelsAreSmall,
     SpreadIsReleasable,
+    SpreadIsSparse,
+    SumValues,
 )
+from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.sparseness import TermsAreSparse
-from fedntcp_common.protocol.training import Moments
 from fedntcp_common.variables import Predictor
-from fedntcp_server.batching import both, by_key, together
+from fedntcp_server.batching import Task, both, by_key, together
 from fedntcp_server.cohort.arithmetic import combined
+from fedntcp_server.cohort.coverage import Coverage
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import CohortRow, Role, Summary
-from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.validation.suppression import sites_to_ask
 
 _Pools = dict[Role, Summary]
@@ -30,17 +32,23 @@ _SMALL = Summary(reason="Withheld: a count is small, or a small one would follow
 _FEW_DIFFER = Summary(
     reason="Withheld: too few patients differ from the rest, or their values would follow by subtraction."
 )
-_ONE_SITE = Summary(reason="Tables by outcome are pooled only, and there is one site.")
+_ONE_SITE = Summary(reason="Tables by outcome are pooled only, and fewer than two sites have values.")
+_NO_VALUES = Summary(reason="No patient has a value.")
+_NOBODY_LEFT = Summary(reason="Withheld: too few patients have a value.")
 
 
 async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
-    levels = consortium.levels(predictor.name)
-    dose = predictor.dose or "eqd2"
-    if levels:
-        summaries = await _levels(consortium, Category(variable=predictor.name, dose=dose, levels=len(levels)))
+    levels, coverage = consortium.levels(predictor.name), consortium.coverage[predictor]
+    column = coverage.column
+    if not coverage.sites:
+        summaries: _Summaries = ({}, {}), [_NO_VALUES] * 2
+    elif levels:
+        category = Category(variable=column.term, dose=column.dose, levels=len(levels), set_aside=column.set_aside)
+        summaries = await _levels(consortium, coverage, category)
     else:
-        summaries = await _spread(consortium, Inputs(terms=(predictor.name,), dose=dose))
+        summaries = await _spread(consortium, coverage)
     (pools, sites), by_outcome = summaries
+    withheld = _NO_VALUES if not coverage.sites else _SMALL if levels else _FEW_DIFFER
     declared = consortium.study.all_variables.get(predictor.name)
     feature = parse_feature(predictor.name) if predictor.dose else None
     return CohortRow(
@@ -48,15 +56,45 @@ async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
         dose=predictor.dose,
         unit=feature.metric.unit if feature else declared.unit if declared else None,
         levels=list(levels),
-        overall=combined(list(pools.values())) or combined(by_outcome) or (_SMALL if levels else _FEW_DIFFER),
+        complete=coverage.complete,
+        set_aside=column.set_aside,
+        overall=combined(list(pools.values())) or combined(by_outcome) or withheld,
         non_events=by_outcome[0],
         events=by_outcome[1],
-        pools=pools,
-        sites={site: sites.get(site) or _silent(consortium, site) for site in consortium.standings},
+        pools=dict.fromkeys(consortium.pools, _NO_VALUES) | pools,
+        sites={site: sites.get(site) or _silent(consortium, coverage, site) for site in consortium.standings},
     )
 
 
-def _silent(consortium: Consortium, site: str) -> Summary:
+def _pools(consortium: Consortium, coverage: Coverage) -> dict[Role, tuple[str, ...]]:
+    return {role: own for role, pool in consortium.pools.items() if (own := coverage.within(pool))}
+
+
+def _not_by_outcome(coverage: Coverage) -> Summary | None:
+    if len(coverage.sites) < 2:
+        return _ONE_SITE
+    return Summary(reason=coverage.not_by_outcome) if coverage.not_by_outcome else None
+
+
+async def _sites_to_describe(
+    consortium: Consortium,
+    coverage: Coverage,
+    pool: tuple[str, ...],
+    answers: Mapping[str, Answer],
+    is_releasable: Callable[[Part], Task[bool]],
+) -> Part:
+    """If the pool less these sites would show a few missing values, a site with more of them is withheld too."""
+    able = await sites_to_ask(consortium, pool, answers, is_releasable)
+    partial = [site for site in able if site in coverage.partial]
+    if partial and await coverage.shows_few(consortium.federation, (site for site in pool if site not in able)):
+        smallest = min(partial, key=lambda site: consortium.standings[site].patients or 0)
+        able = tuple(site for site in able if site != smallest)
+    return Part(sites=able)
+
+
+def _silent(consortium: Consortium, coverage: Coverage, site: str) -> Summary:
+    if site in consortium.sites and site not in coverage.sites:
+        return _NO_VALUES
     return _SMALL if consortium.standings[site].status == "full" else Summary(reason=consortium.why_silent(site))
 
 
@@ -64,7 +102,7 @@ def _counted(counts: list[int]) -> Summary:
     return Summary(n=sum(counts), counts=counts)
 
 
-async def _levels(consortium: Consortium, category: Category) -> _Summaries:
+async def _levels(consortium: Consortium, coverage: Coverage, category: Category) -> _Summaries:
     federation = consortium.federation
 
     async def is_releasable(part: Part, by_outcome: bool = False) -> bool:
@@ -76,12 +114,12 @@ async def _levels(consortium: Consortium, category: Category) -> _Summaries:
 
     async def at_sites(pool: tuple[str, ...]) -> dict[str, Summary]:
         answers = await federation.each(LevelsAreReleasable(part=consortium.reporting(pool), category=category))
-        asked = Part(sites=await sites_to_ask(consortium, pool, answers, is_releasable))
+        asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
         replies = await federation.each(CountLevelsAtSite(part=asked, category=category))
         return {site: _counted(list(reply.counts)) for site, reply in replies.items()}
 
     async def by_place() -> tuple[_Pools, dict[str, Summary]]:
-        pools = consortium.pools
+        pools = _pools(consortium, coverage)
         # One pool's table, taken from the table by outcome, would give the other's.
         if not all(await together(is_releasable(Part(sites=pool)) for pool in pools.values())):
             return dict.fromkeys(pools, _SMALL), {}
@@ -94,51 +132,52 @@ async def _levels(consortium: Consortium, category: Category) -> _Summaries:
         }
 
     async def by_outcome() -> list[Summary]:
-        everyone = Part(sites=consortium.sites)
-        if len(everyone.sites) < 2:
-            return [_ONE_SITE] * 2
+        if withheld := _not_by_outcome(coverage):
+            return [withheld] * 2
+        everyone = Part(sites=coverage.sites)
         return await table(everyone, True) if await is_releasable(everyone, True) else [_SMALL] * 2
 
     return await both(by_place(), by_outcome())
 
 
-async def _spread(consortium: Consortium, inputs: Inputs) -> _Summaries:
-    federation = consortium.federation
-    term, dose = inputs.terms[0], inputs.dose
+async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
+    federation, column = consortium.federation, coverage.column
 
     async def moments(sites: tuple[str, ...], outcome: bool | None = None) -> Summary:
-        scaling = Scaling.of(
-            inputs, await federation.total(Moments(part=Part(sites=sites), inputs=inputs, outcome=outcome))
-        )
-        n = scaling.patients
-        return Summary(n=n, mean=scaling.means[0], sd=scaling.sds[0] * np.sqrt(n / (n - 1)))
+        sums = await federation.total(SumValues(part=Part(sites=sites), column=column, outcome=outcome))
+        if (n := round(sums.patients)) < 2:
+            return _NOBODY_LEFT
+        mean = sums.total / n
+        variance = sums.squares / n - mean**2
+        is_constant = variance <= 1e-13 * mean**2 + 1e-14 / n
+        return Summary(n=n, mean=mean, sd=0 if is_constant else np.sqrt(variance * n / (n - 1)))
 
     async def is_releasable(part: Part, by_outcome: bool = False) -> bool:
-        return not (await federation.check(TermsAreSparse(part=part, inputs=inputs, by_outcome=by_outcome))).item()
+        return not (await federation.check(SpreadIsSparse(part=part, column=column, by_outcome=by_outcome))).item()
 
     async def describe(pool: tuple[str, ...]) -> tuple[Summary, dict[str, Summary]]:
         answers, dense = await both(
-            federation.each(SpreadIsReleasable(part=consortium.reporting(pool), term=term, dose=dose)),
+            federation.each(SpreadIsReleasable(part=consortium.reporting(pool), column=column)),
             is_releasable(Part(sites=pool)),
         )
-        asked = Part(sites=await sites_to_ask(consortium, pool, answers, is_releasable))
-        sites = dict.fromkeys(answers, _FEW_DIFFER) | {
-            site: Summary(n=consortium.standings[site].patients, mean=reply.mean, sd=reply.sd)
-            for site, reply in (await federation.each(DescribeAtSite(part=asked, term=term, dose=dose))).items()
+        asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
+        sites = dict.fromkeys(answers, _SMALL if coverage.partial else _FEW_DIFFER) | {
+            site: Summary(n=reply.patients, mean=reply.mean, sd=reply.sd)
+            for site, reply in (await federation.each(DescribeAtSite(part=asked, column=column))).items()
         }
         if len(pool) == 1:
-            return sites.get(pool[0]) or _silent(consortium, pool[0]), sites
+            return sites.get(pool[0]) or _silent(consortium, coverage, pool[0]), sites
         return await moments(pool) if dense else _FEW_DIFFER, sites
 
     described, dense_by_outcome = await both(
-        by_key({role: describe(pool) for role, pool in consortium.pools.items()}),
-        is_releasable(Part(sites=consortium.sites), by_outcome=True),
+        by_key({role: describe(pool) for role, pool in _pools(consortium, coverage).items()}),
+        is_releasable(Part(sites=coverage.sites), by_outcome=True),
     )
     pools = {role: pooled for role, (pooled, _) in described.items()}
     sites = {site: summary for _, own in described.values() for site, summary in own.items()}
-    if len(consortium.sites) < 2:
-        return (pools, sites), [_ONE_SITE] * 2
+    if withheld := _not_by_outcome(coverage):
+        return (pools, sites), [withheld] * 2
     # The sums by outcome, less one pool's, are the other pool's.
     if not dense_by_outcome or any(summary.n is None for summary in pools.values()):
         return (pools, sites), [_FEW_DIFFER] * 2
-    return (pools, sites), await together(moments(consortium.sites, outcome) for outcome in (False, True))
+    return (pools, sites), await together(moments(coverage.sites, outcome) for outcome in (False, True))

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedntcp_common.protocol.joining import Status
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables import DoseConvention, SetAside
 from fedntcp_server.results.record import Record, Role
 
 
@@ -25,6 +25,10 @@ class CohortRow(Record):
     unit: str | None
     levels: list[str]
     """Empty for a continuous variable, which is tested by Mann-Whitney and not by chi-squared."""
+    complete: bool = True
+    """False if some patients have no value. Each summary's `n` then says how many it covers."""
+    set_aside: SetAside = "nobody"
+    """Unless "nobody", sites with few missing values left out further patients, chosen at random, to hide those."""
     overall: Summary
     non_events: Summary
     events: Summary
@@ -47,6 +51,9 @@ class Correlations(Record):
 
     variables: list[str]
     spearman: list[list[float | None]]
+    """Each over the patients whom both variables' rows cover."""
+    withheld: list[tuple[int, int]] = Field(default_factory=list)
+    """The pairs, by position, that are null because few patients lack one of the values."""
 
 
 class CohortTable(Record):

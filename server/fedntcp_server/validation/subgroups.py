@@ -6,7 +6,9 @@ from itertools import combinations
 from fedntcp_common.protocol.describing import Category, LevelsAreSmall, SubgroupsAreClose
 from fedntcp_common.protocol.request import CountCheck, Part
 from fedntcp_common.protocol.scoring import Performance, Scores, Subgroup
+from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both, by_key, together
+from fedntcp_server.cohort.coverage import Coverage
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Metrics
 from fedntcp_server.stages import Scoring
@@ -36,19 +38,26 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
 
     async def measure(scoring: Scoring, variable: str) -> dict[str, Metrics]:
         levels = consortium.levels(variable)
+        coverage = _coverage(consortium, variable)
+        part = Part(sites=coverage.within(scoring.pool))
         reason = next(iter(scoring.failures.values()), None)
         if len(scoring.pool) < 2:
             reason = "Subgroups are pooled only, and no stage has two sites."
+        elif len(part.sites) < 2:
+            reason = "Subgroups are pooled only, and fewer than two of the sites have values."
+        elif coverage.not_by_outcome:
+            reason = coverage.not_by_outcome
         elif not releasable[variable]:
             reason = "Withheld: a level has too few events or non-events at the training or the external sites."
         elif variable in twin:
             reason = f"Withheld: it differs from the subgroups of '{twin[variable]}' by too few events or non-events."
         if reason:
             return {level: Metrics().explain(reason) for level in levels}
-        scores = (Scores(name=scoring.name, subgroup=Subgroup(variable=variable, level=i)) for i in range(len(levels)))
-        return await by_key(
-            {level: _measure(consortium, scoring, own) for level, own in zip(levels, scores, strict=True)}
+        groups = (
+            Subgroup(variable=variable, level=at, set_aside=coverage.column.set_aside) for at in range(len(levels))
         )
+        scores = (Scores(name=scoring.name, subgroup=group) for group in groups)
+        return await by_key({level: _measure(consortium, part, own) for level, own in zip(levels, scores, strict=True)})
 
     return await by_key(
         {s: by_key({variable: measure(s, variable) for variable in variables}) for s in chosen.values()}
@@ -59,27 +68,36 @@ async def _is_releasable(consortium: Consortium, variable: str) -> bool:
     """Both pools must pass: the cohort table less one pool's subgroups gives the other's."""
     category = _category(consortium, variable)
     return not await _in_any_pool(
-        consortium, lambda pool: LevelsAreSmall(part=pool, category=category, by_outcome=True)
+        consortium, [variable], lambda pool: LevelsAreSmall(part=pool, category=category, by_outcome=True)
     )
 
 
 async def _are_close(consortium: Consortium, first: str, second: str) -> bool:
     one, other = _category(consortium, first), _category(consortium, second)
-    return await _in_any_pool(consortium, lambda pool: SubgroupsAreClose(part=pool, first=one, second=other))
+    return await _in_any_pool(
+        consortium, [first, second], lambda pool: SubgroupsAreClose(part=pool, first=one, second=other)
+    )
 
 
-async def _in_any_pool(consortium: Consortium, check: Callable[[Part], CountCheck]) -> bool:
-    checks = (consortium.federation.check(check(Part(sites=pool))) for pool in consortium.pools.values())
+async def _in_any_pool(consortium: Consortium, variables: list[str], check: Callable[[Part], CountCheck]) -> bool:
+    """Of the pools that have values of all the variables."""
+    pools = [own for own in consortium.pools.values() if all(_coverage(consortium, v).within(own) for v in variables)]
+    checks = (consortium.federation.check(check(Part(sites=pool))) for pool in pools)
     return any(small.item() for small in await together(checks))
 
 
+def _coverage(consortium: Consortium, variable: str) -> Coverage:
+    return consortium.coverage[parse_term(variable).predictor("eqd2")]
+
+
 def _category(consortium: Consortium, variable: str) -> Category:
-    return Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)))
+    set_aside = _coverage(consortium, variable).column.set_aside
+    return Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)), set_aside=set_aside)
 
 
-async def _measure(consortium: Consortium, scoring: Scoring, scores: Scores) -> Metrics:
+async def _measure(consortium: Consortium, part: Part, scores: Scores) -> Metrics:
     federation = consortium.federation
-    spread = await spread_of(consortium, Part(sites=scoring.pool), scores)
+    spread = await spread_of(consortium, part, scores)
     if spread.level_cuts:
         return Metrics().explain(FEW_RISKS_REASON)
     (auc, calibration), variance = await both(

@@ -1,8 +1,9 @@
 """The cohort table by outcome and by site, each variable's shift between sites, and the correlations."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
+from fedntcp_server.lists import some
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Footnotes, Section, Table, Text
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
 from fedntcp_server.report.charts.layout import annotated
@@ -27,12 +28,27 @@ def cohort(results: Results) -> Section:
     blocks: list[Block] = []
     if len(shown) < len(rows):
         blocks.append(Text(f"The page shows {len(shown)} of {len(rows)} variables. The CSV files hold them all."))
+    blocks += map(Text, coverage_notes(shown))
     blocks += _by_outcome(rows, shown), *_by_site(results, shown), *_shift(results, shown)
     if correlations := results.cohort.correlations:
         blocks.append(_correlations(correlations, {row.variable for row in rows} - {row.variable for row in shown}))
     elif reason := results.cohort.reasons.get("correlations"):
         blocks.append(Text(f"Correlations between predictors are not shown. {reason}"))
     return Section("Cohort", blocks)
+
+
+def coverage_notes(rows: Sequence[CohortRow]) -> Iterator[str]:
+    """Which patients the summaries and subgroups of these variables cover, unless that is all of them."""
+    if names := [row.variable for row in rows if not row.complete]:
+        yield (
+            f"Some patients have no value of {some(names)}, which no model uses. They stay in the study. Each such "
+            "variable's summaries, correlations and subgroups cover only patients who have a value."
+        )
+    if names := [row.variable for row in rows if row.set_aside != "nobody"]:
+        yield (
+            f"So few patients lack {some(names)} that subtraction would have shown them. Their sites therefore left "
+            "out further patients, chosen at random, and fewer are covered than have a value."
+        )
 
 
 def _label(row: CohortRow) -> str:
@@ -53,6 +69,14 @@ def _cell(summary: Summary, level: int | None) -> Cell:
 
 
 def _lines(row: CohortRow, summaries: Sequence[Summary], tests: Sequence[Cell] = ()) -> list[list[Cell]]:
+    lines = _value_lines(row, summaries, tests)
+    if not row.complete:
+        label = "Patients with a value" if row.set_aside == "nobody" else "Patients covered"
+        lines.append([f"\u2003{label}", *(_size([summary]) for summary in summaries), *[""] * len(tests)])
+    return lines
+
+
+def _value_lines(row: CohortRow, summaries: Sequence[Summary], tests: Sequence[Cell]) -> list[list[Cell]]:
     """A variable with two levels needs only its second."""
     if len(row.levels) > 2:
         return [
@@ -73,9 +97,13 @@ def _records(row: CohortRow, summary: Summary) -> Iterator[dict[str, object]]:
         yield {"level": level, "count": count, "percent": percent} | flat(summary, ("n", "mean", "sd"))
 
 
-def _sizes(columns: Sequence[Sequence[Summary]]) -> list[Cell]:
-    sizes = [next((summary.n for summary in column if summary.n), None) for column in columns]
-    return [f"{n:,}" if n else missing(column[0].reason) for n, column in zip(sizes, columns, strict=True)]
+def _size(summaries: Sequence[Summary]) -> Cell:
+    return next((f"{summary.n:,}" for summary in summaries if summary.n), missing(summaries[0].reason))
+
+
+def _headcounts(summaries: Sequence[Iterable[Summary]], padding: int = 0) -> list[list[Cell]]:
+    """The first line of a table, from the variables that every patient has."""
+    return [["Patients", *map(_size, zip(*summaries, strict=True)), *[""] * padding]] if summaries else []
 
 
 def _by_outcome(rows: Sequence[CohortRow], shown: Sequence[CohortRow]) -> Table:
@@ -89,7 +117,7 @@ def _by_outcome(rows: Sequence[CohortRow], shown: Sequence[CohortRow]) -> Table:
             for record in _records(row, summary):
                 reasons = " ".join(filter(None, (summary.reason, joined_reasons(row.reasons))))
                 records.append(_key(row) | {"group": group} | record | tests | {"reasons": reasons})
-    lines = [["Patients", *_sizes(list(zip(*(groups(row).values() for row in rows), strict=True))), "", "", ""]]
+    lines = _headcounts([groups(row).values() for row in rows if row.complete], padding=3)
     for row in shown:
         p = missing(row.reasons.get("p_value")) if row.p_value is None else p_value(row.p_value)
         effects = (number_cell(getattr(row, name), row.reasons.get(name)) for name in ("cohens_d", "spearman"))
@@ -121,9 +149,10 @@ def _by_site(results: Results, shown: Sequence[CohortRow]) -> Iterator[Table]:
         ],
     )
     summaries = [places(row) for row in shown]
+    complete = [own for row, own in zip(shown, summaries, strict=True) if row.complete]
     parts = batches(list(summaries[0]), _SITES_IN_A_TABLE)
     for index, part in enumerate(parts):
-        lines = [["Patients", *_sizes([[own[place] for own in summaries] for place in part])]]
+        lines = _headcounts([[own[place] for place in part] for own in complete])
         for row, own in zip(shown, summaries, strict=True):
             lines += _lines(row, [own[place] for place in part])
         caption = "Patients by site" + f", part {index + 1} of {len(parts)}" * (len(parts) > 1) + "."
@@ -173,18 +202,24 @@ def _entry(value: float | None, reason: str, footnotes: Footnotes) -> Entry:
 
 
 def _correlations(correlations: Correlations, hidden: Collection[str]) -> Figure:
-    names, rho, constant = correlations.variables, correlations.spearman, "Undefined: a variable is constant."
+    names, rho = correlations.variables, correlations.spearman
+
+    def reason(i: int, j: int) -> str:
+        if (min(i, j), max(i, j)) in correlations.withheld:
+            return "Withheld: it would show the few patients who lack a value, or only one site has both variables."
+        return "Undefined: a variable is constant." if rho[i][j] is None else ""
+
     records = [
-        {"first": names[i], "second": names[j], "spearman": rho[i][j], "reasons": constant * (rho[i][j] is None)}
+        {"first": names[i], "second": names[j], "spearman": rho[i][j], "reasons": reason(i, j)}
         for i, j in combinations(range(len(names)), 2)
     ]
     shown = [index for index, name in enumerate(names) if name not in hidden]
     shown = shown if len(shown) > 1 else list(range(len(names)))[:MAX_CLUSTER_ROWS]
     labels, footnotes = [names[index] for index in shown], Footnotes()
-    cells = [[_entry(rho[i][j], constant, footnotes) for j in shown if j < i] for i in shown[1:]]
+    cells = [[_entry(rho[i][j], reason(i, j), footnotes) for j in shown if j < i] for i in shown[1:]]
     return Figure(
         "correlations",
-        "Spearman correlations of the continuous variables, over all sites.",
+        "Spearman correlations of the continuous variables, over all sites' patients who have both values.",
         annotated(heatmap(labels[1:], labels[:-1], cells, strongest=1), footnotes.lines()),
         data=[Data("correlations", records)],
     )
