@@ -44,7 +44,7 @@ def test_the_handler_hears_only_enrolled_sites_and_learns_their_names(tmp_path):
         with pytest.raises(ConnectionError, match="limit of 64 KiB"):
             a.greet(bytes(MAX_GREETING_BYTES + 1))
         with pytest.raises(ConnectionError):
-            a._post(Route.GREETING, bytes(MAX_GREETING_BYTES + 1), a._headers())
+            a._post(Route.GREETING, bytes(MAX_GREETING_BYTES + 1), a._headers)
         state.revoke("b")
         with pytest.raises(Revoked):
             b.greet(b"[5]")

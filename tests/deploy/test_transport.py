@@ -9,7 +9,7 @@ import threading
 import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -183,7 +183,7 @@ def test_a_site_cannot_answer_for_another_or_pose_as_the_coordinator(net):
     for proto in (message_to_proto(instruction), None):
         push = PushMessagesRequest(node=b._node, messages_list=filter(None, [proto]), message_object_trees=[tree])
         with pytest.raises(Refused):
-            b._post(Route.PUSH_MESSAGES, push.SerializeToString(), b._headers())
+            b._post(Route.PUSH_MESSAGES, push.SerializeToString(), b._headers)
     a.send(reply_to(request))
     assert net.link.collect() == {"a": b"tseuqer"}
 
@@ -302,7 +302,7 @@ def test_replies_are_checked_for_sender_type_shape_and_size(monkeypatch, alter, 
         GridLink(grid, {"a": grid.get_node_ids()[0]}).exchange({"a": b"x"})
 
 
-def test_neither_side_sends_an_oversized_message(monkeypatch):
+def test_neither_side_sends_an_oversized_message(monkeypatch, caplog):
     for module in (link_module, messages):
         monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 100)
     link = in_process_link({"a": lambda payload: 2 * payload})
@@ -310,6 +310,24 @@ def test_neither_side_sends_an_oversized_message(monkeypatch):
         link.exchange({"a": bytes(101)})
     with pytest.raises(LinkError, match="no usable reply"):
         link.exchange({"a": bytes(51)})
+    (line,) = caplog.text.splitlines()
+    assert "the limit is" in line
+
+
+def test_whatever_else_answers_at_the_address_costs_one_short_line(net):
+    class Babble(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), net.state.tls_context().wrap_socket(self.request, server_side=True) as tls:
+                tls.sendall(b"\x1b[2J" + 8000 * b"x" + b"\r\n")
+                while tls.recv(65536):
+                    pass
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Babble) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(ConnectionError, match="xxx") as failure:
+            net.connect("a", net.invitation.model_copy(update={"address": f"127.0.0.1:{server.server_address[1]}"}))
+    assert str(failure.value).isprintable()
+    assert len(str(failure.value)) < 400
 
 
 def test_another_version_of_flower_is_refused():

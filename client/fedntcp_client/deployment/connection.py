@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
@@ -12,11 +12,18 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 from urllib3.exceptions import HTTPError, ProxyError, SSLError
 
+from fedntcp_client.deployment.transfer import Transfer
 from fedntcp_common.enrolment import Admission, Invitation
 from fedntcp_common.errors import InputError
-from fedntcp_common.flower.node import CLOCK_TOLERANCE_S
-from fedntcp_common.flower.wire import MAX_BODY_BYTES, POLL_S
+from fedntcp_common.flower.node import CLOCK_TOLERANCE_S, Credentials
+from fedntcp_common.flower.resumption import HEADER, TRANSFER_ROUTES
+from fedntcp_common.flower.wire import MAX_BODY_BYTES, POLL_S, Route
+from fedntcp_common.protocol.tls import site_context
 
+_CONNECT_S = 10
+_REASON_LENGTH = 120
+_PIECE_BYTES = 2**17
+_FIRST_PIECE_BYTES = 2**12
 # OpenSSL's numbers, for which Python has no names.
 _NOT_YET_VALID, _EXPIRED = 9, 10
 _NO_CHECK_TIME = 0x200000
@@ -52,8 +59,9 @@ class Connection:
         self.clock_ahead_s: float | None = None
         """Of the coordinator's, by its last response."""
         self._invitation = invitation
-        self._timeout = urllib3.Timeout(connect=min(timeout_s, 10), read=timeout_s)
-        self._pool = self._pool_with(invitation.tls_context())
+        self._timeout_s = timeout_s
+        self._pool = self._pool_with(site_context(invitation))
+        self._transfer: Transfer | None = None
 
     def _pool_with(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
         proxy_url = None if proxy_bypass(self._address) else getproxies().get("https")
@@ -68,32 +76,72 @@ class Connection:
         self.proxy = proxy.netloc
         return pool
 
-    def post(self, route: str, body: bytes, headers: Mapping[str, str]) -> bytes:
+    def post(self, route: str, body: bytes, credentials: Credentials) -> bytes:
+        """A call that carries a message goes on over as many connections as it takes. Others are tried once."""
+        if route in TRANSFER_ROUTES:
+            return self._carry(route, body, credentials)
+        headers, pieces = dict(credentials()), list[bytes]()
+        if route == Route.HEARTBEAT and self._transfer:
+            headers[HEADER] = self._transfer.position.to_header()
+        if self._request(route, memoryview(body), headers, pieces.append, MAX_BODY_BYTES) is not None:
+            raise Refused(self._refusal(HTTPStatus.ACCEPTED, b""))
+        return b"".join(pieces)
+
+    def _carry(self, route: str, body: bytes, credentials: Credentials) -> bytes:
+        self._transfer = transfer = Transfer(route, len(body))
+        while True:
+            position = transfer.position
+            rest = memoryview(body)[len(body) - position.body_bytes :]
+            headers = {**credentials(), HEADER: position.to_header()}
+            try:
+                arrived = self._request(
+                    route, rest, headers, transfer.receive, MAX_BODY_BYTES - position.received_bytes
+                )
+            except (Refused, TlsFailure):
+                raise
+            except ConnectionError as error:
+                transfer.go_on_after(error)
+                continue
+            if arrived is None:
+                return transfer.finish()
+            if arrived > len(body):
+                raise Refused(self._refusal(HTTPStatus.ACCEPTED, b""))
+            transfer.go_on_from(arrived)
+
+    def _request(
+        self, route: str, body: memoryview, headers: Mapping[str, str], keep: Callable[[bytes], None], limit_bytes: int
+    ) -> int | None:
+        """One HTTP request. Passes the response to `keep`, or returns how many bytes of an unfinished call arrived."""
+        # urllib3 gives each write, as a whole, only the time for connecting. Hence the pieces, and the longer time.
+        connect_s = self._timeout_s if len(body) > _FIRST_PIECE_BYTES else min(self._timeout_s, _CONNECT_S)
         try:
             response = self._pool.request(
                 "POST",
                 f"https://{self._address}{route}",
-                body=body,
-                headers=headers,
-                timeout=self._timeout,
+                body=(bytes(body[start : start + _PIECE_BYTES]) for start in range(0, len(body), _PIECE_BYTES)),
+                headers={**headers, "content-length": str(len(body))},
+                timeout=urllib3.Timeout(connect=connect_s, read=self._timeout_s),
                 retries=False,
                 redirect=False,
                 preload_content=False,
             )
             with response:
-                if not 0 <= _length(response) <= MAX_BODY_BYTES:
+                self._note_clock(response.headers.get("date", ""))
+                if not 0 <= _length(response) <= limit_bytes:
                     raise Refused(f"What answers at {self._address} sent a response of unknown or excessive size.")
+                if response.status == HTTPStatus.OK:
+                    _read(response, keep)
+                    return None
                 content = response.read(decode_content=False)
         except HTTPError as error:
             raise self._explained(error) from None
-        self._note_clock(response.headers.get("date", ""))
+        if response.status == HTTPStatus.ACCEPTED and content.isdigit() and len(content) <= len(str(MAX_BODY_BYTES)):
+            return int(content)
         if (response.status, content) == (HTTPStatus.FORBIDDEN, Admission.REVOKED.encode()):
             raise Revoked("The coordinator has revoked this site's key. Ask the coordinator why.")
         if response.status == HTTPStatus.UNAUTHORIZED and (problem := self.clock_problem()):
             raise WrongClock(problem)
-        if response.status != HTTPStatus.OK:
-            raise Refused(self._refusal(response.status, content))
-        return content
+        raise Refused(self._refusal(response.status, content))
 
     def clock_problem(self) -> str | None:
         if self.clock_ahead_s is None or abs(self.clock_ahead_s) <= CLOCK_TOLERANCE_S:
@@ -106,11 +154,11 @@ class Connection:
 
     def _ask_the_time(self) -> None:
         """A wrong clock puts a good certificate out of date. So overlook its dates for one call, which says nothing."""
-        tls = self._invitation.tls_context()
+        tls = site_context(self._invitation)
         tls.verify_flags |= _NO_CHECK_TIME
         self.clock_ahead_s = None
         with suppress(HTTPError), self._pool_with(tls) as pool:
-            response = pool.request("HEAD", f"https://{self._address}/", timeout=self._timeout, retries=False)
+            response = pool.request("HEAD", f"https://{self._address}/", timeout=_CONNECT_S, retries=False)
             self._note_clock(response.headers.get("date", ""))
 
     def _note_clock(self, date: str) -> None:
@@ -122,6 +170,8 @@ class Connection:
     def _refusal(self, status: int, content: bytes) -> str:
         if content == Admission.UNKNOWN.encode():
             return "The coordinator has not enrolled this site. Send it the file that `fedntcp site init` wrote."
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            return f"{self._address} refused a call as too large. Install the coordinator's version of fedntcp."
         if status == HTTPStatus.NOT_FOUND:
             return f"What answers at {self._address} is not this version of fedntcp. Install the coordinator's version."
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT):
@@ -135,6 +185,10 @@ class Connection:
                 self._ask_the_time()
                 if problem := self.clock_problem():
                     return WrongClock(problem)
+                return TlsFailure(
+                    f"The certificate at {self._address} is out of date ({cause.args[0].verify_message}). Check this "
+                    "machine's date, then ask the coordinator to renew the certificate."
+                )
             return TlsFailure(
                 f"The certificate at {self._address} is not the coordinator's ({cause.args[0].verify_message}). "
                 "If a firewall inspects TLS, ask IT to exempt this address. If the coordinator has a new "
@@ -158,12 +212,21 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def _read(response: urllib3.BaseHTTPResponse, keep: Callable[[bytes], None]) -> None:
+    """A break loses the piece that is being read, so the pieces grow only as the connection proves itself."""
+    size_bytes = _FIRST_PIECE_BYTES
+    while piece := response.read(size_bytes, decode_content=False):
+        keep(piece)
+        size_bytes = min(size_bytes + size_bytes // 16, _PIECE_BYTES)
+
+
 def _length(response: urllib3.BaseHTTPResponse) -> int:
     return -1 if response.length_remaining is None else response.length_remaining
 
 
 def _reason(error: BaseException) -> str:
-    """The system's own words, without urllib3's layers around them."""
+    """The system's own words, without urllib3's layers around them. They may quote whatever answered."""
     while inner := error.__cause__ or error.__context__:
         error = inner
-    return (error.strerror if isinstance(error, OSError) else None) or str(error)
+    words = (error.strerror if isinstance(error, OSError) else None) or str(error)
+    return "".join(filter(str.isprintable, words))[:_REASON_LENGTH]

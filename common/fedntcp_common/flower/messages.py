@@ -11,12 +11,14 @@ from flwr.clientapp import ClientApp as ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid as Grid
 
+from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
 
 _ACTION = "fedntcp"
 _MESSAGE_TYPE = f"query.{_ACTION}"
 _PAYLOAD = "payload"
 _LIFETIME_S = 30 * 24 * 3600.0  # a paused study waits for its sites; Flower's default is 12 hours
+_UNANSWERED = "A message could not be answered. The coordinator is told only that."
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +64,13 @@ def client_app(handle: Callable[[bytes], bytes]) -> ClientApp:
     def _(message: Message, context: Context) -> Message:
         payload = payload_of(message)
         if payload is None:
-            raise ValueError("the message is not a fedntcp request")
+            raise InputError("It is not a fedntcp request.")
         reply = handle(payload)
         if len(reply) > MAX_MESSAGE_BYTES:
-            raise ValueError("the reply is larger than the limit for a message")
+            raise InputError(
+                f"The reply has {len(reply) / 2**20:.0f} MiB, and the limit is {MAX_MESSAGE_BYTES // 2**20} MiB. "
+                "Ask the coordinator for a study with fewer or smaller models."
+            )
         return Message(_content(reply), reply_to=message)
 
     return app
@@ -76,9 +81,11 @@ def answer(app: ClientApp, message: Message) -> Message:
     context = Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
     try:
         return app(message, context)
+    except InputError as error:
+        log.error("%s %s", _UNANSWERED, error)
     except Exception:
-        log.exception("A message could not be answered. The coordinator is told only that.")
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ""), reply_to=message)
+        log.exception(_UNANSWERED)
+    return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ""), reply_to=message)
 
 
 def _content(payload: bytes) -> RecordDict:

@@ -19,6 +19,7 @@ from google.protobuf.message import Message as Proto
 from fedntcp_common.flower import wire
 from fedntcp_common.flower.messages import payload_of
 from fedntcp_common.flower.wire import Route
+from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
 
 CLOCK_TOLERANCE_S = 120
 # Flower accepts a signed time from 5 s ahead to 305 s old. Signing a past time, and reusing the signature for up to
@@ -26,8 +27,10 @@ CLOCK_TOLERANCE_S = 120
 _BACKDATED_S = 120
 _REUSED_S = 60
 
-Post = Callable[[str, bytes, Mapping[str, str]], bytes]
-"""Takes a route, a body and headers. Returns the response's body, or raises `ConnectionError`."""
+Credentials = Callable[[], Mapping[str, str]]
+"""Gives headers with a current signature. A slow call outlasts one."""
+Post = Callable[[str, bytes, Credentials], bytes]
+"""Takes a route and a body. Returns the response's body, or raises `ConnectionError`."""
 P = TypeVar("P", bound=Proto)
 
 
@@ -57,7 +60,7 @@ class FleetNode:
         """Exchange a small JSON document with the coordinator. It needs no `activate`, and disturbs no request."""
         if len(document) > wire.MAX_GREETING_BYTES:
             raise ConnectionError(f"The greeting is larger than the limit of {wire.MAX_GREETING_BYTES // 2**10} KiB.")
-        response = self._post(Route.GREETING, document, self._headers())
+        response = self._post(Route.GREETING, document, self._headers)
         if len(response) > wire.MAX_GREETING_BYTES:
             raise ConnectionError("The coordinator sent a greeting above the size limit.")
         return response
@@ -73,7 +76,9 @@ class FleetNode:
         except Exception:  # Flower's decoders raise many kinds
             raise ConnectionError("The coordinator sent a malformed message.") from None
         if not wire.within_limit(tree):
-            raise ConnectionError("The coordinator sent a message above the size limit.")
+            raise ConnectionError(
+                f"The coordinator sent a message above the size limit of {MAX_MESSAGE_BYTES // 2**20} MiB."
+            )
         return wire.join(head, (self._pull_chunk(head.metadata.run_id, child.object_id) for child in tree.children))
 
     def send(self, reply: Message) -> None:
@@ -104,7 +109,7 @@ class FleetNode:
 
     def _call(self, route: Route, request: Proto, response: type[P]) -> P:
         try:
-            return response.FromString(self._post(route, request.SerializeToString(), self._headers()))
+            return response.FromString(self._post(route, request.SerializeToString(), self._headers))
         except DecodeError:
             raise ConnectionError("What answers at the coordinator's address is not a fedntcp server.") from None
 

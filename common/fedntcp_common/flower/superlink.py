@@ -11,6 +11,7 @@ import threading
 import time
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -102,7 +103,7 @@ class SuperLink(ResidentGrid):
             self._forget_delivery(request.metadata.message_id)
             request.metadata.delivered_at = ""
             request.metadata.created_at = time.time()
-            self._state.acknowledge_node_heartbeat(node_id, wire.HEARTBEAT_S)
+            self.set_online(node_id)
             self._state.store_message_ins(request)
             return True
 
@@ -139,6 +140,8 @@ class SuperLink(ResidentGrid):
             call = {"protobuf_request": PROTOBUF_REQUEST_TYPES["POST", scope["path"]].FromString(body)}
         except DecodeError:
             return HTTPStatus.BAD_REQUEST, b""
+        if scope["path"] == wire.Route.PUSH_OBJECT:
+            self._keep_uploads_open()
         sent: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
         await self._app(dict(scope, state=call), asyncio.Future, sent.put)
         with self._changed:  # a push may have completed a reply
@@ -146,6 +149,9 @@ class SuperLink(ResidentGrid):
         status, response = sent.get_nowait()["status"], call.get("protobuf_response")
         call.clear()
         return status, b"" if response is None else response.SerializeToString()
+
+    def set_online(self, node_id: int) -> None:
+        self._state.acknowledge_node_heartbeat(node_id, wire.HEARTBEAT_S)
 
     def set_offline(self, node_id: int) -> None:
         self._state.deactivate_node(node_id)
@@ -159,6 +165,11 @@ class SuperLink(ResidentGrid):
         self._state.activate_task(task_id)
         self._state.task_token_store.clear()  # else Flower fails the run once the machine has slept for a minute
         self.set_run(run)
+
+    def _keep_uploads_open(self) -> None:
+        """Flower drops a reply when one chunk takes three minutes. Here only the site's next poll drops it."""
+        for session in list(self._state._object_push_sessions.values()):
+            session.expires_at = datetime.max.replace(tzinfo=UTC)
 
     def _is_answered(self, request_id: str) -> bool:
         reply_id = wire.reply_id(request_id)

@@ -13,6 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedntcp_common.enrolment import Invitation, split_address
 from fedntcp_common.errors import InputError
+from fedntcp_common.protocol.tls import site_context
 
 _VALID = timedelta(days=3650)
 
@@ -69,7 +70,7 @@ def server_context(certificate: Path, key: Path, invitation: Invitation) -> ssl.
 
 def _require_acceptance(context: ssl.SSLContext, certificate: Path, invitation: Invitation) -> None:
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    site = invitation.tls_context().wrap_bio(down, up, server_hostname=split_address(invitation.address)[0])
+    site = site_context(invitation).wrap_bio(down, up, server_hostname=_checked(split_address(invitation.address)[0]))
     try:
         for side in (site, context.wrap_bio(up, down, server_side=True)) * 3:
             with suppress(ssl.SSLWantReadError):
@@ -77,7 +78,8 @@ def _require_acceptance(context: ssl.SSLContext, certificate: Path, invitation: 
     except ssl.SSLCertVerificationError as error:
         raise InputError(
             f"{certificate}: sites would refuse this certificate ({error.verify_message}). It must be in date, name "
-            f"the host in {invitation.address} and be followed by its intermediates; give a private CA with --ca."
+            f"the host in {invitation.address} and be followed by its intermediates; give a private CA with --ca. "
+            "It and its CA must have the extensions that RFC 5280 requires."
         ) from None
 
 
@@ -89,7 +91,16 @@ def _host_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:
-        return x509.DNSName(host)
+        return x509.DNSName(_checked(host))
+
+
+def _checked(host: str) -> str:
+    if len(host) > 253 or not all(0 < len(label) < 64 for label in host.removesuffix(".").split(".")):
+        raise InputError(
+            f"'{host:.80}' is not a host name: each part between dots needs 1 to 63 characters, and the whole at most "
+            "253. Correct --address in `fedntcp server init`."
+        )
+    return host
 
 
 def _key_usage(is_ca: bool) -> x509.KeyUsage:

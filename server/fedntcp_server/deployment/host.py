@@ -63,14 +63,10 @@ def hosting(
 ) -> Iterator[Host]:
     """`on_greeting` answers an enrolled site's document. It runs in another thread, for one site at a time."""
     record, tls, superlink = state.read(), state.tls_context(), SuperLink()
-
-    def site_of(key: bytes) -> str:
-        return {identity.node_pem: identity.site for identity in state.enrolled()}[key]
-
     with (
         holding(state.port_lock, "Another fedntcp server is using this state folder. Stop it first.", _HANDOVER_S),
         _listener(record.listen) as listener,
-        serving(superlink, state.admission, lambda key, document: on_greeting(site_of(key), document), listener, tls),
+        serving(superlink, state, on_greeting, listener, tls),
     ):
         log.info("Listening on %s for the sites of '%s'.", record.listen, record.invitation.federation)
         host = Host(state, superlink)
@@ -83,8 +79,9 @@ def _listener(address: str) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise InputError(
-            f"Cannot listen on {address}: {os.strerror(error.errno or 0)}. Stop what uses the port, or choose another "
+            f"Cannot listen on {address:.80}: {reason}. Stop what uses the port, or choose another "
             "with `fedntcp server init --listen`."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
