@@ -4,15 +4,18 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 import typer.core
 
-from fedntcp.commands import explain, extract, server, site, studies
+from fedntcp.commands import explain, extract, server, site, studies, terminal
 from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
+from fedntcp_common.files import describe_os_error
+from fedntcp_common.io.messages import one_short_line
 
+typer.echo = terminal.echo  # type: ignore[assignment]  # so that no command can pass on an escape code
 typer.core.HAS_RICH = False  # else plain help is escaped for Rich, and reads \[default: ...]
 
 app = typer.Typer(
@@ -48,11 +51,19 @@ def main() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "500")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows log file has no α or β
         sys.stdout.reconfigure(errors="backslashreplace")
+    terminal.log_to_stderr("%(message)s")
     try:
         app()
     except InputError as error:
-        sys.exit(f"Error: {error}")
+        _fail(str(error))
     except MemoryError:
-        sys.exit("Error: out of memory. Close other programs, or use a computer with more.")
+        _fail("out of memory. Close other programs, or use a computer with more.")
     except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        _fail(describe_os_error(error))
+    except Exception:
+        terminal.print_traceback()
+        sys.exit(1)
+
+
+def _fail(problem: str) -> NoReturn:
+    sys.exit(f"Error: {one_short_line(problem)}")

@@ -7,18 +7,26 @@ from pathlib import Path
 
 from fedntcp_client.approval import Approval, cohort_digest, cohort_for
 from fedntcp_client.cohort import Cohort
+from fedntcp_client.kept import count_kept_files
 from fedntcp_client.keys import site_keys
 from fedntcp_client.ledger import Ledger
 from fedntcp_client.participation import Participation
+from fedntcp_client.records.answers import answers_path
+from fedntcp_client.records.history import LOST_FILES, ApprovalHistory, History
 from fedntcp_client.site_file import SiteFile, read_site_file
 from fedntcp_common.errors import InputError
-from fedntcp_common.files import private_folder, write_atomically
+from fedntcp_common.files import beside, private_folder, write_atomically
 from fedntcp_common.privacy import stricter
+from fedntcp_common.progress import Progress
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.wire import MalformedError, decode, encode
 from fedntcp_common.study import Study
 
 _Stamp = tuple[tuple[int, int], ...]
+
+
+class UnreadableError(InputError):
+    """Data that could be read at approval cannot be read now."""
 
 
 @dataclass
@@ -36,12 +44,18 @@ class Approvals:
         self.site = read_site_file(site_file)
         self.keys = site_keys(self.site.state)
         self.records = private_folder(records or self.site.state)
-        self.ledger = Ledger(self.records / "ledger.jsonl", self.keys.ledger)
+        outside_head = None if records else beside(self.records, ".head")
+        self.ledger = Ledger(self.records / "ledger.jsonl", self.keys.ledger, outside_head)
+        self._history = History(self.ledger)
         self._loaded: dict[str, _Loaded] = {}
 
     def approve(self, study: Study, cohort: Cohort, roster: Mapping[str, bytes]) -> Approval:
-        """`cohort` comes from `cohort_for`. Approving the same again changes nothing, and renews no budget."""
+        """`cohort` comes from `cohort_for`. Approving the same again changes nothing while that approval can go on."""
+        self.record_losses()
         earlier = self.find(study.fingerprint)
+        history = self.history(earlier) if earlier else None
+        if history is None or history.is_lost or history.is_used_up:
+            earlier = None
         approval = Approval(
             id=secrets.token_hex(16),
             site=self.site.name,
@@ -68,13 +82,41 @@ class Approvals:
         return approval
 
     def withdraw(self, approval: Approval) -> None:
-        self._path(approval.study.fingerprint).unlink()
+        self._path(approval.study.fingerprint).unlink()  # first, since it works on a full disk too
+        self.record_losses()
         self.ledger.append({"kind": "withdrawn", "study": approval.study.fingerprint, "name": approval.study.name})
 
     def all(self) -> list[Approval]:
         return [
             approval for path in sorted(self.records.glob("approvals/*.approval")) if (approval := self.find(path.stem))
         ]
+
+    def history(self, approval: Approval) -> ApprovalHistory | None:
+        """None where the ledger knows no such approval, or has it withdrawn or replaced."""
+        history = self._history.approvals().get(approval.study.fingerprint)
+        return history if history and history.id == approval.id else None
+
+    def lost_files(self) -> tuple[list[str], list[str]]:
+        """Stored answers that the ledger names but that are gone, and the approvals that therefore cannot go on."""
+        events = [entry.event for entry in self.ledger.entries_after(None)]
+        names = {event["answers"] for event in events if event["kind"] == "replied"}
+        names = {name for name in names if not answers_path(self.records, name).exists()}
+        approvals = [
+            own.id
+            for own in self._history.approvals().values()
+            if not own.is_lost
+            and (names & set(own.answers.values()) or count_kept_files(self._folder(own.id)) < own.kept_files)
+        ]
+        recorded = {name for event in events if event["kind"] == LOST_FILES for name in event["answers"]}
+        return sorted(names - recorded), approvals
+
+    def record_losses(self) -> bool:
+        """Make a restored or incomplete state folder usable: the ledger says what is lost, and that ends approvals."""
+        lost_entries = self.ledger.record_loss()
+        answers, approvals = self.lost_files()
+        if answers or approvals:
+            self.ledger.append({"kind": LOST_FILES, "answers": answers, "approvals": approvals})
+        return bool(lost_entries or answers or approvals)
 
     def find(self, fingerprint: str) -> Approval | None:
         try:
@@ -84,7 +126,7 @@ class Approvals:
         except MalformedError:
             raise InputError(f"{self._path(fingerprint)}: damaged. Delete it and approve the study again.") from None
 
-    def participation(self, fingerprint: str, joining: bool) -> Participation:
+    def participation(self, fingerprint: str, joining: bool, progress: Progress | None = None) -> Participation:
         """Raises RefusalError unless the study is approved and the cohort is as it was then.
 
         The table and the settings are watched at every round. Images are many, so they are read again only when the
@@ -93,29 +135,49 @@ class Approvals:
         if not self._path(fingerprint).exists():
             raise RefusalError(RefusalCode.NOT_APPROVED)
         loaded = self._loaded.get(fingerprint)
-        if not loaded or loaded.stamp != self._stamp(fingerprint) or (joining and loaded.joined):
+        if not loaded or (joining and loaded.joined) or not self._is_current(loaded):
             self._loaded.pop(fingerprint, None)
-            loaded = self._loaded[fingerprint] = self._load(fingerprint)
+            loaded = self._loaded[fingerprint] = self._load(fingerprint, progress)
+        self.history_in_force(loaded.participation.approval)
         loaded.joined |= joining
         return loaded.participation
 
-    def _load(self, fingerprint: str) -> _Loaded:
+    def history_in_force(self, approval: Approval) -> ApprovalHistory:
+        history = self.history(approval)
+        if history is None or history.is_lost:
+            raise RefusalError(RefusalCode.RESTORED if history else RefusalCode.NOT_APPROVED)
+        return history
+
+    def _is_current(self, loaded: _Loaded) -> bool:
+        try:
+            return loaded.stamp == self._stamp(loaded.participation.study.fingerprint)
+        except FileNotFoundError:  # the site file may now name another table
+            return False
+
+    def _load(self, fingerprint: str, progress: Progress | None) -> _Loaded:
         approval = self.find(fingerprint)
         if approval is None or approval.study.fingerprint != fingerprint:
             raise RefusalError(RefusalCode.NOT_APPROVED)
-        site = self.site = read_site_file(self._site_file)
-        if stricter(site.privacy, approval.study.privacy) != approval.privacy:
-            raise RefusalError(RefusalCode.RULES_CHANGED)
-        if approval.roster.get(site.name) != self.keys.mask.public_key().public_bytes_raw().hex():
-            raise RefusalError(RefusalCode.UNKNOWN_PEER)
-        cohort = cohort_for(site, approval.study)
+        self.history_in_force(approval)
+        try:
+            site = self.site = read_site_file(self._site_file)
+            if stricter(site.privacy, approval.study.privacy) != approval.privacy:
+                raise RefusalError(RefusalCode.RULES_CHANGED)
+            if approval.roster.get(site.name) != self.keys.mask.public_key().public_bytes_raw().hex():
+                raise RefusalError(RefusalCode.UNKNOWN_PEER)
+            cohort = cohort_for(site, approval.study, progress)
+        except InputError as error:
+            raise UnreadableError(str(error)) from None
         if cohort_digest(cohort) != approval.cohort:
             raise RefusalError(RefusalCode.COHORT_CHANGED)
         return self._assemble(approval, site, cohort)
 
     def _assemble(self, approval: Approval, site: SiteFile, cohort: Cohort) -> _Loaded:
-        participation = Participation(approval, site, cohort, self.keys, self.records / "kept" / approval.id)
+        participation = Participation(approval, site, cohort, self.keys, self._folder(approval.id))
         return _Loaded(participation, self._stamp(approval.study.fingerprint))
+
+    def _folder(self, approval_id: str) -> Path:
+        return self.records / "kept" / approval_id
 
     def _stamp(self, fingerprint: str) -> _Stamp:
         stats = (path.stat() for path in (self._path(fingerprint), self._site_file, self.site.clinical))

@@ -2,18 +2,19 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from fedntcp_client.answers import answer
-from fedntcp_client.approvals import Approvals
+from fedntcp_client.approvals import Approvals, UnreadableError
+from fedntcp_client.ledger import LostEntriesError
 from fedntcp_client.participation import Participation
+from fedntcp_client.records.answers import answers_path, read_answers, store_answers, with_arrays
+from fedntcp_client.records.history import ApprovalHistory
+from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
-from fedntcp_common.files import write_atomically
+from fedntcp_common.files import describe_os_error
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.joining import Join
 from fedntcp_common.protocol.request import Reply, Request, SummaryRequest
@@ -23,32 +24,34 @@ from fedntcp_common.protocol.wire import MalformedError, decode, digest, encode
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _History:
-    """What the ledger holds about one approval."""
-
-    budget: Counter[str]
-    spent: dict[tuple[str, ...], Counter[str]] = field(default_factory=dict)
-    """For each run, by its sites. Going on without a site starts the study again."""
-    answers: dict[str, str] = field(default_factory=dict)
-    """The digest of the stored answers, by that of the round."""
-
-
 class Gate:
     def __init__(self, approvals: Approvals) -> None:
         self._approvals = approvals
-        self._histories: dict[str, _History] = {}
+        self._budgets: dict[str, Counter[str]] = {}
+        self._unrecorded: tuple[Participation, str, Answers] | None = None
+        """Answers that the disk did not take, with their round's digest. Working them out again could take hours."""
+        self._notices: list[dict[str, Any]] = []
+        """For the ledger, once the disk takes them."""
         self._last_notice: dict[str, Any] = {}
+        self._last_fault = ""
 
     def handle(self, payload: bytes) -> bytes:
-        """Errors leave as fixed codes, and their text goes to the site's log. Raises only if the ledger fails."""
+        """Errors leave as fixed codes, and their text goes to the site's log. Raises only for an edited ledger."""
         study = None
         try:
             batch = _parsed(payload)
             study = batch.study
-            return self._reply(batch, digest(payload))
+            self._write_notices()
+            reply = self._reply(batch, digest(payload))
+            self._last_fault = ""
+            return reply
         except RefusalError as refusal:
             code = refusal.code
+        except LostEntriesError:
+            code = RefusalCode.RESTORED
+        except (OSError, UnreadableError) as error:
+            self._log_fault(error)
+            code = RefusalCode.UNAVAILABLE
         except InputError as error:
             log.error("%s", error)
             code = RefusalCode.SITE_ERROR
@@ -58,11 +61,16 @@ class Gate:
         except Exception:
             log.exception("A request could not be answered.")
             code = RefusalCode.SITE_ERROR
-        self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value})
+        try:
+            self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value})
+        except OSError as error:
+            self._log_fault(error)
         return encode(RoundReply(refusal=code))
 
     def _reply(self, batch: Round, round_digest: str) -> bytes:
         joining = any(isinstance(request, Join) for request in batch.requests)
+        if batch.seats and batch.version != __version__:
+            raise RefusalError(RefusalCode.OTHER_VERSION)
         site = self._approvals.participation(batch.study, joining)
         asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
         if batch.roster not in (None, roster_digest(site.approval.roster)):
@@ -71,107 +79,89 @@ class Gate:
             self._notice({"kind": "confirmed approval", "study": batch.study})
             return encode(RoundReply())
         _admit(batch, list(asked.values()), site)
-        history = self._history(site)
+        history = self._approvals.history_in_force(site.approval)
         kinds: Counter[str] = Counter()
         for request in asked.values():
             kinds[request.kind] += request.cost
         stored = history.answers.get(round_digest)
-        if stored:
-            answers = dict(zip(asked, self._recall(site, stored).replies, strict=True))
+        # Joining tells what is installed now, and has no mask, so it is never answered from the store.
+        recalled = None if joining else stored
+        if recalled:
+            answers = self._recall(site, recalled)
         else:
-            _check_budget(history, tuple(sorted(batch.seats)), kinds)
-            answers = {index: _checked_answer(request, site) for index, request in asked.items()}
-        reply = encode(site.sealer.seal(batch, round_digest, answers))
-        event = {
-            "kind": "replied",
-            "study": batch.study,
-            "approval": site.approval.id,
-            "round": round_digest,
-            "sites": sorted(batch.seats),
-            "requests": dict(kinds),
-            "repeated": bool(stored),
-            "answers": stored or self._store(site, asked, answers),
-            "bytes": len(reply),
-        }
-        self._approvals.ledger.append(event)
-        self._last_notice = {}
-        _note(history, event)
+            if not joining:
+                self._check_budget(site, history, batch.run, kinds)
+            answers = self._answer(site, round_digest, list(asked.values()))
+        reply = encode(site.sealer.seal(batch, round_digest, dict(zip(asked, answers.replies, strict=True))))
+        name = recalled or self._store(site, answers, any(request.bulky for request in asked.values()))
+        self._approvals.ledger.append(
+            {
+                "kind": "replied",
+                "study": batch.study,
+                "approval": site.approval.id,
+                "round": round_digest,
+                "run": batch.run,
+                "sites": sorted(batch.seats),
+                "requests": dict(kinds),
+                "repeated": name == stored,
+                "answers": name,
+                "kept": site.kept.files,
+                "bytes": len(reply),
+            }
+        )
+        self._unrecorded, self._last_notice = None, {}
         return reply
 
-    def _store(self, site: Participation, asked: dict[int, Request[Any]], answers: dict[int, Reply]) -> str:
+    def _answer(self, site: Participation, round_digest: str, asked: list[Request[Any]]) -> Answers:
+        if self._unrecorded and self._unrecorded[:2] == (site, round_digest):
+            return self._unrecorded[2]
+        self._unrecorded = None
+        site.kept.discard()
+        answers = Answers(
+            kinds=tuple(request.kind for request in asked),
+            replies=tuple(_checked_answer(request, site) for request in asked),
+            alone=tuple(set(request.part.sites) == {site.name} for request in asked),
+        )
+        self._unrecorded = site, round_digest, answers
+        return answers
+
+    def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
         site.kept.save()
-        whole = Answers(kinds=tuple(request.kind for request in asked.values()), replies=tuple(answers.values()))
-        record = encode(whole)
-        if any(request.bulky for request in asked.values()):
-            write_atomically(_latest_path(site, whole), record, private=True)
-            replies = tuple(map(_without_arrays, whole.replies))
-            record = encode(Answers(kinds=whole.kinds, replies=replies, complete=digest(record)))
-        name = digest(record)
-        write_atomically(_answers_path(self._approvals.records, name), record, private=True)
-        return name
+        return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
 
     def _recall(self, site: Participation, name: str) -> Answers:
-        """An answer that is gone is refused and never worked out again, so its mask covers no other."""
-        answers = read_answers(self._approvals.records, name)
-        if answers.complete is None:
-            return answers
-        path = _latest_path(site, answers)
-        if not path.exists() or digest(record := path.read_bytes()) != answers.complete:
-            raise RefusalError(RefusalCode.TRAINING_LOST)
-        return decode(record, Answers)
+        if not answers_path(self._approvals.records, name).exists():
+            self._approvals.record_losses()
+            raise RefusalError(RefusalCode.RESTORED)
+        return with_arrays(read_answers(self._approvals.records, name), site.folder / "latest")
 
-    def _history(self, site: Participation) -> _History:
-        approval = site.approval
-        if approval.id not in self._histories:
-            history = _History(request_budget(site.study, site.name, len(approval.roster)))
-            for entry in self._approvals.ledger.entries():
-                if entry.event["kind"] == "replied" and entry.event["approval"] == approval.id:
-                    _note(history, entry.event)
-            self._histories[approval.id] = history
-        return self._histories[approval.id]
+    def _check_budget(self, site: Participation, history: ApprovalHistory, run: str, kinds: Counter[str]) -> None:
+        if history.id not in self._budgets:
+            self._budgets[history.id] = request_budget(site.study, site.name, len(site.approval.roster))
+        budget = self._budgets[history.id]
+        if not kinds.keys() <= budget.keys():
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if len(history.spent.keys() | {run}) > MAX_RUNS or not history.spent.get(run, Counter()) + kinds <= budget:
+            raise RefusalError(RefusalCode.BUDGET_SPENT)
 
     def _notice(self, event: dict[str, Any]) -> None:
         """A waiting coordinator asks the same again and again; one line of the ledger stands for the series."""
-        if event != self._last_notice:
-            self._approvals.ledger.append(event)
+        if event != self._last_notice and event not in self._notices:
+            self._notices.append(event)
             self._last_notice = event
+        self._write_notices()
 
+    def _write_notices(self) -> None:
+        while self._notices:
+            self._approvals.ledger.record_loss()
+            self._approvals.ledger.append(self._notices[0])
+            del self._notices[0]
 
-def read_answers(records: Path, name: str) -> Answers:
-    """What a reply stood for. `name` is from the ledger, so it also proves that the file is unchanged."""
-    path = _answers_path(records, name)
-    record = path.read_bytes() if path.exists() else b""
-    if digest(record) != name:
-        raise InputError(f"{path}: missing, or changed since the ledger recorded it. Restore it from a backup.")
-    return decode(record, Answers)
-
-
-def _answers_path(records: Path, name: str) -> Path:
-    return records / "answers" / f"{name}.safetensors"
-
-
-def _latest_path(site: Participation, answers: Answers) -> Path:
-    return site.folder / "latest" / f"{answers.kinds[0]}.safetensors"
-
-
-def _without_arrays(reply: Reply) -> Reply:
-    return reply.model_copy(update={name: np.zeros(0) for name, value in reply if isinstance(value, np.ndarray)})
-
-
-def _note(history: _History, event: dict[str, Any]) -> None:
-    if not event["repeated"]:
-        history.answers[event["round"]] = event["answers"]
-        if Join.kind not in event["requests"]:
-            history.spent.setdefault(tuple(event["sites"]), Counter()).update(event["requests"])
-
-
-def _check_budget(history: _History, run: tuple[str, ...], kinds: Counter[str]) -> None:
-    if Join.kind in kinds:
-        return
-    if not kinds.keys() <= history.budget.keys():
-        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-    if len(history.spent.keys() | {run}) > MAX_RUNS or not history.spent.get(run, Counter()) + kinds <= history.budget:
-        raise RefusalError(RefusalCode.BUDGET_SPENT)
+    def _log_fault(self, error: Exception) -> None:
+        fault = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        if fault != self._last_fault:
+            log.error("%s", fault)
+        self._last_fault = fault
 
 
 def _parsed(payload: bytes) -> Round:

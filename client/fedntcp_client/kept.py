@@ -1,5 +1,6 @@
 """Arrays that a site keeps between rounds, such as its patients' predictions. They outlive a restart."""
 
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,9 @@ class Kept:
         self._folder = folder
         self._saved: dict[str, NDArray[Any]] = {}
         self._new: dict[str, NDArray[Any]] = {}
-        self._files = 0
-        for path in sorted(folder.glob("*.safetensors")):
-            self._saved |= safetensors.numpy.load(path.read_bytes())
-            self._files += 1
+        self.files = count_kept_files(folder)
+        for number in range(self.files):
+            self._saved |= safetensors.numpy.load(_path(folder, number).read_bytes())
 
     def get(self, name: str) -> NDArray[Any] | None:
         return self._new.get(name, self._saved.get(name))
@@ -31,8 +31,20 @@ class Kept:
     def save(self) -> None:
         """Once a round, before its reply leaves."""
         if self._new:
-            path = self._folder / f"{self._files:08}.safetensors"
-            write_atomically(path, safetensors.numpy.save(self._new), private=True)
-            self._files += 1
+            write_atomically(_path(self._folder, self.files), safetensors.numpy.save(self._new), private=True)
+            self.files += 1
             self._saved |= self._new
             self._new = {}
+
+    def discard(self) -> None:
+        """Forget what a round that was not answered has put."""
+        self._new = {}
+
+
+def count_kept_files(folder: Path) -> int:
+    """Up to the first that is missing."""
+    return next(number for number in count() if not _path(folder, number).exists())
+
+
+def _path(folder: Path, number: int) -> Path:
+    return folder / f"{number:08}.safetensors"

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fedntcp_common import __version__
 from fedntcp_common.arrays import Bools
 from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.blinding import has_small_cell
 from fedntcp_common.protocol.layout import VECTORS, Layout
 from fedntcp_common.protocol.request import CountCheck, Reply, Request, SummaryRequest, SumRequest
-from fedntcp_common.protocol.rounds import RefusalCode, Round, RoundReply, Seat
-from fedntcp_common.protocol.wire import MalformedError, decode, encode
+from fedntcp_common.protocol.rounds import MAX_REQUESTS, RefusalCode, Round, RoundReply, Seat
+from fedntcp_common.protocol.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, encode
 from fedntcp_server.batching import Task, ask, drive
 from fedntcp_server.merging import exchange_merged
 
@@ -27,10 +28,19 @@ T = TypeVar("T")
 OnRound = Callable[[int, str], None]
 """Called before each round with its number and what it mostly asks."""
 
+REMEDIES = {
+    RefusalCode.MALFORMED: "Does it run the same fedntcp version?",
+    RefusalCode.APPROVAL_CHANGED: "Run the same command, which starts the study again.",
+    RefusalCode.BUDGET_SPENT: "Have every site approve the study again, and run the same command.",
+} | dict.fromkeys(
+    (RefusalCode.NOT_APPROVED, RefusalCode.COHORT_CHANGED, RefusalCode.RULES_CHANGED, RefusalCode.RESTORED),
+    "Have it approve the study again, and run the same command.",
+)
+
 
 class SiteRefusedError(InputError):
     def __init__(self, site: str, code: RefusalCode) -> None:
-        super().__init__(f"Site '{site}' refused a request: {code.value}.")
+        super().__init__(f"Site '{site}' refused a request: {code.value}. {REMEDIES.get(code, '')}".strip())
         self.site = site
         self.code = code
 
@@ -74,7 +84,18 @@ class Federation:
         return has_small_cell((await ask(request)).cells)
 
     def envelope(self, requests: list[Request[Any]]) -> Round:
-        return Round(study=self._fingerprint, seats=self.seats, min_count=self.min_count, requests=tuple(requests))
+        if len(requests) > MAX_REQUESTS:
+            raise InputError(
+                f"The study needs {len(requests):,} requests in one round, over the limit of {MAX_REQUESTS:,}. "
+                "Use fewer models, repeats or folds."
+            )
+        return Round(
+            study=self._fingerprint,
+            version=__version__ if self.seats else None,  # any version can read a request to join, and name its own
+            seats=self.seats,
+            min_count=self.min_count,
+            requests=tuple(requests),
+        )
 
     def _exchange(self, requests: list[Request[Any]]) -> list[Any]:
         self.rounds += 1
@@ -83,7 +104,7 @@ class Federation:
             self._on_round(self.rounds, self.activity or kinds.most_common(1)[0][0])
         batch = self.envelope(requests)
         sites = sorted({site for request in requests for site in request.part.sites})
-        payloads = self._link.exchange(dict.fromkeys(sites, encode(batch)))
+        payloads = self._link.exchange(dict.fromkeys(sites, _encoded(batch)))
         layout = Layout(batch)
         replies = {site: _checked(site, payloads[site], batch, layout) for site in sites}
         totals = {
@@ -98,6 +119,16 @@ class Federation:
             else {site: next(summaries[site]) for site in request.part.sites}
             for index, request in enumerate(requests)
         ]
+
+
+def _encoded(batch: Round) -> bytes:
+    try:
+        return encode(batch, limit_bytes=MAX_STRUCTURE_BYTES)
+    except MalformedError:
+        raise InputError(
+            f"The study's requests in one round are larger than the limit of {MAX_STRUCTURE_BYTES // 2**20} MiB. "
+            "Use fewer models, repeats or folds."
+        ) from None
 
 
 def _checked(site: str, payload: bytes, batch: Round, layout: Layout) -> RoundReply:

@@ -6,6 +6,7 @@ from typing import Protocol
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower.grids import InProcessGrid
 from fedntcp_common.flower.messages import Grid, Message, client_app, payload_of, request_message
+from fedntcp_common.protocol.greeting import without_head
 from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
 
 
@@ -28,6 +29,8 @@ class GridLink:
     def __init__(
         self, grid: Grid, nodes: Mapping[str, int], on_wait: Callable[[list[str]], None] = lambda sites: None
     ) -> None:
+        self.on_head: Callable[[str, bytes], None] = lambda site, head: None
+        """Gets the head of a site's ledger, before its reply is used."""
         self._grid = grid
         self._nodes = nodes
         self._on_wait = on_wait
@@ -73,6 +76,9 @@ class GridLink:
         if payload is None:
             raise LinkError(f"Site '{site}' sent no usable reply. Its administrator will find the cause in its log.")
         _check_size(payload, f"The reply of site '{site}'")
+        payload, head = without_head(payload)
+        if head:
+            self.on_head(site, head)
         return payload
 
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from fedntcp_common.contouring.model import Segmenter
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
+from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.models.model_file import ModelFile, write_model
 from fedntcp_common.study import Study
 from fedntcp_server.model_card import CARD_FILE, model_card
@@ -46,7 +47,8 @@ def check_output(out: Path, study: Study, sites: Sequence[str], simulated: bool)
             raise InputError(f"{out}: already holds the results of {other}. {remedy}")
         if earlier.simulated != simulated or set(earlier.sites) != set(sites):
             other = "a simulation" if earlier.simulated else "a run"
-            raise InputError(f"{out}: already holds the results of {other} among {', '.join(earlier.sites)}. {remedy}")
+            among = listed_briefly(list(earlier.sites))
+            raise InputError(f"{out}: already holds the results of {other} among {among}. {remedy}")
     elif taken := [name for name in _OTHER_OUTPUTS if (out / name).exists()]:
         raise InputError(f"{out}: already holds '{taken[0]}', which is not from this study. {remedy}")
 

@@ -1,7 +1,11 @@
 """A coordinator that asks for what it should not."""
 
+import hashlib
+import json
+
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -236,14 +240,55 @@ def test_the_coordinator_refuses_a_reply_of_the_wrong_form(world, change):
         world.ask(CountOutcomes(part=BOTH))
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.data())
-def test_damaged_messages_get_a_declared_reply_and_nothing_else(world, data):
-    if len(world.link.sent) == 1:
-        world.ask(step(TRAINING))
-    payload = bytearray(world.link.sent[1])
+def damaged(payload, data):
+    payload = bytearray(payload)
     for position in data.draw(st.lists(st.integers(0, len(payload) - 1), min_size=1, max_size=3)):
         payload[position] = data.draw(st.sampled_from(b'0189-e"[{,a\0\xff'))
-    reply = decode(world.gates["a"].handle(bytes(payload[: data.draw(st.none() | st.integers(0, 900))])), RoundReply)
-    assert not reply.summaries
-    assert reply.refusal is None or reply.exact is None
+    return bytes(payload[: data.draw(st.none() | st.integers(0, 900))])
+
+
+def structure_of(payload):
+    """Read without the product's code. None where the bytes are no message at all."""
+    try:
+        return json.loads(safetensors.numpy.load(payload)["json"].tobytes())
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        return None
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_a_damaged_message_is_refused_unless_it_is_still_a_request_of_the_approved_study(world, data):
+    if len(world.link.sent) == 1:
+        world.ask(step(TRAINING))
+    honest, ledger = world.link.sent[1], world.sites["a"].ledger
+    payload, before = damaged(honest, data), len(ledger.entries())
+    reply = decode(world.gates["a"].handle(payload), RoundReply)
+    sent = [entry.event for entry in ledger.entries()[before:] if entry.event["kind"] == "replied"]
+    structure, original = structure_of(payload), structure_of(honest)
+
+    def binding(of):
+        return [of.get(key) for key in ("study", "version")] + [of.get("seats", {}).get("a", {}).get("approval")]
+
+    if structure is None:
+        assert reply.refusal == RefusalCode.MALFORMED
+    elif binding(structure) != binding(original):
+        assert reply.refusal is not None or not reply.model_dump(exclude_defaults=True)
+    if reply.exact is None:
+        assert (sent, reply.summaries) == ([], ())
+    else:
+        assert [event["round"] for event in sent] == [hashlib.sha256(payload).hexdigest()]
+        unchanged = np.array_equal(reply.exact, decode(world.link.received[1]["a"], RoundReply).exact)
+        assert unchanged == (payload == honest)
+
+
+def test_each_changed_character_of_the_study_or_the_approval_is_refused(world):
+    world.ask(CountOutcomes(part=BOTH))
+    honest = world.link.sent[-1]
+    for text, code in (
+        (world.study.fingerprint, "NOT_APPROVED"),
+        (world.federation.seats["a"].approval, "APPROVAL_CHANGED"),
+    ):
+        for position in range(start := honest.index(text.encode()), start + len(text)):
+            other = b"1" if honest[position : position + 1] == b"0" else b"0"
+            assert refusal_in(world.gates["a"].handle(honest[:position] + other + honest[position + 1 :])).name == code
+    assert refusal_in(world.gates["a"].handle(honest)) is None

@@ -6,19 +6,28 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from fedntcp_common import progress
+from fedntcp_common.io.messages import harmless, one_short_line
 
 if TYPE_CHECKING:
     from fedntcp_client.cohort import Cohort
     from fedntcp_server.results import Interval, Results, SegmentationResult
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _HarmlessConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Every printed string passes here, a table's cells too."""
+        return super().render_str(harmless(text), **options)
+
+
+console = _HarmlessConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
 SHOWN_EXCLUSIONS = 3
 LOG_EVERY_S = 10
 
@@ -71,7 +80,8 @@ def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
     if cohort.automatic:
         console.print(f"  Included with an automatic contour: {len(cohort.automatic)}.")
     for exclusion in cohort.exclusions[:SHOWN_EXCLUSIONS]:
-        console.print(f"  {exclusion.patient_id or '(no ID)'}: {exclusion.reason.value}. {exclusion.detail}")
+        reason = f"{exclusion.reason.value}. {exclusion.detail}"
+        console.print(one_short_line(f"  {exclusion.patient_id or '(no ID)'}: {reason}"))
     if len(cohort.exclusions) > SHOWN_EXCLUSIONS:
         console.print(
             f"  ... and {len(cohort.exclusions) - SHOWN_EXCLUSIONS} more; `fedntcp site check` lists them all."
@@ -79,7 +89,7 @@ def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
     if cohort.images_without_row:
         console.print(f"  {len(cohort.images_without_row)} more have images but no row in the clinical table.")
     for note in cohort.notes[:SHOWN_EXCLUSIONS]:
-        console.print(f"  {note}")
+        console.print(one_short_line(f"  {note}"))
 
 
 def _model_table(results: Results) -> Table:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fedntcp.commands.terminal import log_to_stderr
 from fedntcp_common.errors import InputError
 
 FingerprintOption = Annotated[
@@ -32,7 +33,7 @@ def confirm(question: str, fingerprint: str, typed: str | None) -> None:
 
 def run_as_a_service() -> None:
     """Log with times, and stop on SIGTERM as on Ctrl-C."""
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)
+    log_to_stderr("%(asctime)s %(message)s")
     for package in ("fedntcp_client", "fedntcp_server"):
         logging.getLogger(package).setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

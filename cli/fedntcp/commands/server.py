@@ -8,6 +8,7 @@ import typer
 
 from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
 from fedntcp_common.errors import InputError
+from fedntcp_common.io.messages import listed_briefly
 
 app = typer.Typer(help="Coordinate a federation of hospitals.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -107,7 +108,7 @@ def propose(
     path = Path(f"{proposal.study.name}.proposal")
     write_atomically(path, encode(proposal))
     typer.echo(f"Proposal's fingerprint: {proposal.fingerprint}")
-    typer.echo(f"Send {path} to: {', '.join(proposal.roster)}.")
+    typer.echo(f"Send {path} to: {listed_briefly(list(proposal.roster))}.")
 
 
 @app.command()
@@ -159,7 +160,9 @@ def status(state: StateOption = _STATE) -> None:
     typer.echo(f"Federation '{record.invitation.federation}': the server is {server}.")
     if latest.study:
         cut_short = latest.running and not is_held(coordinator.study_lock)
-        typer.echo(f"Study '{latest.study}': {'interrupted at ' * cut_short}{latest.progress}")
+        typer.echo(f"Study '{latest.study}': {'interrupted at ' if cut_short else ''}{latest.progress}")
+    for warning in latest.warnings:
+        typer.echo(f"Warning: {warning}")
     width = max((len(identity.site) for identity in record.enrolled), default=0)
     for site in (identity.site for identity in record.enrolled):
         presence = "online" if serving and site in latest.online else "offline"

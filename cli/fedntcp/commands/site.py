@@ -8,6 +8,7 @@ import typer
 
 from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
 from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.io.messages import listed_briefly, one_short_line
 
 app = typer.Typer(help="Take part in a federation, as a hospital.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -53,7 +54,7 @@ def check(
         Path | None, typer.Option(help="Where to write the page on the data [default: check.html in the state folder].")
     ] = None,
 ) -> None:
-    """Check the configuration, data, proxy, TLS, clock and enrolment."""
+    """Check the state folder, disk, data, approvals, connection, clock and version."""
     from fedntcp.commands.console import progress_bars
     from fedntcp_client.check_page import write_check_page
     from fedntcp_client.deployment.checks import check_site
@@ -67,9 +68,9 @@ def check(
     with progress_bars() as bars:
         findings = list(check_site(member, study, bars.bar("Reading the images")))
     for finding in findings:
-        typer.echo(f"{finding.verdict:<5} {finding.topic:<14} {finding.text}")
-    failed = [finding.topic for finding in findings if finding.verdict == "FAIL"]
-    if "data" not in failed:  # else the table or the folder of images cannot be read at all
+        typer.echo(f"{finding.verdict:<5} {finding.topic:<14} {one_short_line(finding.text)}")
+    failed = list(dict.fromkeys(finding.topic for finding in findings if finding.verdict == "FAIL"))
+    if "data" not in failed and "disk" not in failed:  # else the page cannot be made, or has no room
         page = page or member.site.state / "check.html"
         with progress_bars() as bars:
             write_check_page(member.site, study.needs if study else None, page, bars.bar("Drawing the page"))
@@ -88,10 +89,14 @@ def approve(
     from fedntcp.commands.console import progress_bars, show_cohort
     from fedntcp_client.approval import cohort_for
     from fedntcp_client.deployment.approval_screen import approval_screen
+    from fedntcp_client.deployment.contact import consult_coordinator
     from fedntcp_client.deployment.membership import Membership
 
     member = Membership(site_file)
     proposal = member.read_proposal(proposal_file)
+    consult_coordinator(member)
+    if member.approvals.record_losses():
+        typer.echo(member.after_a_loss())
     with progress_bars() as bars:
         cohort = cohort_for(member.site, proposal.study, bars.bar("Reading the images"))
     show_cohort(member.site.name, cohort)
@@ -106,20 +111,20 @@ def approve(
 @app.command()
 def run(site_file: SiteArgument) -> None:
     """Answer the coordinator for the approved studies, until stopped."""
-    from fedntcp_client.deployment.daemon import serve
+    from fedntcp_client.deployment.daemon import SiteDaemon
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_client.gate import Gate
     from fedntcp_common.locks import holding
 
     member = Membership(site_file)
-    invitation, approvals = member.invitation(), member.approvals
+    daemon = SiteDaemon(member)
     with holding(member.daemon_lock, f"The daemon of site '{member.site.name}' is already running."):
-        approvals.ledger.entries()
-        approved = ", ".join(approval.study.name for approval in approvals.all()) or "none yet"
+        if member.approvals.record_losses() or member.lost_studies():
+            typer.echo(member.after_a_loss())
+        approved = listed_briefly(member.approved_studies()) or "none yet"
         typer.echo(f"Site '{member.site.name}'. Approved studies: {approved}. Stop with Ctrl-C.")
         run_as_a_service()
         with suppress(KeyboardInterrupt):
-            serve(invitation, approvals.keys, Gate(approvals).handle)
+            daemon.serve()
 
 
 @app.command()
@@ -127,9 +132,11 @@ def withdraw(
     site_file: SiteArgument, study: Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 ) -> None:
     """End this site's consent to a study, from the next request on."""
-    from fedntcp_client.approvals import Approvals
+    from fedntcp_client.deployment.contact import consult_coordinator
+    from fedntcp_client.deployment.membership import Membership
 
-    approvals = Approvals(site_file)
+    member = Membership(site_file)
+    approvals = member.approvals
     approved = approvals.all()
     if not any(approval.study.name == study for approval in approved):
         names = [approval.study.name for approval in approved]
@@ -138,6 +145,11 @@ def withdraw(
         if approval.study.name == study:
             approvals.withdraw(approval)
     typer.echo(f"Withdrew from '{study}'. What was sent before stays with the coordinator: ask it to delete that.")
+    if not consult_coordinator(member, tell=True):
+        typer.echo(
+            "The coordinator has not noted this yet; the daemon tells it when it next connects. If this whole computer "
+            "is restored from a backup before then, withdraw again."
+        )
 
 
 @app.command()
@@ -148,20 +160,20 @@ def ledger(
     ] = None,
 ) -> None:
     """Verify the record of all that this site agreed to and sent."""
-    from fedntcp_client.deployment.ledger_page import describe_entries, verified_entries, write_ledger_page
+    from fedntcp_client.deployment.contact import consult_coordinator
+    from fedntcp_client.deployment.ledger_page import describe_entries, verdict, write_ledger_page
     from fedntcp_client.deployment.membership import Membership
 
     if export is not None and export.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--export writes a web page, so its name must end in .html, unlike {export}.")
     member = Membership(site_file)
-    entries = verified_entries(member)
+    compared = consult_coordinator(member)
+    entries = member.verified_entries()
     for entry, sentence in list(describe_entries(entries))[-_LISTED_ENTRIES:]:
         typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S %Z}  {sentence}")
-    typer.echo(
-        f"The ledger is intact. Entry {len(entries)}, the last, has the hash {entries[-1].hash}"
-        if entries
-        else "The ledger is empty."
-    )
+    typer.echo(verdict(entries))
+    if member.has_joined() and not compared:
+        typer.echo("The coordinator could not be reached, so the ledger's end was not compared with its record.")
     if export is not None:
         write_ledger_page(member, entries, export)
         typer.echo(f"Wrote {export}. It shows this site's sums without their masks, so keep it inside the hospital.")

@@ -8,12 +8,14 @@ from itertools import groupby
 
 from fedntcp_client.approval import status_of
 from fedntcp_client.cohort import Cohort
+from fedntcp_client.deployment.masks import form_in_words, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_common.cluster_runs import with_cluster_runs
 from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.privacy import SitePrivacy, stricter
 from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
+from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.joining import Join, Status
 from fedntcp_common.study import Study
 
@@ -29,7 +31,9 @@ def approval_screen(proposal: Proposal, member: Membership, cohort: Cohort) -> s
     budget = Counter[str]() if status == "declined" else request_budget(study, site, len(proposal.sites))
     invitation = member.invitation()
     sections = {
-        "What can leave this site": _outgoing(budget),
+        "What can leave this site": _outgoing(
+            budget, why_asked_alone(study, site, proposal.roster), len(proposal.sites)
+        ),
         "What the rules do not stop": ((1, f"- {limit}") for limit in LIMITS),
         f"The study '{study.name}', from '{invitation.federation}' at {invitation.address}": _study(study),
         "The sites, whose keys the masks depend on": _roster(proposal, site, member.pinned_roster()),
@@ -45,13 +49,18 @@ def _wrapped(line: _Line) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent="  " * depth, subsequent_indent="  " * (depth + 1))
 
 
-def _outgoing(budget: Counter[str]) -> Iterator[_Line]:
+def _outgoing(budget: Counter[str], why_alone: str | None, sites: int) -> Iterator[_Line]:
+    alone: bool | None = False
+    if why_alone:
+        alone = True if sites == 1 else None
+        yield 1, f"{why_alone}, so this site is asked alone, and those sums leave WITHOUT A MASK."
     for form, group in groupby(disclosures([Join.kind, *budget]), key=lambda disclosure: disclosure.form):
-        yield 1, f"{form}."
+        yield 1, f"{form_in_words(form, alone)}."
         for disclosure in group:
             yield 2, disclosure.purpose
             yield from ((3, f"{name}: {description}") for name, description in disclosure.fields.items())
     yield 1, OTHER_OUTPUT
+    yield 1, GREETING_OUTPUT
     yield 1, "No patient ID, date, file path, row or single prediction is among the fields."
 
 
@@ -67,13 +76,15 @@ def _study(study: Study) -> Iterator[_Line]:
         yield 1, f"Automatic contours, drawn here from the CT: {study.contours.describe()}"
     for name, spec in study.models.items():
         inputs = spec.inputs(study.all_variables)
-        yield 1, f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *['dose maps'] * bool(inputs.maps)])}"
+        maps = ["dose maps"] if inputs.maps else []
+        yield 1, f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *maps])}"
     if study.external_sites:
         yield 1, f"External validation at: {', '.join(study.external_sites)}"
     if study.leave_one_site_out and study.learns:
         yield 1, "Each training site is left out in turn, so the coordinator can work out each site's own sums."
     if folding := study.folding:
-        yield 1, f"Cross-validation: {folding.folds} folds, {folding.repeats} time{'s' * (folding.repeats > 1)}"
+        times = "once" if folding.repeats == 1 else f"{folding.repeats} times"
+        yield 1, f"Cross-validation: {folding.folds} folds, {times}"
     told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
     for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
         yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
@@ -106,7 +117,7 @@ def _this_site(
     yield 1, f"Cohort: {cohort.headcount()}"
     for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
         yield 2, f"{count} left out: {reason}"
-    by_outcome = " with the outcome and as many without" * (not study.segmentation)
+    by_outcome = "" if study.segmentation else " with the outcome and as many without"
     yield 1, f"Rule: a released group has at least {privacy.min_count} patients{by_outcome}."
     yield from ((2, f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in budget)
     if status == "declined":
@@ -118,5 +129,9 @@ def _this_site(
             "metrics and counts are withheld, yet the rare outcome's count and sums can be worked out from totals.",
         )
     yield 1, f"Bound: at most {budget.total():,} requests, each written to the ledger before its answer leaves."
-    yield 2, f"The study may restart {MAX_RUNS - 1} times without a missing site, with the same bound each time."
+    yield (
+        2,
+        f"The study may restart {MAX_RUNS - 1} times, with the same bound each time: without a missing site, after "
+        "another site's new approval, or after an upgrade. Once those are used, approving again renews them.",
+    )
     yield 1, "Any change to the study, the roster, this cohort or these rules needs a new approval."

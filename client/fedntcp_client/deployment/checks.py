@@ -1,23 +1,31 @@
 """Whether a site is ready to take part: each finding with its remedy."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from fedntcp_client.approval import cohort_for, status_of
-from fedntcp_client.deployment.connection import Connection, ProxyFailure, Refused, TlsFailure
+from fedntcp_client.approval import Approval, cohort_for, status_of
+from fedntcp_client.deployment.connection import ProxyFailure, Refused, TlsFailure
+from fedntcp_client.deployment.contact import Contact, version_problem
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.intake.clinical_table import ClinicalTable
+from fedntcp_common import __version__
 from fedntcp_common.errors import InputError
-from fedntcp_common.flower.node import FleetNode
-from fedntcp_common.locks import is_held
+from fedntcp_common.files import describe_os_error
+from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.privacy import stricter
 from fedntcp_common.progress import Progress
+from fedntcp_common.protocol.greeting import Welcome
+from fedntcp_common.protocol.rounds import RefusalError
 from fedntcp_common.study import Study
 
-_TIMEOUT_S = 10
+MIN_FREE_MIB = 500
+_CLOCK_SLACK = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -29,15 +37,17 @@ class Finding:
 
 def check_site(member: Membership, study: Study | None, progress: Progress | None = None) -> Iterator[Finding]:
     """Sends the coordinator nothing but a greeting."""
+    network = _network(member)  # first, so that the ledger is compared with the coordinator's record
     yield Finding("configuration", "ok", f"Site '{member.site.name}', fingerprint {member.identity.fingerprint}.")
-    yield _finding("state", lambda: _state(member))
-    yield _finding("data", lambda: _data(member))
+    yield (state := _finding("state", lambda: _state(member)))
+    yield _finding("disk", lambda: _disk(member.site.state))
+    yield (data := _finding("data", lambda: _data(member)))
+    if state.verdict == data.verdict == "ok":
+        for approval in filter(member.approvals.history, member.approvals.all()):
+            yield _finding("approval", partial(_approval, member, approval, progress))
     if study is not None:
         yield _finding("cohort", lambda: _cohort(member, study, progress))
-    try:
-        yield from _network(member)
-    except InputError as error:  # data are also checked for a simulation, or before any invitation has come
-        yield Finding("connection", "FAIL" if member.has_joined() else "skip", str(error))
+    yield from network
 
 
 def _finding(topic: str, check: Callable[[], str]) -> Finding:
@@ -45,15 +55,42 @@ def _finding(topic: str, check: Callable[[], str]) -> Finding:
         return Finding(topic, "ok", check())
     except InputError as error:
         return Finding(topic, "FAIL", str(error))
+    except OSError as error:
+        return Finding(topic, "FAIL", describe_os_error(error))
 
 
 def _state(member: Membership) -> str:
     folder: Path = member.site.state
     if os.name == "posix" and folder.stat().st_mode & 0o077:
         raise InputError(f'Other users can enter {folder}, which holds the keys. Run: chmod 700 "{folder}"')
-    approved = ", ".join(approval.study.name for approval in member.approvals.all()) or "none"
-    member.approvals.ledger.entries()
-    return f"The keys are private and the ledger verifies. Approved studies: {approved}."
+    member.verified_entries()
+    approved = listed_briefly(member.approved_studies()) or "none"
+    return f"The keys are private, and the ledger and its stored answers verify. Approved studies: {approved}."
+
+
+def _disk(folder: Path) -> str:
+    free_mib = shutil.disk_usage(folder).free // 2**20
+    if free_mib < MIN_FREE_MIB:
+        raise InputError(
+            f"Only {free_mib} MiB are free on the disk of {folder}. A study pauses when it is full. "
+            f"Make room for at least {MIN_FREE_MIB} MiB."
+        )
+    return f"{free_mib / 2**10:.1f} GiB are free for the state folder."
+
+
+def _approval(member: Membership, approval: Approval, progress: Progress | None) -> str:
+    """Asks what the daemon asks before it answers."""
+    name = approval.study.name
+    remedy = "Run `fedntcp site approve` again, or `fedntcp site withdraw` if the site no longer takes part."
+    try:
+        member.approvals.participation(approval.study.fingerprint, joining=False, progress=progress)
+    except RefusalError as refusal:
+        raise InputError(f"The site would refuse '{name}': {refusal.code}. {remedy}") from None
+    except InputError as error:
+        raise InputError(f"The site could not answer for '{name}': {error}") from None
+    if member.approvals.history_in_force(approval).ran_out:
+        raise InputError(f"'{name}' has used all the requests that were approved. {remedy}")
+    return f"'{name}': the cohort and the privacy rules are as approved."
 
 
 def _data(member: Membership) -> str:
@@ -76,31 +113,53 @@ def _cohort(member: Membership, study: Study, progress: Progress | None) -> str:
     return counts
 
 
-def _network(member: Membership) -> Iterator[Finding]:
+def _network(member: Membership) -> list[Finding]:
     """One call, whose way of failing tells how far it came."""
-    invitation = member.invitation()
-    connection = Connection(invitation, _TIMEOUT_S)
-    node = FleetNode(connection.post, member.approvals.keys.node)
-    failure = None
     try:
-        node.activate()
-        if not is_held(member.daemon_lock):
-            node.deactivate()
+        invitation, contact = member.invitation(), Contact(member)
+    except InputError as error:  # data are also checked for a simulation, or before any invitation has come
+        return [Finding("connection", "FAIL" if member.has_joined() else "skip", str(error))]
+    connection, welcome, failure = contact.connection, Welcome(), None
+    try:
+        welcome = contact.ask()
     except ConnectionError as error:
         failure = error
+
+    def failed(as_expected: bool) -> str | None:
+        return str(failure) if as_expected else None
+
     proxy = f"Through {connection.proxy}." if connection.proxy else "None: the connection is direct."
-    stages: list[tuple[str, bool, str]] = [
-        ("proxy", isinstance(failure, ProxyFailure), proxy),
-        ("connection", type(failure) is ConnectionError, f"{invitation.address} answers."),
-        ("TLS", isinstance(failure, TlsFailure), f"The certificate is that of '{invitation.federation}'."),
-        ("clock", connection.clock_problem() is not None, "It agrees with the coordinator's."),
-        ("enrolment", isinstance(failure, Refused), "The coordinator accepts this site's key."),
+    unreached = failure is not None and not isinstance(failure, TlsFailure | Refused)
+    stages = [
+        ("proxy", failed(isinstance(failure, ProxyFailure)), proxy),
+        ("connection", failed(unreached), f"{invitation.address} answers."),
+        ("TLS", failed(isinstance(failure, TlsFailure)), f"The certificate is that of '{invitation.federation}'."),
+        ("clock", connection.clock_problem(), "It agrees with the coordinator's."),
+        ("enrolment", failed(isinstance(failure, Refused)), "The coordinator accepts this site's key."),
+        ("version", version_problem(welcome), f"fedntcp {__version__}, as at the coordinator."),
     ]
-    stopped = False
-    for topic, failed, success in stages:
-        if stopped:
-            yield Finding(topic, "skip", "Not reached.")
+    findings, stopped = [], False
+    for topic, problem, success in stages:
+        if stopped and topic == "clock" and (behind := _clock_behind_ledger(member)):
+            findings.append(Finding(topic, "FAIL", behind))
+        elif stopped:
+            findings.append(Finding(topic, "skip", "Not reached."))
         else:
-            problem = connection.clock_problem() or str(failure)
-            yield Finding(topic, "FAIL", problem) if failed else Finding(topic, "ok", success)
-        stopped |= failed
+            findings.append(Finding(topic, "FAIL" if problem else "ok", problem or success))
+        stopped |= problem is not None
+    return findings
+
+
+def _clock_behind_ledger(member: Membership) -> str | None:
+    """All that can be told of the clock while the coordinator's server is not running."""
+    try:
+        written = member.approvals.ledger.entries()[-1].time
+    except (InputError, IndexError):
+        return None
+    now = datetime.now(UTC)
+    if written - now < _CLOCK_SLACK:
+        return None
+    return (
+        f"This machine's clock says {now:%Y-%m-%d %H:%M} UTC, which is before the ledger's last entry "
+        f"({written:%Y-%m-%d %H:%M} UTC). Switch on time synchronisation (NTP)."
+    )

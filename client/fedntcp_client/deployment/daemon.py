@@ -3,95 +3,145 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
+import fedntcp_common
 from fedntcp_client.deployment.connection import Connection, Refused, Revoked
+from fedntcp_client.deployment.contact import Contact, version_problem
+from fedntcp_client.deployment.membership import Membership
+from fedntcp_client.gate import Gate
 from fedntcp_client.heap import keep_freed_memory, release_freed_memory
-from fedntcp_client.keys import SiteKeys
-from fedntcp_common.enrolment import Invitation
 from fedntcp_common.errors import InputError
-from fedntcp_common.flower.messages import ClientApp, answer, client_app
+from fedntcp_common.flower.messages import answer, client_app
 from fedntcp_common.flower.node import FleetNode
-from fedntcp_common.flower.wire import HEARTBEAT_S
+from fedntcp_common.protocol.greeting import DAEMON_GONE_S, GREET_EVERY_S, with_head
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
 
 _FIRST_RETRY_S = 0.1
 _BRIEF_S = 1.0  # the server is away for a moment when a study starts or ends, which is no news
 _LONGEST_RETRY_S = 5.0
+_VERSION_FILE = Path(fedntcp_common.__file__)
+_COPY = "with a copy of this site's state folder"
+_SECOND_DAEMON = (
+    f"Another daemon answers for this site, {_COPY}, so this one does not. Keep one folder in use, and stop the daemon "
+    "of the other. A second site needs a state folder of its own, from `fedntcp site init`."
+)
+_AFTER_A_REFUSAL = {
+    RefusalCode.UNAVAILABLE: "The study waits, and goes on by itself once that is put right.",
+    RefusalCode.OTHER_VERSION: "The study waits. Install the coordinator's version, and start the daemon again.",
+} | dict.fromkeys(
+    (RefusalCode.COHORT_CHANGED, RefusalCode.RULES_CHANGED, RefusalCode.RESTORED, RefusalCode.BUDGET_SPENT),
+    "If the site still takes part, run `fedntcp site approve` again.",
+)
 
 log = logging.getLogger(__name__)
 
 
-def serve(invitation: Invitation, keys: SiteKeys, handle: Callable[[bytes], bytes]) -> NoReturn:
-    """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
-    node = FleetNode(Connection(invitation).post, keys.node)
-    app = client_app(_logged(handle))
-    keep_freed_memory()
-    connected = threading.Event()
-    threading.Thread(target=_keep_online, args=(node, connected), daemon=True).start()
-    retry_s, news = _FIRST_RETRY_S, _News()
-    try:
-        while True:
-            try:
-                if not connected.is_set():
-                    node.activate()
-                    connected.set()
-                    news.tell(logging.INFO, f"Connected to {invitation.address}.")
-                _answer_next(node, app)
-                retry_s = _FIRST_RETRY_S
-            except Revoked as error:
-                raise InputError(str(error)) from None
-            except ConnectionError as error:
-                connected.clear()
-                if retry_s > _BRIEF_S:
-                    news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
-                time.sleep(retry_s)
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
-    finally:
-        if connected.is_set():
-            connected.clear()
-            with suppress(ConnectionError):
-                node.deactivate()
+class _TurnedAway(ConnectionError):
+    """The other daemon may just have been killed, so this one tries until that would have lapsed."""
 
 
-def _logged(handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
-    news = _News()
+class SiteDaemon:
+    def __init__(self, member: Membership) -> None:
+        self._address = member.invitation().address
+        self._ledger = member.approvals.ledger
+        self._gate = Gate(member.approvals)
+        self._node = FleetNode(Connection(member.invitation()).post, member.approvals.keys.node)
+        self._app = client_app(self._handle)
+        self._contact = Contact(member)
+        self._identity = self._contact.new_daemon()
+        self._installed = _VERSION_FILE.read_bytes()
+        self._connected = threading.Event()
+        self._turned_away_at: float | None = None
+        self._connection_news, self._greeting_news, self._study_news = _News(), _News(), _News()
 
-    def handle_and_log(payload: bytes) -> bytes:
-        reply = handle(payload)
-        refusal = refusal_in(reply)
+    def serve(self) -> NoReturn:
+        """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
+        keep_freed_memory()
+        threading.Thread(target=self._keep_online, daemon=True).start()
+        retry_s = _FIRST_RETRY_S
+        try:
+            while True:
+                try:
+                    self._require_same_installation()
+                    if not self._connected.is_set():
+                        self._greet()
+                        self._node.activate()
+                        self._connected.set()
+                        self._connection_news.tell(logging.INFO, f"Connected to {self._address}.")
+                    self._answer_next()
+                    retry_s = _FIRST_RETRY_S
+                except Revoked as error:
+                    raise InputError(str(error)) from None
+                except ConnectionError as error:
+                    self._connected.clear()
+                    if retry_s > _BRIEF_S or isinstance(error, _TurnedAway):
+                        self._connection_news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
+                    time.sleep(retry_s)
+                    retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+        finally:
+            if self._connected.is_set():
+                self._connected.clear()
+                with suppress(ConnectionError, InputError):
+                    self._node.deactivate()
+                    self._contact.keep_in_step(self._identity.model_copy(update={"stopping": True}))
+
+    def _greet(self) -> None:
+        """No request is fetched before this has passed, so a restored or copied folder never answers unnoticed."""
+        welcome = self._contact.keep_in_step(self._identity)
+        if welcome.other_daemon == "answers":
+            self._turned_away_at = self._turned_away_at or time.monotonic()
+            if time.monotonic() - self._turned_away_at > DAEMON_GONE_S:
+                raise InputError(_SECOND_DAEMON)
+            raise _TurnedAway(_SECOND_DAEMON)
+        self._turned_away_at = None
+        turned_away = f"A second daemon, {_COPY}, was turned away. Find it and stop it." if welcome.other_daemon else ""
+        self._greeting_news.tell(logging.WARNING, version_problem(welcome) or turned_away)
+
+    def _answer_next(self) -> None:
+        """A function of its own, so that a large request is freed while the site waits for the next."""
+        request = self._node.receive()
+        if request is None:
+            release_freed_memory()
+        elif self._connected.is_set():
+            self._require_same_installation()
+            self._node.send(answer(self._app, request))
+
+    def _handle(self, payload: bytes) -> bytes:
+        reply = self._gate.handle(payload)
+        refusal, news = refusal_in(reply), self._study_news
         if refusal == RefusalCode.NOT_APPROVED:
             news.tell(logging.INFO, "The coordinator asks for a study that is not approved here, and gets nothing.")
         elif refusal:
-            news.tell(logging.WARNING, f"This site refused a request: {refusal}.")
+            remedy = _AFTER_A_REFUSAL.get(refusal, "")
+            news.tell(logging.WARNING, f"This site refused a request: {refusal}. {remedy}".strip())
         else:
             news.tell(logging.INFO, "Answering for an approved study. The ledger records each reply.")
-        return reply
+        return with_head(reply, self._ledger.head())
 
-    return handle_and_log
+    def _require_same_installation(self) -> None:
+        """Modules are loaded when first needed, so a daemon that outlived an upgrade would mix two versions."""
+        if not _VERSION_FILE.exists() or _VERSION_FILE.read_bytes() != self._installed:
+            raise InputError("Another version of fedntcp was installed while this daemon ran. Start the daemon again.")
 
-
-def _answer_next(node: FleetNode, app: ClientApp) -> None:
-    """A function of its own, so that a large request is freed while the site waits for the next."""
-    request = node.receive()
-    if request is None:
-        release_freed_memory()
-    else:
-        node.send(answer(app, request))
-
-
-def _keep_online(node: FleetNode, connected: threading.Event) -> None:
-    """An answer can take many minutes, during which the coordinator may even restart."""
-    while True:
-        time.sleep(0.8 * HEARTBEAT_S)
-        if connected.is_set():
-            with suppress(ConnectionError):
+    def _keep_online(self) -> None:
+        """An answer can take many minutes, during which the coordinator may even restart."""
+        while True:
+            time.sleep(GREET_EVERY_S)
+            if not self._connected.is_set():
+                continue
+            try:
+                self._greet()
                 try:
-                    node.heartbeat()
+                    self._node.heartbeat()
                 except Refused:
-                    node.activate()
+                    self._node.activate()
+            except (_TurnedAway, InputError):
+                self._connected.clear()  # the main loop greets again, and meets the same
+            except OSError:
+                pass
 
 
 class _News:
@@ -100,6 +150,6 @@ class _News:
     _last = ""
 
     def tell(self, level: int, text: str) -> None:
-        if text != self._last:
-            log.log(level, text)
+        if text and text != self._last:
+            log.log(level, "%s", text)
         self._last = text

@@ -9,11 +9,16 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
+from fedntcp_client.deployment.masks import form_in_words, peers_in_role
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.gate import read_answers
-from fedntcp_client.ledger import Entry
+from fedntcp_client.ledger import LOST_ENTRIES, Entry
+from fedntcp_client.records.answers import answers_path, read_answers
+from fedntcp_client.records.history import LOST_FILES
 from fedntcp_common.disclosure import Disclosure, disclosures
 from fedntcp_common.files import write_atomically
+from fedntcp_common.io.messages import listed_briefly
+from fedntcp_common.protocol.rounds import REQUESTS
+from fedntcp_common.study import Study
 
 MAX_SHOWN_VALUES = 2000
 """Of one array. A network's weights are of no use on a page."""
@@ -23,15 +28,18 @@ MAX_SHOWN_VALUES = 2000
 class _Answer:
     kind: str
     disclosure: Disclosure
+    form: str
     values: dict[str, str]
 
 
-def verified_entries(member: Membership) -> list[Entry]:
-    """The whole ledger, once its chain, its signature and every stored answer have been verified."""
-    entries = member.approvals.ledger.entries()
-    for name in {entry.event["answers"] for entry in entries if entry.event["kind"] == "replied"}:
-        read_answers(member.approvals.records, name)
-    return entries
+def verdict(entries: Sequence[Entry]) -> str:
+    """For a ledger that has been verified."""
+    if not entries:
+        return "The ledger is empty."
+    last = f"Entry {len(entries)}, the last, has the hash {entries[-1].hash}"
+    if losses := [str(entry.number) for entry in entries if entry.event["kind"] in (LOST_ENTRIES, LOST_FILES)]:
+        return f"The ledger verifies, but is not complete: see entry {listed_briefly(losses)} for what is lost. {last}"
+    return f"The ledger is intact. {last}"
 
 
 def describe_entries(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
@@ -39,18 +47,22 @@ def describe_entries(entries: Sequence[Entry]) -> Iterator[tuple[Entry, str]]:
     for entry in entries:
         fingerprint = entry.event.get("study") or ""
         study = f"'{names[fingerprint]}' ({fingerprint[:8]})" if fingerprint in names else f"study {fingerprint[:8]}"
-        yield entry, _sentence(entry.event, study if fingerprint else "no known study")
+        yield entry, _sentence(entry, study if fingerprint else "no known study")
 
 
 def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) -> None:
     """The page holds this site's unmasked sums, so only its owner can read the file."""
     kinds = {kind for entry in entries for kind in entry.event.get("requests", ())}
     by_kind = {kind: disclosure for disclosure in disclosures(kinds) for kind in disclosure.kinds}
+    studies = {approval.study.fingerprint: approval.study for approval in member.approvals.all()}
+    records = member.approvals.records
 
     def answers(entry: Entry) -> list[_Answer]:
-        if entry.event["kind"] != "replied" or entry.event["repeated"]:
+        event = entry.event
+        if event["kind"] != "replied" or event["repeated"] or not answers_path(records, event["answers"]).exists():
             return []
-        stored = read_answers(member.approvals.records, entry.event["answers"])
+        stored, study = read_answers(records, event["answers"]), studies.get(event["study"])
+        alone = stored.alone or [_was_alone(event, kind, study, member.site.name) for kind in stored.kinds]
 
         def shown(value: Any) -> str:
             gone = stored.complete and isinstance(value, np.ndarray)
@@ -61,20 +73,46 @@ def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) 
             )
 
         return [
-            _Answer(kind, by_kind[kind], {name: shown(value) for name, value in reply})
-            for kind, reply in zip(stored.kinds, stored.replies, strict=True)
+            _Answer(
+                kind,
+                by_kind[kind],
+                form_in_words(by_kind[kind].form, was_alone),
+                {name: shown(value) for name, value in reply},
+            )
+            for kind, reply, was_alone in zip(stored.kinds, stored.replies, alone, strict=True)
         ]
 
     templates = Environment(
         loader=PackageLoader("fedntcp_client.deployment", "."), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("ledger_page.html").render(
-        identity=member.identity, entries=list(describe_entries(entries)), answers=answers
+        identity=member.identity, entries=list(describe_entries(entries)), answers=answers, verdict=verdict(entries)
     )
     write_atomically(path, page, private=True)
 
 
-def _sentence(event: dict[str, Any], study: str) -> str:
+def _was_alone(event: dict[str, Any], kind: str, study: Study | None, site: str) -> bool | None:
+    """For a reply of version 0.1.0, which recorded the sites of the run but not those of each request."""
+    if event["sites"] == [site]:
+        return True
+    if study and REQUESTS[kind].trains and not peers_in_role(study, site, event["sites"]):
+        return True
+    return None
+
+
+def _sentence(entry: Entry, study: str) -> str:
+    event = entry.event
+    if event["kind"] == LOST_ENTRIES:
+        return (
+            f"Lost entries: the state folder was restored from a backup, or the ledger was cut short. It once had "
+            f"{event['entries']} entries or more, and is complete only up to entry {entry.number - 1} at most. What "
+            "the lost entries recorded may have been sent. All approvals end here."
+        )
+    if event["kind"] == LOST_FILES:
+        return (
+            f"Lost files: {len(event['answers'])} stored answers are missing, so their values cannot be shown. "
+            f"Approvals that end here for a missing file: {len(event['approvals'])}."
+        )
     match event["kind"]:
         case "joined":
             return f"Joined '{event['federation']}' at {event['address']} (invitation {event['invitation']})."
@@ -86,7 +124,8 @@ def _sentence(event: dict[str, Any], study: str) -> str:
             return f"Refused a request for {study}: {event['reason']}."
         case "replied":
             requests = ", ".join(f"{count} × {kind}" for kind, count in event["requests"].items())
-            return f"Sent {event['bytes']:,} bytes{' again' * event['repeated']} for {study}: {requests}."
+            again = " again" if event["repeated"] else ""
+            return f"Sent {event['bytes']:,} bytes{again} for {study}: {requests}."
     return f"{event['kind'].capitalize()} of {study}."
 
 

@@ -1,12 +1,18 @@
 """A site's place in a federation: the coordinator that it has pinned, and the identity that it enrols with."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from fedntcp_client.approval import Approval
 from fedntcp_client.approvals import Approvals
+from fedntcp_client.ledger import Entry
+from fedntcp_client.records.answers import read_answers
+from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_common.enrolment import Identity, Invitation
 from fedntcp_common.errors import InputError
+from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.proposal import Proposal, read_proposal
 
 
@@ -42,6 +48,7 @@ class Membership:
     def join(self, invitation: Invitation) -> None:
         if self.has_joined() and self.invitation() == invitation:
             return
+        self.approvals.record_losses()
         self.approvals.ledger.append(
             {
                 "kind": "joined",
@@ -51,6 +58,39 @@ class Membership:
             }
         )
         invitation.write(self._invitation_path)
+
+    def verified_entries(self) -> list[Entry]:
+        """The whole ledger, once its chain, its signature and every stored answer have been verified."""
+        entries = self.approvals.ledger.entries()
+        answers, approvals = self.approvals.lost_files()
+        if answers or approvals:
+            raise InputError(
+                f"{self.site.state}: files that the ledger names are missing, as in a copy made during a study. "
+                "Restore them from a backup. Or start `fedntcp site run`, which records the loss, and approve again."
+            )
+        for name in {entry.event["answers"] for entry in entries if entry.event["kind"] == "replied"}:
+            with suppress(FileNotFoundError):  # recorded as lost
+                read_answers(self.approvals.records, name)
+        return entries
+
+    def approved_studies(self) -> list[str]:
+        return [approval.study.name for approval, history in self._approvals() if not history.is_lost]
+
+    def lost_studies(self) -> list[str]:
+        """Those whose approval ended when the state folder was restored."""
+        return [approval.study.name for approval, history in self._approvals() if history.is_lost]
+
+    def after_a_loss(self) -> str:
+        text = "This state folder was restored from a backup, or has lost files. The ledger records what is lost."
+        if studies := self.lost_studies():
+            text += (
+                f" The site answers nothing for {listed_briefly(studies)} until you run `fedntcp site approve` again. "
+                "If the site has withdrawn from a study since the backup, run `fedntcp site withdraw` instead."
+            )
+        return text
+
+    def _approvals(self) -> list[tuple[Approval, ApprovalHistory]]:
+        return [(each, history) for each in self.approvals.all() if (history := self.approvals.history(each))]
 
     def read_proposal(self, path: Path) -> Proposal:
         """Refuses one from another coordinator, or with other keys for this site."""

@@ -44,6 +44,10 @@ REQUESTS: dict[str, type[Request[Any]]] = {
 """All that a site can be asked, and so, through each one's `reply`, all that can leave it."""
 
 
+MAX_REQUESTS = 200_000
+"""In one round."""
+
+
 class RefusalCode(StrEnum):
     """All that a site says about a round that it does not answer. The cause is in its own log."""
 
@@ -57,6 +61,9 @@ class RefusalCode(StrEnum):
     WEAKER_PRIVACY = "the request would break its privacy rules"
     VALIDATION_ONLY = "it takes part in validation only"
     BUDGET_SPENT = "the study has used all the requests that were approved"
+    RESTORED = "its state folder was restored from a backup, or has lost files, since it approved the study"
+    OTHER_VERSION = "it runs another version of fedntcp than the coordinator"
+    UNAVAILABLE = "it cannot read its data or write its records at present; its own log names the file"
     OUT_OF_RANGE = "a sum was not finite or too large to mask; check the predictors' units"
     DIVERGED = "a network's update was not finite, or huge; lower its learning_rate"
     OUT_OF_MEMORY = "it ran out of memory; for a network, lower batch_size or raise voxel_mm"
@@ -112,11 +119,19 @@ class Round(Message):
     study: Digest
     roster: Digest | None = None
     """A probe can ask whether the approval is of this roster."""
+    version: str | None = Field(default=None, exclude_if=lambda version: version is None)
+    """The coordinator's, once the sites have joined. A site that runs another refuses the round."""
     seats: dict[str, Seat] = Field(default_factory=dict)
     """Empty until the sites have joined."""
     min_count: int = Field(default=1, ge=1, le=1000)
     """For pooled tables: the strictest of the sites' rules."""
-    requests: tuple[AnyRequest, ...] = Field(default=(), max_length=200_000)
+    requests: tuple[AnyRequest, ...] = Field(default=(), max_length=MAX_REQUESTS)
+
+    @property
+    def run(self) -> str:
+        """Names the run. Other sites, a new approval at any of them, or another version starts the study again."""
+        approvals = {site: seat.approval for site, seat in self.seats.items()}
+        return digest(json.dumps([self.version, approvals], sort_keys=True).encode())[:32]
 
 
 class RoundReply(Message):
@@ -134,6 +149,8 @@ class Answers(Message):
     format: Literal[1] = 1
     kinds: tuple[str, ...]
     replies: tuple[AnyReply, ...]
+    alone: tuple[bool, ...] | None = None
+    """For each reply, whether its request named no other site. Version 0.1.0 did not record it."""
     complete: Digest | None = None
     """Where a network's arrays are left out: the SHA-256 of the record that had them."""
 

@@ -96,11 +96,13 @@ Tensors = Annotated[dict[str, NDArray[Any]], PlainValidator(_look_all_up), Plain
 M = TypeVar("M", bound=BaseModel)
 
 
-def encode(message: BaseModel) -> bytes:
-    """The same message always gives the same bytes."""
+def encode(message: BaseModel, limit_bytes: float = math.inf) -> bytes:
+    """The same message always gives the same bytes. The limit is for its structure, without the arrays."""
     arrays: dict[str, NDArray[Any]] = {}
     packing = _Packing()
     structure = message.model_dump_json(context={"arrays": arrays, "packing": packing})
+    if len(structure) > limit_bytes:
+        raise MalformedError("larger than the limit for a message")
     return safetensors.numpy.save(arrays | packing.tensors() | {"json": np.frombuffer(structure.encode(), np.uint8)})
 
 

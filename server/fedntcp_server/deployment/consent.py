@@ -10,8 +10,8 @@ from fedntcp_common.proposal import Proposal
 from fedntcp_common.protocol.rounds import RefusalCode, approval_probe, refusal_in
 from fedntcp_server.deployment.host import Host
 
-AWAITED = (RefusalCode.NOT_APPROVED, RefusalCode.UNKNOWN_PEER)
-"""What a site says until someone there has run `fedntcp site approve`."""
+AWAITED = (RefusalCode.NOT_APPROVED, RefusalCode.UNKNOWN_PEER, RefusalCode.RESTORED, RefusalCode.UNAVAILABLE)
+"""What a site says until someone there has run `fedntcp site approve`, or has put a file or a disk right."""
 _AGAIN_IF_AWAITED_S = 3
 _AGAIN_S = 120  # a site whose cohort has changed reads all its data to say so
 

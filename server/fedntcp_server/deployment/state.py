@@ -1,7 +1,10 @@
 """The coordinator's private folder: its certificate, the enrolled sites and the studies' journals."""
 
+import secrets
 import ssl
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,8 +12,10 @@ from filelock import FileLock
 
 from fedntcp_common.enrolment import Admission, Document, Identity, Invitation, split_address
 from fedntcp_common.errors import InputError, suggest
-from fedntcp_common.files import private_folder, write_atomically
-from fedntcp_common.proposal import Proposal, read_proposal
+from fedntcp_common.files import beside, private_folder, write_atomically
+from fedntcp_common.proposal import MAX_PROPOSAL_BYTES, MAX_SITES, Proposal, read_proposal
+from fedntcp_common.protocol.greeting import Revocation
+from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.wire import encode
 from fedntcp_common.settings import RelativePath, Settings
 from fedntcp_common.study import Study
@@ -35,9 +40,16 @@ class Record(Document):
     revoked: tuple[Identity, ...] = ()
 
 
+class _Revoked(Document):
+    description = "the list of a coordinator's revoked sites, which outlasts a restore of its state folder"
+    kind: Literal["revoked"] = "revoked"
+    revoked: tuple[Identity, ...]
+
+
 class _Roll(NamedTuple):
     version: tuple[int, ...]
     enrolled: tuple[Identity, ...]
+    revoked: tuple[Identity, ...]
     admissions: dict[bytes, Admission]
 
 
@@ -50,12 +62,29 @@ class CoordinatorState:
         self.study_lock = folder / "study.lock"
         """Held by the process that runs a study."""
         self._own_pem = folder / "server.pem"
-        self._cached_roll = _Roll((), (), {})
+        self._secret_path = folder / "revocation.key"
+        self._outside_path = beside(folder, ".revoked.toml")
+        self._cached_roll = _Roll((), (), (), {})
 
     def exists(self) -> bool:
         return self._path.exists()
 
     def read(self) -> Record:
+        record = self._stored()
+        return _with_revoked(record, self._forgotten(record))
+
+    def revoke_again(self) -> list[str]:
+        """Write back the revocations that a restore took out of the folder. Returns the sites' names."""
+        if forgotten := self._forgotten(self._stored()):
+            with self._lock():
+                self.read().write(self._path)
+        return [identity.site for identity in forgotten]
+
+    def _forgotten(self, record: Record) -> list[Identity]:
+        revoked = _Revoked.read(self._outside_path).revoked if self._outside_path.exists() else ()
+        return [identity for identity in revoked if identity not in record.revoked]
+
+    def _stored(self) -> Record:
         if not self.exists():
             raise InputError(f"{self.folder}: no federation here. Run `fedntcp server init`, or give its --state.")
         return Record.read(self._path)
@@ -67,7 +96,10 @@ class CoordinatorState:
         if not self.exists() and self.folder.is_dir() and any(self.folder.iterdir()):
             raise InputError(f"{self.folder}: holds other files. Give a new or empty folder as --state.")
         private_folder(self.folder).chmod(0o700)
+        self._make_secret()
         with self._lock():
+            if not self.exists():
+                self._outside_path.unlink(missing_ok=True)  # of an earlier federation
             sites = self.read().model_dump(include={"enrolled", "revoked"}) if self.exists() else {}
             if certificate is None:
                 authority, pem = issue_certificate(split_address(invitation.address)[0])
@@ -115,8 +147,28 @@ class CoordinatorState:
             enrolled = {identity.site: identity for identity in record.enrolled}
             if site not in enrolled:
                 raise InputError(f"No site named '{site}' is enrolled. {suggest(site, enrolled)}")
-            revoked = (*record.revoked, enrolled.pop(site))
-            record.model_copy(update={"enrolled": tuple(enrolled.values()), "revoked": revoked}).write(self._path)
+            record = _with_revoked(record, [enrolled[site]])
+            record.write(self._path)
+            with suppress(OSError):  # the coordinator may be allowed to write only inside its state folder
+                _Revoked(revoked=record.revoked).write(self._outside_path)
+
+    def revocations(self) -> tuple[Revocation, ...]:
+        """For the sites to remember."""
+        return tuple(map(self.revocation_of, self._roll().revoked))
+
+    def revocation_of(self, identity: Identity) -> Revocation:
+        keys = identity.fingerprint.replace("-", "").lower()
+        return Revocation(keys=keys, proof=derive_key(self._secret, "revoked", keys).hex()[:32])
+
+    @cached_property
+    def _secret(self) -> bytes:
+        self._make_secret()  # version 0.1.0 made none
+        return self._secret_path.read_bytes()
+
+    def _make_secret(self) -> None:
+        with self._lock():
+            if not self._secret_path.exists():
+                write_atomically(self._secret_path, f"1 {secrets.token_hex(32)}\n", private=True)
 
     def propose(self, study: Study, names: Sequence[str]) -> Proposal:
         """Fix the study's roster: the named sites, or all that are enrolled. Later enrolments do not change it."""
@@ -131,8 +183,15 @@ class CoordinatorState:
         for name in study.external_sites:
             if name not in sites:
                 raise InputError(f"The study's external site '{name}' is not on the roster. {suggest(name, sites)}")
+        if len(sites) > MAX_SITES:
+            raise InputError(f"A study can have at most {MAX_SITES} sites, not {len(sites)}. Choose them with --site.")
         proposal = Proposal(invitation=record.invitation.fingerprint, sites=tuple(sites.values()), study=study)
-        write_atomically(self.study_folder(study) / "proposal", encode(proposal), private=True)
+        if len(content := encode(proposal)) > MAX_PROPOSAL_BYTES:
+            raise InputError(
+                f"The proposal is larger than the limit of {MAX_PROPOSAL_BYTES // 2**20} MiB. "
+                "Spread its trained networks over several studies."
+            )
+        write_atomically(self.study_folder(study) / "proposal", content, private=True)
         return proposal
 
     def proposal_for(self, study: Study) -> Proposal:
@@ -165,11 +224,16 @@ class CoordinatorState:
             record = self.read()
             admissions = {identity.node_pem: Admission.ENROLLED for identity in record.enrolled}
             admissions |= {identity.node_pem: Admission.REVOKED for identity in record.revoked}
-            self._cached_roll = _Roll(version, record.enrolled, admissions)
+            self._cached_roll = _Roll(version, record.enrolled, record.revoked, admissions)
         return self._cached_roll
 
     def _lock(self) -> FileLock:
         return FileLock(self.folder / "federation.lock")
+
+
+def _with_revoked(record: Record, identities: Sequence[Identity]) -> Record:
+    enrolled = tuple(identity for identity in record.enrolled if identity not in identities)
+    return record.model_copy(update={"enrolled": enrolled, "revoked": (*record.revoked, *identities)})
 
 
 def _share_a_key(one: Identity, other: Identity) -> bool:

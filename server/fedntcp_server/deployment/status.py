@@ -16,6 +16,7 @@ class Status(BaseModel):
     """The fingerprint of the proposal that the rest is about."""
     study: str = ""
     approvals: dict[str, str] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
     progress: str = "not started"
     running: bool = False
     """Still true after the study's process was killed."""
@@ -30,5 +31,5 @@ def read_status(folder: Path) -> Status:
 
 def write_status(folder: Path, status: Status) -> None:
     if status != read_status(folder):
-        with suppress(PermissionError):  # Windows, while someone reads the file; the next update catches up
+        with suppress(OSError):  # a full disk, or Windows while someone reads the file; the next update catches up
             write_atomically(folder / "status.json", status.model_dump_json(), private=True)

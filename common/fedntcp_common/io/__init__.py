@@ -1,0 +1,1 @@
+"""Text for people, whatever it was made from."""
