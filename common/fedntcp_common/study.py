@@ -36,6 +36,8 @@ from fedntcp_common.variables import (
 )
 
 MAX_MODELS = 50
+MAX_TERMS = 5000
+"""Of one model, once wildcards and levels are written out."""
 _SEGMENTATION_KEYS = ("format", "name", "segmentation", "external_sites", "seed", "privacy")
 
 AnySpec = Annotated[
@@ -213,6 +215,11 @@ class Study(Settings):
                 terms = spec.inputs(self.all_variables).terms
             except ValueError as error:
                 raise ValueError(f"models.{name}.predictors: {error}") from None
+            if len(terms) > MAX_TERMS:
+                raise ValueError(
+                    f"models.{name}.predictors: with wildcards and levels they give {len(terms):,} terms, "
+                    f"and the limit is {MAX_TERMS:,}. Remove some"
+                )
             for column in {parse_term(term).name for term in terms}.intersection(endpoint.columns):
                 raise ValueError(f"models.{name}.predictors: '{column}' is part of the outcome. Remove it")
             if "intercept" in terms:

@@ -13,6 +13,8 @@ from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.errors import suggest
 from fedntcp_common.settings import Settings
 
+MAX_LEVELS = 1000
+
 DoseConvention = Literal["eqd2", "physical"]
 SetAside = Literal["nobody", "by_count", "by_outcome"]
 """Whom a site leaves out of a variable's summaries, to hide the few patients who have no value.
@@ -61,7 +63,7 @@ class Variable(Settings):
 
     unit: str | None = None
     range: tuple[float, float] | None = None
-    levels: tuple[Code, ...] | None = None
+    levels: tuple[Code, ...] | None = Field(default=None, max_length=MAX_LEVELS)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -21,6 +21,7 @@ from fedntcp_common.variables import Predictor
 from fedntcp_server.centroids import CentroidTable, fetch_centroids
 from fedntcp_server.cohort.coverage import Coverage, coverages
 from fedntcp_server.federation import BadReplyError, Federation
+from fedntcp_server.lists import some
 from fedntcp_server.results import NcaDetails, Role
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ async def convene(study: Study, federation: Federation, sites: Sequence[str]) ->
         study, federation, standings, training, tuple(site for site in joined if site not in training)
     )
     _check_size(consortium)
+    _check_coding(study, joined)
     for variable in study.subgroups:
         if not consortium.levels(variable):
             raise StudyError(f"subgroups: '{variable}' is continuous. Give a limit, as in '{variable}>=65'.")
@@ -148,6 +150,21 @@ def _check_rosters(standings: dict[str, Standing]) -> None:
             f"The study cannot start: {', '.join(odd)} approved another roster of sites than the rest. "
             "Every site must approve the study with the present roster."
         )
+
+
+def _check_coding(study: Study, joined: dict[str, Standing]) -> None:
+    """No site can tell by itself that its 1 and 2 are the others' 0 and 1, or 1 and 0."""
+    for name in dict.fromkeys(name for standing in joined.values() for name in standing.one_or_two):
+        declared = study.all_variables.get(name)
+        odd = [site for site, standing in joined.items() if name in standing.one_or_two]
+        others = [site for site, own in joined.items() if site not in odd and own.lacking.get(name) != "all"]
+        if declared and (declared.levels or declared.range):
+            continue
+        if others and all(name in joined[site].binary for site in others):
+            raise StudyError(
+                f"variables.{name}: it holds 1 and 2 at {some(odd)}, but 0 and 1 at {some(others)}. Map the codes "
+                f'under [columns."{name}"] in the site file or, if they are counts or grades, declare a range here.'
+            )
 
 
 def _check_size(consortium: Consortium) -> None:

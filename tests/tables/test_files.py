@@ -52,10 +52,14 @@ def test_same_cohort_however_it_was_saved(load, table):
     assert (records(cohort), cohort.exclusions) == (RECORDS, ())
 
 
+# A remark with a whole row's separators on each line is refused, as rows between two stray quotation marks.
+REMARKS = st.text("a1 ,;\t\"'\né").filter(lambda text: "\n" not in text or max(map(text.count, ",;\t")) < 3)
+
+
 @given(
     rows=st.dictionaries(
         st.from_regex(r"[A-Z]{0,2}[0-9]{1,4}", fullmatch=True),
-        st.tuples(st.booleans(), st.integers(-(10**6), 10**6).map(lambda n: n / 100), st.text("a1 ,;\t\"'\né")),
+        st.tuples(st.booleans(), st.integers(-(10**6), 10**6).map(lambda n: n / 100), REMARKS),
         min_size=1,
     ),
     separator=st.sampled_from(",;\t|"),
@@ -66,7 +70,8 @@ def test_what_the_csv_module_writes_comes_back_sorted_by_id(load, rows, separato
     text = io.StringIO()
     body = [[remark, patient, int(y), str(x).replace(".", mark)] for patient, (y, x, remark) in rows.items()]
     csv.writer(text, delimiter=separator).writerows([["remark", "patient_id", "y", "x"], *body])
-    assert records(load(text.getvalue().encode(encoding))) == sorted((p, y, x) for p, (y, x, _) in rows.items())
+    cohort = load(text.getvalue().encode(encoding), variables="x.range = [-1e4, 1e4]")
+    assert records(cohort) == sorted((p, y, x) for p, (y, x, _) in rows.items())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])

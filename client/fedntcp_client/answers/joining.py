@@ -31,6 +31,11 @@ def _join(request: Join, site: Participation) -> Standing:
             for predictor, values in cohort.columns.items()
             if described and predictor.dose is None and np.isin(values[~np.isnan(values)], (0, 1)).all()
         ),
+        one_or_two=tuple(
+            predictor.name
+            for predictor, values in cohort.columns.items()
+            if described and predictor.dose is None and np.unique(values[~np.isnan(values)]).tolist() == [1, 2]
+        ),
         lacking={
             predictor.name: "all" if np.isnan(values).all() else "some"
             for predictor, values in cohort.columns.items()

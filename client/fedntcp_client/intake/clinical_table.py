@@ -8,20 +8,19 @@ from difflib import get_close_matches
 import numpy as np
 
 from fedntcp_client.intake.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
-from fedntcp_client.intake.table import are_many, read_table
+from fedntcp_client.intake.table import REDCAP_HEADERS, are_many, fold_id, read_table
 from fedntcp_client.intake.table_settings import ColumnSettings, fold_name
+from fedntcp_client.intake.tables.codes import is_castor_code, is_not_known, numeric_codes, same_answers, yes_or_no
+from fedntcp_client.intake.tables.labels import meant_texts
+from fedntcp_client.intake.tables.redcap import Events, boxes_not_known
 from fedntcp_client.intake.units import conversion, fold_unit, rival_unit
 from fedntcp_client.site_file import SiteFile
-from fedntcp_common.arrays import Floats
-from fedntcp_common.errors import InputError
+from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.errors import InputError, abridged, shortened
 from fedntcp_common.variables import Variable, fold_code
 
-_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", ".", "?", "unknown", "missing"}
-_MISSING_NUMBER = _MISSING | {"-", "--", "–", "—"}
-"""In a column of codes, a dash may mean negative."""
-_YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 _ROWS_FOR_DECIMAL_MARK = 200
-_NINES = (9, 99, 999, 9999, 99999)
+_ANY_NUMBER = (-1e15, 1e15)
 _A_CODE = "lies far from the other values, and looks like a code for 'not known'"
 
 
@@ -49,10 +48,15 @@ class ClinicalTable:
     def __init__(self, site: SiteFile) -> None:
         self._site = site
         self._settings = {fold_name(name): entry for name, entry in site.columns.items()}
-        self.table = read_table(site.clinical, self.header("patient_id"), site.table)
+        self._file = file = read_table(site.clinical, self.header("patient_id"), site.table, allow_events=True)
+        patients = list(filter(None, map(fold_id, file.ids))) if any(map(file.has, REDCAP_HEADERS)) else []
+        asks_for_events = any(entry.event or entry.instance for entry in site.columns.values())
+        self._events = Events(file) if asks_for_events or len(set(patients)) < len(patients) else None
+        self.table = self._events.patients if self._events else file
+        """With a row for each patient."""
         for name in site.columns:  # else a mistyped entry would be ignored, and its codes or unit with it
             if not self.has(name):
-                self._cells(name)
+                self._file_cells(name)
 
     def settings(self, name: str) -> ColumnSettings:
         return self._settings.get(fold_name(name), ColumnSettings())
@@ -63,24 +67,26 @@ class ClinicalTable:
     def has(self, name: str) -> bool:
         return self.table.has(self.header(name))
 
+    def same_cells(self, first: str, second: str) -> bool:
+        """Whether two variables read one column, at the same event."""
+        events = [self.settings(name).event for name in (first, second)]
+        instances = {self.settings(name).instance for name in (first, second)}
+        if instances == {"first", "last"} or (all(events) and len({fold_name(own or "") for own in events}) > 1):
+            return False
+        return fold_name(self.header(first)) == fold_name(self.header(second))
+
     def read(self, name: str, rules: Rules) -> Column:
         """A few bad values are returned as such. Many are a fault of the column, and raise InputError."""
-        cells, settings = self._cells(name), self.settings(name)
-        for index in self.table.broken:
-            cells[index] = ""
+        cells, row_numbers = self._cells(name, rules)
         counts = Counter(cells)
-        if settings.codes or rules.variable.levels:
+        if self.settings(name).codes or rules.variable.levels:
             values, problems = self._decode(name, list(counts), rules.variable)
         else:
-            values, problems = self._parse(name, list(counts), rules.variable)
+            values, problems = self._parse(name, cells, row_numbers, counts, rules.variable)
         texts = list(values)
-        numbers = np.array(list(values.values()), dtype=np.float64)
-        if not (settings.codes or rules.variable.levels or rules.variable.range):
-            problems |= {texts[at]: _A_CODE for at in _codes_for_not_known(numbers)}
-        numbers *= self._unit_factor(name, rules.variable)
-        lowest, highest = rules.variable.range or (-1e15, 1e15)
-        slack = 1e-12 * max(abs(lowest), abs(highest))  # a converted value may overshoot the bound that it sits on
-        for at in np.flatnonzero((numbers < lowest - slack) | (numbers > highest + slack)):
+        numbers = np.array(list(values.values()), dtype=np.float64) * self._unit_factor(name, rules.variable)
+        for at in np.flatnonzero(_outside(numbers, rules.variable)):
+            lowest, highest = rules.variable.range or _ANY_NUMBER
             problems[texts[at]] = f"is outside the range {lowest:g} to {highest:g} {rules.variable.unit or ''}".strip()
         if rules.whole_numbers:
             problems = {texts[at]: "is not a whole number" for at in np.flatnonzero(numbers % 1)} | problems
@@ -88,27 +94,59 @@ class ClinicalTable:
         by_text |= dict.fromkeys(problems, np.nan)
         by_row = np.fromiter(map(by_text.__getitem__, cells), np.float64, len(cells))
         invalid = [at for at in np.flatnonzero(np.isnan(by_row)).tolist() if cells[at] in problems]
-        column = Column(self.header(name), by_row, {at: f"'{cells[at][:60]}' {problems[cells[at]]}" for at in invalid})
-        self._refuse_faulty(name, column, Counter({text: counts[text] for text in problems}), rules)
+        column = Column(
+            self.header(name), by_row, {at: f"'{shortened(cells[at], 60)}' {problems[cells[at]]}" for at in invalid}
+        )
+        self._refuse_faulty(name, column, row_numbers, Counter({text: counts[text] for text in problems}), rules)
         return column
 
     def require(self, names: Iterable[str]) -> None:
         """Names all the columns that are absent at once. Reading a single one gives a fuller message."""
         absent = [name for name in dict.fromkeys(names) if not self.has(name)]
         if len(absent) > 1:
-            near = {name: get_close_matches(name, self.table.header, 1) for name in absent[:20]}
-            listed = ", ".join(f"'{name}'" + "".join(f" (is it '{h}'?)" for h in own) for name, own in near.items())
+            near = {name: get_close_matches(name, self.table.header, 1) for name in absent[:10]}
+            listed = abridged(f"'{name}'" + "".join(f" (is it '{h}'?)" for h in near.get(name, ())) for name in absent)
             raise InputError(
-                f"{self.table.source}: {len(absent)} columns are absent: {listed}{', ...' * (len(absent) > 20)}. Add "
+                f"{self.table.source}: {len(absent)} columns are absent: {listed}. Add "
                 "them or, if the table calls them something else, give their headers under [columns] in the site file."
             )
 
     def fault(self, name: str, message: str) -> InputError:
         return InputError(f"{self.table.source}, column '{self.header(name)}': {message}")
 
-    def _cells(self, name: str) -> list[str]:
+    def _cells(self, name: str, rules: Rules) -> tuple[list[str], list[int]]:
+        """Each patient's text, with labels in place of codes where those are meant, and the row that it is in."""
+        cells, settings, file = self._file_cells(name), self.settings(name), self._file
+        declared_missing = self._declared_missing(name)
+        expected = set(map(fold_code, settings.codes or rules.variable.levels or ()))
+        place = f'under [columns."{name}"] in the site file.'
+        if labels := file.value_labels.get(file.position(self.header(name))):
+            try:
+                meant = meant_texts(labels, expected, declared_missing)
+            except ValueError as error:
+                raise self.fault(name, f"{error} Give each label's number in codes, {place}") from None
+            cells = [meant.get(cell, cell) for cell in cells]
+        for row in (*file.broken, *boxes_not_known(file, self.header(name))):
+            cells[row] = ""
+        if not self._events:
+            return cells, file.row_numbers
+
+        def is_value(text: str) -> bool:
+            absent = fold_code(text) in declared_missing or is_not_known(text, among_numbers=False)
+            return fold_code(text) in expected or not (absent or is_not_known(text, among_numbers=not expected))
+
         try:
-            return self.table.cells(self.header(name))
+            rows = self._events.choose(cells, settings, is_value, one_event=rules.decides_outcome)
+        except ValueError as error:
+            raise self.fault(name, f"{error} {place}") from None
+        return (
+            ["" if row is None or at in self.table.broken else cells[row] for at, row in enumerate(rows)],
+            [0 if row is None else file.row_numbers[row] for row in rows],
+        )
+
+    def _file_cells(self, name: str) -> list[str]:
+        try:
+            return self._file.cells(self.header(name))
         except InputError as error:
             if self.has(name):
                 raise
@@ -131,39 +169,64 @@ class ClinicalTable:
             raise self.fault(name, f"its codes in the site file do not fit the study: {error}") from None
         if not self.settings(name).codes:
             meanings = {code: level for code, level in meanings.items() if code not in self._declared_missing(name)}
-        missing = _MISSING | self._declared_missing(name)
-        unknown = f"is not one of {', '.join(list(codes)[:12])}{', ...' if len(codes) > 12 else ''}"
+            meanings = {text: meanings[code] for text, code in same_answers(texts, meanings).items()} | meanings
+        missing = self._declared_missing(name)
+        unknown = f"is not one of {abridged(codes)}"
         values, problems = {}, {}
         for text in texts:
             if (code := fold_code(text)) in meanings:
                 values[text] = meanings[code]
-            elif code not in missing:
+            elif code not in missing and not is_not_known(text, among_numbers=False):
                 problems[text] = unknown
         return values, problems
 
-    def _parse(self, name: str, texts: list[str], variable: Variable) -> tuple[dict[str, float], dict[str, str]]:
-        settings, declared_missing = self.settings(name), self._declared_missing(name)
+    def _parse(
+        self, name: str, cells: list[str], row_numbers: list[int], counts: Counter[str], variable: Variable
+    ) -> tuple[dict[str, float], dict[str, str]]:
+        texts, settings, declared_missing = list(counts), self.settings(name), self._declared_missing(name)
         if declared_missing:
             texts = [text for text in texts if fold_code(text) not in declared_missing]
         unit = fold_unit(settings.unit or variable.unit or "")
         mark = settings.decimal or self._site.table.decimal
         values = parse_numbers(texts, unit, mark, self.table.stored_numbers, self._usual_decimal_mark)
         if isinstance(values, AmbiguousNumber):
-            row = self.table.row_numbers[self._cells(name).index(values.text)]
+            row = row_numbers[cells.index(values.text)]
             raise self.fault(
                 name,
                 f"'{values.text}' in row {row} is ambiguous: {values.smaller:g} or {values.larger:g}? Write the "
                 'column in one way, and give its decimal mark in the site file, under [table]: decimal = "," or ".".',
             )
-        words = [text for text in texts if text not in values and fold_code(text) not in _MISSING_NUMBER]
+        words = [text for text in texts if text not in values and not is_not_known(text, among_numbers=True)]
+        values, problems = self._without_codes(name, values, counts, variable)
         if not unit and set(values.values()) <= {0, 1}:
-            answers = {text: _YES_NO[fold_code(text)] for text in words if fold_code(text) in _YES_NO}
+            answers = yes_or_no(words)
             if len(answers) > len(words) / 2:  # among other codes, N could be anything
                 values |= answers
-        return values, {text: "is not a number" for text in words if text not in values}
+        return values, problems | {text: "is not a number" for text in words if text not in values}
+
+    def _without_codes(
+        self, name: str, values: dict[str, float], counts: Counter[str], variable: Variable
+    ) -> tuple[dict[str, float], dict[str, str]]:
+        """Castor's codes are missing values. Others are only guessed at, so they count as invalid and are shown."""
+        texts, numbers = list(values), np.array(list(values.values()), dtype=np.float64)
+        if variable.range:
+            codes = is_castor_code(numbers) & _outside(numbers * self._unit_factor(name, variable), variable)
+        else:
+            codes, possible = numeric_codes(numbers, np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts)))
+            if possible.any():
+                text = texts[possible.argmax()]
+                raise self.fault(
+                    name,
+                    f"'{text}' may be a value, or a code for 'not known'. If it is a code, list it under "
+                    f'[columns."{name}"] in the site file: missing = ["{text}"]. If it is a value, declare a range '
+                    f"in the study, under [variables.{name}].",
+                )
+        for at in np.flatnonzero(codes):
+            del values[texts[at]]
+        return values, {texts[at]: _A_CODE for at in np.flatnonzero(codes & ~is_castor_code(numbers))}
 
     def _usual_decimal_mark(self) -> str | None:
-        top = self.table.rows[:_ROWS_FOR_DECIMAL_MARK]
+        top = self._file.rows[:_ROWS_FOR_DECIMAL_MARK]
         marks = decimal_marks({cell.strip() for row in top for cell in row} - self.table.stored_numbers)
         if len(marks) == 1:
             return marks.pop()
@@ -190,7 +253,9 @@ class ClinicalTable:
             )
         return factor
 
-    def _refuse_faulty(self, name: str, column: Column, bad: Counter[str], rules: Rules) -> None:
+    def _refuse_faulty(
+        self, name: str, column: Column, row_numbers: list[int], bad: Counter[str], rules: Rules
+    ) -> None:
         """Dropping many patients, or all who share a code, would change the cohort and not just trim it."""
         valid = int(np.isfinite(column.values).sum())
         if not bad:
@@ -210,25 +275,18 @@ class ClinicalTable:
                 f"For categories, declare the levels in the study, under [variables.{name}], "
                 "or map each code to a number in the site file."
             )
-        seen = ", ".join(f"'{text[:30]}' ({count})" for text, count in bad.most_common(6))
+        seen = ", ".join(f"'{shortened(text, 30)}' ({count})" for text, count in bad.most_common(6))
         raise self.fault(
             name,
             f"{bad.total()} of {bad.total() + valid} values cannot be used: {seen}{', ...' if len(bad) > 6 else ''}. "
-            f"In row {self.table.row_numbers[index]}, {problem}. {remedy}",
+            f"In row {row_numbers[index]}, {problem}. {remedy}",
         )
 
 
-def _codes_for_not_known(numbers: Floats) -> list[int]:
-    """Where the likes of 999 and -99 stand among a column's distinct numbers, if the others come nowhere near."""
-    suspect = np.isin(np.abs(numbers), _NINES)
-    if set(numbers[~suspect][:3].tolist()) not in ({0, 1}, {1, 2}):  # a count can well be 9, but a yes or no cannot
-        suspect &= numbers != 9
-    if len(others := numbers[~suspect]) < 2:
-        return []
-    reach = 3 * np.ptp(others)
-    lowest = 0 if others.min() >= 0 else others.min() - reach
-    highest = max(others.max() + reach, 2 * others.max())
-    return np.flatnonzero(suspect & ((numbers < lowest) | (numbers > highest))).tolist()
+def _outside(numbers: Floats, variable: Variable) -> Bools:
+    lowest, highest = variable.range or _ANY_NUMBER
+    slack = 1e-12 * max(abs(lowest), abs(highest))  # a converted value may overshoot the bound that it sits on
+    return (numbers < lowest - slack) | (numbers > highest + slack)
 
 
 def _meaning(meaning: str, variable: Variable) -> float:

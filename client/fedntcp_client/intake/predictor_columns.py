@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedntcp_client.intake.clinical_table import ClinicalTable, Column, Rules
-from fedntcp_client.intake.table_settings import fold_name
 from fedntcp_client.intake.units import conversion
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.dosimetry.features import Metric, parse_feature
@@ -29,7 +28,7 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
     if not clinical.has(name):
         _explain_absent_metric(clinical, name)
     for source in as_endpoint(needs.outcome).columns if needs.outcome else ():
-        if fold_name(clinical.header(source)) == fold_name(clinical.header(name)):
+        if clinical.same_cells(source, name):
             raise clinical.fault(name, f"it gives both the outcome and the predictor '{name}'. Use it for only one.")
     if metric is None:
         return _read(clinical, name, Rules(declared, may_be_empty=optional))

@@ -10,13 +10,19 @@ from pathlib import Path
 from fedntcp_client.intake.table_file import read_rows
 from fedntcp_client.intake.table_limits import refuse_many_cells
 from fedntcp_client.intake.table_settings import TableSettings, fold_name
-from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.errors import InputError, shortened, suggest
+
+EVENT_HEADERS = ("redcap_event_name", "Event Name")
+INSTANCE_HEADERS = ("redcap_repeat_instance", "Repeat Instance")
+REDCAP_HEADERS = (*EVENT_HEADERS, *INSTANCE_HEADERS, "redcap_repeat_instrument", "Repeat Instrument")
+"""REDCap's columns that tell a patient's rows apart, as exports of raw data and of labels name them."""
 
 _SUMMARY = re.compile(
     r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|somme|gesamt|mean|average|moyenne|mittelwert|gemiddelde|media"
     r"|median|sd|std|min|minimum|max|maximum|count)\b[\s:.]*(\(.*\))?",
     re.IGNORECASE,
 )
+_ONE_ROW_EACH = "Keep one row a patient, with a column for each visit, or keep a REDCap export's event columns."
 _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _NUMERIC = re.compile(r"[+-]?\d[\d.,]*")
 _WORD_WITH_DIGIT = re.compile(r"\w[^\s\d]*\d\S*|\d")
@@ -27,12 +33,12 @@ class Table:
     source: str
     """The file and sheet, for messages."""
     separator: str | None
-    """None for a workbook."""
+    """None unless the file is text."""
     stored_numbers: frozenset[str]
     """The texts that a workbook held as numbers."""
     header: list[str]
     subheader: list[str]
-    """The row below the header if it holds no patient, as a row of units does. Else empty cells."""
+    """The row below the header if it holds no patient, as a row of units does, or the variables' labels."""
     ids: list[str]
     rows: list[list[str]]
     row_numbers: list[int]
@@ -40,6 +46,10 @@ class Table:
     """By index, the rows that cannot be trusted, with the cause."""
     notes: tuple[str, ...]
     """The rows that hold no patient."""
+    value_labels: dict[int, dict[str, str]]
+    """By column, and then by the text of the cell."""
+    has_events: bool = False
+    """Each row stands for a patient's several rows of the file, and has the number of the first."""
 
     def has(self, name: str) -> bool:
         return fold_name(name) in self._positions
@@ -51,11 +61,13 @@ class Table:
 
     def position(self, name: str) -> int:
         if not self.has(name):
-            raise InputError(f"{self.source}: no column '{name}'. {suggest(name, filter(None, self.header))}")
+            raise InputError(
+                f"{self.source}: no column '{shortened(name)}'. {suggest(name, filter(None, self.header))}"
+            )
         return _only_position(self.source, name, self._positions[fold_name(name)])
 
     def place(self, index: int) -> str:
-        return f"{self.source}, row {self.row_numbers[index]}"
+        return f"{self.source}, {'rows from' if self.has_events else 'row'} {self.row_numbers[index]}"
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -65,9 +77,11 @@ class Table:
         return positions
 
 
-def read_table(path: Path, key: str = "patient_id", settings: TableSettings = TableSettings()) -> Table:  # noqa: B008
-    """Read a CSV, TSV or Excel table whose column `key` holds the patient IDs."""
-    file = read_rows(path, key, settings)
+def read_table(
+    path: Path, key: str = "patient_id", settings: TableSettings | None = None, *, allow_events: bool = False
+) -> Table:
+    """The column `key` holds the patient IDs. With `allow_events`, those of a REDCap export may repeat."""
+    file = read_rows(path, key, settings or TableSettings())
     header = [" ".join(name.split()) for name in file.cells[0]]
     key_at = _only_position(
         file.source, key, [at for at, name in enumerate(header) if fold_name(name) == fold_name(key)]
@@ -84,7 +98,7 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
         row += [""] * (len(header) - len(row))
     ids = {number: unicodedata.normalize("NFC", row[key_at].strip()) for number, row in body.items()}
     notes = []
-    subheader = [""] * len(header)
+    subheader = file.descriptions or [""] * len(header)
     skipped = _rows_without_patient(body, ids, key_at)
     last_patient = max(body.keys() - skipped, default=0)
     for number in skipped:
@@ -97,7 +111,7 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
         if number == file.header_number + 1:
             subheader = body[number]
         text = " ".join(filter(None, body.pop(number)))
-        notes.append(f"{file.source}, row {number} was not read as a patient: {text[:80]}")
+        notes.append(f"{file.source}, row {number} was not read as a patient: {shortened(text)}")
     if not body:
         raise InputError(f"{file.source}: no patients below the header in row {file.header_number}. Export it again.")
 
@@ -105,7 +119,8 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
     if are_many(len(misaligned), len(body)):
         number, cause = next(iter(misaligned.items()))
         raise InputError(f"{file.source}: {len(misaligned)} of {len(body)} rows are out of line. Row {number} {cause}")
-    _check_ids(file.source, key, ids)
+    telling = set(map(fold_name, REDCAP_HEADERS)) if allow_events else set()
+    _check_ids(file.source, key, ids, body, [at for at, name in enumerate(header) if fold_name(name) in telling])
     faults = {number: "has no patient ID. Add it." for number, patient in ids.items() if not patient} | misaligned
     broken = {index: faults[number] for index, number in enumerate(body) if number in faults}
     return Table(
@@ -119,6 +134,7 @@ def read_table(path: Path, key: str = "patient_id", settings: TableSettings = Ta
         row_numbers=list(body),
         broken=broken,
         notes=tuple(notes),
+        value_labels=file.value_labels,
     )
 
 
@@ -189,18 +205,22 @@ def _misaligned(
     return causes
 
 
-def _check_ids(source: str, key: str, ids: dict[int, str]) -> None:
-    first_rows: dict[str, int] = {}
+def _check_ids(
+    source: str, key: str, ids: dict[int, str], body: dict[int, list[str]], event_columns: list[int]
+) -> None:
+    first_rows: dict[object, int] = {}
     for number, patient in ids.items():
         if "+" in patient and _ROUNDED_ID.fullmatch(patient):
             raise InputError(
                 f"{source}, row {number}: a spreadsheet has rounded the ID to {patient}. "
                 f"Export the table again with the column '{key}' formatted as text."
             )
-        if patient and (first := first_rows.setdefault(fold_id(patient), number)) != number:
+        entry = (fold_id(patient), *(body[number][at].strip() for at in event_columns)) if event_columns else None
+        if patient and (first := first_rows.setdefault(entry or fold_id(patient), number)) != number:
             raise InputError(
-                f"{source}: duplicate patient ID '{patient}' in rows {first} and {number} of column '{key}'. "
-                "Keep one row a patient, with a column for each visit."
+                f"{source}: duplicate patient ID '{shortened(patient)}' in rows {first} and {number} "
+                f"of column '{key}'. "
+                + ("Both are of the same event and form. Remove one." if entry else _ONE_ROW_EACH)
             )
     nameless = [number for number, patient in ids.items() if not patient]
     if are_many(len(nameless), len(ids)):  # as where an ID's cell is merged over the rows of a patient's visits

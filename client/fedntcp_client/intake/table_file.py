@@ -1,22 +1,24 @@
-"""From a CSV or TSV file, or a workbook, to rows of text that start at the header."""
+"""From a CSV or TSV file, a workbook, or an SPSS or Stata file, to rows of text that start at the header."""
 
 import csv
 import io
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from fedntcp_client.intake.table_limits import refuse_many_bytes, refuse_many_cells
 from fedntcp_client.intake.table_settings import TableSettings, fold_name
+from fedntcp_client.intake.tables.statistics_files import Dataset, read_dataset, reader_for
 from fedntcp_client.intake.workbooks import Sheet, StoredNumber, is_workbook, read_sheets
-from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.errors import InputError, abridged, suggest
 
 HEADER_SEARCH_ROWS = 50
 
 _SEPARATORS = ",;\t|"
+_NAME_THE_IDS = 'Name the column of IDs in the site file, under [columns]: patient_id = "its header".'
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,12 @@ class Rows:
     cells: list[list[str]]
     """The header, then every row below it."""
     separator: str | None
-    """None for a workbook."""
+    """None unless the file is text."""
     stored_numbers: frozenset[str] = frozenset()
     """The texts that a workbook held as numbers, so that their point is certainly a decimal point."""
+    descriptions: list[str] | None = None
+    value_labels: dict[int, dict[str, str]] = field(default_factory=dict)
+    """These two are the variable labels and, by column, the value labels of an SPSS or Stata file."""
 
 
 def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
@@ -44,6 +49,8 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
         return _read_workbook(path, content, key, settings.sheet)
     if settings.sheet is not None:
         raise InputError(f"{path}: not a workbook, so it has no sheet '{settings.sheet}'. Remove table.sheet.")
+    if reader := reader_for(path, content):
+        return _from_dataset(path, read_dataset(path, content, reader, settings.encoding), key)
     from charset_normalizer import from_bytes
 
     encodings = [settings.encoding] if settings.encoding else ["utf_8", "utf_16", "cp1252"]
@@ -56,19 +63,36 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
     return _read_text(path, re.sub("[\0\ufeff\u200b]", "", str(decoded)), key)
 
 
+def _from_dataset(path: Path, dataset: Dataset, key: str) -> Rows:
+    names = list(map(fold_name, dataset.header))
+    if fold_name(key) not in names:
+        raise InputError(f"{path}: no variable '{key}'. {suggest(key, dataset.header)} {_NAME_THE_IDS}")
+    at = names.index(fold_name(key))
+    ids = dataset.value_labels.get(at, {})
+    if all(row[at] in ids for row in dataset.rows if row[at]):  # encoded text: the numbers are only its order
+        for row in dataset.rows:
+            row[at] = ids.get(row[at], "")
+    numbers = frozenset(cell for row in dataset.rows for cell in row if isinstance(cell, StoredNumber))
+    return Rows(
+        str(path), 0, [dataset.header, *dataset.rows], None, numbers, dataset.descriptions, dataset.value_labels
+    )
+
+
 def _read_text(path: Path, text: str, key: str) -> Rows:
     if not text.strip():
         raise InputError(f"{path}: the file is empty. Export the table again.")
     lines = io.StringIO(text, newline="").readlines()
-    try:
-        tops = {
-            separator: list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), HEADER_SEARCH_ROWS))
-            for separator in _SEPARATORS
-        }
-    except csv.Error as error:
-        raise InputError(f"{path}: not a table ({error}). Look for a stray quotation mark near the top.") from None
+    tops, fault = {}, None
+    for separator in _SEPARATORS:
+        try:
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            tops[separator] = list(islice(reader, HEADER_SEARCH_ROWS))
+        except csv.Error as error:  # under the wrong separator, a wide table's row is one overlong cell
+            fault = error
     headers = {separator: at for separator, top in tops.items() if (at := _find_header(top, key)) is not None}
     if not headers:
+        if fault and not any(len(row) > 1 for top in tops.values() for row in top):
+            raise _unreadable(str(path), fault)
         raise _no_header(str(path), key, tops.values())
     separator = max(headers, key=lambda option: len(tops[option][headers[option]]))
     refuse_many_cells(path, text.count(separator) + len(lines))
@@ -77,12 +101,19 @@ def _read_text(path: Path, text: str, key: str) -> Rows:
     try:
         rows.extend(reader)
     except csv.Error as error:
-        raise InputError(
-            f"{path}, row {len(rows) + 1}: a quotation mark is out of place ({error}). Close or remove it."
-        ) from None
+        raise _unreadable(f"{path}, row {len(rows) + 1}", error) from None
     if len(rows) < len(lines):
         _refuse_swallowed_rows(path, rows, len(rows[headers[separator]]), separator)
     return Rows(str(path), headers[separator] + 1, rows[headers[separator] :], separator)
+
+
+def _unreadable(place: str, error: csv.Error) -> InputError:
+    if "field limit" in str(error):
+        return InputError(
+            f"{place}: a cell is longer than the limit of {csv.field_size_limit():,} characters. "
+            "Shorten it, or look for a stray quotation mark."
+        )
+    return InputError(f"{place}: a quotation mark is out of place ({error}). Close or remove it.")
 
 
 def _refuse_swallowed_rows(path: Path, rows: list[list[str]], width: int, separator: str) -> None:
@@ -126,7 +157,7 @@ def _choose_sheet(path: Path, sheets: list[Sheet], key: str, wanted: str | None)
     if not found:
         raise _no_header(str(path), key, tops)
     if len(found) > 1:
-        titles = ", ".join(f"'{sheet.title}'" for sheet, _ in found)
+        titles = abridged(f"'{sheet.title}'" for sheet, _ in found)
         raise InputError(f"{path}: the sheets {titles} all list patients. Name one as table.sheet in the site file.")
     return found[0]
 
@@ -141,7 +172,4 @@ def _find_header(top: list[list[str]], key: str) -> int | None:
 def _no_header(source: str, key: str, tops: Iterable[list[list[str]]]) -> InputError:
     fullest = max((row for top in tops for row in top), key=lambda row: sum(map(bool, row)), default=[])
     advice = suggest(key, [cell.strip()[:80] for cell in fullest if cell.strip()])
-    return InputError(
-        f"{source}: no column '{key}' in the first {HEADER_SEARCH_ROWS} rows. {advice} "
-        'Name the column of IDs in the site file, under [columns]: patient_id = "its header".'
-    )
+    return InputError(f"{source}: no column '{key}' in the first {HEADER_SEARCH_ROWS} rows. {advice} {_NAME_THE_IDS}")

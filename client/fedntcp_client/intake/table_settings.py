@@ -58,6 +58,10 @@ class ColumnSettings(_Cells):
     unit: str | None = None
     codes: dict[str, Code] | None = Field(default=None, min_length=1)
     """Every code that the column uses, with the study's level or number for it."""
+    event: Code | None = None
+    """In a REDCap export with a row for each event, the one to read."""
+    instance: Literal["first", "last", "highest", "lowest"] | None = None
+    """Which of a patient's entries counts, where a REDCap form or event repeats."""
 
     @model_validator(mode="after")
     def _check_codes(self) -> Self:

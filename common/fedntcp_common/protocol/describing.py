@@ -6,7 +6,7 @@ from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.wire import Array, Message
-from fedntcp_common.variables import DoseConvention, SetAside
+from fedntcp_common.variables import MAX_LEVELS, DoseConvention, SetAside
 
 
 class Category(Message):
@@ -14,7 +14,7 @@ class Category(Message):
 
     variable: str
     dose: DoseConvention
-    levels: int = Field(ge=2, le=1000)
+    levels: int = Field(ge=2, le=MAX_LEVELS)
     set_aside: SetAside = "nobody"
 
     @property

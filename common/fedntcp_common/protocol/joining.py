@@ -35,6 +35,8 @@ class Standing(Reply):
     """The names of dose metrics that come from a table and not from images."""
     binary: tuple[str, ...]
     """The names of predictors that hold only 0 and 1."""
+    one_or_two: tuple[str, ...] = ()
+    """The names of predictors that hold 1 and 2 and nothing else, which may be another coding of yes and no."""
     lacking: dict[str, Literal["some", "all"]] = Field(default_factory=dict)
     """The names of variables that no model uses and that some patients lack, or all. Not how many."""
     patients: NonNegativeInt | None = None

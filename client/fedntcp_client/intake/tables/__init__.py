@@ -1,0 +1,1 @@
+"""Reading clinical tables as registries and statistics programs export them."""
