@@ -24,6 +24,8 @@ def extract(
     patients: PathLike | None = None,
     roi_names: Mapping[str, str | Sequence[str]] | None = None,
     dose_unit: Literal["Gy", "cGy"] = "Gy",
+    proton_dose: Literal["rbe", "physical"] = "rbe",
+    proton_rbe: float | None = None,
     contours: PathLike | None = None,
     replace_contours: bool = False,
     cache: PathLike | None = None,
@@ -42,6 +44,8 @@ def extract(
         patients: A per-patient table that settles plans, fractions and ROIs.
         roi_names: A structure's ROI name or names, tried before the built-in rules.
         dose_unit: Of NIfTI and NRRD doses.
+        proton_dose: Whether the dose of protons and ions is wanted in Gy(RBE) or as physical dose.
+        proton_rbe: Turns proton doses of type PHYSICAL into Gy(RBE): 1.1, or 1 where they are in Gy(RBE) already.
         contours: A saved segmentation model, which draws the organs that a patient lacks. The column
             `automatic_contours` then names them.
         replace_contours: That model draws all its organs, in place of the export's own.
@@ -59,6 +63,8 @@ def extract(
         patients=_path(patients),
         roi_names=dict(roi_names or {}),
         dose_unit=dose_unit,
+        proton_dose=proton_dose,
+        proton_rbe=proton_rbe,
         contours=_path(contours),
         replace_contours=replace_contours,
     )

@@ -108,6 +108,13 @@ def test_the_cache_follows_content_and_definition(run_cached, tmp_path):
     assert changed["p01"] < values["p01"] / 2
 
 
+def test_what_earlier_readers_found_is_not_used(run_cached, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fedntcp_client.intake.images.cache._READER_VERSION", 1)
+        run_cached()
+    assert run_cached()[1] == IDS[:4]
+
+
 def test_an_interrupted_run_resumes_and_a_damaged_cache_starts_afresh(run_cached, tmp_path):
     def interrupt(done, total):
         if done == 2:

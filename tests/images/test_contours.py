@@ -56,6 +56,71 @@ def test_points_lines_specks_and_open_contours_change_nothing(tmp_path):
     assert_measures(measure(write_export(tmp_path, RS=structures)))
 
 
+def with_types(contours, *kinds):
+    structures = WRITER.structure_set({"Parotid_L": contours})
+    for index, contour in enumerate(structures.ROIContourSequence[0].ContourSequence):
+        contour.ContourGeometricType = kinds[index % len(kinds)]
+    return structures
+
+
+@pytest.mark.parametrize("kinds", [("CLOSED_PLANAR", "INTERPOLATED_PLANAR"), ("INTERPOLATED_PLANAR",)])
+def test_interpolated_contours_count(tmp_path, kinds):
+    assert_measures(measure(write_export(tmp_path, RS=with_types(box(), *kinds))))
+
+
+@pytest.mark.parametrize("kind", ["OPEN_PLANAR", "OPEN_NONPLANAR", "SPLINE", ""])
+@pytest.mark.parametrize("closed", [0, 1, 6])
+def test_an_outline_of_another_type_is_not_dropped(tmp_path, kind, closed):
+    structures = with_types(box(), *["CLOSED_PLANAR"] * closed, kind)
+    assert_no_dose(measure(write_export(tmp_path, RS=structures)), kind or "without a type", "Close or delete")
+
+
+@pytest.mark.parametrize(
+    ("contours", "area_mm2"),
+    [
+        (box(x=(10, 24)) + box(x=(16, 30)), 200),
+        (box(x=(10, 20)) + box(x=(15, 25)) + box(x=(18, 30)), 200),
+        (box() + [np.roll(contour, 1, axis=0)[::-1] for contour in box()], 200),
+        (box(x=(10, 29.5)) + box(x=(10.5, 30)), 200),
+        (box() + box(x=(10.2, 29.8), y=(0.2, 9.8)), 200 - 19.6 * 9.6),
+        (box(x=(10, 26)) + box(x=(24, 30)) + box(x=(17, 23), y=(2.5, 7.5)), 170),
+        (box() + box(x=(15, 22), y=(2.5, 7.5)) + box(x=(18, 25), y=(2.5, 7.5)), 150),
+        (box() + box(x=(12, 28), y=(1, 9)) + box(x=(15, 25), y=(2.5, 7.5)), 122),
+        (box() + box(x=(15, 25), y=(2.5, 7.5)) + [contour[::-1] for contour in box()], 150),
+    ],
+)
+def test_contours_that_overlap_in_part_are_joined_and_holes_stay(tmp_path, contours, area_mm2):
+    row = measure_contours(tmp_path, contours)
+    assert row["volume_cc"] == pytest.approx(area_mm2 * 0.021, abs=0.03)
+    assert (row["Dmean"], row["problems"]) == (pytest.approx(47, abs=0.02), "")
+
+
+def test_overlapping_discs_equal_a_count_of_points(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = np.meshgrid(np.arange(0, 40, 0.05), np.arange(-15, 25, 0.05))
+    for _ in range(10):
+        centres = rng.uniform((10, -5), (30, 15), (5, 2))
+        inside = np.any([np.hypot(x - own[0], y - own[1]) < 7 for own in centres], axis=0)
+        row = measure_contours(tmp_path, [circle(z, 7, own) for z in PLANES for own in centres])
+        assert_measures(row, inside.sum() * 0.05**2 * 0.021, field(x, y, 0)[inside].mean())
+
+
+def test_an_overlap_that_is_typed_xor_is_left_out(tmp_path):
+    structures = with_types(box(x=(10, 24)) + box(x=(16, 30)), "CLOSEDPLANAR_XOR")
+    assert_measures(measure(write_export(tmp_path, RS=structures)), volume_cc=2.52)
+
+
+@pytest.mark.parametrize(
+    "contours",
+    [
+        box() + box(x=(21, 31), y=(2, 8)),
+        box(x=(10, 24)) + box(x=(16, 30)) + box(x=(18, 22), y=(2, 8)),
+    ],
+)
+def test_a_contour_that_could_be_a_hole_or_a_part_is_a_problem(tmp_path, contours):
+    assert_no_dose(measure_contours(tmp_path, contours), "overlap on one plane")
+
+
 def test_rounding_in_the_planes_is_no_gap(tmp_path):
     contours = box(PLANES + np.resize([0.004, -0.003], 7), x=(10, 19)) + box(PLANES + 0.01, x=(21, 30))
     assert_measures(measure_contours(tmp_path, contours), volume_cc=3.78)

@@ -1,20 +1,27 @@
 """Dose grids and file encodings, as planning systems write them."""
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate
+from pydicom.pixels.encoders import RLELosslessEncoder
 
-from fedntcp.synthetic.dicom_rt import item
-from fedntcp_client.intake.dicom.pixels import read_dose_gy, read_stored_dvhs
+from fedntcp.synthetic.dicom_rt import item, save
+from fedntcp_client.intake.dicom.dose_files import read_dose_gy, read_stored_dvhs
 from images.exports import (
     WRITER,
     assert_measures,
     assert_no_dose,
     box,
+    box_eqd2,
     circle,
+    field,
     make_dose,
     measure,
+    part_dose,
+    plan_with_beams,
     resave,
     write_export,
 )
@@ -82,6 +89,8 @@ def test_pixels_with_the_top_bit_set_are_not_negative(tmp_path, bits):
         ({"FrameOfReferenceUID": "1.2.3"}, "different frames of reference"),
         ({"NumberOfFrames": 1}, "single plane"),
         ({"Rows": 17}, "do not match"),
+        ({"Rows": 15}, "do not match"),
+        ({"Columns": 22}, "do not match"),
         ({"Rows": 60000, "Columns": 60000}, "over the limit"),
         ({"BitsAllocated": 8}, "8 bits"),
         ({"PixelSpacing": [0, 4]}, "pixel spacing"),
@@ -114,10 +123,98 @@ def test_every_transfer_syntax(tmp_path, syntax, undefined_lengths):
     assert measure(tmp_path, physical=False)["problems"] == ""
 
 
-def test_compressed_dose(tmp_path):
+@pytest.mark.parametrize("bits", [16, 32])
+def test_a_run_length_encoded_dose(tmp_path, bits):
+    dose = make_dose(bits=bits)
+    frames = [RLELosslessEncoder.encode(dose, index=index, validate=False) for index in range(19)]
+    assert_measures(measure(write_export(tmp_path, RD=compressed(dose, uid.RLELossless, frames))))
+
+
+def compressed(dose, syntax, frames, fragments=1):
+    dose.PixelData = encapsulate(list(map(bytes, frames)), fragments, has_bot=False)
+    dose["PixelData"].VR, dose.file_meta.TransferSyntaxUID = "OB", syntax
+    return dose
+
+
+ENCODERS = {
+    uid.JPEGLossless: lambda frame: imagecodecs.jpeg8_encode(frame, lossless=True, predictor=6, bitspersample=16),
+    uid.JPEGLosslessSV1: lambda frame: imagecodecs.jpeg8_encode(frame, lossless=True, predictor=1, bitspersample=16),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEGLSNearLossless: lambda frame: imagecodecs.jpegls_encode(frame, level=2),
+    uid.JPEG2000Lossless: lambda frame: imagecodecs.jpeg2k_encode(frame, codecformat="j2k"),
+    uid.HTJ2KLossless: lambda frame: imagecodecs.htj2k_encode(frame, reversible=True),
+    uid.UID("1.2.840.10008.1.2.1.98"): lambda frame: frame.tobytes(),
+}
+
+
+@pytest.mark.parametrize("syntax", ENCODERS)
+def test_a_compressed_dose_is_read_whole_or_not_at_all(tmp_path, syntax):
+    frames = list(map(ENCODERS[syntax], make_dose().pixel_array))
+    assert_measures(measure(write_export(tmp_path, RD=compressed(make_dose(), syntax, frames))))
+    for damaged in (frames[:-1], [*frames[:-1], b"\0" * 40], [frame[: len(frame) // 2] for frame in frames]):
+        row = measure(write_export(tmp_path, RD=compressed(make_dose(), syntax, damaged)))
+        assert_no_dose(row, "RD.dcm cannot be decoded")
+
+
+def test_frames_in_several_fragments_and_of_more_than_16_bits(tmp_path):
+    dose = make_dose(bits=32)
+    frames = [imagecodecs.jpeg2k_encode(frame >> 8, codecformat="j2k", bitspersample=24) for frame in dose.pixel_array]
+    dose.update({"BitsStored": 24, "HighBit": 23, "DoseGridScaling": f"{256 * dose.DoseGridScaling:.8e}"})
+    assert_measures(measure(write_export(tmp_path, RD=compressed(dose, uid.JPEG2000Lossless, frames, fragments=2))))
+
+
+@pytest.mark.parametrize("spare", [b"\0\0", b"\xff" * 64, b"\0" * 4096])
+def test_spare_bytes_after_the_pixels_are_padding(tmp_path, spare):
     dose = make_dose()
-    dose.compress(uid.RLELossless, generate_instance_uid=False)
+    dose.PixelData += spare
     assert_measures(measure(write_export(tmp_path, RD=dose)))
+
+
+def write_planes(folder, z_mm, share=1.0, label="Dose", **attributes):
+    """Each plane has a scaling of its own, and those below -20 mm hold zeros. The names do not follow the positions."""
+    y, x = np.ix_(np.arange(16) * 6.0 - 45, np.arange(23) * 4.0 - 44)
+    for number, z in enumerate(z_mm):
+        plane = WRITER.dose(share * field(x, y, z)[None] * (z > -20), (-44, -45, z), (5, 6, 4), label=f"{label} {z}")
+        plane.update({"SeriesInstanceUID": WRITER.uid_of(label), **attributes})
+        save(folder, **{f"{label}{number * 7 % 19}": plane})
+    return folder
+
+
+EVEN_MM = np.arange(-30, 31, 5.0)
+
+
+@pytest.mark.parametrize(
+    ("z_mm", "attributes"),
+    [
+        (EVEN_MM, {}),
+        (EVEN_MM, {"NumberOfFrames": None, "GridFrameOffsetVector": None}),
+        (EVEN_MM, {"SOPInstanceUID": "1.2.3"}),
+        ([-25, -20, -15, -10, -8, -6, -4, -2, 0, 5, 10, 15], {}),
+    ],
+)
+def test_a_dose_stored_as_a_file_a_slice(tmp_path, z_mm, attributes):
+    write_planes(write_export(tmp_path, RD=None), z_mm, **attributes)
+    write_planes(tmp_path / "copy", z_mm, **attributes)
+    assert_measures(measure(tmp_path, physical=False), mean_gy=box_eqd2(1, 25))
+
+
+def test_beams_stored_as_a_file_a_slice_are_added(tmp_path):
+    write_export(tmp_path, RD=None, RP=plan_with_beams((25, [1, 2])))
+    for beam, share in ((1, 0.4), (2, 0.6)):
+        plans = part_dose(1, "BEAM", beams=[beam]).ReferencedRTPlanSequence
+        write_planes(tmp_path, EVEN_MM, share, f"B{beam}-", DoseSummationType="BEAM", ReferencedRTPlanSequence=plans)
+    assert_measures(measure(tmp_path))
+
+
+def test_planes_that_are_missing_doubled_or_unlike_are_a_problem(tmp_path):
+    write_planes(write_export(tmp_path, RD=None), np.delete(EVEN_MM, 6))
+    assert_no_dose(measure(tmp_path), "gap of 10 mm")
+    write_planes(tmp_path / "lost", [0], PixelSpacing=[3, 3])
+    assert_no_dose(measure(tmp_path), "different grids")
+    write_planes(tmp_path / "lost", [0])
+    assert_measures(measure(tmp_path))
+    write_planes(tmp_path, EVEN_MM, 0.9, "Recalculated")
+    assert_no_dose(measure(tmp_path), "2 plans or doses")
 
 
 def test_files_without_preamble_file_meta_or_suffix(tmp_path):

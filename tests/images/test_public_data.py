@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 import fedntcp
-from fedntcp_client.intake.dicom.pixels import read_dose_gy, read_stored_dvhs
+from fedntcp_client.intake.dicom.dose_files import read_dose_gy, read_stored_dvhs
 from images.exports import assert_no_dose, measure
 
 HEAD_AND_NECK = {

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -41,6 +41,13 @@ def extract(
         list[str] | None, typer.Option(metavar="STRUCTURE=ROI", help="A structure's ROI name in this export.")
     ] = None,
     cgy: Annotated[bool, typer.Option("--cgy", help="NIfTI and NRRD doses are in cGy.")] = False,
+    proton_dose: Annotated[
+        Literal["rbe", "physical"], typer.Option(help="The dose of protons and ions: in Gy(RBE), or physical.")
+    ] = "rbe",
+    proton_rbe: Annotated[
+        float | None,
+        typer.Option(metavar="1.1|1", help="What turns proton doses of type PHYSICAL into Gy(RBE)."),
+    ] = None,
     contours: Annotated[
         Path | None,
         typer.Option(metavar="MODEL_DIR", help="A segmentation model, to draw the organs that are missing."),
@@ -65,6 +72,8 @@ def extract(
         patients=patients,
         roi_names=_roi_names(roi or []),
         dose_unit="cGy" if cgy else "Gy",
+        proton_dose=proton_dose,
+        proton_rbe=proton_rbe,
         contours=contours,
         replace_contours=replace_contours,
     )

@@ -1,16 +1,17 @@
 """What the page shows of one patient's images."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedntcp_client.check_page.overlay import draw_overlay
-from fedntcp_client.intake.dicom.pixels import read_stored_dvhs
+from fedntcp_client.intake.dicom.dose_files import read_stored_dvhs
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.case import Case
 from fedntcp_client.intake.images.patient_features import Problems, Request
 from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.images.sources import PhaseSource, Sources
 from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
@@ -100,13 +101,21 @@ def _single_organs(case: Case, structures: list[str]) -> list[str]:
 
 
 def _describe_dose(sources: Sources) -> list[str]:
-    notes = [
-        f"Dose from {', '.join(file.name for file in phase.files)}"
-        + f", scaled to {phase.given_share:.0%}" * (phase.given_share != 1)
-        + (f", in {phase.fractions} fractions." if phase.fractions else ".")
-        for phase in sources.phases
-    ]
-    return notes + ["EQD2 rests on a fraction count summed over fraction groups."] * sources.summed_fractions
+    notes = [f"{', '.join(_describe_phase(phase))}." for phase in sources.phases]
+    if sources.summed_fractions:
+        notes.append("EQD2 rests on a fraction count summed over fraction groups.")
+    return notes
+
+
+def _describe_phase(phase: PhaseSource) -> Iterator[str]:
+    names = (f"{first.name} and {len(others)} more planes" if others else first.name for first, *others in phase.doses)
+    yield f"Dose from {', '.join(names)}"
+    if phase.rbe != 1:
+        yield f"multiplied by an RBE of {phase.rbe:g}"
+    if phase.given_share != 1:
+        yield f"scaled to {phase.given_share:.0%}"
+    if phase.fractions:
+        yield f"in {phase.fractions} fractions"
 
 
 def _add_dvhs(view: OrganView, roi: Roi, dose: Dose, stored: dict[int, tuple[Floats, Floats]]) -> list[str]:

@@ -129,9 +129,8 @@ def _add_images(
     patients |= {name: _Patient(name, _NO_ROW) for name in matching.images_without_row}
 
     tabulated = {ids[row]: count for row, count in read_fractions(clinical, Screening(clinical.table)).items()}
-    chosen = choose_sources(
-        export, site.imaging, {own: tabulated.get(in_table.get(own, "")) for own in export.patient_ids}
-    )
+    counts = {own: tabulated.get(in_table.get(own, "")) for own in export.patient_ids}
+    chosen = choose_sources(export, site.imaging, counts, proton_dose=(needs or _NO_NEEDS).features.proton_dose)
     usual = [Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)]
     request = Request(
         tuple(_from_images(needs, clinical) if needs else usual), FeatureDefinition(), reading_of(site.imaging)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fedntcp_client.intake.dicom.dose_types import ProtonRule
 from fedntcp_client.intake.image_matching import match_ids
 from fedntcp_client.intake.image_settings import ImageSettings
 from fedntcp_client.intake.images.cache import Cache, open_cache
@@ -15,6 +16,7 @@ from fedntcp_client.intake.images.patient_features import Measured, Request, mea
 from fedntcp_client.intake.images.patient_table import PatientChoices, read_patient_table
 from fedntcp_client.intake.images.sources import Automatic, Sources
 from fedntcp_client.intake.images.workers import Failure
+from fedntcp_common.dosimetry.features import ProtonDose
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.errors import InputError, suggest
 from fedntcp_common.files import private_folder
@@ -43,6 +45,7 @@ def choose_sources(
     settings: ImageSettings,
     fractions: Mapping[str, int | None],
     automatic: Mapping[str, Automatic] | None = None,
+    proton_dose: ProtonDose = "rbe",
 ) -> list[Sources]:
     """For each patient who is a key of `fractions` and has files."""
     patient_ids = export.patient_ids
@@ -56,8 +59,10 @@ def choose_sources(
                     f"{table[near].place}: the images spell '{near}' as '{in_images}'. Spell it as they do."
                 )
         choices = {in_images: table[in_table] for in_table, in_images in pairs.items()}
-    no_choice = PatientChoices()
-    chosen = [export.sources(p, choices.get(p, no_choice), fractions[p]) for p in patient_ids if p in fractions]
+    no_choice, protons = PatientChoices(), ProtonRule(proton_dose, settings.proton_rbe)
+    chosen = [
+        export.sources(p, choices.get(p, no_choice), fractions[p], protons) for p in patient_ids if p in fractions
+    ]
     return [replace(own, automatic=automatic.get(own.patient_id)) for own in chosen] if automatic else chosen
 
 

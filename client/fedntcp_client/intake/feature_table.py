@@ -28,6 +28,8 @@ class TableRequest:
     patients: Path | None
     roi_names: Mapping[str, str | Sequence[str]]
     dose_unit: Literal["Gy", "cGy"]
+    proton_dose: Literal["rbe", "physical"]
+    proton_rbe: float | None
     contours: Path | None
     replace_contours: bool
 

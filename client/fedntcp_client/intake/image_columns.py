@@ -73,7 +73,7 @@ class ImageColumns:
         self.automatic = {self._rows[patient]: tuple(own.masks) for patient, own in drawn.items()}
         """The organs that a segmentation network drew."""
         counts = {patient: fractions.get(row) for patient, row in self._rows.items()}
-        patients = choose_sources(export, site.imaging, counts, drawn)
+        patients = choose_sources(export, site.imaging, counts, drawn, needs.features.proton_dose)
         reading = reading_of(site.imaging)
         if predictors:
             self._measure(Request(tuple(predictors), needs.features, reading), self._still_in(patients), needs)

@@ -2,15 +2,23 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedntcp_common.settings import RelativePath, Settings
 
 DoseUnit = Literal["Gy", "cGy"]
+PROTON_RBES = (1.1, 1.0)
+PROTON_RBE_RULE = "proton_rbe must be 1.1, or 1 where the planning system has applied the RBE already"
 
 
 def _as_list(names: Any) -> Any:
     return [names] if isinstance(names, str) else names
+
+
+def _usual_rbe(rbe: float) -> float:
+    if rbe not in PROTON_RBES:
+        raise ValueError(PROTON_RBE_RULE)
+    return rbe
 
 
 class ImageSettings(Settings):
@@ -22,3 +30,5 @@ class ImageSettings(Settings):
     """The per-patient table that settles plans, fractions, ROIs and removed glands."""
     dose_unit: DoseUnit = "Gy"
     """Of NIfTI and NRRD doses, which state none."""
+    proton_rbe: Annotated[float, AfterValidator(_usual_rbe)] | None = None
+    """Turns this site's proton doses of type PHYSICAL into Gy(RBE). 1 where they are in Gy(RBE) already."""

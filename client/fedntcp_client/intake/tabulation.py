@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from fedntcp_client.intake.extraction import choose_sources, measure_patients, reading_of
 from fedntcp_client.intake.feature_table import FeatureTable, TableRequest
-from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.image_settings import PROTON_RBE_RULE, PROTON_RBES, ImageSettings
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.patient_features import Measured, Request
@@ -52,7 +52,8 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
     columns = [f"{structure}.{metric}" for structure in structures for metric in metrics]
     predictors = tuple(Predictor(column, "physical" if wanted.physical else "eqd2") for column in columns)
     request = Request(predictors, FeatureDefinition(), reading_of(settings))
-    patients = choose_sources(export, settings, dict.fromkeys(patient_ids, wanted.fractions))
+    counts = dict.fromkeys(patient_ids, wanted.fractions)
+    patients = choose_sources(export, settings, counts, proton_dose=wanted.proton_dose)
     drawn, remarks = {}, {}
     if contouring and cache:
         from fedntcp_client.contouring.automatic import automatic_contours
@@ -91,6 +92,10 @@ def _settings(wanted: TableRequest) -> ImageSettings:
         raise InputError("a structure's name is empty or too long. Give a TG-263 name or an ROI's exact name.")
     if wanted.fractions is not None and wanted.fractions not in range(1, MAX_FRACTIONS + 1):
         raise InputError(f"fractions must be a whole number from 1 to {MAX_FRACTIONS}, not {wanted.fractions}.")
+    if wanted.proton_dose not in ("rbe", "physical"):
+        raise InputError(f"proton_dose must be 'rbe' or 'physical', not {wanted.proton_dose!r}.")
+    if wanted.proton_rbe not in (None, *PROTON_RBES):
+        raise InputError(f"{PROTON_RBE_RULE}.")
     return ImageSettings.model_validate({key: getattr(wanted, key) for key in ImageSettings.model_fields})
 
 

@@ -1,4 +1,4 @@
 """Dose geometry and the features that are computed from it."""
 
 FEATURE_VERSION = 1
-"""Rises whenever the same files would give different values."""
+"""Rises whenever the same dose and organ would give different values. Models of another version are refused."""

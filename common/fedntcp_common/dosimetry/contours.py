@@ -27,13 +27,16 @@ class ContourStack:
     """(n, 2): every contour's vertices along the second and third axis, contour after contour."""
     next_vertex: Ints
     plane_of_vertex: Ints
+    contour_of_vertex: Ints
     area_mm2: float
     """Summed over the contours, with holes counted as area: an upper bound."""
     skipped: int
     """Contours that enclose nothing."""
+    exclusive: bool
+    """What two contours share is left out even where neither lies in the other, as CLOSEDPLANAR_XOR asks."""
 
     @classmethod
-    def of(cls, contours_mm: Sequence[Floats]) -> "ContourStack":
+    def of(cls, contours_mm: Sequence[Floats], *, exclusive: bool = False) -> "ContourStack":
         """Each contour is (n, 3) in patient coordinates. They may come in any order."""
         # A contour that is stored twice would cancel itself under the even-odd rule.
         polygons = list({c.tobytes(): c for c in contours_mm if len(c) >= 3}.values())
@@ -62,7 +65,8 @@ class ContourStack:
         points, sizes, _, following = _join([polygon for polygon, kept in zip(polygons, keep, strict=True) if kept])
         plane = np.searchsorted((planes_mm[:-1] + planes_mm[1:]) / 2, levels[keep])
         skipped = len(contours_mm) - int(keep.sum())
-        return cls(axes, planes_mm, points @ axes[1:].T, following, plane.repeat(sizes), areas[keep].sum(), skipped)
+        of_vertex = plane.repeat(sizes), np.arange(len(sizes)).repeat(sizes)
+        return cls(axes, planes_mm, points @ axes[1:].T, following, *of_vertex, areas[keep].sum(), skipped, exclusive)
 
 
 @dataclass(frozen=True)

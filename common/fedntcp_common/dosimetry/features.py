@@ -4,16 +4,17 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
-from fedntcp_common.settings import Settings
+from fedntcp_common.settings import AnyCase, Settings
 
 CONNECTIVITIES = (1, 2, 3)
 CLUSTER_THRESHOLDS_GY = range(1, 61)
 
+ProtonDose = Literal["rbe", "physical"]
 MetricKind = Literal["volume", "mean", "min", "max", "dose_at_percent", "dose_at_cc", "percent_at_dose", "cluster"]
 
 _NUMBER = r"(\d{1,5}(?:\.\d{1,4})?)"
@@ -36,6 +37,8 @@ class FeatureDefinition(Settings):
 
     alpha_beta_gy: float = Field(default=3.0, gt=0)
     cluster_grid_mm: float = Field(default=2.0, ge=0.5, le=10)
+    proton_dose: Annotated[ProtonDose, AnyCase] = Field(default="rbe", exclude_if=lambda choice: choice == "rbe")
+    """Whether the dose of protons and ions is in Gy(RBE), as it is prescribed, or physical."""
 
 
 @dataclass(frozen=True)

@@ -92,11 +92,6 @@ class _Scene:
         scanned = image.grid.covers(self.grid)
         if (self.inside & ~scanned).sum() > 0.01 * self.inside.sum():
             raise NotComputable("part of it lies outside the CT. Export the whole planning CT")
-        if not image.values.min() < _BODY_HU < 0 < image.values.max():
-            raise NotComputable(
-                f"the CT runs from {image.values.min():g} to {image.values.max():g}, so it is not in Hounsfield units. "
-                "Export it without an offset, a window or a normalisation"
-            )
         return np.where(scanned, image.at(self.grid), np.float32(-1000))
 
 

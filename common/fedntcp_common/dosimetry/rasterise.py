@@ -10,6 +10,7 @@ from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.contours import ContourStack, Slices, join_planes
 from fedntcp_common.dosimetry.geometry import Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy, cell_size_mm, count_cells
+from fedntcp_common.dosimetry.overlaps import alternate, count_up, crossing_signs
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _LINES_IN_A_ROW = 4
@@ -55,13 +56,8 @@ def rasterise(stack: ContourStack, find_slices: Callable[[], Slices]) -> Occupan
     return occupancy
 
 
-def _count_up(counts: Ints) -> Ints:
-    """0, 1, ... count - 1 for each count, in one array."""
-    return np.asarray(np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts))
-
-
 def _fill_planes(stack: ContourStack, vertices: Floats, shape: Ints) -> Voxels:
-    """Each plane's covered share of each pixel by the even-odd rule, and one empty plane after them.
+    """Each plane's covered share of each pixel, and one empty plane after them.
 
     Coverage is exact along several scan lines in each row of pixels. `vertices` are (row, column) in pixels.
     """
@@ -73,14 +69,13 @@ def _fill_planes(stack: ContourStack, vertices: Floats, shape: Ints) -> Voxels:
         raise NotComputable("its contours are too intricate to be an organ's")
     start = np.arange(len(y)).repeat(crossed)
     end = stack.next_vertex[start]
-    line = np.minimum(first_line[start], first_line[end]) + _count_up(crossed)
+    line = np.minimum(first_line[start], first_line[end]) + count_up(crossed)
     at = np.clip(x[start] + (line - y[start]) / (y[end] - y[start]) * (x[end] - x[start]), 0, columns)
 
-    # Every line is crossed an even number of times, so in sorted order the crossings enter and leave in turn.
     line += stack.plane_of_vertex[start] * rows * _LINES_IN_A_ROW
     order = np.argsort(line * (columns + 1) + at)
-    line, at = line[order], at[order]
-    entering = np.tile([1 / _LINES_IN_A_ROW, -1 / _LINES_IN_A_ROW], len(at) // 2)
+    line, at, contour = line[order], at[order], stack.contour_of_vertex[start[order]]
+    entering = (alternate(len(at)) if stack.exclusive else crossing_signs(at, contour)) / _LINES_IN_A_ROW
     column = at.astype(np.int64)
     pixel = line // _LINES_IN_A_ROW * (columns + 2) + column
     beyond = entering * (at - column)

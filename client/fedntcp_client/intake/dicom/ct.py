@@ -1,36 +1,16 @@
 """A CT series as one volume, from a file a slice or from enhanced multi-frame files."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
-from fedntcp_client.intake.dicom.pixels import plane_geometry, read_pixels
+from fedntcp_client.intake.dicom.elements import DicomFile
+from fedntcp_client.intake.dicom.pixels import is_alike, plane_geometry, read_pixels, slices_of
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, THICKEST_SLICE_MM
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.problems import NotComputable
-
-_FUNCTIONAL_GROUPS = (
-    Tag.PlanePositionSequence,
-    Tag.PlaneOrientationSequence,
-    Tag.PixelMeasuresSequence,
-    Tag.PixelValueTransformationSequence,
-)
-
-
-def slices_of(root: Dataset) -> list[Dataset]:
-    """Each frame of a file, with the attributes that a file of its own would have."""
-    shared = root.items(Tag.SharedFunctionalGroupsSequence)
-    slices = []
-    for own in root.items(Tag.PerFrameFunctionalGroupsSequence):
-        spans = dict(root.spans)
-        for item in (item for groups in (*shared, own) for tag in _FUNCTIONAL_GROUPS for item in groups.items(tag)):
-            spans |= item.spans
-        slices.append(replace(root, spans=spans))
-    return slices or [root]
 
 
 def read_ct_hu(paths: Sequence[Path]) -> Image:
@@ -42,7 +22,8 @@ def read_ct_hu(paths: Sequence[Path]) -> Image:
     files = {(root.text(Tag.SOPInstanceUID), root.raw(Tag.ImagePositionPatient)): slices_of(root) for root in roots}
     slices = [own for frames in files.values() for own in frames]
     for own in slices:
-        _check_alike(own, first[0])
+        if not is_alike(own, first[0]):
+            raise own.file.damaged("its size or orientation differs from the rest of its CT series")
 
     positions_mm = np.array([own.numbers(Tag.ImagePositionPatient, count=3) for own in slices])
     order = np.argsort(positions_mm @ axes[0])
@@ -61,12 +42,3 @@ def read_ct_hu(paths: Sequence[Path]) -> Image:
     offsets_mm = np.linalg.norm(from_first, axis=1)
     axes[0] = from_first[-1] / offsets_mm[-1]
     return Image.oriented(hu, positions_mm[order[0]], axes, [offsets_mm, *in_plane_mm])
-
-
-def _check_alike(own: Dataset, first: Dataset) -> None:
-    alike = all(own.unsigned_short(tag) == first.unsigned_short(tag) for tag in (Tag.Rows, Tag.Columns))
-    for tag, count, tolerance in ((Tag.ImageOrientationPatient, 6, 1e-3), (Tag.PixelSpacing, 2, 1e-4)):
-        if own.raw(tag) != first.raw(tag):
-            alike &= np.allclose(own.numbers(tag, count), first.numbers(tag, count), atol=tolerance)
-    if not alike:
-        raise own.file.damaged("its size or orientation differs from the rest of its CT series")

@@ -53,7 +53,7 @@ class DicomFile:
             )
         self.byte_order, self._elements_left = "<", _MAX_ELEMENTS
         self.meta, self.root = Dataset(self, explicit=True), Dataset(self, explicit=False)
-        self._at, self._syntax = 132 if self.has_preamble else 0, ""
+        self._at, self.syntax = 132 if self.has_preamble else 0, ""
 
     def close(self) -> None:
         if isinstance(self.data, mmap.mmap):
@@ -61,11 +61,11 @@ class DicomFile:
 
     @property
     def has_plain_pixels(self) -> bool:
-        return self._syntax in (_IMPLICIT, _EXPLICIT, _DEFLATED)
+        return self.syntax in (_IMPLICIT, _EXPLICIT, _DEFLATED, _BIG_ENDIAN)
 
     def read_through(self, last: int) -> "Dataset":
         """The file's elements up to this tag. It carries on from the last call, and keeps what came before a fault."""
-        if not self._syntax:
+        if not self.syntax:
             self._read_meta()
         if last > Tag.FrameOfReferenceUID:
             refuse_large_file(self.path, self.size)
@@ -77,15 +77,15 @@ class DicomFile:
 
     def _read_meta(self) -> None:
         self._at = self._elements(self.meta, self._at, len(self.data), 0x0002FFFF, nested=False)
-        self._syntax = self.meta.text(Tag.TransferSyntaxUID) or _IMPLICIT
-        if self._syntax == _DEFLATED:
+        self.syntax = self.meta.text(Tag.TransferSyntaxUID) or _IMPLICIT
+        if self.syntax == _DEFLATED:
             refuse_large_file(self.path, self.size)
             try:
                 inflated = zlib.decompressobj(-zlib.MAX_WBITS).decompress(self.data[self._at :], MAX_FILE_BYTES + 1)
             except zlib.error:
                 raise self.damaged() from None
             self.data, self.size = self.data[: self._at] + inflated, len(inflated)
-        self.byte_order = ">" if self._syntax == _BIG_ENDIAN else "<"
+        self.byte_order = ">" if self.syntax == _BIG_ENDIAN else "<"
         self.root.explicit = self.data[self._at + 4 : self._at + 6].isalpha()  # files can misstate their syntax
 
     def _elements(self, dataset: "Dataset", at: int, end: int, last: int, nested: bool) -> int:

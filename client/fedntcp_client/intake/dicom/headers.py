@@ -1,5 +1,6 @@
 """What linking needs to know about each DICOM file, read without its contours or pixels."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,16 +8,32 @@ from typing import Literal
 
 import numpy as np
 
-from fedntcp_client.intake.dicom.ct import slices_of
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile, NotDicom
+from fedntcp_client.intake.dicom.pixels import slices_of
+from fedntcp_client.intake.dicom.segmentation import segment_names
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
 
-_CT, _ENHANCED_CT, _CONVERTED_CT, _DOSE, _STRUCTURES, _PLAN, _ION_PLAN = (
-    f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("2", "2.1", "2.2", "481.2", "481.3", "481.5", "481.8")
+_CT, _ENHANCED_CT, _CONVERTED_CT, _DOSE, _STRUCTURES, _PLAN, _ION_PLAN, _RADIATION_SET, _SEG, _LABEL_MAP = (
+    f"1.2.840.10008.5.1.4.1.1.{end}"
+    for end in ("2", "2.1", "2.2", "481.2", "481.3", "481.5", "481.8", "481.12", "66.4", "66.7")
 )
+_VARIAN_PLAN = "1.2.246.352.70.1.70"
+_CLASS_OF_MODALITY = {"RTPLAN": _PLAN, "RTDOSE": _DOSE, "RTSTRUCT": _STRUCTURES}
+_WITH_RADIOBIOLOGICAL_EFFECTS = "121377"
+
+Radiation = Literal["photons", "protons", "ions"]
+"""Electrons count as photons, and neutrons as ions."""
+_RADIATION: dict[str, Radiation] = {
+    "PHOTON": "photons",
+    "ELECTRON": "photons",
+    "PROTON": "protons",
+    "ION": "ions",
+    "MIXED_ION": "ions",
+    "NEUTRON": "ions",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,8 @@ class FractionGroup:
     fractions: int | None
     beams: tuple[int, ...]
     """Those that deliver treatment."""
+    session_gy: float = 0.0
+    """What the beams are stated to give in one session, or 0."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +54,11 @@ class PlanHeader:
     label: str
     structure_set: str
     groups: tuple[FractionGroup, ...]
-    ions: bool
+    radiation: tuple[Radiation, ...]
+    brachytherapy: str
+    """Its type, such as HDR. Empty for external beams."""
+    prescription_gy: float
+    """The highest for a target, or 0."""
     verification: bool
     kind: Literal["plan"] = "plan"
 
@@ -48,12 +71,23 @@ class DoseHeader:
     frame: str
     summation: str
     dose_type: str
+    coded_type: tuple[str, ...]
+    """The meanings of its codes, where the type is CODED."""
+    descriptions: tuple[str, ...]
+    converted: bool
+    """It is coded as composed with radiobiological effects."""
     plans: tuple[str, ...]
+    radiation: tuple[Radiation, ...]
+    """As far as the class of its plans shows it."""
     groups: tuple[int, ...]
     beams: tuple[int, ...]
     structure_set: str
     empty: bool
     """It has no pixels, or only zeros."""
+    series: str
+    plane: str
+    """Its position, if it is a single plane."""
+    other_planes: tuple[SourceFile, ...] = ()
     kind: Literal["dose"] = "dose"
 
 
@@ -66,6 +100,7 @@ class StructureSetHeader:
     frames: tuple[str, ...]
     series: tuple[str, ...]
     organs: tuple[str, ...]
+    is_segmentation: bool = False
     kind: Literal["structures"] = "structures"
 
 
@@ -73,6 +108,7 @@ class StructureSetHeader:
 class SliceHeader:
     file: SourceFile
     patient_id: str
+    uid: str
     series: str
     frame: str
     z_mm: tuple[float, ...]
@@ -117,7 +153,11 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
 
 
 def _sop_class(dicom: DicomFile) -> str:
-    return dicom.root.text(Tag.SOPClassUID) or dicom.meta.text(Tag.MediaStorageSOPClassUID)
+    """Makers have private classes, as Varian has for Halcyon and Ethos. The modality tells what those are."""
+    stated = dicom.root.text(Tag.SOPClassUID) or dicom.meta.text(Tag.MediaStorageSOPClassUID)
+    if stated.startswith("1.2.840.10008.") and (stated in _RT_READERS or dicom.root.text(Tag.Modality) != "RTPLAN"):
+        return stated
+    return _CLASS_OF_MODALITY.get(dicom.root.text(Tag.Modality).upper(), stated)
 
 
 def _read_slice(root: Dataset, file: SourceFile, patient_id: str) -> SliceHeader | None:
@@ -125,7 +165,8 @@ def _read_slice(root: Dataset, file: SourceFile, patient_id: str) -> SliceHeader
         return None
     axial = (own for own in slices_of(root) if abs(own.numbers(Tag.ImageOrientationPatient, 6)[2::3]).sum() < 1e-4)
     z_mm = tuple(float(own.numbers(Tag.ImagePositionPatient, count=3)[2]) for own in axial)
-    return SliceHeader(file, patient_id, root.text(Tag.SeriesInstanceUID), root.text(Tag.FrameOfReferenceUID), z_mm)
+    uid, series, frame = map(root.text, (Tag.SOPInstanceUID, Tag.SeriesInstanceUID, Tag.FrameOfReferenceUID))
+    return SliceHeader(file, patient_id, uid, series, frame, z_mm)
 
 
 def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeader:
@@ -135,18 +176,30 @@ def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeade
     plans = root.items(Tag.ReferencedRTPlanSequence)
     groups = [group for plan in plans for group in plan.items(Tag.ReferencedFractionGroupSequence)]
     beams = [beam for group in groups for beam in group.items(Tag.ReferencedBeamSequence)]
+    codes = root.items(Tag.RTDoseInterpretedTypeCodeSequence)
+    codes = codes + [own for code in codes for own in code.items(Tag.RTDoseInterpretedTypeCodeModifierSequence)]
+    is_plane = Tag.PixelData in root and (root.integer(Tag.NumberOfFrames) or 1) == 1
+    dose_type = root.text(Tag.DoseType).upper()
     return DoseHeader(
         file,
         patient_id,
         uid=root.text(Tag.SOPInstanceUID),
         frame=root.text(Tag.FrameOfReferenceUID),
         summation=root.text(Tag.DoseSummationType).upper(),
-        dose_type=root.text(Tag.DoseType).upper(),
+        dose_type=dose_type,
+        coded_type=tuple(code.text(Tag.CodeMeaning) for code in codes if dose_type == "CODED"),
+        descriptions=(root.text(Tag.DoseComment), root.text(Tag.SeriesDescription)),
+        converted=any(
+            code.text(Tag.CodeValue) == _WITH_RADIOBIOLOGICAL_EFFECTS for code in root.items(Tag.DerivationCodeSequence)
+        ),
         plans=tuple(dict.fromkeys(plan.text(Tag.ReferencedSOPInstanceUID) for plan in plans)),
+        radiation=("ions",) if any(plan.text(Tag.ReferencedSOPClassUID) == _ION_PLAN for plan in plans) else (),
         groups=_integers(groups, Tag.ReferencedFractionGroupNumber),
         beams=_integers(beams, Tag.ReferencedBeamNumber),
         structure_set=_referenced_structure_set(root),
         empty=_is_all_zeros(root.view(Tag.PixelData)),
+        series=root.text(Tag.SeriesInstanceUID),
+        plane=root.text(Tag.ImagePositionPatient) if is_plane else "",
     )
 
 
@@ -172,11 +225,26 @@ def _read_structure_set(dicom: DicomFile, file: SourceFile, patient_id: str) -> 
     return StructureSetHeader(file, patient_id, uid, label, tuple(sorted(frames)), tuple(series), organs)
 
 
+def _read_segmentation(dicom: DicomFile, file: SourceFile, patient_id: str) -> StructureSetHeader:
+    root = dicom.read_through(Tag.ContentLabel)
+    return StructureSetHeader(
+        file,
+        patient_id,
+        uid=root.text(Tag.SOPInstanceUID),
+        label=root.text(Tag.SeriesDescription) or root.text(Tag.ContentLabel),
+        frames=tuple(filter(None, [root.text(Tag.FrameOfReferenceUID)])),
+        series=tuple(series.text(Tag.SeriesInstanceUID) for series in root.items(Tag.ReferencedSeriesSequence)),
+        organs=tuple(filter(None, map(standard_name, segment_names(root).values()))),
+        is_segmentation=True,
+    )
+
+
 def _read_plan(dicom: DicomFile, file: SourceFile, patient_id: str) -> PlanHeader:
     root = dicom.read_through(Tag.ReferencedStructureSetSequence)
+    all_beams = root.items(Tag.BeamSequence) + root.items(Tag.IonBeamSequence)
     not_treatment = {
         beam.integer(Tag.BeamNumber)
-        for beam in root.items(Tag.BeamSequence) + root.items(Tag.IonBeamSequence)
+        for beam in all_beams
         if beam.text(Tag.TreatmentDeliveryType) in ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
     }
     groups = []
@@ -186,7 +254,16 @@ def _read_plan(dicom: DicomFile, file: SourceFile, patient_id: str) -> PlanHeade
         beams = tuple(n for n in _integers(delivering, Tag.ReferencedBeamNumber) if n not in not_treatment)
         fractions = max(group.integer(Tag.NumberOfFractionsPlanned) or 0, 0) or None
         if not listed or not not_treatment.issuperset(_integers(listed, Tag.ReferencedBeamNumber)):
-            groups.append(FractionGroup(group.integer(Tag.FractionGroupNumber), fractions, beams))
+            session_gy = math.fsum(_stated_gy(beam, Tag.BeamDose) for beam in delivering)
+            groups.append(FractionGroup(group.integer(Tag.FractionGroupNumber), fractions, beams, session_gy))
+    treating = [beam for beam in all_beams if beam.integer(Tag.BeamNumber) not in not_treatment]
+    radiation = {_RADIATION[kind] for beam in treating if (kind := beam.text(Tag.RadiationType).upper()) in _RADIATION}
+    if not radiation:
+        radiation = {"ions" if _sop_class(dicom) == _ION_PLAN or root.items(Tag.IonBeamSequence) else "photons"}
+    has_sources = root.items(Tag.ApplicationSetupSequence) or any(
+        group.integer(Tag.NumberOfBrachyApplicationSetups) for group in root.items(Tag.FractionGroupSequence)
+    )
+    targets = [own for own in root.items(Tag.DoseReferenceSequence) if own.text(Tag.DoseReferenceType) == "TARGET"]
     return PlanHeader(
         file,
         patient_id,
@@ -194,9 +271,20 @@ def _read_plan(dicom: DicomFile, file: SourceFile, patient_id: str) -> PlanHeade
         label=root.text(Tag.RTPlanLabel),
         structure_set=_referenced_structure_set(root),
         groups=tuple(groups),
-        ions=_sop_class(dicom) == _ION_PLAN,
+        radiation=tuple(sorted(radiation)),
+        brachytherapy=root.text(Tag.BrachyTreatmentType).upper() or ("unknown" if has_sources else ""),
+        prescription_gy=max((_stated_gy(target, Tag.TargetPrescriptionDose) for target in targets), default=0.0),
         verification=root.text(Tag.PlanIntent) == "VERIFICATION",
     )
+
+
+def _stated_gy(item: Dataset, tag: Tag) -> float:
+    """0 where it is absent or cannot be a dose in Gy. It serves only as a check, so it makes no plan unreadable."""
+    try:
+        dose_gy = float(item.text(tag))
+    except ValueError:
+        return 0.0
+    return dose_gy if 0 < dose_gy < 200 else 0.0
 
 
 def _integers(items: list[Dataset], tag: Tag) -> tuple[int, ...]:
@@ -213,4 +301,8 @@ _RT_READERS: dict[str, Callable[[DicomFile, SourceFile, str], RtHeader]] = {
     _STRUCTURES: _read_structure_set,
     _PLAN: _read_plan,
     _ION_PLAN: _read_plan,
+    _VARIAN_PLAN: _read_plan,
+    _RADIATION_SET: _read_plan,
+    _SEG: _read_segmentation,
+    _LABEL_MAP: _read_segmentation,
 }

@@ -23,7 +23,12 @@ class CtSeries:
     uid: str
     frame: str
     locations: list[str] = field(default_factory=list)
-    z_mm: list[float] = field(default_factory=list)
+    z_by_image_mm: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """By the UID of each file. Anonymisers sometimes give a whole series one."""
+
+    @property
+    def z_mm(self) -> list[float]:
+        return [z_mm for own in self.z_by_image_mm.values() for z_mm in own]
 
 
 @dataclass
@@ -43,7 +48,7 @@ class DicomPatient:
         if isinstance(header, SliceHeader):
             series = self.ct.setdefault(header.series, CtSeries(header.series, header.frame))
             series.locations.append(header.file.location)
-            series.z_mm += header.z_mm
+            series.z_by_image_mm[header.uid] = series.z_by_image_mm.get(header.uid, ()) + header.z_mm
         elif isinstance(header, DamagedFile):
             self.damaged.append(header)
         elif not any(_same_instance(header, other) for other in self.rt_files if other.uid == header.uid):
@@ -68,7 +73,25 @@ def group_by_patient(headers: Iterable[Header]) -> dict[str, DicomPatient]:
     if ownerless:
         _assign_by_folder(ownerless, patients)
     _follow_references(patients)
+    for patient in patients.values():
+        patient.doses = _with_planes_joined(patient.doses)
     return patients
+
+
+def _with_planes_joined(doses: list[DoseHeader]) -> list[DoseHeader]:
+    """Single planes that say the same of themselves are one dose. Where positions recur, the series tell them apart."""
+    joined, alike = [dose for dose in doses if not dose.plane], defaultdict(list)
+    for dose in doses:
+        if dose.plane:
+            alike[dose.frame, dose.summation, dose.dose_type, dose.plans, dose.groups, dose.beams].append(dose)
+    for planes in alike.values():
+        recur, stacks = len({dose.plane for dose in planes}) < len(planes), defaultdict(list)
+        for dose in planes:
+            stacks[dose.series if recur else ""].append(dose)
+        for first, *others in stacks.values():
+            empty = first.empty and all(dose.empty for dose in others)
+            joined.append(replace(first, empty=empty, other_planes=tuple(dose.file for dose in others)))
+    return joined
 
 
 def _assign_by_folder(damaged: list[DamagedFile], patients: dict[str, DicomPatient]) -> None:

@@ -1,53 +1,36 @@
-"""Pixel data, dose grids and the planning system's own DVHs."""
+"""An image's frames, where they lie, and their pixels."""
 
-from pathlib import Path
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
+from fedntcp_client.intake.dicom.elements import Dataset
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.images.source_files import refuse_large_grid
 from fedntcp_common.arrays import Floats
-from fedntcp_common.dosimetry.geometry import AXIAL, Image, Voxels
-from fedntcp_common.dosimetry.problems import NotComputable
+
+_FUNCTIONAL_GROUPS = (
+    Tag.PlanePositionSequence,
+    Tag.PlaneOrientationSequence,
+    Tag.PixelMeasuresSequence,
+    Tag.PixelValueTransformationSequence,
+    Tag.SegmentIdentificationSequence,
+)
 
 
-def read_dose_gy(path: Path) -> Image:
-    dicom = DicomFile(path)
-    root = dicom.read_through(Tag.PixelData)
-    if (units := root.text(Tag.DoseUnits)).upper() != "GY":
-        raise NotComputable(f"{dicom.name} is in {units.lower() or 'unstated'} dose units. Export absolute dose, in Gy")
-    frames = root.integer(Tag.NumberOfFrames) or 1
-    if frames < 2:
-        raise NotComputable(f"{dicom.name} is a single plane of dose. Export the dose as one 3D file")
-    origin_mm, axes, in_plane_mm = plane_geometry(root, frames)
-    offsets_mm = root.numbers(Tag.GridFrameOffsetVector, count=frames)
-    absolute = np.allclose(axes, AXIAL, atol=1e-4) and abs(offsets_mm[0] - origin_mm[2]) < 0.01
-    if abs(offsets_mm[0]) > 0.01 and not absolute:
-        raise dicom.damaged("its GridFrameOffsetVector starts neither at 0 nor at the first frame's z")
-    if not ((np.diff(offsets_mm) > 0).all() or (np.diff(offsets_mm) < 0).all()):
-        raise dicom.damaged("its GridFrameOffsetVector neither rises nor falls")
-    dose_gy = np.multiply(read_pixels(root, frames), root.numbers(Tag.DoseGridScaling, count=1)[0], dtype=np.float32)
-    return Image.oriented(dose_gy, origin_mm, axes, [offsets_mm - offsets_mm[0], *in_plane_mm])
-
-
-def read_stored_dvhs(path: Path) -> dict[int, tuple[Floats, Floats]]:
-    """By ROI number: physical dose in Gy, and the percentage of the volume that gets it or more."""
-    curves = {}
-    for dvh in DicomFile(path).read_through(Tag.DVHSequence).items(Tag.DVHSequence):
-        rois, kind = dvh.items(Tag.DVHReferencedROISequence), dvh.text(Tag.DVHType)
-        one_roi = len(rois) == 1 and rois[0].text(Tag.DVHROIContributionType) != "EXCLUDED"
-        data = dvh.numbers(Tag.DVHData)
-        if not (one_roi and kind in ("CUMULATIVE", "DIFFERENTIAL") and dvh.text(Tag.DoseUnits) == "GY"):
-            continue
-        volumes = data[1::2] if kind == "CUMULATIVE" else data[1::2][::-1].cumsum()[::-1]
-        number = rois[0].integer(Tag.ReferencedROINumber)
-        if number is not None and len(data) % 2 == 0 and volumes[:1].any():
-            widths_gy = data[::2] * dvh.numbers(Tag.DVHDoseScaling).prod()
-            curves[number] = (np.append(0, widths_gy.cumsum()), np.append(100 * volumes / volumes[0], 0))
-    return curves
+def slices_of(root: Dataset) -> list[Dataset]:
+    """Each frame of a file, with the attributes that a file of its own would have."""
+    shared = root.items(Tag.SharedFunctionalGroupsSequence)
+    slices = []
+    for own in root.items(Tag.PerFrameFunctionalGroupsSequence):
+        spans = dict(root.spans)
+        for item in (item for groups in (*shared, own) for tag in _FUNCTIONAL_GROUPS for item in groups.items(tag)):
+            spans |= item.spans
+        slices.append(replace(root, spans=spans))
+    return slices or [root]
 
 
 def plane_geometry(root: Dataset, frames: int) -> tuple[Floats, Floats, list[Floats]]:
@@ -63,32 +46,42 @@ def plane_geometry(root: Dataset, frames: int) -> tuple[Floats, Floats, list[Flo
     return root.numbers(Tag.ImagePositionPatient, count=3), axes, offsets_mm
 
 
-def read_pixels(root: Dataset, frames: int) -> NDArray[Any]:
+def is_alike(own: Dataset, first: Dataset) -> bool:
+    """In size, orientation and pixel spacing."""
+    alike = all(own.unsigned_short(tag) == first.unsigned_short(tag) for tag in (Tag.Rows, Tag.Columns))
+    for tag, count, tolerance in ((Tag.ImageOrientationPatient, 6, 1e-3), (Tag.PixelSpacing, 2, 1e-4)):
+        if own.raw(tag) != first.raw(tag):
+            alike &= np.allclose(own.numbers(tag, count), first.numbers(tag, count), atol=tolerance)
+    return alike
+
+
+def read_pixels(root: Dataset, frames: int, allowed_bits: tuple[int, ...] = (16, 32)) -> NDArray[Any]:
     """The stored values, by frame, row and column."""
     shape = (frames, root.unsigned_short(Tag.Rows), root.unsigned_short(Tag.Columns))
+    refuse_large_grid(root.file.name, shape)
     bits, signed = root.unsigned_short(Tag.BitsAllocated), root.unsigned_short(Tag.PixelRepresentation)
-    if bits not in (16, 32):
-        raise root.file.damaged(f"its pixels have {bits} bits, where 16 or 32 are allowed")
-    if not root.file.has_plain_pixels:
-        return _decoded_pixels(root, bits).reshape(shape)
-    stored = root.view(Tag.PixelData)
-    if len(stored) != np.prod(shape) * bits // 8:
-        raise root.file.damaged("its pixel data do not match its rows, columns and frames")
-    pixels = np.frombuffer(stored, f"<{'i' if signed else 'u'}{bits // 8}")
+    if bits not in allowed_bits:
+        raise root.file.damaged(f"its pixels have {bits} bits, where {' or '.join(map(str, allowed_bits))} are allowed")
+    dtype = f"{root.file.byte_order}{'i' if signed else 'u'}{max(bits // 8, 1)}"
+    if root.file.has_plain_pixels:
+        stored = _without_padding(root, shape, bits)
+        pixels = np.unpackbits(stored, count=math.prod(shape), bitorder="little") if bits == 1 else stored.view(dtype)
+    else:
+        from fedntcp_client.intake.dicom.codecs import decoded_frames  # pydicom is slow to import
+
+        pixels = np.empty(shape, dtype)
+        for index, plane in enumerate(decoded_frames(root, shape, bits)):
+            pixels[index] = plane
     if 0 < (unused := bits - root.unsigned_short(Tag.BitsStored)) < bits:
         pixels = pixels << unused >> unused
     return pixels.reshape(shape)
 
 
-def _decoded_pixels(root: Dataset, bits: int) -> Voxels:
-    """pydicom decodes RLE and JPEG 2000. SimpleITK brings the lossless JPEG codecs, which CT archives use."""
-    import SimpleITK as sitk
-    from pydicom.pixels.utils import pixel_array
-
-    try:
-        if Tag.RescaleSlope in root and bits == 16 and root.text(Tag.DoseUnits) == "":
-            hu = sitk.GetArrayFromImage(sitk.ReadImage(root.file.path, sitk.sitkFloat32, "GDCMImageIO"))
-            return np.asarray((hu - root.numbers(Tag.RescaleIntercept)) / root.numbers(Tag.RescaleSlope), np.float32)
-        return pixel_array(root.file.path).astype(np.float32)
-    except (RuntimeError, ValueError, AttributeError):
-        raise NotComputable(f"the pixels of {root.file.name} cannot be decoded. Export it uncompressed") from None
+def _without_padding(root: Dataset, shape: tuple[int, int, int], bits: int) -> NDArray[np.uint8]:
+    """Spare bytes are padding, unless they could be rows, columns or bits that the header leaves out."""
+    stored, size = np.frombuffer(root.view(Tag.PixelData), np.uint8), -(-math.prod(shape) * bits // 8)
+    spare, lines = len(stored) - size, [shape[0] * side * bits // 8 or 1 for side in shape[1:]]
+    is_padding = spare < max(min(lines), 2) or (all(spare % line for line in lines) and not stored[size:].any())
+    if spare < 0 or not is_padding:
+        raise root.file.damaged("its pixel data do not match its rows, columns and frames")
+    return stored[:size]

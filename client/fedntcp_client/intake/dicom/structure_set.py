@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -19,11 +18,25 @@ from fedntcp_common.dosimetry.rasterise import rasterise
 
 MAX_POINTS_IN_AN_ROI = 3_000_000
 _FURTHEST_MM = 10_000
+_CLOSED_TYPES = (b"CLOSED", b"INTERPOLATED")
+_BESIDE_MM = 0.2
+
+
+def image_references(file: DicomFile) -> list[tuple[str, float]]:
+    """The UID of each image that a closed contour refers to, with the z of that contour's first point."""
+    structure_set = StructureSet(file, "", ())
+    return [
+        (image.text(Tag.ReferencedSOPInstanceUID), float(z_mm))
+        for roi in structure_set.rois
+        for contour in roi.closed_contours
+        for image in contour.items(Tag.ContourImageSequence)
+        for z_mm in structure_set.first_vertices_mm([contour])[:, 2]
+    ]
 
 
 class StructureSet:
-    def __init__(self, path: Path, dose_frame: str, ct_z_mm: Sequence[float]) -> None:
-        self.file, self.dose_frame, self._ct_z_mm = DicomFile(path), dose_frame, np.array(ct_z_mm)
+    def __init__(self, file: DicomFile, dose_frame: str, ct_z_mm: Sequence[float]) -> None:
+        self.file, self.dose_frame, self._ct_z_mm = file, dose_frame, np.array(ct_z_mm)
         root = self.file.read_through(Tag.ROIContourSequence)
         if Tag.ROIContourSequence not in root:
             raise self.file.damaged()
@@ -39,13 +52,16 @@ class StructureSet:
             off_slice_mm = np.abs(stack.planes_mm[:, None] - self._ct_z_mm).min(axis=1)
             if off_slice_mm.max() < 2 * SAME_PLANE_MM:
                 return Slices(distinct_planes(self._ct_z_mm), complete=True)
-        return Slices(distinct_planes(self._first_vertices_mm @ stack.axes[0]), complete=False)
+        return Slices(distinct_planes(self._all_first_vertices_mm @ stack.axes[0]), complete=False)
 
     @cached_property
-    def _first_vertices_mm(self) -> Floats:
-        starts = [c.raw(Tag.ContourData, limit=200).split(b"\\", 3) for roi in self.rois for c in roi.closed_contours]
+    def _all_first_vertices_mm(self) -> Floats:
+        return self.first_vertices_mm([contour for roi in self.rois for contour in roi.closed_contours])
+
+    def first_vertices_mm(self, contours: list[Dataset]) -> Floats:
+        starts = [contour.raw(Tag.ContourData, limit=200).split(b"\\", 3) for contour in contours]
         try:
-            return np.array([start[:3] for start in starts if len(start) > 3], np.float64)
+            return np.array([start[:3] for start in starts if len(start) > 3], np.float64).reshape(-1, 3)
         except ValueError:
             raise self.file.damaged("its ContourData is not valid") from None
 
@@ -58,10 +74,16 @@ class ContourRoi(Roi):
 
     @cached_property
     def closed_contours(self) -> list[Dataset]:
-        return [c for c in self._contours() if c.raw(Tag.ContourGeometricType).startswith(b"CLOSED")]
+        return [contour for contour in self._contours() if _type_of(contour).startswith(_CLOSED_TYPES)]
+
+    @cached_property
+    def _open_contours(self) -> list[Dataset]:
+        """Those of any other type that have the points to enclose something."""
+        others = (contour for contour in self._contours() if not _type_of(contour).startswith(_CLOSED_TYPES))
+        return [contour for contour in others if contour.raw(Tag.ContourData).count(b"\\") >= 8]
 
     def is_empty(self) -> bool:
-        return not self.closed_contours
+        return not (self.closed_contours or self._open_contours)
 
     def centre_x_mm(self) -> float:
         x_mm = np.concatenate(self._points_mm)[:, 0]
@@ -72,7 +94,10 @@ class ContourRoi(Roi):
             raise NotComputable("it was drawn in another frame of reference than the dose's")
         if sum(roi.number == self.number for roi in self._set.rois) > 1:
             raise self._set.file.damaged(f"two of its ROIs have the number {self.number}")
-        stack = ContourStack.of(self._points_mm)
+        stack = ContourStack.of(self._points_mm, exclusive=any(b"XOR" in _type_of(c) for c in self.closed_contours))
+        for contour in self._open_contours:
+            if not _lies_among(self._read_points_mm(contour), stack):
+                raise _not_closed(contour)
         if skipped := stack.skipped + len(self._contours()) - len(self.closed_contours):
             self.notes.append(f"specks and open contours skipped: {skipped}")
         if len(stack.planes_mm) == 1:
@@ -87,15 +112,37 @@ class ContourRoi(Roi):
         counts = [contour.raw(Tag.ContourData).count(b"\\") + 1 for contour in self.closed_contours]
         if sum(counts) > 3 * MAX_POINTS_IN_AN_ROI:
             raise NotComputable(f"it has more than the limit of {MAX_POINTS_IN_AN_ROI:,} contour points")
-        contours = []
-        for contour in self.closed_contours:
-            numbers = contour.numbers(Tag.ContourData)
-            if len(numbers) % 3 or contour.integer(Tag.NumberOfContourPoints) not in (None, len(numbers) // 3):
-                raise self._set.file.damaged("a contour does not have the number of points that it states")
-            contours.append(numbers.reshape(-1, 3))
+        contours = [self._read_points_mm(contour) for contour in self.closed_contours]
         points = np.concatenate(contours or [np.empty((0, 3))])
         if not len(points):
-            raise NotComputable("it has no contours")
+            raise _not_closed(self._open_contours[0]) if self._open_contours else NotComputable("it has no contours")
         if np.abs(points).max() > _FURTHEST_MM:
             raise self._set.file.damaged("a contour lies more than 10 m from the origin")
         return contours
+
+    def _read_points_mm(self, contour: Dataset) -> Floats:
+        numbers = contour.numbers(Tag.ContourData)
+        if len(numbers) % 3 or contour.integer(Tag.NumberOfContourPoints) not in (None, len(numbers) // 3):
+            raise self._set.file.damaged("a contour does not have the number of points that it states")
+        return numbers.reshape(-1, 3)
+
+
+def _type_of(contour: Dataset) -> bytes:
+    return contour.raw(Tag.ContourGeometricType, limit=64).lstrip().upper()
+
+
+def _lies_among(points_mm: Floats, stack: ContourStack) -> bool:
+    """A stray line within the closed contours of its plane is no part of the organ's outline."""
+    along_axes_mm = points_mm @ stack.axes.T
+    plane = np.abs(stack.planes_mm - along_axes_mm[0, 0]).argmin()
+    vertices_mm = stack.vertices_mm[stack.plane_of_vertex == plane]
+    low_mm, high_mm = (np.append(stack.planes_mm[plane], end(vertices_mm, axis=0)) for end in (np.min, np.max))
+    return bool(((along_axes_mm > low_mm - _BESIDE_MM) & (along_axes_mm < high_mm + _BESIDE_MM)).all())
+
+
+def _not_closed(contour: Dataset) -> NotComputable:
+    kind = contour.text(Tag.ContourGeometricType)[:32]
+    return NotComputable(
+        f"it has a contour {f'of the type {kind}' if kind else 'without a type'}, which is not known to enclose an "
+        "area. Close or delete that contour, and export the structure set again"
+    )

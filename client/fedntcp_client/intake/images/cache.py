@@ -13,11 +13,13 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.files import private_folder
 
 _FORMAT = 3
+_READER_VERSION = 2
+"""Rises whenever some file is read differently, or refused, though the features' definitions stay as they were."""
 _SAVE_EVERY_S = 0.5
 
 
 class Cache:
-    """Bytes by key. Keys hold the versions of the package and of the features."""
+    """Bytes by key. Keys hold the versions of the package, the features and the readers."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._saved_at = database, time.monotonic()
@@ -25,7 +27,7 @@ class Cache:
 
     @staticmethod
     def key(*parts: object) -> bytes:
-        return hashlib.sha256(ascii((__version__, FEATURE_VERSION, parts)).encode()).digest()
+        return hashlib.sha256(ascii((__version__, FEATURE_VERSION, _READER_VERSION, parts)).encode()).digest()
 
     def get(self, key: bytes) -> bytes | None:
         row = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()

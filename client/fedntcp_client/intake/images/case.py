@@ -5,16 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fedntcp_client.intake.dicom.ct import read_ct_hu
+from fedntcp_client.intake.dicom.elements import DicomFile
+from fedntcp_client.intake.dicom.segmentation import Segmentation
 from fedntcp_client.intake.dicom.structure_set import StructureSet
+from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.image_settings import DoseUnit
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.doses import check_fractions, read_dose
+from fedntcp_client.intake.images.masks import read_masks
 from fedntcp_client.intake.images.organ_finder import OrganFinder, Removed
 from fedntcp_client.intake.images.rois import Roi
 from fedntcp_client.intake.images.sources import NO_STRUCTURE_SET, Sources
+from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.geometry import Image
+from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.organs import OF_A_PAIR
 from fedntcp_common.dosimetry.problems import NotComputable
@@ -45,16 +51,14 @@ class Case:
     def finder(self) -> OrganFinder:
         sources = self.sources
         rois: Sequence[Roi]
-        if sources.roi_problem == NO_STRUCTURE_SET and sources.automatic:
+        if sources.roi_problem.startswith(NO_STRUCTURE_SET) and sources.automatic:
             rois = ()
         elif sources.roi_problem:
             raise NotComputable(sources.roi_problem)
         elif sources.format == "dicom":
-            rois = StructureSet(sources.roi_files[0].path, sources.frame, sources.ct_z_mm).rois
+            rois = [roi for file in sources.roi_files for roi in self._read_dicom_rois(DicomFile(file.path))]
         else:
-            from fedntcp_client.intake.images.volumes import read_masks  # SimpleITK is slow to import
-
-            rois = read_masks(sources.roi_files)
+            rois = read_masks(sources.roi_files, self._dose_volume)
         masks = sources.automatic.masks if sources.automatic else {}
         automatic = {organ: AutomaticRoi(file) for organ, file in masks.items()}
         return OrganFinder(rois, self._reading.roi_names, sources.chosen_rois, automatic)
@@ -64,10 +68,20 @@ class Case:
         if not self.sources.ct_files:
             raise NotComputable(self.sources.ct_problem or self.sources.roi_problem)
         if self.sources.format == "dicom":
-            return read_ct_hu([file.path for file in self.sources.ct_files])
-        from fedntcp_client.intake.images.volumes import Volume
+            ct = read_ct_hu([file.path for file in self.sources.ct_files])
+        else:
+            ct = Volume(self.sources.ct_files[0], self._dose_volume).image()
+        require_hounsfield_units(ct.values)
+        return ct
 
-        return Volume(self.sources.ct_files[0]).image()
+    @cached_property
+    def _dose_volume(self) -> Volume | None:
+        return Volume(self.sources.phases[0].doses[0][0]) if self.sources.phases else None
+
+    def _read_dicom_rois(self, file: DicomFile) -> Sequence[Roi]:
+        if Tag.SegmentSequence in file.read_through(Tag.SegmentSequence):
+            return Segmentation(file, self.sources.ct_z_mm).rois
+        return StructureSet(file, self.sources.frame, self.sources.ct_z_mm).rois
 
     def rois(self, structure: str) -> list[Roi]:
         """The ROI of an organ, or the two of a combined one such as `Parotids`.

@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 from pydantic_core import to_json
 
+from fedntcp_client.intake.dicom.dose_types import ProtonRule
 from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
 from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
 from fedntcp_client.intake.dicom.treatment import choose_treatment
@@ -22,8 +23,8 @@ from fedntcp_client.intake.images.volume_folders import (
     LABEL_TABLE,
     VOLUME_SUFFIX,
     choose_volumes,
+    doses_among,
     group_by_folder,
-    has_dose,
     has_more_than_ct,
     is_ct,
     stem,
@@ -74,15 +75,21 @@ class Export:
         head_and_neck = [organ for organ in HEAD_AND_NECK if organ in found]
         return head_and_neck or [organ for organ in ORGANS if organ in found] or list(HEAD_AND_NECK)
 
-    def sources(self, patient_id: str, choices: PatientChoices, tabulated_fractions: int | None) -> Sources:
+    def sources(
+        self,
+        patient_id: str,
+        choices: PatientChoices,
+        tabulated_fractions: int | None,
+        protons: ProtonRule | None = None,
+    ) -> Sources:
         folders = self.volumes.get(patient_id, [])
-        dosed = [files for files in folders if has_dose(files)]
+        dosed = [files for files in folders if doses_among(files)]
         if len(dosed) + (patient_id in self.dicom) > 1:
             places = [str(files[0].path.parent) for files in dosed] + ["DICOM files"] * (patient_id in self.dicom)
             problem = f"this ID has a dose in more than one place: {' and '.join(map(ascii, places))}. Keep one"
             return Sources(patient_id, "volumes", dose_problem=problem, roi_problem=problem)
         if patient_id in self.dicom:
-            sources = choose_treatment(patient_id, self.dicom[patient_id], choices)
+            sources = choose_treatment(patient_id, self.dicom[patient_id], choices, protons or ProtonRule())
         else:
             sources = choose_volumes(patient_id, (dosed or folders)[0], choices)
         return with_fractions(sources, choices.fractions, tabulated_fractions)

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from fedntcp_client.intake.dicom.pixels import read_dose_gy
+from fedntcp_client.intake.dicom.dose_files import read_dose_gy
 from fedntcp_client.intake.image_settings import DoseUnit
+from fedntcp_client.intake.images.course_checks import check_course
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources
+from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _HIGHEST_GY = 1000
-"""Brachytherapy goes high."""
 _UNLABELLED_GY = (1.5, 250)
 """The peak of a dose that states no unit. Less is a normalised dose or a mask, and more is cGy."""
-_LEAST_GY_A_FRACTION = 0.15
-_LONG_COURSE_FRACTIONS, _LEAST_GY_A_LONG_COURSE = 10, 4.0
 _MOST_GY_A_FRACTION = 25
 
 
@@ -24,8 +23,10 @@ def read_dose(sources: Sources, dose_unit: DoseUnit) -> Dose:
         raise NotComputable(sources.dose_problem)
     phases = []
     for phase in sources.phases:
-        images = [_read_dicom(f) if sources.format == "dicom" else _read_volume(f, dose_unit) for f in phase.files]
+        is_dicom = sources.format == "dicom"
+        images = [_read_dicom(files, phase) if is_dicom else _read_volume(files[0], dose_unit) for files in phase.doses]
         phases.append(_as_given(phase, images))
+    check_course(sources.phases, [phase.peak_gy for phase in phases])
     return Dose(tuple(phases))
 
 
@@ -39,38 +40,27 @@ def check_fractions(sources: Sources, dose: Dose) -> None:
             peak_gy = phase.peak_gy / phase.fractions
             if peak_gy > _MOST_GY_A_FRACTION:
                 raise NotComputable(
-                    f"{source.files[0].name} reaches {peak_gy:.0f} Gy a fraction, so the count of {phase.fractions} "
+                    f"{source.name} reaches {peak_gy:.0f} Gy a fraction, so the count of {phase.fractions} "
                     f"may be wrong. Correct or confirm it under fractions {SETTLE}"
                 )
 
 
 def _as_given(source: PhaseSource, images: list[Image]) -> Phase:
-    name, scale = source.files[0].name, source.fractions if source.one_session else source.given_share
-    if scale is None:
-        raise NotComputable(f"{name} is the dose of one session, and the number of fractions is not known")
-    if scale != 1:
+    if (share := source.fractions if source.one_session else source.given_share) is None:
+        raise NotComputable(f"{source.name} is the dose of one session, and the number of fractions is not known")
+    if (scale := share * source.rbe) != 1:
         images = [Image(image.values * np.float32(scale), image.grid) for image in images]
-    phase = Phase(tuple(images), source.fractions)
-    count = source.fractions or sum(filter(None, source.planned_fractions))
-    least_gy = max(count * _LEAST_GY_A_FRACTION, _LEAST_GY_A_LONG_COURSE * (count >= _LONG_COURSE_FRACTIONS))
-    if count > 1 and phase.peak_gy < least_gy:
-        raise NotComputable(
-            f"{name} reaches only {phase.peak_gy:.2f} Gy, which looks like one session of {count}. "
-            f"Export the dose of the whole course, or write '{count} of 1' under fractions {SETTLE}"
-        )
-    return phase
+    return Phase(tuple(images), source.fractions)
 
 
-def _read_dicom(file: SourceFile) -> Image:
-    image, peak = _checked(read_dose_gy(file.path), file)
-    if peak > _HIGHEST_GY:
-        raise NotComputable(f"{file.name} reaches {peak:g}, which is too high for Gy. Export it in Gy")
+def _read_dicom(files: tuple[SourceFile, ...], source: PhaseSource) -> Image:
+    image, peak = _checked(read_dose_gy(*(file.path for file in files)), files[0])
+    if peak > _HIGHEST_GY and not source.brachytherapy:  # beside a source there is no limit
+        raise NotComputable(f"{source.name} reaches {peak:g}, which is too high for Gy. Export it in Gy")
     return image
 
 
 def _read_volume(file: SourceFile, unit: DoseUnit) -> Image:
-    from fedntcp_client.intake.images.volumes import Volume  # SimpleITK is slow to import
-
     image, peak = _checked(Volume(file).image(), file)
     least, most = _UNLABELLED_GY
     if peak < least:

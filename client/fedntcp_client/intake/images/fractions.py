@@ -18,9 +18,31 @@ def with_fractions(sources: Sources, settled: tuple[Fractions, ...], tabulated: 
     if not sources.phases:
         return sources
     try:
+        sources = _with_brachytherapy(sources, settled)
         return _as_settled(sources, settled) if settled else _as_planned(sources, tabulated)
     except NotComputable as problem:
         return replace(sources, dose_problem=str(problem))
+
+
+def _with_brachytherapy(sources: Sources, settled: tuple[Fractions, ...]) -> Sources:
+    """Its planning systems export one fraction's dose or that of all under the same label."""
+    for index, phase in enumerate(sources.phases):
+        if not phase.brachytherapy:
+            continue
+        if index >= len(settled) or settled[index].calculated is None:
+            count = _total(phase.planned_fractions) or 4
+            either = f" '{count} of 1' if it is that of one fraction, or" if count > 1 else ""
+            raise NotComputable(
+                f"{phase.name} is a brachytherapy dose, which is not taken for external beam. To use it, write"
+                f"{either} '{count} of {count}' if it is all that was given, {_UNDER}"
+            )
+        if phase.brachytherapy != "HDR":
+            sources = replace(
+                sources,
+                eqd2_problem=f"{phase.name} is a brachytherapy dose that is not known to be HDR, so its EQD2 depends "
+                "on the dose rate. Use physical dose",
+            )
+    return sources
 
 
 def _as_settled(sources: Sources, settled: tuple[Fractions, ...]) -> Sources:
@@ -48,7 +70,7 @@ def _settled_phase(phase: PhaseSource, fractions: Fractions) -> PhaseSource:
         raise NotComputable(
             "one dose covers several fraction groups, so it cannot be scaled. Export a dose for each group"
         )
-    return replace(phase, fractions=given, given_share=share, confirmed=True)
+    return replace(phase, fractions=given, given_share=share, confirmed=True, vouched_for=fractions.calculated == given)
 
 
 def _as_planned(sources: Sources, tabulated: int | None) -> Sources:

@@ -8,21 +8,35 @@ from typing import Literal
 from fedntcp_client.intake.images.source_files import SourceFile
 
 SETTLE = "in the per-patient table"
-NO_STRUCTURE_SET = "no structure set was found. Export the RTSTRUCT"
+NO_STRUCTURE_SET = "no structure set was found. Export the RTSTRUCT or SEG"
 
 
 @dataclass(frozen=True)
 class PhaseSource:
-    files: tuple[SourceFile, ...]
+    doses: tuple[tuple[SourceFile, ...], ...]
+    """The files of each of the doses that add up to it: one, or one for each plane."""
     planned_fractions: tuple[int | None, ...] = (None,)
     """One count for each fraction group that the dose covers."""
     one_session: bool = False
+    rbe: float = 1.0
+    """Turns physical proton dose into Gy(RBE)."""
+    brachytherapy: str = ""
+    """Its type, such as HDR. Empty for external beams."""
+    prescription_gy: float = 0.0
+    session_gy: float = 0.0
+    """The plan's prescription, and its beams' dose in one session. 0 where it states none."""
     fractions: int | None = None
     """Those that were given."""
     given_share: float = 1.0
     """Of the exported dose, where that was calculated for another number of fractions."""
     confirmed: bool = False
     """The per-patient table gives the count, or the plan and the clinical table agree on it."""
+    vouched_for: bool = False
+    """The per-patient table says that the exported dose is all that was given, as in `5 of 5`."""
+
+    @property
+    def name(self) -> str:
+        return self.doses[0][0].name
 
 
 @dataclass(frozen=True)

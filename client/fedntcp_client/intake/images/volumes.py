@@ -1,180 +1,149 @@
-"""NIfTI and NRRD files: images, masks, label maps and 3D Slicer's segmentations."""
+"""A NIfTI or NRRD file as an image in patient coordinates, if its geometry is beyond doubt."""
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 from numpy.typing import NDArray
 
-from fedntcp_client.intake.images.rois import Roi
+from fedntcp_client.intake.images.nifti import read_nifti_header
+from fedntcp_client.intake.images.nrrd import read_nrrd_header
 from fedntcp_client.intake.images.source_files import SourceFile, refuse_large_file, refuse_large_grid
-from fedntcp_client.intake.images.volume_folders import LABEL_TABLE, stem
+from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader
+from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.geometry import Image
-from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.dosimetry.roi_names import standard_name
 
-_NIFTI_HEADER_BYTES = 352
-_NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
-_ITK_SNAP_LABEL = re.compile(r'^\s*(\d+)(?:\s+[\d.]+){6}\s+"(.*)"', re.MULTILINE)
-_SLICER_LABEL = re.compile(r"^(\d+) (\S+)(?: \d+){4}\s*$", re.MULTILINE)
+_FINEST_IMAGE_MM, _FINEST_MASK_MM, _SMALL_GRID_MM = 0.45, 0.24, 70
+"""A small grid of finer voxels than these is a whole head in centimetres or metres."""
+_COARSEST_MM = 50
+_NEARLY_WHOLE = 0.01
 
 
 class Volume:
     """One file. Its header is read first, so that a grid over the limit is refused unread."""
 
-    def __init__(self, file: SourceFile) -> None:
-        self.file = file
+    def __init__(self, file: SourceFile, dose: "Volume | None" = None) -> None:
+        """`dose` is the patient's, against which a lost origin shows."""
+        self.file, self._dose = file, dose
 
     def image(self) -> Image:
         if self.voxels.ndim != 3:
             raise NotComputable(f"{self.file.name} has several values a voxel, where one is needed")
         if min(self.voxels.shape) < 2:
             raise NotComputable(f"{self.file.name} is a single plane, where a 3D image is needed")
-        return self.placed(self.voxels, np.zeros(3))
+        return self.placed(self.voxels, np.zeros(3), _FINEST_IMAGE_MM)
 
-    def placed(self, values: NDArray[Any], first_index: NDArray[Any]) -> Image:
-        """A box of this file's grid. ITK gives positions in DICOM's coordinates, whatever the file uses."""
-        axes = np.reshape(self._reader.GetDirection(), (3, 3)).T[::-1]
-        spacing_mm = np.array(self._reader.GetSpacing()[::-1])
-        origin_mm = self._reader.GetOrigin() + first_index * spacing_mm @ axes
+    def placed(self, values: NDArray[Any], first_index: NDArray[Any], finest_mm: float = _FINEST_MASK_MM) -> Image:
+        """A box of this file's grid."""
+        steps_mm, origin_mm = self._placement_mm[:3], self._placement_mm[3]
+        spacing_mm = np.linalg.norm(steps_mm, axis=1)
+        is_tiny = spacing_mm.min() < finest_mm and (spacing_mm * self._header.shape[:3]).max() < _SMALL_GRID_MM
+        if is_tiny or spacing_mm.max() > _COARSEST_MM:
+            size = " x ".join(f"{mm:.3g}" for mm in spacing_mm[::-1])
+            raise NotComputable(
+                f"{self.file.name} has voxels of {size} mm, so its lengths seem to be in another unit than it states. "
+                "Save it in millimetres"
+            )
+        if self._dose:
+            self._refuse_lost_origin(self._dose)
+        axes = steps_mm / spacing_mm[:, None]
         offsets_mm = [np.arange(count) * step for count, step in zip(values.shape, spacing_mm, strict=True)]
-        return Image.oriented(values.astype(np.float32, copy=False), origin_mm, axes, offsets_mm)
+        corner_mm = origin_mm + first_index * spacing_mm @ axes
+        return Image.oriented(values.astype(np.float32, copy=False), corner_mm, axes, offsets_mm)
 
     def segments(self) -> list[tuple[str, int, int]]:
         """The name, label and layer of each segment, if 3D Slicer saved this as a segmentation."""
-        fields: dict[str, str] = {key: self._reader.GetMetaData(key) for key in self._reader.GetMetaDataKeys()}
+        fields = self._header.fields
         numbers = [match[1] for key in fields if (match := re.fullmatch(r"Segment(\d+)_Name", key))]
-        return [
-            (
-                fields[f"Segment{n}_Name"].encode(errors="surrogateescape").decode(errors="replace"),
-                int(fields.get(f"Segment{n}_LabelValue", 1)),
-                int(fields.get(f"Segment{n}_Layer", n)),  # before Slicer 4.11, every segment had its own layer
-            )
-            for n in numbers
-        ]
+        with self._reading():
+            return [
+                (
+                    fields[f"Segment{n}_Name"],
+                    int(fields.get(f"Segment{n}_LabelValue", 1)),
+                    int(fields.get(f"Segment{n}_Layer", n)),  # before Slicer 4.11, every segment had its own layer
+                )
+                for n in numbers
+            ]
 
     @cached_property
     def voxels(self) -> NDArray[Any]:
-        try:
-            if self._reader.GetImageIO() == "NiftiImageIO":
-                return self._read_nifti()
-            return np.asarray(sitk.GetArrayFromImage(self._reader.Execute()))
-        except (RuntimeError, EOFError, isal_zlib.error, igzip.BadGzipFile):  # type: ignore[misc]  # isal's stubs
-            raise self._damaged() from None
-
-    @cached_property
-    def _reader(self) -> Any:
-        path = self.file.path
-        refuse_large_file(path, path.stat().st_size)
-        reader = sitk.ImageFileReader()
-        reader.SetImageIO("NrrdImageIO" if path.suffix.lower() == ".nrrd" else "NiftiImageIO")
-        reader.SetFileName(str(path))
-        try:
-            reader.ReadImageInformation()
-        except (RuntimeError, TypeError):
-            raise self._damaged() from None
-        if reader.GetDimension() != 3:
-            raise NotComputable(f"{self.file.name} has {reader.GetDimension()} dimensions, where 3 are needed")
-        refuse_large_grid(self.file.name, (*reader.GetSize(), reader.GetNumberOfComponents()))
-        return reader
-
-    def _read_nifti(self) -> NDArray[Any]:
-        """Not by ITK, which silently puts zeros in place of NaN and of what is missing from a file."""
-        path, shape = self.file.path, self._reader.GetSize()[::-1]
-        with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            header = file.read(_NIFTI_HEADER_BYTES)
-            order = ">" if header[0] == 0 else "<"  # the header starts with its own length
-            datatype, start, slope, intercept = struct.unpack_from(f"{order}70xh36xfff", header)
-            if datatype not in _NIFTI_TYPES or self._reader.GetNumberOfComponents() > 1:
-                raise NotComputable(f"{self.file.name} has several values a voxel, where one is needed")
-            file.read(max(int(start) - len(header), 0))
-            voxels = np.empty(shape, order + _NIFTI_TYPES[datatype])
-            if not all(file.readinto(plane.data) == plane.nbytes for plane in voxels):
-                raise self._damaged()
-            file.read(1)  # reaching the end makes gzip check its checksum
+        header = self._header
+        with self._reading():
+            voxels = header.read_voxels()
         if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
             raise NotComputable(f"{self.file.name} holds values that are not numbers. Export it again")
-        if np.isfinite([slope, intercept]).all() and slope != 0 and (slope, intercept) != (1, 0):
-            return np.asarray(voxels * np.float32(slope) + np.float32(intercept))
         return voxels
 
-    def _damaged(self) -> NotComputable:
-        return NotComputable(f"{self.file.name} cannot be read: it is cut short, damaged or skewed. Export it again")
+    @cached_property
+    def labels(self) -> NDArray[Any]:
+        """The voxels as integers, if they are whole but for scaling or rounding. Otherwise they are partial volumes."""
+        voxels = self.voxels
+        if voxels.dtype.kind != "f":
+            return voxels
+        rounding = min(0.51 * self._header.value_step, 0.4)
+        values = voxels[voxels != 0]
+        largest = np.abs(values).max(initial=0)
+        if largest < 2**31 and (np.abs(values - np.rint(values)) <= max(rounding, _NEARLY_WHOLE)).all():
+            return np.asarray(np.rint(voxels).astype(np.min_scalar_type(-int(largest) - 2)))
+        if not rounding:
+            return voxels
+        return np.where(np.abs(voxels - np.rint(voxels)) <= rounding, np.rint(voxels), voxels)
 
+    @cached_property
+    def _header(self) -> VolumeHeader:
+        path = self.file.path
+        refuse_large_file(path, path.stat().st_size)
+        with self._reading():
+            header = (read_nrrd_header if path.suffix.lower() == ".nrrd" else read_nifti_header)(path)
+        refuse_large_grid(self.file.name, header.shape)
+        return header
 
-class MaskRoi(Roi):
-    """One label of a file, or with no label the whole of a file that holds a single structure."""
-
-    def __init__(self, name: str, volume: Volume, label: int | None = None, layer: int = 0) -> None:
-        super().__init__(name)
-        self._volume, self._label, self._layer = volume, label, layer
-
-    def is_empty(self) -> bool:
-        return not self._inside().any()
-
-    def read_occupancy(self) -> Occupancy:
-        inside = self._inside()
-        rows = np.asarray(inside.any(axis=2))
-        if not rows.any():
-            raise NotComputable("its mask is empty")
-        used = [np.flatnonzero(along) for along in (rows.any(axis=1), rows.any(axis=0), inside.any(axis=(0, 1)))]
-        shares = inside[tuple(slice(index[0], index[-1] + 1) for index in used)]
-        if self._label is None:
-            least, most = shares[shares != 0].min(), shares.max()
-            if least == most and most >= 1:
-                shares = shares != 0
-            elif not 0 < least <= most <= 1:
-                raise NotComputable(
-                    f"{self._volume.file.name} holds values from {least:g} to {most:g}, so it is no single mask. "
-                    f"Name one label as the organ's ROI, as in '{self.name}:{most:g}'"
+    @cached_property
+    def _placement_mm(self) -> Floats:
+        header = self._header
+        with self._reading():
+            placement_mm = header.read_placement_mm()
+            spacing_mm = np.linalg.norm(placement_mm[:3], axis=1)
+            if not np.isfinite(placement_mm).all() or abs(np.linalg.det(placement_mm[:3])) <= spacing_mm.prod() / 2:
+                raise Unusable(f"has a geometry that is not valid. {SAVE_WITH_GEOMETRY}")
+            if np.isin(np.abs(placement_mm), (0, 1)).all() and not placement_mm[3].any():
+                raise Unusable(
+                    "has no geometry of its own: voxels of 1 mm from an origin of 0 are what programs write for a "
+                    f"bare array. {SAVE_WITH_GEOMETRY}"
                 )
-        first_index = np.array([index[0] - 1 for index in used])
-        return Occupancy.of_mask(self._volume.placed(np.pad(shares, 1), first_index))
+        return placement_mm
 
-    def labelled(self, label: int) -> "MaskRoi":
-        return MaskRoi(f"{self.name}:{label}", self._volume, label)
-
-    def _inside(self) -> NDArray[Any]:
-        voxels = self._volume.voxels
-        if voxels.ndim == 4:
-            if self._label is None or self._layer >= voxels.shape[3]:
-                raise NotComputable(f"{self._volume.file.name} has layers that its header does not name")
-            voxels = voxels[..., self._layer]
-        return voxels if self._label is None else np.asarray(voxels == self._label)
-
-
-def read_masks(files: Sequence[SourceFile]) -> list[Roi]:
-    """A mask is named by its file. A label map's labels are named by its header, or by a label table beside it."""
-    tables = [file for file in files if LABEL_TABLE.search(file.name)]
-    rois: list[Roi] = []
-    unnamed = []
-    for file in files:
-        if file in tables:
-            continue
-        volume, named = Volume(file), standard_name(stem(file)) is not None
+    def _refuse_lost_origin(self, dose: "Volume") -> None:
+        """An array that was given the voxel size of its image, but not the origin or the orientation."""
         try:
-            segments = volume.segments() if file.name.lower().endswith(".nrrd") else []
-        except NotComputable:
-            if not named and ".seg." in file.name.lower():
+            placements_mm, shape = np.array([self._placement_mm, dose._placement_mm]), dose._header.shape[:3]
+        except NotComputable:  # reading the dose reports that
+            return
+        if self._header.shape[:3] != shape or placements_mm[:, 3].any(axis=1).all():
+            return
+        spacings_mm = np.linalg.norm(placements_mm[:, :3], axis=2)
+        centres_mm = np.append(np.subtract(shape, 1) / 2, 1) @ placements_mm
+        if np.ptp(spacings_mm, axis=0).max() < 0.005 and np.ptp(centres_mm, axis=0).max() > 0.05:
+            raise NotComputable(
+                f"{self.file.name} and {dose.file.name} have the same voxels but lie in different places, and an "
+                "origin of 0 shows that one has lost its geometry. Save both with their origin and orientation"
+            )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Unusable as cause:
+            raise NotComputable(f"{self.file.name} {cause}") from None
+        except (ValueError, KeyError, EOFError, OSError, struct.error, isal_zlib.error) as error:  # type: ignore[misc]  # isal's stubs
+            if isinstance(error, OSError) and error.errno:  # the disk's fault, which may pass
                 raise
-            segments = []  # a damaged mask is a problem only for the organ that needs it
-        if segments and not (named and len(segments) == 1 and standard_name(segments[0][0]) is None):
-            rois += [MaskRoi(name, volume, label, layer) for name, label, layer in segments]
-            continue
-        rois.append(MaskRoi(stem(file), volume))
-        if not named:
-            unnamed.append(volume)
-    for table in tables:
-        own = [volume for volume in unnamed if table.name.startswith(stem(volume.file))] or unnamed
-        if len(own) == 1:
-            refuse_large_file(table.path, table.path.stat().st_size)
-            text = table.path.read_text(encoding="utf-8-sig", errors="replace")
-            labels = _ITK_SNAP_LABEL.findall(text) or _SLICER_LABEL.findall(text)
-            rois += [MaskRoi(name, own[0], int(label)) for label, name in labels if int(label)]
-    return rois
+            raise NotComputable(
+                f"{self.file.name} cannot be read: it is cut short or damaged. Export it again"
+            ) from None
