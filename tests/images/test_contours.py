@@ -114,6 +114,7 @@ def test_an_overlap_that_is_typed_xor_is_left_out(tmp_path):
     "contours",
     [
         box() + box(x=(21, 31), y=(2, 8)),
+        box() + box(x=(11, 30.1), y=(0.4, 9.6)),
         box(x=(10, 24)) + box(x=(16, 30)) + box(x=(18, 22), y=(2, 8)),
     ],
 )

@@ -55,6 +55,20 @@ def test_the_prescription_tells_one_session_from_the_course(tmp_path, fractions,
     assert_measures(measure(write_export(tmp_path, RP=prescribing(60, fractions), RD=part_dose(1, summation))))
 
 
+@pytest.mark.parametrize("in_group", [False, True])
+def test_the_prescription_may_be_in_cgy_or_in_the_fraction_group(tmp_path, in_group):
+    plan = WRITER.plan([5]) if in_group else prescribing(6000, 5)
+    if in_group:
+        plan.FractionGroupSequence[0].ReferencedDoseReferenceSequence = [item(TargetPrescriptionDose=60)]
+    assert_no_dose(measure(write_export(tmp_path, RP=plan, RD=make_dose(0.2))), "one session of 5")
+
+
+@pytest.mark.parametrize(("fractions", "session_gy"), [(2, 2.1), (5, 4.3), (10, 5.4), (20, 3.0)])
+def test_without_a_prescription_too_little_dose_a_fraction_tells_it(tmp_path, fractions, session_gy):
+    write_export(tmp_path, RP=WRITER.plan([fractions]), RD=make_dose(session_gy / 66.7))
+    assert_no_dose(measure(tmp_path), f"one session of {fractions}")
+
+
 def test_the_beams_doses_tell_it_too(tmp_path):
     plan = plan_with_beams((5, [1, 2]))
     for beam in plan.FractionGroupSequence[0].ReferencedBeamSequence[:2]:
@@ -222,6 +236,7 @@ def test_a_plan_is_a_plan_whatever_its_class(tmp_path, attributes):
     assert_no_dose(measure(tmp_path), "boost.dcm cannot be read")
 
 
-def test_a_treatment_record_of_a_private_class_is_no_plan(tmp_path):
+def test_a_treatment_record_or_a_printout_is_no_plan(tmp_path):
     record = changed(WRITER.plan([5], "Record"), SOPClassUID="1.2.246.352.70.1.71", Modality="RTRECORD")
-    assert_measures(measure(write_export(tmp_path, record=record)))
+    printout = WRITER._instance(uid.EncapsulatedPDFStorage, "RTPLAN", "Printout")
+    assert_measures(measure(write_export(tmp_path, record=record, printout=printout)))

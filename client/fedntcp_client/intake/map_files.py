@@ -59,7 +59,7 @@ def map_patient(request: MapRequest, sources: Sources) -> Stored:
         if request.uses_eqd2:
             case.check_eqd2()
         if request.uses_ct:
-            _ = case.ct_hu
+            _ = case.ct
     for number, definition in enumerate(request.definitions):
         parts = []
         for structure in definition.structures if not problems.sentences else ():
@@ -68,6 +68,6 @@ def map_patient(request: MapRequest, sources: Sources) -> Stored:
         if problems.sentences:
             break
         with problems.caught(" and ".join(definition.structures)):
-            maps = make_maps(definition, parts, lambda: case.dose, lambda: case.ct_hu, request.alpha_beta_gy)
+            maps = make_maps(definition, parts, lambda: case.dose, lambda: case.ct, request.alpha_beta_gy)
             files[str(number)] = request.folder.put(maps.astype(STORED_TYPE).tobytes())
     return Stored({} if problems.sentences else files, problems.sentences)

@@ -10,6 +10,7 @@ import numpy as np
 from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import AXIAL, Grid, Image, Voxels
+from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, Channel, MapDefinition
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.occupancy import Occupancy
@@ -92,6 +93,7 @@ class _Scene:
         scanned = image.grid.covers(self.grid)
         if (self.inside & ~scanned).sum() > 0.01 * self.inside.sum():
             raise NotComputable("part of it lies outside the CT. Export the whole planning CT")
+        require_hounsfield_units(image.values)
         return np.where(scanned, image.at(self.grid), np.float32(-1000))
 
 

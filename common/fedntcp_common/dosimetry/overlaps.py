@@ -4,14 +4,15 @@ Areas are measured along the scan lines that fill the plane.
 """
 
 from collections import defaultdict
+from typing import Literal
 
 import numpy as np
 
 from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.problems import NotComputable
 
-_HOLE_INSIDE, _PART_INSIDE = 0.95, 0.75
-"""Of a contour's area, in a larger one. Between the two it could be a hole that breaks through, or an added part."""
+_INSIDE, _INSIDE_ITS_LIKE = (0.75, 0.95), (0.98, 0.9999)
+"""The share of a contour's area in a larger one up to which it is a part, and from which it is a hole."""
 _SAME_OUTLINE = 0.99
 _LIKE_IN_SIZE = 0.8
 _NEGLIGIBLE_SHARE = 0.002
@@ -65,22 +66,28 @@ def _weights(areas: Floats, smaller: Ints, larger: Ints, shared: Floats) -> Ints
     weights, negligible = np.ones(len(areas), np.int64), _NEGLIGIBLE_SHARE * areas.sum()
     outers: dict[int, list[int]] = defaultdict(list)
     for inner, outer, area in zip(smaller.tolist(), larger.tolist(), shared.tolist(), strict=True):
-        if area <= _PART_INSIDE * areas[inner] or not weights[outer] or not weights[inner]:
+        if not (weights[outer] and weights[inner]):
             continue
-        if area >= _SAME_OUTLINE * areas[outer]:
+        relation = _relation(area, areas[inner], areas[outer])
+        if relation == "copy":
             weights[inner] = 0
-            continue
-        # A wall is thin all round. An outline that was drawn again crosses the first.
-        is_alike = areas[inner] > _LIKE_IN_SIZE * areas[outer]
-        if area >= (0.9999 if is_alike else _HOLE_INSIDE) * areas[inner]:
+        elif relation == "inside":
             outers[inner].append(outer)
-            # Within two contours that overlap in part, it could be a hole in one or in both.
-            if weights[outers[inner]].sum() not in (0, 1) and areas[inner] > negligible:
-                raise _in_doubt()
-            weights[inner] = -1 if weights[outers[inner]].sum() > 0 else 1
-        elif not is_alike and areas[inner] > negligible:
+            around = weights[outers[inner]].sum()
+            weights[inner] = -1 if around > 0 else 1
+            if around not in (0, 1):  # within two that overlap in part, it could be a hole in one or in both
+                relation = "in doubt"
+        if relation == "in doubt" and areas[inner] > negligible:
             raise _in_doubt()
     return weights
+
+
+def _relation(shared: float, smaller: float, larger: float) -> Literal["joined", "copy", "inside", "in doubt"]:
+    """From three areas. Of two contours of like size, a wall's never cross, and those of a redrawn outline do."""
+    if shared >= _SAME_OUTLINE * larger:
+        return "copy"
+    joined, inside = _INSIDE_ITS_LIKE if smaller > _LIKE_IN_SIZE * larger else _INSIDE
+    return "joined" if shared <= joined * smaller else "inside" if shared >= inside * smaller else "in doubt"
 
 
 def _in_doubt() -> NotComputable:

@@ -23,6 +23,7 @@ _CT, _ENHANCED_CT, _CONVERTED_CT, _DOSE, _STRUCTURES, _PLAN, _ION_PLAN, _RADIATI
 _VARIAN_PLAN = "1.2.246.352.70.1.70"
 _CLASS_OF_MODALITY = {"RTPLAN": _PLAN, "RTDOSE": _DOSE, "RTSTRUCT": _STRUCTURES}
 _WITH_RADIOBIOLOGICAL_EFFECTS = "121377"
+_MOST_STATED_GY = 150
 
 Radiation = Literal["photons", "protons", "ions"]
 """Electrons count as photons, and neutrons as ions."""
@@ -143,7 +144,10 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
         if sop_class in (_CT, _ENHANCED_CT, _CONVERTED_CT):
             return _read_slice(root, SourceFile.at(path), patient_id)
         if sop_class in _RT_READERS:
-            return _RT_READERS[sop_class](dicom, SourceFile.at(path, with_digest=with_digest), patient_id)
+            header = _RT_READERS[sop_class](dicom, SourceFile.at(path, with_digest=with_digest), patient_id)
+            is_blank = isinstance(header, PlanHeader) and not (header.label or header.groups)
+            # A plan's printout, say, can have the modality of a plan.
+            return None if is_blank and _stated_class(dicom) not in _RT_READERS else header
     except NotComputable as problem:
         if (sop_class := _sop_class(dicom)) in _RT_READERS or (dicom.has_preamble and not sop_class):
             return DamagedFile(SourceFile.at(path), dicom.root.text(Tag.PatientID), str(problem))
@@ -152,9 +156,13 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
     return None
 
 
+def _stated_class(dicom: DicomFile) -> str:
+    return dicom.root.text(Tag.SOPClassUID) or dicom.meta.text(Tag.MediaStorageSOPClassUID)
+
+
 def _sop_class(dicom: DicomFile) -> str:
     """Makers have private classes, as Varian has for Halcyon and Ethos. The modality tells what those are."""
-    stated = dicom.root.text(Tag.SOPClassUID) or dicom.meta.text(Tag.MediaStorageSOPClassUID)
+    stated = _stated_class(dicom)
     if stated.startswith("1.2.840.10008.") and (stated in _RT_READERS or dicom.root.text(Tag.Modality) != "RTPLAN"):
         return stated
     return _CLASS_OF_MODALITY.get(dicom.root.text(Tag.Modality).upper(), stated)
@@ -264,6 +272,8 @@ def _read_plan(dicom: DicomFile, file: SourceFile, patient_id: str) -> PlanHeade
         group.integer(Tag.NumberOfBrachyApplicationSetups) for group in root.items(Tag.FractionGroupSequence)
     )
     targets = [own for own in root.items(Tag.DoseReferenceSequence) if own.text(Tag.DoseReferenceType) == "TARGET"]
+    for group in root.items(Tag.FractionGroupSequence):
+        targets += group.items(Tag.ReferencedDoseReferenceSequence)
     return PlanHeader(
         file,
         patient_id,
@@ -279,12 +289,14 @@ def _read_plan(dicom: DicomFile, file: SourceFile, patient_id: str) -> PlanHeade
 
 
 def _stated_gy(item: Dataset, tag: Tag) -> float:
-    """0 where it is absent or cannot be a dose in Gy. It serves only as a check, so it makes no plan unreadable."""
+    """0 where it is absent or cannot be a dose. It serves only as a check, so it makes no plan unreadable."""
     try:
         dose_gy = float(item.text(tag))
     except ValueError:
         return 0.0
-    return dose_gy if 0 < dose_gy < 200 else 0.0
+    if dose_gy > _MOST_STATED_GY:  # in cGy
+        dose_gy /= 100
+    return dose_gy if 0 < dose_gy <= _MOST_STATED_GY else 0.0
 
 
 def _integers(items: list[Dataset], tag: Tag) -> tuple[int, ...]:

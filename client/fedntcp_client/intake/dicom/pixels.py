@@ -1,6 +1,7 @@
 """An image's frames, where they lie, and their pixels."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,26 +56,41 @@ def is_alike(own: Dataset, first: Dataset) -> bool:
     return alike
 
 
-def read_pixels(root: Dataset, frames: int, allowed_bits: tuple[int, ...] = (16, 32)) -> NDArray[Any]:
-    """The stored values, by frame, row and column."""
+def read_pixels(
+    root: Dataset, frames: int, allowed_bits: tuple[int, ...] = (16, 32), only: Sequence[int] | None = None
+) -> NDArray[Any]:
+    """The stored values, by frame, row and column. `only` names some of the frames, in rising order."""
     shape = (frames, root.unsigned_short(Tag.Rows), root.unsigned_short(Tag.Columns))
-    refuse_large_grid(root.file.name, shape)
+    wanted = range(frames) if only is None else only
+    refuse_large_grid(root.file.name, (len(wanted), *shape[1:]))
     bits, signed = root.unsigned_short(Tag.BitsAllocated), root.unsigned_short(Tag.PixelRepresentation)
     if bits not in allowed_bits:
         raise root.file.damaged(f"its pixels have {bits} bits, where {' or '.join(map(str, allowed_bits))} are allowed")
     dtype = f"{root.file.byte_order}{'i' if signed else 'u'}{max(bits // 8, 1)}"
-    if root.file.has_plain_pixels:
-        stored = _without_padding(root, shape, bits)
-        pixels = np.unpackbits(stored, count=math.prod(shape), bitorder="little") if bits == 1 else stored.view(dtype)
+    if root.file.has_plain_pixels and bits > 1:
+        pixels = _without_padding(root, shape, bits).view(dtype).reshape(shape)
+        pixels = pixels if only is None else pixels[list(only)]
     else:
-        from fedntcp_client.intake.dicom.codecs import decoded_frames  # pydicom is slow to import
-
-        pixels = np.empty(shape, dtype)
-        for index, plane in enumerate(decoded_frames(root, shape, bits)):
+        pixels = np.empty((len(wanted), *shape[1:]), dtype)
+        for index, plane in enumerate(_unpacked_frames(root, shape, bits, wanted)):
             pixels[index] = plane
     if 0 < (unused := bits - root.unsigned_short(Tag.BitsStored)) < bits:
         pixels = pixels << unused >> unused
-    return pixels.reshape(shape)
+    return pixels
+
+
+def _unpacked_frames(
+    root: Dataset, shape: tuple[int, int, int], bits: int, wanted: Sequence[int]
+) -> Iterator[NDArray[Any]]:
+    if not root.file.has_plain_pixels:
+        from fedntcp_client.intake.dicom.compressed_pixels import decoded_frames  # pydicom is slow to import
+
+        yield from decoded_frames(root, shape, bits, set(wanted))
+        return
+    stored, size = _without_padding(root, shape, bits), shape[1] * shape[2]
+    for index in wanted:  # a frame of single bits may begin within a byte
+        start, skipped = divmod(index * size, 8)
+        yield np.unpackbits(stored[start:], count=skipped + size, bitorder="little")[skipped:].reshape(shape[1:])
 
 
 def _without_padding(root: Dataset, shape: tuple[int, int, int], bits: int) -> NDArray[np.uint8]:

@@ -21,6 +21,7 @@ from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
 
 _UNNAMED = re.compile(r"(segment[ _]?\d*)?", re.IGNORECASE)
+_BITS = (1, 8, 16)
 _MOST_SLICES = 20_000
 
 
@@ -58,12 +59,14 @@ class Segmentation:
         if kind not in ("BINARY", "FRACTIONAL", "LABELMAP"):
             raise self.file.damaged("its SegmentationType is neither BINARY, FRACTIONAL nor LABELMAP")
         if kind == "LABELMAP":
-            planes = ((index, plane == segment) for index, plane in enumerate(self._pixels))
+            planes = ((index, plane == segment) for index, plane in enumerate(self._label_map))
         else:
             numbers = [frame.unsigned_short(Tag.ReferencedSegmentNumber) for frame in self._frames]
             if not {roi.number for roi in self.rois}.issuperset(numbers):
                 raise self.file.damaged("one of its frames belongs to no segment")
-            planes = ((i, self._filled(self._pixels[i], kind)) for i, own in enumerate(numbers) if own == segment)
+            own = [index for index, number in enumerate(numbers) if number == segment]
+            stored = read_pixels(self._root, len(numbers), _BITS, own)
+            planes = ((index, self._filled(plane, kind)) for index, plane in zip(own, stored, strict=True))
         return {index: plane for index, plane in planes if plane.any()}
 
     def _filled(self, stored: NDArray[Any], kind: str) -> NDArray[Any]:
@@ -76,7 +79,7 @@ class Segmentation:
         return np.asarray(shares >= 0.5 if is_probability else shares)
 
     def occupancy(self, shares: dict[int, NDArray[Any]]) -> Occupancy:
-        origin_mm, axes, in_plane_mm = plane_geometry(self._frames[0], len(self._frames))
+        origin_mm, axes, in_plane_mm = plane_geometry(self._frames[0], len(shares))
         offsets_mm = np.array([frame.numbers(Tag.ImagePositionPatient, count=3) for frame in self._frames]) - origin_mm
         is_stack = all(is_alike(frame, self._frames[0]) for frame in self._frames)
         if not is_stack or np.abs(offsets_mm @ axes[1:].T).max() > 2 * SAME_PLANE_MM:
@@ -139,8 +142,8 @@ class Segmentation:
         )
 
     @cached_property
-    def _pixels(self) -> NDArray[Any]:
-        return read_pixels(self._root, len(self._frames), allowed_bits=(1, 8, 16))
+    def _label_map(self) -> NDArray[Any]:
+        return read_pixels(self._root, len(self._frames), _BITS)
 
 
 class SegmentRoi(Roi):
@@ -149,12 +152,16 @@ class SegmentRoi(Roi):
         self._segmentation, self._segment = segmentation, segment
 
     def is_empty(self) -> bool:
-        return not self._segmentation.shares(self._segment)
+        return not self._shares
 
     def read_occupancy(self) -> Occupancy:
-        if not (shares := self._segmentation.shares(self._segment)):
+        if not self._shares:
             raise NotComputable("its segment is empty")
-        return self._segmentation.occupancy(shares)
+        return self._segmentation.occupancy(self._shares)
+
+    @cached_property
+    def _shares(self) -> dict[int, NDArray[Any]]:
+        return self._segmentation.shares(self._segment)
 
 
 def _lie_on(levels_mm: Floats, slices_mm: Floats) -> bool:

@@ -101,6 +101,7 @@ class Tag(IntEnum):
     ReferencedBeamNumber = 0x300C0006
     ReferencedFractionGroupSequence = 0x300C0020
     ReferencedFractionGroupNumber = 0x300C0022
+    ReferencedDoseReferenceSequence = 0x300C0050
     ReferencedStructureSetSequence = 0x300C0060
     SharedFunctionalGroupsSequence = 0x52009229
     PerFrameFunctionalGroupsSequence = 0x52009230

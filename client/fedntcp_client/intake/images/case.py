@@ -64,15 +64,18 @@ class Case:
         return OrganFinder(rois, self._reading.roi_names, sources.chosen_rois, automatic)
 
     @cached_property
-    def ct_hu(self) -> Image:
+    def ct(self) -> Image:
+        """In whatever units its files hold."""
         if not self.sources.ct_files:
             raise NotComputable(self.sources.ct_problem or self.sources.roi_problem)
         if self.sources.format == "dicom":
-            ct = read_ct_hu([file.path for file in self.sources.ct_files])
-        else:
-            ct = Volume(self.sources.ct_files[0], self._dose_volume).image()
-        require_hounsfield_units(ct.values)
-        return ct
+            return read_ct_hu([file.path for file in self.sources.ct_files])
+        return Volume(self.sources.ct_files[0], self._dose_volume).image()
+
+    @cached_property
+    def ct_hu(self) -> Image:
+        require_hounsfield_units(self.ct.values)
+        return self.ct
 
     @cached_property
     def _dose_volume(self) -> Volume | None:

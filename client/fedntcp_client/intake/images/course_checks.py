@@ -43,7 +43,7 @@ def _is_one_session(phase: PhaseSource, peak_gy: float, count: int, peaks_gy: Se
         return False
     if not _planned(phase) and len(peaks_gy) == 1 and phase.given_share <= 1:
         return peak_gy < _LARGE_SESSION_GY * phase.given_share
-    if peak_gy < min(_USUAL_GY_A_FRACTION * count or _LEAST_GY_A_PHASE, _LEAST_GY_A_PHASE):
+    if peak_gy < (min(_USUAL_GY_A_FRACTION * count, _LARGE_SESSION_GY) if count else _LEAST_GY_A_PHASE):
         return True
     low, high = _PEAK_SHARES
     # A boost's plan may state the prescription of the whole course.

@@ -1,7 +1,7 @@
 """Compressed pixel data. The decoders are given bytes, never a path, and a buffer that bounds what they can unpack."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from struct import error as StructError
 from typing import Any
 
@@ -28,12 +28,14 @@ _DECODERS = {
 }
 
 
-def decoded_frames(root: Dataset, shape: tuple[int, int, int], bits: int) -> Iterator[NDArray[Any]]:
+def decoded_frames(
+    root: Dataset, shape: tuple[int, int, int], bits: int, wanted: Container[int]
+) -> Iterator[NDArray[Any]]:
     """Each by row and column. Signed values may come as unsigned ones."""
     count = 0
     try:
         for count, frame in enumerate(generate_frames(root.raw(Tag.PixelData), number_of_frames=shape[0]), 1):
-            if count <= shape[0]:
+            if count - 1 in wanted:
                 yield _decoded(frame, root.file.syntax, shape[1:], bits)
     except (RuntimeError, ValueError, KeyError, StructError, zlib.error):
         count = 0
