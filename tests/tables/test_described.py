@@ -6,8 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
-from federations import logistic, made_up_cohort, run
+from federations import logistic, made_up_cohort, participations, run
+from fedntcp_client.answers import answer
 from fedntcp_client.intake.coverage import covered
+from fedntcp_common.models.base import Inputs
+from fedntcp_common.protocol.describing import Category, CountLevelsAtSite, DescribeAtSite
+from fedntcp_common.protocol.ranking import Column
+from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.rounds import RefusalError
+from fedntcp_common.protocol.training import Moments
 
 SIZES = {"a": 160, "b": 140, "c": 120}
 MIN_COUNT = 5
@@ -106,6 +113,29 @@ def test_of_two_variables_whose_patients_differ_by_one_the_later_shows_nothing_o
     assert (rows["weight"]["overall"]["n"], rows["weight"]["events"]["n"]) == (len(table) - 41, None)
     assert results["cohort"]["correlations"]["withheld"] == [[0, 2], [1, 2]]
     assert {sums.patients for request, sums in link.answers() if request.kind == "rank_moments"} == {420, 380}
+
+
+def test_a_lone_site_sets_aside_no_more_than_its_row_needs(tmp_path):
+    table = cohort().query("site == 'a'").copy()
+    table.loc[0, ["age", "smoker"]] = np.nan
+    rows = rows_of(run(tmp_path, table, BODY + logistic("m", ["dose"]))[0])
+    assert [rows[name]["overall"]["n"] for name in ("age", "smoker")] == [len(table) - MIN_COUNT] * 2
+
+
+def test_a_site_itself_refuses_a_summary_that_leaves_out_one_patient(tmp_path):
+    table = cohort()
+    table.loc[0, ["age", "stage"]] = np.nan
+    site, alone = (
+        participations(tmp_path, run(tmp_path, table, BODY + logistic("m", ["dose"]))[1])["a"],
+        Part(sites=("a",)),
+    )
+    for request in (
+        DescribeAtSite(part=alone, column=Column(term="age", dose="eqd2")),
+        CountLevelsAtSite(part=alone, category=Category(variable="stage", dose="eqd2", levels=2)),
+        Moments(part=alone, inputs=Inputs(terms=("age",), dose="eqd2")),
+    ):
+        with pytest.raises(RefusalError):
+            answer(request, site)
 
 
 def test_a_variable_that_no_site_recorded_has_an_empty_row(tmp_path):

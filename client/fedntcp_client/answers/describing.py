@@ -101,7 +101,8 @@ def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSprea
     if not _spread_can_leave(request.column, site):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     values = _values(request.column, site)
-    return SiteSpread(patients=len(values), mean=values.mean(), sd=values.std(ddof=1))
+    patients = len(values) if len(values) < len(site.outcome) else None
+    return SiteSpread(patients=patients, mean=values.mean(), sd=values.std(ddof=1))
 
 
 @answer.register

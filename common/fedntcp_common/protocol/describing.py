@@ -162,8 +162,8 @@ class SumValues(SumRequest[ValueSums]):
 class SiteSpread(Reply):
     """A predictor's mean and standard deviation at this site, regardless of outcome."""
 
-    patients: PositiveInt
-    """The number of patients that they cover. The site refuses if that leaves out only a few."""
+    patients: PositiveInt | None = None
+    """The number of patients that they cover, unless it is all. The site refuses if that leaves out only a few."""
     mean: float
     """The mean. The site refuses if only a few patients differ from the rest."""
     sd: NonNegativeFloat

@@ -78,11 +78,13 @@ def _reported(consortium: "Consortium", predictor: Predictor) -> Coverage:
 
 async def _settle(consortium: "Consortium", coverage: Coverage, in_subgroups: bool) -> None:
     """Patients are set aside only where the variable's row, or its subgroups, could not be shown otherwise."""
-    federation = consortium.federation
+    federation, can_split = consortium.federation, len(coverage.sites) > 1
+    in_subgroups &= can_split
     if any(await together(coverage.shows_few(federation, pool, in_subgroups) for pool in consortium.pools.values())):
-        set_aside: SetAside = "by_outcome" if in_subgroups or _costs_little(consortium, coverage) else "by_count"
+        by_outcome = in_subgroups or (can_split and _costs_little(consortium, coverage))
+        set_aside: SetAside = "by_outcome" if by_outcome else "by_count"
         coverage.column = coverage.column.model_copy(update={"set_aside": set_aside})
-    if not in_subgroups and await coverage.shows_few(federation, consortium.sites, by_outcome=True):
+    if can_split and not in_subgroups and await coverage.shows_few(federation, consortium.sites, by_outcome=True):
         coverage.not_by_outcome = _FEW_OF_AN_OUTCOME
 
 

@@ -162,7 +162,7 @@ async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
         )
         asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
         sites = dict.fromkeys(answers, _SMALL if coverage.partial else _FEW_DIFFER) | {
-            site: Summary(n=reply.patients, mean=reply.mean, sd=reply.sd)
+            site: Summary(n=reply.patients or consortium.standings[site].patients, mean=reply.mean, sd=reply.sd)
             for site, reply in (await federation.each(DescribeAtSite(part=asked, column=column))).items()
         }
         if len(pool) == 1:
