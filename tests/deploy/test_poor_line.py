@@ -225,6 +225,18 @@ def test_the_rest_of_a_response_is_never_taken_from_another_call(line, transfers
         assert payload_of(net.site.receive()) == PAYLOAD[:INLINE_BYTES]
 
 
+def test_a_site_hears_at_once_that_the_coordinator_has_restarted(line):
+    with line() as net:
+        net.link.send({"a": b"request"})
+        reply = answer(client_app(bytes), net.site.receive())
+    with Relay(split_address(net.state.read().listen)[1], port=net.relay.port), hosting(net.state) as host:
+        for call in (net.site.receive, lambda: net.site.send(reply)):
+            with pytest.raises(Refused, match="restarted"):
+                call()
+        host.look_who_is_online()
+        assert host.status.online == []
+
+
 def test_a_reply_is_not_used_if_its_site_is_revoked_on_the_way(line):
     with line(mbit_s=20) as net, ThreadPoolExecutor() as pool:
         net.link.send({"a": b"request"})

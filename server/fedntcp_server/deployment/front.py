@@ -79,6 +79,7 @@ class Front:
         self._greeting = asyncio.Lock()
         self._verified: dict[bytes, tuple[bytes, str]] = {}
         """For each key, the latest proof that was found good, and the site's name."""
+        self._activated: set[int] = set()
         self._news = asyncio.Event()
         self._closing = False
 
@@ -144,6 +145,8 @@ class Front:
         return _Caller(site, key, self._superlink.node_id(key), scope)
 
     async def _carry(self, caller: _Caller, position: Position, body: _Body) -> Response:
+        if caller.node_id not in self._activated:  # after a restart, say so before a poll waits or a chunk moves
+            return Response(HTTPStatus.UNAUTHORIZED)
         if body.size_bytes != position.body_bytes:
             return Response(HTTPStatus.BAD_REQUEST)
         if (transfer := self.transfers.find(caller.site, caller.scope["path"], position)) is None:
@@ -174,6 +177,8 @@ class Front:
         if route == Route.ACTIVATE and response.status not in (HTTPStatus.OK, HTTPStatus.UNAUTHORIZED):
             self._superlink.set_offline(node_id)  # Flower would keep a killed site out until its heartbeat lapsed
             response = Response(*await self._superlink.serve(scope, content))
+        if route == Route.ACTIVATE and response.status == HTTPStatus.OK:
+            self._activated.add(node_id)
         if route == Route.DEACTIVATE and response.status == HTTPStatus.OK:
             self.transfers.drop(site)
         if response.status == HTTPStatus.UNAUTHORIZED and not is_signed(scope, key):
