@@ -57,6 +57,8 @@ class Deployment:
         self.sites = sites
         self.address = free_address()
         self.out = folder / "coordinator" / "results"
+        self.processes = {}
+        """The latest of each folder."""
         self._processes = []
         for site in sites:
             write_site(folder / site)
@@ -104,6 +106,7 @@ class Deployment:
             )
         process.log = log
         self._processes.append(process)
+        self.processes[where] = process
         return process
 
     def start_site(self, site, prelude=""):
@@ -148,3 +151,38 @@ def finish(process, code=0):
     assert process.wait(300) == code, process.log.read_text()
     assert "Traceback" not in process.log.read_text()
     return process.log.read_text()
+
+
+def at_sixth_round(action):
+    """Makes a site act once its answer is in the ledger, but has not been sent."""
+    return f"""
+import os, pathlib, signal, time
+from fedntcp_client.gate import Gate
+handle, rounds = Gate.handle, []
+def disturbed(gate, payload):
+    reply = handle(gate, payload)
+    rounds.append(b"requests\\":[[" in payload)
+    if rounds[-1] and sum(rounds) == 6:
+        print("sixth round", flush=True)
+        {action}
+    return reply
+Gate.handle = disturbed
+"""
+
+
+HOLD = at_sixth_round("while not pathlib.Path('go').exists(): time.sleep(0.05)")
+
+
+def held_mid_study(federation):
+    """Returns the study's process, while north sits on its sixth answer."""
+    federation.approve()
+    north = federation.start_site("north", HOLD)
+    for site in SITES[1:]:
+        federation.start_site(site)
+    study = federation.start_study()
+    wait_for_text(north, "sixth round")
+    return study
+
+
+def release(federation):
+    (federation.folder / "north" / "go").touch()

@@ -7,24 +7,14 @@ import socket
 import pytest
 
 from deploy.hospitals import PROPOSAL, finish, free_address, wait_for_text
-from fedntcp_client.deployment.checks import check_site
+from deploy.studies import failures, state_of
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_common.enrolment import Identity, Invitation, full_address, split_address
 from fedntcp_common.errors import InputError
 from fedntcp_server.deployment.certificates import issue_certificate
 from fedntcp_server.deployment.host import hosting
-from fedntcp_server.deployment.state import CoordinatorState
 
 INVITATION = "../coordinator/test.invitation.toml"
-
-
-def state_of(federation):
-    return CoordinatorState(federation.folder / "coordinator" / "coordinator.state")
-
-
-def failures(federation, site="north"):
-    findings = check_site(Membership(federation.folder / site / "site.toml"), None)
-    return {finding.topic: finding.text for finding in findings if finding.verdict == "FAIL"}
 
 
 def init(federation, *options, address=None):

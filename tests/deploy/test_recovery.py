@@ -10,7 +10,16 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from deploy.hospitals import SITES, finish, free_address, wait_for_text, wait_until
+from deploy.hospitals import (
+    SITES,
+    at_sixth_round,
+    finish,
+    free_address,
+    held_mid_study,
+    release,
+    wait_for_text,
+    wait_until,
+)
 from fedntcp_client.approvals import Approvals
 from fedntcp_client.gate import Gate
 from fedntcp_common.enrolment import split_address
@@ -23,41 +32,6 @@ from fedntcp_server.federation import Federation, SiteRefusedError
 from fedntcp_server.link import in_process_link
 
 OUTAGE_S = 75
-
-
-def at_sixth_round(action):
-    """Makes a site act once its answer is in the ledger, but has not been sent."""
-    return f"""
-import os, pathlib, signal, time
-from fedntcp_client.gate import Gate
-handle, rounds = Gate.handle, []
-def disturbed(gate, payload):
-    reply = handle(gate, payload)
-    rounds.append(b"requests\\":[[" in payload)
-    if rounds[-1] and sum(rounds) == 6:
-        print("sixth round", flush=True)
-        {action}
-    return reply
-Gate.handle = disturbed
-"""
-
-
-HOLD = at_sixth_round("while not pathlib.Path('go').exists(): time.sleep(0.05)")
-
-
-def held_mid_study(federation):
-    """Returns the study's process, while north sits on its sixth answer."""
-    federation.approve()
-    north = federation.start_site("north", HOLD)
-    for site in SITES[1:]:
-        federation.start_site(site)
-    study = federation.start_study()
-    wait_for_text(north, "sixth round")
-    return study
-
-
-def release(federation):
-    (federation.folder / "north" / "go").touch()
 
 
 def charged_rounds(federation, site):
