@@ -1,0 +1,95 @@
+"""The ledger and the approval screen speak of a mask only where there is one."""
+
+import html
+import re
+
+import pytest
+
+from deploy.hospitals import STUDY
+from deploy.studies import failures, member_of, run, server
+from fedntcp_client.ledger import Ledger
+from fedntcp_client.records.answers import answers_path, read_answers
+from fedntcp_common.protocol.request import SumRequest
+from fedntcp_common.protocol.rounds import Round
+from fedntcp_common.protocol.wire import decode, digest, encode
+
+LEAVING_ONE_OUT = "leave_one_site_out = true\n" + STUDY
+
+
+def forms_on_page(federation, site="north"):
+    """Each answer's kind, and the first words on how it left."""
+    federation.command(site, "site", "ledger", "site.toml", "--export", "ledger.html")
+    page = html.unescape((federation.folder / site / "ledger.html").read_text())
+    return re.findall(r"</h3><small>(\w+)\. ([^:]+):", page)
+
+
+def prepare(federation, study):
+    (federation.folder / "coordinator" / "study.toml").write_text(study)
+    federation.enrol()
+    federation.approve()
+
+
+def test_the_ledger_says_masked_exactly_where_another_site_was_asked_too(federation):
+    prepare(federation, LEAVING_ONE_OUT)
+    sent = []
+    with server(federation) as greetings:
+        run(federation, greetings, sent=sent)
+    asked = [request for payload in sent for request in decode(payload, Round).requests if "north" in request.part.sites]
+    forms = forms_on_page(federation)
+    assert [kind for kind, _ in forms] == [request.kind for request in asked]
+    pairs = [(own, form) for own, (_, form) in zip(asked, forms, strict=True)]
+    sums = {(form, len(own.part.sites) > 1) for own, form in pairs if isinstance(own, SumRequest)}
+    assert sums == {("Masked", True), ("Not masked", False)}
+    assert all("Masked" not in form for own, form in pairs if len(own.part.sites) == 1)
+
+
+def as_released(member):
+    """Writes the ledger and the answers again without what version 0.1.0 did not record."""
+    approvals = member.approvals
+    entries = approvals.ledger.entries()
+    for path in (approvals.ledger.path, approvals.records / "ledger.head", approvals.records.with_suffix(".state.head")):
+        path.unlink()
+    ledger = Ledger(approvals.ledger.path, approvals.keys.ledger)
+    for event in (entry.event for entry in entries):
+        if event["kind"] == "replied":
+            record = encode(read_answers(approvals.records, event["answers"]).model_copy(update={"alone": None}))
+            record = record.replace(b'"alone":null,', 13 * b" ")
+            answers_path(approvals.records, digest(record)).write_bytes(record)
+            event = {key: event[key] for key in event if key not in ("run", "kept")} | {"answers": digest(record)}
+        ledger.append(event)
+
+
+@pytest.mark.parametrize(
+    ("sites", "fits", "counts"),
+    [
+        (("north", "south", "west"), "With a mask only if another site is asked too", None),
+        (("north", "west"), "Not masked", "With a mask only if another site is asked too"),
+        (("north",), "Not masked", "Not masked"),
+    ],
+)
+def test_a_released_ledger_claims_no_mask_that_it_cannot_show(federation, sites, fits, counts):
+    prepare(federation, STUDY if "west" in sites else STUDY.replace('external_sites = ["west"]', ""))
+    with server(federation) as greetings:
+        run(federation, greetings, sites=sites)
+    as_released(member_of(federation))
+    forms = forms_on_page(federation)
+    assert {form for kind, form in forms if kind == "logistic_step"} == {fits}
+    assert {form for kind, form in forms if kind == "count_outcomes"} == {counts or fits}
+    assert list(failures(federation)) == ["connection"]
+
+
+@pytest.mark.parametrize(
+    ("study", "site", "warning"),
+    [
+        (STUDY, "north", None),
+        (STUDY, "west", "This is the only validating site"),
+        (STUDY.replace('["west"]', '["west", "south"]'), "north", "This is the only training site"),
+        (LEAVING_ONE_OUT, "north", "The only other training site is left out in turn"),
+    ],
+)
+def test_the_approval_screen_promises_no_mask_that_will_not_exist(federation, study, site, warning):
+    (federation.folder / "coordinator" / "study.toml").write_text(study)
+    federation.enrol()
+    screen = " ".join(federation.approve(site).split())
+    assert ("Masked: the coordinator reads only the sum" in screen) == (warning is None)
+    assert (f"{warning}, so this site is asked alone" in screen) == (warning is not None)
