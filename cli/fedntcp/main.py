@@ -51,7 +51,7 @@ def main() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "500")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows log file has no α or β
         sys.stdout.reconfigure(errors="backslashreplace")
-    terminal.log_to_stderr("%(message)s")
+    terminal.guard_warnings()
     try:
         app()
     except InputError as error:

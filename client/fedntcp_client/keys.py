@@ -29,6 +29,8 @@ def site_keys(state: Path) -> SiteKeys:
     path = private_folder(state) / "keys.json"
     with FileLock(state / "keys.lock"):
         if not path.exists():
+            if (state / "ledger.jsonl").exists():
+                raise InputError(f"{path}: missing, though the site has a ledger. Restore it from a backup.")
             write_atomically(path, json.dumps(_new_keys()), private=True)
     try:
         stored = json.loads(path.read_bytes())

@@ -163,7 +163,9 @@ class Ledger:
         # Each line holds the hash of the one before, so the last signature vouches for them all.
         if lines and signed_body(lines[-1], self._key.public_key()) is None:
             raise self._error(f"entry {len(entries)} does not carry this site's signature")
-        inside, outside = self._head_in(self._head_path), self._head_in(self._outside_head)
+        inside, outside = self._head_in(self._head_path), None
+        with suppress(OSError):
+            outside = self._head_in(self._outside_head)
         if inside is None and (entries or self._head_path.exists()):
             raise self._error(f"{self._head_path.name}, which records its length, is missing or was changed")
         heads = self._known_heads | {head for head in (inside, outside, self._head()) if head}

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
-from deploy.hospitals import SITES, finish, held_mid_study, release, wait_for_text, wait_until
+from deploy.hospitals import SITES, Deployment, finish, held_mid_study, release, wait_for_text, wait_until
 from deploy.studies import Interrupted, back_up, failures, member_of, restore, run, server, started, state_of, stop_at
 from fedntcp_client.deployment.contact import Contact
 from fedntcp_client.gate import Gate
@@ -14,7 +16,11 @@ from fedntcp_common.enrolment import Admission
 from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.greeting import Greeting, Revocation, without_head
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
+from fedntcp_common.study import read_study
 from fedntcp_server.federation import SiteRefusedError
+from fedntcp_server.link import in_process_link
+from fedntcp_server.run import run_study
+from networks import heads
 
 
 def run_with_backups(federation, folder, sent=None):
@@ -206,6 +212,49 @@ def test_a_coordinator_restored_to_any_round_is_named_and_costs_the_sites_nothin
             assert run(approved, greetings) == expected
             assert "was restored from a backup" in greetings.warnings()[0]
     assert [event for event in approved.events("north", "replied") if not event["repeated"]] == charged
+
+
+def test_a_coordinator_restored_to_before_the_enrolments_needs_no_new_approval(federation):
+    federation.command("coordinator", "server", "init", "test", "--address", federation.address)
+    backup = back_up(state_of(federation).folder, federation.folder / "backup")
+    federation.enrol()
+    federation.approve()
+    restore(backup, state_of(federation).folder)
+    with server(federation) as greetings:
+        assert "has not enrolled this site" in failures(federation)["enrolment"]
+        federation.enrol()
+        run(federation, greetings)
+    federation.assert_same_as_simulation()
+
+
+@pytest.mark.slow
+def test_a_network_trains_again_after_the_coordinator_was_restored(tmp_path):
+    with Deployment(tmp_path, ("a", "b")) as federation:
+        for site in federation.sites:
+            heads.write_site(tmp_path / site, patients=12, events=6)
+        study = read_study(heads.write_study(tmp_path / "coordinator", "", net=heads.RCNN | {"epochs": 4}))
+        federation.enrol()
+        for site in federation.sites:
+            federation.command(site, "site", "approve", "site.toml", "../coordinator/test.proposal")
+        checkpoints, backup = state_of(federation).folder / "checkpoints", tmp_path / "backup"
+
+        def train():
+            def on_round(number, step):
+                if "round 2 of" in step and not backup.exists():
+                    back_up(checkpoints, backup)
+
+            link = in_process_link({site: started(federation, site) for site in federation.sites})
+            run_study(study, link, federation.sites, federation.out, on_round=on_round, checkpoints=checkpoints)
+
+        with server(federation):
+            train()
+            restore(backup, checkpoints)
+            with pytest.raises(InputError, match="Delete") as refused:
+                train()
+            Path(re.search(r"Delete (\S+) and run", str(refused.value))[1]).unlink()
+            shutil.rmtree(federation.out)
+            train()
+        assert (federation.out / "models" / "net" / "parameters.safetensors").exists()
 
 
 def test_a_restored_state_folder_does_not_readmit_a_revoked_site(approved):

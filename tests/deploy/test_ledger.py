@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from fedntcp_client.keys import site_keys
 from fedntcp_client.ledger import Ledger, LedgerError
 from fedntcp_common.errors import InputError
+from fedntcp_common.protocol.greeting import HEAD_BYTES
 
 
 def ledger_in(folder):
@@ -110,3 +112,42 @@ def test_damaged_keys_are_never_replaced(tmp_path):
     with pytest.raises(InputError, match="Restore it"):
         site_keys(tmp_path)
     assert (tmp_path / "keys.json").read_text() == "{"
+
+
+def test_missing_keys_are_not_replaced_beside_a_ledger(tmp_path):
+    filled(tmp_path)
+    (tmp_path / "keys.json").unlink()
+    with pytest.raises(InputError, match="Restore it"):
+        site_keys(tmp_path)
+
+
+@given(st.lists(st.sampled_from(["write", "back up", "restore", "tell"]), max_size=14))
+def test_every_loss_is_recorded_and_no_other(tmp_path_factory, steps):
+    """The coordinator is told now and then. What it was told is on the ledger, or a later entry records a loss."""
+    root = tmp_path_factory.mktemp("ledger")
+    folder, backup = root / "state", root / "backup"
+    filled(folder, 1)
+    shutil.copytree(folder, backup)
+    told, told_hashes = b"", []
+    for step in [*steps, "tell"]:
+        if step == "write":
+            ledger_in(folder).append({"kind": "test", "value": os.urandom(8).hex()})
+        elif step == "tell":
+            ledger = ledger_in(folder)
+            ledger.expect(told)
+            recorded, entries = ledger.record_loss(), ledger.entries()
+            kept = [entry for entry in entries if entry.hash in told_hashes]
+            if len(kept) < len(told_hashes):
+                assert any(entry.event["kind"] == "lost entries" for entry in entries[len(kept) :])
+            else:
+                assert not recorded
+            told, told_hashes = ledger.head(), [entry.hash for entry in entries]
+        else:
+            source, target = (folder, backup) if step == "back up" else (backup, folder)
+            shutil.rmtree(target)
+            shutil.copytree(source, target)
+
+
+def test_a_head_fits_its_sector_however_long_the_ledger(tmp_path):
+    head = ledger_in(tmp_path)._signed({"entries": 10**9, "last": 64 * "0", "since": 8 * "0"})
+    assert len(head) <= HEAD_BYTES

@@ -1,14 +1,18 @@
 """The ledger and the approval screen speak of a mask only where there is one."""
 
 import html
+import json
 import re
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from deploy.hospitals import STUDY
 from deploy.studies import failures, member_of, run, server
 from fedntcp_client.ledger import Ledger
 from fedntcp_client.records.answers import answers_path, read_answers
+from fedntcp_common.files import write_atomically
 from fedntcp_common.protocol.request import SumRequest
 from fedntcp_common.protocol.rounds import Round
 from fedntcp_common.protocol.wire import decode, digest, encode
@@ -34,7 +38,9 @@ def test_the_ledger_says_masked_exactly_where_another_site_was_asked_too(federat
     sent = []
     with server(federation) as greetings:
         run(federation, greetings, sent=sent)
-    asked = [request for payload in sent for request in decode(payload, Round).requests if "north" in request.part.sites]
+    asked = [
+        request for payload in sent for request in decode(payload, Round).requests if "north" in request.part.sites
+    ]
     forms = forms_on_page(federation)
     assert [kind for kind, _ in forms] == [request.kind for request in asked]
     pairs = [(own, form) for own, (_, form) in zip(asked, forms, strict=True)]
@@ -47,7 +53,11 @@ def as_released(member):
     """Writes the ledger and the answers again without what version 0.1.0 did not record."""
     approvals = member.approvals
     entries = approvals.ledger.entries()
-    for path in (approvals.ledger.path, approvals.records / "ledger.head", approvals.records.with_suffix(".state.head")):
+    for path in (
+        approvals.ledger.path,
+        approvals.records / "ledger.head",
+        approvals.records.with_suffix(".state.head"),
+    ):
         path.unlink()
     ledger = Ledger(approvals.ledger.path, approvals.keys.ledger)
     for event in (entry.event for entry in entries):
@@ -76,6 +86,27 @@ def test_a_released_ledger_claims_no_mask_that_it_cannot_show(federation, sites,
     assert {form for kind, form in forms if kind == "logistic_step"} == {fits}
     assert {form for kind, form in forms if kind == "count_outcomes"} == {counts or fits}
     assert list(failures(federation)) == ["connection"]
+
+
+def test_answers_of_requests_and_fields_that_have_since_changed_are_still_verified_and_shown(approved):
+    approvals = member_of(approved).approvals
+    structure = {
+        "format": 1,
+        "kinds": ["count_outcomes", "dropped"],
+        "replies": [["Renamed", {"events": 7.0, "former": 1.5}], ["Gone", {"sums": {"array": "0"}}]],
+        "complete": None,
+    }
+    text = np.frombuffer(json.dumps(structure).encode(), np.uint8)
+    record = safetensors.numpy.save({"json": text, "0": np.array([2.5, 4.0])})
+    write_atomically(answers_path(approvals.records, digest(record)), record)
+    [approval] = approvals.all()
+    event = {"kind": "replied", "study": approval.study.fingerprint, "approval": approval.id, "round": "0" * 64}
+    event |= {"sites": ["north", "south"], "requests": {"count_outcomes": 1, "dropped": 1}, "repeated": False}
+    approvals.ledger.append(event | {"answers": digest(record), "bytes": 1})
+    assert forms_on_page(approved)[1] == ("dropped", "Perhaps not masked")
+    page = (approved.folder / "north" / "ledger.html").read_text()
+    assert re.findall(r"<tr><td>(\w+)<td>([^<]*)", page) == [("events", "7"), ("former", "1.5"), ("sums", "[2.5, 4]")]
+    assert "state" not in failures(approved)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,10 @@
 import errno
 import os
 import shutil
-import subprocess
-import sys
-from collections import namedtuple
+import time
 from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +15,7 @@ from deploy.studies import Interrupted, failures, member_of, run, server, state_
 from fedntcp_client.gate import Gate
 from fedntcp_common.errors import InputError
 from fedntcp_common.protocol.budget import MAX_RUNS
-from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, refusal_in
+from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
 from fedntcp_common.protocol.wire import encode
 from fedntcp_server.deployment import pausing
 from fedntcp_server.federation import SiteRefusedError
@@ -115,6 +114,7 @@ def test_a_daemon_stops_when_another_version_is_installed_under_it(approved, tmp
     assert "Start the daemon again" in finish(daemon, 1)
 
 
+@pytest.mark.slow
 def test_a_table_that_is_away_pauses_the_study(federation):
     federation.enrol()
     study = held_mid_study(federation)
@@ -190,12 +190,23 @@ def test_whichever_write_finds_the_disk_full_each_round_is_answered_as_it_would_
 )
 def test_only_a_refusal_that_can_pass_is_asked_again(monkeypatch, refusals, outcome):
     clock, asked = [0.0], []
-    monkeypatch.setattr(pausing, "time", namedtuple("Time", "monotonic")(lambda: clock[0]))
+    monkeypatch.setattr(pausing, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     replies = iter([*(encode(RoundReply(refusal=RefusalCode[name])) for name in refusals), encode(RoundReply())])
     link = in_process_link({"a": lambda _: next(replies), "b": lambda _: asked.append("b") or encode(RoundReply())})
     waiting = pausing.PausingLink(link, lambda sites, seconds: clock.__setitem__(0, clock[0] + seconds))
     assert refusal_in(waiting.exchange({"a": b"1", "b": b"1"})["a"]) == (outcome and RefusalCode[outcome])
     assert asked == ["b"]
+
+
+def test_the_gate_names_a_table_that_is_away_once_and_answers_when_it_is_back(approved, caplog):
+    gate, table = Gate(member_of(approved).approvals), approved.folder / "north" / "clinical.csv"
+    probe = approval_probe(member_of(approved).approvals.all()[0].study.fingerprint)
+    assert refusal_in(gate.handle(probe)) is None
+    away = table.rename(table.with_name("away"))
+    assert [refusal_in(gate.handle(probe)) for _ in range(3)] == [RefusalCode.UNAVAILABLE] * 3
+    assert [message.partition(": ")[0] for message in caplog.messages] == [str(table)]
+    away.rename(table)
+    assert refusal_in(gate.handle(probe)) is None
 
 
 def test_check_notices_an_edited_table_but_not_one_that_was_only_sorted(approved):
@@ -232,13 +243,14 @@ def test_check_notices_a_slow_clock_even_without_the_coordinator(approved, monke
     assert "NTP" in failures(approved)["clock"]
 
 
-@pytest.mark.skipif(not shutil.which("faketime"), reason="needs faketime")
-def test_check_blames_the_clock_and_not_the_certificate_when_it_is_days_slow(approved):
-    command = ["faketime", "-f", "-3d", sys.executable, "-m", "fedntcp", "site", "check", "site.toml"]
+def test_check_blames_the_clock_when_it_is_days_slow(approved, monkeypatch):
+    slow = SimpleNamespace(time=lambda: time.time() - 3 * 86400)
+    for module in ("fedntcp_common.flower.node", "fedntcp_client.deployment.connection"):
+        monkeypatch.setattr(f"{module}.time", slow)
     with server(approved):
-        done = subprocess.run(command, cwd=approved.folder / "north", capture_output=True, text=True)
-    assert "clock is 3 days behind" in done.stdout
-    assert done.stderr == "Error: Not ready: clock.\n"
+        found = failures(approved)
+    assert list(found) == ["clock"]
+    assert "3 days behind" in found["clock"]
 
 
 def test_check_leaves_the_ledger_and_the_coordinator_as_they_are(approved):

@@ -19,6 +19,8 @@ from fedntcp_common.protocol.describing import CountOutcomes
 from fedntcp_common.protocol.request import Part
 from fedntcp_server import federation as federation_module
 from fedntcp_server.federation import Federation
+from fedntcp_server.link import in_process_link
+from networks.heads import write_patient
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m\x08\u202e"
 
@@ -64,8 +66,6 @@ def test_an_error_and_a_finding_lose_theirs(federation):
 
 
 def test_a_file_that_extract_passes_over_is_named_without_them(tmp_path):
-    from networks.heads import write_patient
-
     write_patient(tmp_path / "images" / f"P{ESCAPES}", 30)
     (tmp_path / "images" / f"{ESCAPES}.zip").touch()
     assert_harmless(output_of(tmp_path, "extract", "images", "--structure", "Bone_Mandible", "--out", "out.csv"))
@@ -117,7 +117,7 @@ def test_too_many_sites_for_a_study(approved):
 
 
 def test_a_round_past_a_limit_is_refused_before_it_is_sent(monkeypatch):
-    federation, request = Federation(None, "0" * 64), CountOutcomes(part=Part(sites=("a",)))
+    federation, request = Federation(in_process_link({}), "0" * 64), CountOutcomes(part=Part(sites=("a",)))
     with pytest.raises(InputError, match=r"^The study needs 200,001 requests in one round.{,100}$"):
         federation._exchange([request] * 200_001)
     monkeypatch.setattr(federation_module, "MAX_STRUCTURE_BYTES", 2**20)

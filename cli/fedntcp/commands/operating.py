@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedntcp.commands.terminal import log_to_stderr
+from fedntcp.commands.terminal import LogFormatter
 from fedntcp_common.errors import InputError
 
 FingerprintOption = Annotated[
@@ -33,7 +33,9 @@ def confirm(question: str, fingerprint: str, typed: str | None) -> None:
 
 def run_as_a_service() -> None:
     """Log with times, and stop on SIGTERM as on Ctrl-C."""
-    log_to_stderr("%(asctime)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(LogFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler], force=True)
     for package in ("fedntcp_client", "fedntcp_server"):
         logging.getLogger(package).setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

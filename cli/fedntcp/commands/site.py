@@ -145,7 +145,7 @@ def withdraw(
         if approval.study.name == study:
             approvals.withdraw(approval)
     typer.echo(f"Withdrew from '{study}'. What was sent before stays with the coordinator: ask it to delete that.")
-    if not consult_coordinator(member, tell=True):
+    if member.has_joined() and not consult_coordinator(member, tell=True):
         typer.echo(
             "The coordinator has not noted this yet; the daemon tells it when it next connects. If this whole computer "
             "is restored from a backup before then, withdraw again."

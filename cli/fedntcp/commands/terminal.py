@@ -3,6 +3,7 @@
 import logging
 import sys
 import traceback
+import warnings
 from typing import Any
 
 from typer import echo as _echo
@@ -14,7 +15,7 @@ def echo(message: object = "", **options: Any) -> None:
     _echo(harmless(str(message)), **options)
 
 
-class _LogFormatter(logging.Formatter):
+class LogFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return one_short_line(super().formatMessage(record))  # so that no text can pass for a line of the log
 
@@ -22,12 +23,12 @@ class _LogFormatter(logging.Formatter):
         return harmless(super().format(record))
 
 
-def log_to_stderr(layout: str) -> None:
-    """Libraries' warnings too, since they quote what they have read."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormatter(layout, "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(handlers=[handler], force=True)
-    logging.captureWarnings(True)
+def guard_warnings() -> None:
+    """Those of libraries too, since they quote what they have read."""
+    assert logging.lastResort
+    logging.lastResort.setFormatter(LogFormatter())
+    format_warning = warnings.formatwarning
+    warnings.formatwarning = lambda *details, **options: harmless(format_warning(*details, **options))
 
 
 def print_traceback() -> None:

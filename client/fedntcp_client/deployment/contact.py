@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from fedntcp_client.deployment.connection import Connection
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.ledger import LostEntriesError
 from fedntcp_common import __version__
+from fedntcp_common.errors import InputError
 from fedntcp_common.files import write_atomically
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.protocol.greeting import MAX_REVOCATIONS, Daemon, Greeting, Revocation, Welcome
@@ -105,15 +105,13 @@ class Contact:
 
 def consult_coordinator(member: Membership, *, tell: bool = False) -> bool:
     """For a command, which must work without a network too. Returns whether the coordinator was reached."""
-    if not member.has_joined():
-        return False
-    contact = Contact(member)
     try:
+        contact = Contact(member)
         contact.ask()
         if tell:
             member.approvals.ledger.entries()  # a copy that is behind must not take the place of the folder in use
             contact.keep_in_step()
-    except (ConnectionError, LostEntriesError):
+    except (ConnectionError, InputError):
         return False
     return True
 

@@ -16,6 +16,7 @@ from fedntcp_client.heap import keep_freed_memory, release_freed_memory
 from fedntcp_common.errors import InputError
 from fedntcp_common.flower.messages import answer, client_app
 from fedntcp_common.flower.node import FleetNode
+from fedntcp_common.flower.wire import HEARTBEAT_S
 from fedntcp_common.protocol.greeting import DAEMON_GONE_S, GREET_EVERY_S, with_head
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
 
@@ -54,13 +55,15 @@ class SiteDaemon:
         self._identity = self._contact.new_daemon()
         self._installed = _VERSION_FILE.read_bytes()
         self._connected = threading.Event()
+        self._greeted_at = 0.0
         self._turned_away_at: float | None = None
         self._connection_news, self._greeting_news, self._study_news = _News(), _News(), _News()
 
     def serve(self) -> NoReturn:
         """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
         keep_freed_memory()
-        threading.Thread(target=self._keep_online, daemon=True).start()
+        for task in (self._keep_online, self._keep_greeting):
+            threading.Thread(target=task, daemon=True).start()
         retry_s = _FIRST_RETRY_S
         try:
             while True:
@@ -90,13 +93,14 @@ class SiteDaemon:
 
     def _greet(self) -> None:
         """No request is fetched before this has passed, so a restored or copied folder never answers unnoticed."""
+        asked_at = time.time()  # unlike the monotonic clock, it counts the time that a computer was suspended
         welcome = self._contact.keep_in_step(self._identity)
         if welcome.other_daemon == "answers":
             self._turned_away_at = self._turned_away_at or time.monotonic()
             if time.monotonic() - self._turned_away_at > DAEMON_GONE_S:
                 raise InputError(_SECOND_DAEMON)
             raise _TurnedAway(_SECOND_DAEMON)
-        self._turned_away_at = None
+        self._turned_away_at, self._greeted_at = None, asked_at
         turned_away = f"A second daemon, {_COPY}, was turned away. Find it and stop it." if welcome.other_daemon else ""
         self._greeting_news.tell(logging.WARNING, version_problem(welcome) or turned_away)
 
@@ -107,6 +111,8 @@ class SiteDaemon:
             release_freed_memory()
         elif self._connected.is_set():
             self._require_same_installation()
+            if time.time() - self._greeted_at > DAEMON_GONE_S:  # another daemon may have answered meanwhile
+                self._greet()
             self._node.send(answer(self._app, request))
 
     def _handle(self, payload: bytes) -> bytes:
@@ -129,19 +135,25 @@ class SiteDaemon:
     def _keep_online(self) -> None:
         """An answer can take many minutes, during which the coordinator may even restart."""
         while True:
+            time.sleep(0.8 * HEARTBEAT_S)
+            if self._connected.is_set():
+                with suppress(ConnectionError, InputError):
+                    try:
+                        self._node.heartbeat()
+                    except Refused:
+                        self._greet()
+                        self._node.activate()
+
+    def _keep_greeting(self) -> None:
+        while True:
             time.sleep(GREET_EVERY_S)
-            if not self._connected.is_set():
-                continue
-            try:
-                self._greet()
+            if self._connected.is_set():
                 try:
-                    self._node.heartbeat()
-                except Refused:
-                    self._node.activate()
-            except (_TurnedAway, InputError):
-                self._connected.clear()  # the main loop greets again, and meets the same
-            except OSError:
-                pass
+                    self._greet()
+                except (_TurnedAway, InputError):
+                    self._connected.clear()  # the main loop greets again, and meets the same
+                except ConnectionError:
+                    continue
 
 
 class _News:

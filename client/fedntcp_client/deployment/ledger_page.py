@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from pydantic import BaseModel
 
 from fedntcp_client.deployment.masks import form_in_words, peers_in_role
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.ledger import LOST_ENTRIES, Entry
-from fedntcp_client.records.answers import answers_path, read_answers
+from fedntcp_client.records.answers import answers_path, verified_record
 from fedntcp_client.records.history import LOST_FILES
 from fedntcp_common.disclosure import Disclosure, disclosures
 from fedntcp_common.files import write_atomically
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.rounds import REQUESTS
+from fedntcp_common.protocol.wire import decode_untyped
 from fedntcp_common.study import Study
 
 MAX_SHOWN_VALUES = 2000
@@ -27,9 +27,10 @@ MAX_SHOWN_VALUES = 2000
 @dataclass(frozen=True)
 class _Answer:
     kind: str
-    disclosure: Disclosure
+    purpose: str
     form: str
-    values: dict[str, str]
+    fields: list[tuple[str, str, str]]
+    """Each one's name, value and meaning."""
 
 
 def verdict(entries: Sequence[Entry]) -> str:
@@ -61,25 +62,13 @@ def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) 
         event = entry.event
         if event["kind"] != "replied" or event["repeated"] or not answers_path(records, event["answers"]).exists():
             return []
-        stored, study = read_answers(records, event["answers"]), studies.get(event["study"])
-        alone = stored.alone or [_was_alone(event, kind, study, member.site.name) for kind in stored.kinds]
-
-        def shown(value: Any) -> str:
-            gone = stored.complete and isinstance(value, np.ndarray)
-            return (
-                f"too large to keep for every round; the record's SHA-256 was {stored.complete}"
-                if gone
-                else _shown(value)
-            )
-
+        # An upgrade can change a reply's fields or drop its request, and the ledger must still show what left.
+        stored = decode_untyped(verified_record(records, event["answers"]))
+        study, site = studies.get(event["study"]), member.site.name
+        alone = stored.get("alone") or [_was_alone(event, kind, study, site) for kind in stored["kinds"]]
         return [
-            _Answer(
-                kind,
-                by_kind[kind],
-                form_in_words(by_kind[kind].form, was_alone),
-                {name: shown(value) for name, value in reply},
-            )
-            for kind, reply, was_alone in zip(stored.kinds, stored.replies, alone, strict=True)
+            _answer(kind, by_kind.get(kind), values, was_alone, stored["complete"])
+            for kind, (_, values), was_alone in zip(stored["kinds"], stored["replies"], alone, strict=True)
         ]
 
     templates = Environment(
@@ -91,11 +80,30 @@ def write_ledger_page(member: Membership, entries: Sequence[Entry], path: Path) 
     write_atomically(path, page, private=True)
 
 
+def _answer(
+    kind: str, disclosure: Disclosure | None, values: dict[str, Any], alone: bool | None, complete: str | None
+) -> _Answer:
+    gone = f"too large to keep for every round; the record's SHA-256 was {complete}"
+    meanings = disclosure.fields if disclosure else {}
+    fields = [
+        (
+            name,
+            gone if complete and isinstance(value, np.ndarray) else _shown(value),
+            meanings.get(name, "A field of another version of fedntcp."),
+        )
+        for name, value in values.items()
+    ]
+    if disclosure is None:
+        form = "Not masked: this site was asked alone" if alone else "Perhaps not masked: this version cannot tell"
+        return _Answer(kind, "A request of another version of fedntcp.", form, fields)
+    return _Answer(kind, disclosure.purpose, form_in_words(disclosure.form, alone), fields)
+
+
 def _was_alone(event: dict[str, Any], kind: str, study: Study | None, site: str) -> bool | None:
     """For a reply of version 0.1.0, which recorded the sites of the run but not those of each request."""
     if event["sites"] == [site]:
         return True
-    if study and REQUESTS[kind].trains and not peers_in_role(study, site, event["sites"]):
+    if study and kind in REQUESTS and REQUESTS[kind].trains and not peers_in_role(study, site, event["sites"]):
         return True
     return None
 
@@ -137,9 +145,9 @@ def _shown(value: Any) -> str:
             return f"{value:.8g}"
         case np.ndarray():
             return _shown_array(value)
-        case BaseModel() | dict():
-            return "(" + "; ".join(f"{name}: {_shown(part)}" for name, part in dict(value).items()) + ")"
-        case tuple() | list():
+        case dict():
+            return "(" + "; ".join(f"{name}: {_shown(part)}" for name, part in value.items()) + ")"
+        case list():
             return "[" + ", ".join(map(_shown, value)) + "]"
     return str(value)
 

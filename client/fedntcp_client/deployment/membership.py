@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from fedntcp_client.approval import Approval
 from fedntcp_client.approvals import Approvals
 from fedntcp_client.ledger import Entry
-from fedntcp_client.records.answers import read_answers
+from fedntcp_client.records.answers import verified_record
 from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_common.enrolment import Identity, Invitation
 from fedntcp_common.errors import InputError
@@ -70,7 +70,7 @@ class Membership:
             )
         for name in {entry.event["answers"] for entry in entries if entry.event["kind"] == "replied"}:
             with suppress(FileNotFoundError):  # recorded as lost
-                read_answers(self.approvals.records, name)
+                verified_record(self.approvals.records, name)
         return entries
 
     def approved_studies(self) -> list[str]:

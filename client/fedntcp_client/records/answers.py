@@ -24,6 +24,11 @@ def store_answers(records: Path, answers: Answers, latest: Path | None) -> str:
 
 
 def read_answers(records: Path, name: str) -> Answers:
+    """Only for answers that this version stored."""
+    return decode(verified_record(records, name), Answers)
+
+
+def verified_record(records: Path, name: str) -> bytes:
     """`name` is from the ledger, so it also proves that the file is unchanged."""
     path = answers_path(records, name)
     record = path.read_bytes()
@@ -32,7 +37,7 @@ def read_answers(records: Path, name: str) -> Answers:
             f"{path}: changed since the ledger recorded it. Restore this file from a backup, or move it away as "
             "evidence: the ledger then records it as lost."
         )
-    return decode(record, Answers)
+    return record
 
 
 def with_arrays(answers: Answers, latest: Path) -> Answers:

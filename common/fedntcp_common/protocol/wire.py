@@ -1,6 +1,7 @@
 """Typed messages as bytes: JSON for the structure and safetensors for the arrays. Nothing in them can run."""
 
 import hashlib
+import json
 import math
 import operator
 from typing import Annotated, Any, TypeVar
@@ -56,8 +57,12 @@ def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
 def _look_up(value: Any, info: ValidationInfo) -> NDArray[Any]:
     if isinstance(value, np.ndarray):
         return value
+    return _array_at(value, (info.context or {}).get("arrays", {}))
+
+
+def _array_at(value: Any, arrays: dict[str, NDArray[Any]]) -> NDArray[Any]:
     try:
-        array: NDArray[Any] = (info.context or {})["arrays"][value["array"]]
+        array = arrays[value["array"]]
         if "start" not in value:
             return array
         start, shape = value["start"], value["shape"]
@@ -117,6 +122,16 @@ def decode(payload: bytes, schema: type[M]) -> M:
         return schema.model_validate(pydantic_core.from_json(structure.tobytes()), context={"arrays": arrays})
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise MalformedError(f"not a valid {schema.__name__}") from error
+
+
+def decode_untyped(payload: bytes) -> Any:
+    """As dictionaries, lists and arrays. For showing a site's own records, whose types another version may have had."""
+    arrays = safetensors.numpy.load(payload)
+
+    def with_arrays(value: dict[str, Any]) -> Any:
+        return _array_at(value, arrays) if isinstance(value.get("array"), str) else value
+
+    return json.loads(arrays["json"].tobytes(), object_hook=with_arrays)
 
 
 def digest(payload: bytes) -> str:

@@ -138,7 +138,7 @@ class Greetings:
                 f"{self._state.folder} was restored from a backup, or has lost its latest changes: site '{name}' "
                 "remembers a later state. Check `fedntcp server sites`, and repeat any later `enrol` or `propose`.",
             )
-        claimed = {revocation.keys for revocation in greeting.revocations}
+        claimed = {each.keys for each in greeting.revocations} - {each.keys for each in self._state.revocations()}
         for identity in self._state.enrolled() if claimed else ():
             own = self._state.revocation_of(identity)
             if own in greeting.revocations:

@@ -23,6 +23,7 @@ _REASONS = {
     RefusalCode.UNKNOWN_PEER: "has not approved the study",
     RefusalCode.RESTORED: "was restored from a backup, and must approve the study again",
     RefusalCode.UNAVAILABLE: "cannot read its data or write its records (its own log names the file)",
+    RefusalCode.OTHER_VERSION: "has refused a request because it ran another version of fedntcp",
     RefusalCode.COHORT_CHANGED: "finds its cohort changed",
 }
 
@@ -117,9 +118,8 @@ class Watch:
         host.publish()
 
     def _reason(self, site: str, code: RefusalCode) -> str:
-        if code == RefusalCode.OTHER_VERSION:
-            theirs = self._greetings.versions.get(site, "in another version")
-            return f"now runs fedntcp {theirs}, and must install {__version__} again"
+        if (version := self._greetings.versions.get(site, __version__)) != __version__:
+            return f"now runs fedntcp {version}, and must install {__version__}"
         return _REASONS[code]
 
 
