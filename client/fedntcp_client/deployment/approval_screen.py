@@ -134,4 +134,5 @@ def _this_site(
         f"The study may restart {MAX_RUNS - 1} times, with the same bound each time: without a missing site, after "
         "another site's new approval, or after an upgrade. Once those are used, approving again renews them.",
     )
+    yield 2, "If missing sites leave this one alone in its role, its sums have no mask in that restart."
     yield 1, "Any change to the study, the roster, this cohort or these rules needs a new approval."
