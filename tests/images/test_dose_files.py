@@ -163,11 +163,19 @@ def test_frames_in_several_fragments_and_of_more_than_16_bits(tmp_path):
     assert_measures(measure(write_export(tmp_path, RD=compressed(dose, uid.JPEG2000Lossless, frames, fragments=2))))
 
 
-@pytest.mark.parametrize("spare", [b"\0\0", b"\xff" * 64, b"\0" * 4096])
+@pytest.mark.parametrize("spare", [b"\0\0", b"\xff" * 64, b"\0" * 4096, b"\0" * (19 * 23 * 2), b"\1" * (19 * 16 * 2)])
 def test_spare_bytes_after_the_pixels_are_padding(tmp_path, spare):
     dose = make_dose()
     dose.PixelData += spare
     assert_measures(measure(write_export(tmp_path, RD=dose)))
+
+
+@pytest.mark.parametrize("changes", [{"Rows": 15}, {"Columns": 22}, {"Rows": 15, "Columns": 22}, {"BitsAllocated": 16}])
+def test_the_zeros_that_end_a_dose_are_no_padding_for_a_wrong_header(tmp_path, changes):
+    dose = make_dose(bits=32)
+    dose.PixelData = (dose.pixel_array * (np.arange(19) < 9)[:, None, None]).astype("<u4").tobytes()
+    dose.update(changes)
+    assert_no_dose(measure(write_export(tmp_path, RD=dose)), "do not match")
 
 
 def write_planes(folder, z_mm, share=1.0, label="Dose", **attributes):

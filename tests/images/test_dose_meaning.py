@@ -113,6 +113,9 @@ def test_without_a_plan_a_dose_of_one_sessions_size_is_a_problem(tmp_path, share
 
 def test_a_course_that_is_labelled_as_a_session_is_not_multiplied(tmp_path):
     assert_no_dose(measure(write_export(tmp_path, RD=part_dose(1, "FRACTION_SESSION"))), "not the dose of one session")
+    write_export(tmp_path, RP=prescribing(60, 3), RD=part_dose(1, "FRACTION_SESSION"))
+    assert_no_dose(measure(tmp_path), "not the dose of one session")
+    assert_measures(measure(write_export(tmp_path, RP=prescribing(60, 3), RD=part_dose(1 / 3, "FRACTION_SESSION"))))
 
 
 def coded_dose(meaning):

@@ -52,6 +52,10 @@ def test_simulated_scans(field_mm):
     assert_only_hounsfield_units_pass(simulated_scan(field_mm))
 
 
+def test_a_scan_whose_round_field_lies_off_centre():
+    require_hounsfield_units(np.pad(padded(simulated_scan(400), -3024), ((0, 0), (0, 40), (0, 40)), "minimum"))
+
+
 def test_real_scans(shared_data):
     for path in sorted(shared_data.glob("openkbp/west/*/ct.nii.gz")):
         hu = sitk.GetArrayFromImage(sitk.ReadImage(path)).astype(np.float32)

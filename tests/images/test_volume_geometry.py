@@ -202,6 +202,7 @@ def test_a_damaged_header_gives_a_problem_and_never_a_crash(patient, suffix):
 @pytest.mark.parametrize("dtype", [np.int16, np.uint8, np.float32])
 @pytest.mark.parametrize("highest", [7, 100])
 def test_labels_that_were_scaled_are_whole_again(patient, dtype, highest):
+    (patient / "Parotid_L.nii.gz").unlink()
     labels = 3.0 * MASK + highest * MASK[::-1] + 1e-5 * (dtype == np.float32) * DOSE
     write_nifti(patient / "seg.nii.gz", labels, dtype=dtype)
     assert 3 not in nibabel.load(patient / "seg.nii.gz").get_fdata()
@@ -245,6 +246,13 @@ def test_platipys_doses_are_what_their_names_say(tmp_path):
     two = write_platipy(tmp_path / "e/p1", s0_PLAN_0=DOSE, s0_PLAN_1=DOSE / 2, s1_PLAN=DOSE, **mask)
     assert_measures(measure(two, patients=choices(two, plan="p1_0_PLAN_0 + p1_0_PLAN_1")), mean_gy=70.5)
     assert_no_dose(measure(two, patients=choices(two, plan="p1_0_PLAN_0 + p1_1_PLAN")), "different studies")
+
+
+@pytest.mark.parametrize("name", ["dose_brachy", "HDR dose", "dose_PDR"])
+def test_a_dose_that_is_named_as_brachytherapy_is_used_only_on_the_sites_word(patient, name):
+    (patient / "dose.nii.gz").rename(patient / f"{name}.nii.gz")
+    assert_no_dose(measure(patient), "brachytherapy")
+    assert_measures(measure(patient, patients=choices(patient, fractions="4 of 4")))
 
 
 def test_a_folder_of_doses_names_a_file_that_does_not(patient):

@@ -32,7 +32,7 @@ def _fault(ct: Voxels) -> str:
     has_air = count(-np.inf, -500, in_field) > 0.001 * in_field.size
     if dense_bone > (0.5 if has_air else 0.02) * soft_tissue and dense_bone > count(300, 850):
         return "its soft tissue lies near 1000, as where the rescale intercept was not applied"
-    air_is_too_low = count(-np.inf, -1500, in_field) > 0.1 * in_field.size and count(-1200, -850) > 2 * soft_tissue
+    air_is_too_low = count(-2500, -1500, in_field) > 0.1 * in_field.size and count(-1200, -850) > 2 * soft_tissue
     if air_is_too_low or count(-600, -200) > soft_tissue:
         return "its soft tissue lies far below 0, as where the rescale intercept was applied twice"
     if soft_tissue < 0.25 * count(-500, np.inf):

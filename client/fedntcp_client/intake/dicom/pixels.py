@@ -96,8 +96,23 @@ def _unpacked_frames(
 def _without_padding(root: Dataset, shape: tuple[int, int, int], bits: int) -> NDArray[np.uint8]:
     """Spare bytes are padding, unless they could be rows, columns or bits that the header leaves out."""
     stored, size = np.frombuffer(root.view(Tag.PixelData), np.uint8), -(-math.prod(shape) * bits // 8)
-    spare, lines = len(stored) - size, [shape[0] * side * bits // 8 or 1 for side in shape[1:]]
-    is_padding = spare < max(min(lines), 2) or (all(spare % line for line in lines) and not stored[size:].any())
-    if spare < 0 or not is_padding:
+    spare, shortest_line = len(stored) - size, max(shape[0] * min(shape[1:]) * bits // 8, 2)
+    if spare < 0 or (spare >= shortest_line and (bits == 1 or not _has_shape(root, stored, shape, bits // 8))):
         raise root.file.damaged("its pixel data do not match its rows, columns and frames")
     return stored[:size]
+
+
+def _has_shape(root: Dataset, stored: NDArray[np.uint8], shape: tuple[int, int, int], width: int) -> bool:
+    """Neighbouring pixels are more alike in the stated shape than in any that would use the spare ones too."""
+    pixels = stored[: len(stored) // width * width].view(f"{root.file.byte_order}u{width}")
+    frames, rows, columns = shape
+    used = pixels[: frames * rows * columns].astype(np.float32)
+
+    def roughness(step: int) -> float:
+        return float(np.abs(used[step:] - used[:-step]).mean()) if step < len(used) else 0.0
+
+    if len(pixels) % (frames * rows) == 0 and roughness(len(pixels) // (frames * rows)) < roughness(columns):
+        return False
+    if len(pixels) % frames == 0 and frames > 1 and roughness(len(pixels) // frames) < roughness(rows * columns):
+        return False
+    return len(pixels) < 1.5 * len(used) or not pixels[len(used) :].any()

@@ -11,8 +11,8 @@ _LARGE_SESSION_GY = 13.0
 """The peak of a stereotactic session of 10 Gy."""
 _PEAK_SHARES = (0.8, 1.7)
 """Of the dose that a plan states for a target."""
-_MOST_BEAM_DOSE_GY = 25
-"""Beams that add up to more state the dose of the course."""
+_MOST_SESSION_GY = 25
+"""A plan that states more means the whole course."""
 _LEAST_SHARE_OF_PRESCRIPTION = 0.6
 _HIGHEST_EXTERNAL_GY = 250
 
@@ -21,7 +21,7 @@ def check_course(phases: Sequence[PhaseSource], peaks_gy: Sequence[float]) -> No
     """Each peak is of a phase's dose as given, so after any scaling."""
     for phase, peak_gy in zip(phases, peaks_gy, strict=True):
         count = phase.fractions or _planned(phase)
-        if peak_gy > _HIGHEST_EXTERNAL_GY and len(phase.doses) == 1 and not phase.brachytherapy:
+        if len(phase.doses) == 1 and not phase.brachytherapy and _is_too_high(phase, peak_gy, count):
             raise NotComputable(_too_high(phase, peak_gy))
         if count > 1 and peak_gy < count * _LEAST_GY_A_FRACTION:
             raise NotComputable(_one_session(phase, peak_gy, count, can_be_whole=False))
@@ -38,6 +38,12 @@ def check_course(phases: Sequence[PhaseSource], peaks_gy: Sequence[float]) -> No
             )
 
 
+def _is_too_high(phase: PhaseSource, peak_gy: float, count: int) -> bool:
+    """For external beams, or for one session because it meets the prescription of the whole course by itself."""
+    was_multiplied = phase.one_session and count > 1 and phase.prescription_gy > _MOST_SESSION_GY
+    return peak_gy > _HIGHEST_EXTERNAL_GY or (was_multiplied and peak_gy > count * phase.prescription_gy)
+
+
 def _is_one_session(phase: PhaseSource, peak_gy: float, count: int, peaks_gy: Sequence[float]) -> bool:
     if count == 1 or phase.one_session:
         return False
@@ -50,7 +56,7 @@ def _is_one_session(phase: PhaseSource, peak_gy: float, count: int, peaks_gy: Se
     of_all_phases = len(peaks_gy) > 1 and low < sum(peaks_gy) / (phase.prescription_gy or 1) < high
     planned = _planned(phase) or count
     sessions_gy = [
-        phase.session_gy if phase.session_gy < _MOST_BEAM_DOSE_GY else 0,
+        phase.session_gy if phase.session_gy < _MOST_SESSION_GY else 0,
         phase.prescription_gy / planned if planned and not of_all_phases else 0,
     ]
     exported_gy = peak_gy / phase.given_share

@@ -17,6 +17,7 @@ LABEL_TABLE = re.compile(r"(\.ctbl|\.label|(label|colou?rtable)[^/\\]*\.txt)$", 
 _DOSE = re.compile(r"(?<![a-z])(rt)?(dose|dosis)(?![a-z])|^rd(?![a-z])")
 _DOSE_FOLDER = re.compile("(rt)?doses?", re.IGNORECASE)
 _CONVERTED = re.compile(r"eqd2|(?<![a-z])bed(?![a-z])")
+_BRACHYTHERAPY = re.compile(r"(?<![a-z])(brachy(?:therapy)?|[hlp]dr)(?![a-z])")
 _CT = re.compile(r"(?<![a-z])(p?ct|image|img)(?![a-z])")
 _MASK = re.compile(r"mask|label|seg|struct")
 _PLATIPY_NAMES = {
@@ -98,9 +99,9 @@ def _choose_doses(doses: list[SourceFile], wanted: str) -> list[SourceFile]:
 def _phase(file: SourceFile) -> PhaseSource:
     if _CONVERTED.search(file.name.casefold()):
         raise NotComputable(f"{file.name} is named as a converted dose. Supply the physical dose")
-    summation = _summation(file)
-    brachytherapy = "unknown" if summation.startswith("BRACHY") else ""
-    return PhaseSource(((file,),), one_session="SESSION" in summation, brachytherapy=brachytherapy)
+    kinds = _BRACHYTHERAPY.findall(_words(file))
+    brachytherapy = "HDR" if "hdr" in kinds else "unknown" if kinds else ""
+    return PhaseSource(((file,),), one_session="SESSION" in _summation(file), brachytherapy=brachytherapy)
 
 
 def stem(file: SourceFile) -> str:
