@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.study import Study
+from fedntcp_common.variables import Endpoint
 from fedntcp_server.lists import some
 from fedntcp_server.results import Caution, ModelResult, Results
 
@@ -15,6 +16,10 @@ EVENTS_FOR_VALIDATION = 100
 
 def cautions(study: Study, results: Results) -> list[Caution]:
     found = [*_about_sites(results), *_about_design(study), *_about_contours(study, results)]
+    found += (
+        Caution(topic="not validated", model=name, text=f"This model could not be fitted. The cause is: {cause}.")
+        for name, cause in results.failed_models.items()
+    )
     for name, model in results.models.items():
         found += _about_model(study, results, name, model)
     return found
@@ -67,6 +72,13 @@ def _about_contours(study: Study, results: Results) -> Iterator[Caution]:
 
 
 def _about_design(study: Study) -> Iterator[Caution]:
+    if isinstance(study.outcome, Endpoint) and study.outcome.keep_early_events:
+        yield Caution(
+            topic="sampling",
+            text="Patients with short follow-up were kept only if they had an event (keep_early_events), so the event "
+            "rate is too high. O:E, calibration-in-the-large, Brier score and net benefit are biased, and a model "
+            "that was fitted here gives risks that are too high.",
+        )
     if study.design != "case-control":
         return
     if study.prevalence is None:

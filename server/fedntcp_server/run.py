@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ from fedntcp_server.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.splits import validation_splits
 from fedntcp_server.stages import Developed, develop
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
+from fedntcp_server.training.trainer import FitError, attempt
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
 from fedntcp_server.validation.subgroups import subgroups
@@ -88,6 +89,7 @@ def run_study(
         pools=found.pools,
         cohort=found.cohort,
         models=found.models,
+        failed_models=found.failed_models,
         comparisons=found.comparisons,
         cautions=[],
         segmentation=found.segmentation,
@@ -106,6 +108,7 @@ class _Findings:
     models: dict[str, ModelResult]
     comparisons: list[Comparison]
     segmentation: SegmentationResult | None = None
+    failed_models: dict[str, str] = field(default_factory=dict)
 
 
 def _segmentation(
@@ -128,25 +131,33 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
     training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
     for name in _networks(consortium.study):
         on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
-    (files, models, comparisons), cohort = federation.run(both(_models(consortium, pools), cohort_table(consortium)))
-    return _Findings(pools, files, cohort, models, comparisons)
+    found, cohort = federation.run(both(_models(consortium, pools), cohort_table(consortium)))
+    return replace(found, cohort=cohort)
 
 
 def _networks(study: Study) -> list[str]:
     return [name for name, spec in study.models.items() if isinstance(spec, NetworkSpec)]
 
 
-async def _models(
-    consortium: Consortium, pools: dict[Role, Pool]
-) -> tuple[dict[str, ModelFile], dict[str, ModelResult], list[Comparison]]:
+async def _developed(consortium: Consortium, pools: dict[Role, Pool]) -> tuple[dict[str, Developed], dict[str, str]]:
+    """The models that could be fitted, and why the others could not."""
     study = consortium.study
     offsets = {role: sampling_offset(study, pool) for role, pool in pools.items()}
-    # The quick models come first, so that a fault in one shows before days of training.
-    quick = [name for name in study.models if name not in _networks(study)]
-    done = await by_key({name: develop(name, study.models[name], consortium, offsets) for name in quick})
-    developed = {
-        name: done.get(name) or await develop(name, spec, consortium, offsets) for name, spec in study.models.items()
-    }
+
+    async def tried(name: str) -> Developed | FitError:
+        return await attempt(develop(name, study.models[name], consortium, offsets))
+
+    quick = await by_key({name: tried(name) for name in study.models if name not in _networks(study)})
+    done = {name: quick.get(name) or await tried(name) for name in study.models}
+    failures = {name: str(own) for name, own in done.items() if isinstance(own, FitError)}
+    if len(failures) == len(done):
+        raise StudyError(" ".join(f"models.{name}: {cause}." for name, cause in list(failures.items())[:3]))
+    return {name: own for name, own in done.items() if isinstance(own, Developed)}, failures
+
+
+async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
+    study = consortium.study
+    developed, failures = await _developed(consortium, pools)
     scorings = [scoring for own in developed.values() for scoring in own.scorings]
     evaluations, (by_subgroup, repeats) = await both(
         together(
@@ -161,7 +172,8 @@ async def _models(
         for scoring, stage in evaluation.stages.items():
             stage.subgroups, stage.repeats = by_subgroup.get(scoring, {}), repeats.get(scoring)
             setattr(models[scoring.model], scoring.stage, stage)
-    return files, models, [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
+    comparisons = [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
+    return _Findings(pools, files, CohortTable(rows=[]), models, comparisons, failed_models=failures)
 
 
 def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> ModelResult:

@@ -13,7 +13,7 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.scoring import Scorer
 from fedntcp_common.statistics.links import logit
 from fedntcp_server.batching import both, by_key, together
-from fedntcp_server.consortium import Consortium, StudyError
+from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import Role, StageName, ValidationFits
 from fedntcp_server.scoring import score
 from fedntcp_server.splits import validation_splits
@@ -72,19 +72,15 @@ class Developed:
 
 
 async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_offsets: dict[Role, float]) -> Developed:
-    """The offsets move a model to the event rate of each pool's case-control sample."""
+    """Raises FitError if the final fit fails. The offsets move a model to the event rate of a case-control sample."""
     splits = validation_splits(consortium) if spec.learns else {}
-    try:
-        train = await trainer_for(spec, consortium)
-        if spec.ends_in_recalibration:
-            train = await recalibrating(train, spec, isinstance(spec, PublishedSpec), consortium)
-        trained, fits = await both(
-            train(consortium.all_training),
-            by_key({stage: _fit_all(train, pairs) for stage, pairs in splits.items()}),
-        )
-    except FitError as error:
-        raise StudyError(f"models.{name}: {error}.") from None
-
+    train = await trainer_for(spec, consortium)
+    if spec.ends_in_recalibration:
+        train = await recalibrating(train, spec, isinstance(spec, PublishedSpec), consortium)
+    trained, fits = await both(
+        train(consortium.all_training),
+        by_key({stage: _fit_all(train, pairs) for stage, pairs in splits.items()}),
+    )
     plans: dict[StageName, _Plan] = {
         stage: [
             (held_out, fit if isinstance(fit, FitError) else _stratified(fit, trained) if held_out.folds else fit.model)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from federations import logistic, made_up_cohort
+import fedntcp
+from federations import fixed, logistic, made_up_cohort, write_sites, write_study
 from fedntcp_server.report.sections.verdicts import verdicts
 from fedntcp_server.results import Caution, Metrics
 from report.reports import Report
@@ -95,3 +96,48 @@ def test_a_caution_that_many_models_share_is_said_once(many_models):
     [on_top] = verdicts(results).blocks[0].texts
     assert [name for name in names if f"“{name}”" in on_top] == names[:4]
     assert verdict(results, names[0]).cautions == ["Its own."]
+
+
+def test_a_published_models_fault_at_the_training_sites_is_in_its_verdict(tmp_path):
+    table = made_up_cohort({"a": 400, "b": 400, "west": 70}, slopes=(1, 0, 0))
+    table.loc[table.site != "west", "outcome"] = made_up_cohort({"all": 870}, 0, -1.6, (1, 0, 0)).outcome
+    body = 'external_sites = ["west"]\n' + fixed(tmp_path, "paper", -3.5, 0.1) + logistic("own", ["dose"])
+    report = Report.of_study(tmp_path, table, body)
+    low, high = report.results.models["paper"].external.pooled.oe_ratio_ci
+    assert low < 1 < high
+    assert "at the training sites, its risks are too high on average" in report.headline("paper")
+    assert "no clear fault" not in report.headline("paper")
+
+
+def test_a_published_model_is_externally_validated_beside_its_update(tmp_path):
+    body = fixed(tmp_path, "paper", -3.5, 0.1) + fixed(tmp_path, "update", -3.5, 0.1, extra='recalibrate = "intercept"')
+    report = Report.of_study(tmp_path, made_up_cohort({"a": 150, "b": 150}), body)
+    assert "External validation" in report.verdict("paper").text
+    assert "No external result" not in report.verdict("paper").text
+    assert "No external result" in report.verdict("update").text
+
+
+def test_sites_that_differ_when_left_out_are_in_the_verdict_beside_a_quiet_external_site(tmp_path):
+    sizes = {"a": 200, "b": 200, "c": 200, "west": 80}
+    table = made_up_cohort(sizes)
+    for site, intercept in (("a", -1.1), ("b", 0.1)):
+        table.loc[table.site == site, "outcome"] = made_up_cohort(sizes, intercept=intercept).outcome
+    body = 'external_sites = ["west"]\nleave_one_site_out = true\n' + logistic("full", ["dose", "age", "smoker"])
+    report = Report.of_study(tmp_path, table, body)
+    assert report.results.models["full"].held_out.meta["citl"].i2_percent > 70
+    assert "Calibration differs between sites." in report.headline("full")
+    assert "no clear fault" not in report.headline("full")
+
+
+def test_a_sample_that_keeps_early_events_gets_no_calibration_verdict(tmp_path):
+    table = made_up_cohort({"a": 300, "b": 300}, slopes=(1, 0, 0))
+    table["months"] = [6, 30] * 300
+    study = write_study(tmp_path, fixed(tmp_path, "right", -3.5, 0.1))
+    outcome = '{ column = "outcome", follow_up = "months", min_follow_up_months = 24, keep_early_events = true }'
+    study.write_text(study.read_text().replace('"outcome"', outcome, 1))
+    results = fedntcp.simulate(study, write_sites(tmp_path, table).values(), tmp_path / "out")
+    report = Report(tmp_path / "out")
+    assert results.models["right"].external.pooled.oe_ratio_ci[0] > 1
+    assert "cannot test absolute risks" in report.headline("right")
+    assert "too low" not in report.verdict("right").text and "O:E is not judged" in report.verdict("right").text
+    assert "the event rate is too high" in report.section("verdict").text

@@ -9,6 +9,7 @@ from fedntcp_common.statistics.links import expit
 
 MAX_STEPS = 150
 """Newton's method takes about six, and a fit without the information matrix a dozen, or more if it has many terms."""
+_VANISHED = 1e-7
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Newton:
         self.covariance: Floats | None = None
         """The inverse information at the maximum, where it was given."""
         self._penalty = np.zeros_like(start) if penalty is None else penalty
-        self._curvature = curvature + np.diag(self._penalty)
+        self._curvature = self._first_curvature = curvature + np.diag(self._penalty)
         self._base, self._gradient, self._objective = start, np.zeros_like(start), -np.inf
-        self._steps = self._flat_steps = 0
+        self._steps = 0
 
     def update(self, at: Likelihood) -> None:
         self._steps += 1
@@ -89,16 +90,17 @@ class Newton:
             raise (CollinearityError if self._steps == 1 else SeparationError)(_largest(directions[:, 0]))
         inverse = (directions / sizes) @ directions.T
         step = inverse @ gradient
-        # Under separation the steps stay long while they gain next to nothing. Stopping early also spares the
-        # sites from answering with sums that rest on the few patients at the boundary.
-        flat = gradient @ step < 1e-4 and np.abs(step).max() > max(0.05, np.abs(moved).max() / 2)
-        self._flat_steps = self._flat_steps + 1 if flat and not self._penalty.any() else 0
-        if self._flat_steps == 2:
+        if self._steps == 1:
+            self._first_curvature = self._curvature
+        # Under separation a step moves only patients whose risks are 0 or 1 already, so the curvature along it has
+        # all but vanished. A step that is long because terms are correlated had little curvature from the start.
+        gain = gradient @ step
+        if gain < _VANISHED * (step @ self._first_curvature @ step) and not self._penalty.any():
             raise SeparationError(_largest(step))
         self._base, self._gradient, self._objective = self.coefficients, gradient, objective
         self.coefficients = self.coefficients + step
         self.log_likelihood = at.value
-        if np.abs(step).max() < 1e-8:
+        if np.abs(step).max() < 1e-8 or gain < 1e-18:
             self.converged = True
             self.covariance = None if at.information is None else inverse
 

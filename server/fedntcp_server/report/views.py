@@ -42,8 +42,13 @@ class View:
     @property
     def stage_title(self) -> str:
         if self.stage_name == "held_out" and not self.model.learns:
-            return "Validation at the training sites"
+            return "External validation at the training sites"
         return STAGE_TITLES[self.stage_name]
+
+    @property
+    def is_external(self) -> bool:
+        """A fixed model learned nothing from the sites that train the study's other models."""
+        return self.stage_name == "external" or not self.model.learns
 
     @property
     def title(self) -> str:
@@ -102,6 +107,19 @@ def most_telling(results: Results) -> list[View]:
         if view.name not in chosen or (view.has_result and not chosen[view.name].has_result):
             chosen[view.name] = view
     return list(chosen.values())
+
+
+def judges_risks(results: Results, view: View) -> bool:
+    """Whether the sample has its population's event rate, and the model gives risks to compare with it."""
+    return view.quantity == "risk" and not why_rate_is_biased(results)
+
+
+def why_rate_is_biased(results: Results) -> str | None:
+    if results.study["design"] == "case-control":
+        return "the sampling sets the event rate"
+    if isinstance(outcome := results.study["outcome"], dict) and outcome["keep_early_events"]:
+        return "patients with short follow-up were kept only if they had an event"
+    return None
 
 
 def by_stage(views: Sequence[View]) -> dict[str, list[View]]:

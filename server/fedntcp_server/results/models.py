@@ -89,7 +89,7 @@ _OptionalStage = Annotated[Stage | None, Field(exclude_if=lambda stage: stage is
 class ModelResult(FitDetails):
     kind: str
     learns: bool
-    """False for a fixed model, whose `held_out` stage is simply its validation at the training sites."""
+    """False for a fixed model, whose `held_out` stage is its external validation at the training sites."""
     endpoint: str
     dose: DoseConvention
     output: Literal["risk", "score"]

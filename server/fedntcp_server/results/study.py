@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from fedntcp_server.results.cohort import CohortTable, Pool, SiteResult, Summary
 from fedntcp_server.results.metrics import Comparison
 from fedntcp_server.results.models import ModelResult
@@ -32,7 +34,7 @@ class SegmentationResult(Record):
 class Caution(Record):
     """Something that limits what the results mean, in a sentence or two."""
 
-    topic: Literal["site effect", "few events", "not validated", "case-control", "sites", "data", "source"]
+    topic: Literal["site effect", "few events", "not validated", "case-control", "sampling", "sites", "data", "source"]
     text: str
     model: str | None = None
 
@@ -58,6 +60,8 @@ class Results(Record):
     pools: dict[Role, Pool]
     cohort: CohortTable
     models: dict[str, ModelResult]
+    failed_models: dict[str, str] = Field(default_factory=dict)
+    """Why each of the study's other models could not be fitted."""
     comparisons: list[Comparison]
     cautions: list[Caution]
     segmentation: SegmentationResult | None = None

@@ -21,8 +21,6 @@ from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.starts import random_slopes
 from fedntcp_server.training.trainer import FitError
 
-_SHRINK = "or add a ridge penalty, such as ridge = 1"
-
 
 async def maximise(
     federation: Federation, newton: Newton, step: Callable[[Floats], SumRequest[LikelihoodSums]]
@@ -132,7 +130,7 @@ async def fit_logistic(
     if not ridge and not may_sum_products(scaling.patients, len(terms)):
         raise FitError(
             f"{columns} coefficients need at least {PATIENTS_PER_COLUMN * columns} training patients. "
-            f"Remove predictors, {_SHRINK}"
+            "Remove predictors, or tune a penalty by giving ridge a list of values"
         )
     if not ridge and not scaling.sds.all():
         constant = terms[int(scaling.sds.argmin())]
@@ -153,9 +151,9 @@ async def fit_logistic(
     except NoMaximumError as error:
         names = ", ".join(f"'{terms[column - 1]}'" for column in error.columns if column) or "the predictors"
         if isinstance(error, CollinearityError):
-            raise FitError(f"{names} are collinear: one follows from the others. Remove one, {_SHRINK}") from None
+            raise FitError(f"{names} are collinear: one follows from the others. Remove one") from None
         raise FitError(
             f"separation: for some or all patients the outcome follows exactly from {names}, so the coefficients "
-            f"are infinite. Remove that predictor, merge its rare levels, correct an extreme value, {_SHRINK}"
+            "are infinite. Remove that predictor, merge its rare levels, or add patients"
         ) from None
     return LogisticFit(scaling, newton.coefficients, newton.covariance, newton.log_likelihood)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class FitError(Exception):
-    """The patients do not determine the model. It stops the study for the final fit, and only a fold for others."""
+    """The patients do not determine the model. It costs that model in the final fit, and a fold in others."""
 
 
 @dataclass(frozen=True)

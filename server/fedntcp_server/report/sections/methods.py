@@ -123,7 +123,7 @@ def _validation(results: Results) -> Iterator[str]:
     if "apparent" in stages:
         yield "Apparent performance is that of the final model on the patients that it was fitted on."
     if any(not view.model.learns for view in views):
-        yield "Fixed models were applied unchanged at every site."
+        yield "Fixed models were applied unchanged at every site, so each site validated them externally."
     if any(view.stage.subgroups for view in views):
         yield f"Pooled performance was also assessed in subgroups by {listed(results.study['subgroups'])}."
 

@@ -26,6 +26,8 @@ def model_methods(results: Results) -> list[str]:
     everyone = list(results.models)
     in_order = sorted(paragraphs, key=lambda names: everyone.index(names[0]))
     texts = [f"{_subject(names, everyone)}. {' '.join(paragraphs[names])}" for names in in_order]
+    if failed := results.failed_models:
+        texts.append(f"The study also planned {listed(map(quoted, failed))}, which could not be fitted.")
     if any(model.nca or model.kind in ("knn", "random_forest") for model in results.models.values()):
         least = min(site.min_count for site in results.sites.values() if site.min_count)
         texts.append(

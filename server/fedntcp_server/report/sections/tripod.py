@@ -88,7 +88,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
             "Validation and measures",
             "Methods: the stages, measures and tests.",
             "The reasons for choosing them"
-            + ", and that no external site was tested" * ("external" not in results.pools)
+            + (", and that no external site tested the models fitted here" if "external" not in results.pools else "")
             + ".",
         ),
         (

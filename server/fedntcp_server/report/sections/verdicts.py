@@ -1,19 +1,22 @@
-"""A plain verdict on each model. Its words follow from the intervals, never from an estimate alone."""
+"""A plain verdict on each model, from all its independent validations."""
 
-from bisect import bisect_right
-from collections.abc import Container
-from statistics import NormalDist
+from collections.abc import Container, Sequence
 
-from fedntcp_server.lists import listed, some
+from fedntcp_server.lists import listed
 from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
+from fedntcp_server.report.sections.evidence import (
+    AUC_LIMITS,
+    AUC_WORDS,
+    CLOSE_TO_ONE,
+    calibration_in_words,
+    discrimination_in_words,
+    faults_at_sites,
+)
 from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
-from fedntcp_server.report.views import FEW_MODELS, View, most_telling
+from fedntcp_server.report.views import FEW_MODELS, View, all_views, judges_risks, most_telling, why_rate_is_biased
 from fedntcp_server.report.wording import NO_REASON, counted, estimate, number, quoted, span
-from fedntcp_server.results import Interval, Metrics, Results
+from fedntcp_server.results import Metrics, Results
 
-AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
-AUC_WORDS = ("poor", "weak", "moderate", "good", "very good")
-CLOSE_TO_ONE = (0.8, 1.25)
 _FEW_SITE_NOTES = 3
 
 
@@ -28,6 +31,10 @@ def verdicts(results: Results) -> Section:
     if len(views) > FEW_MODELS:
         blocks.append(models_forest(views))
     blocks += (_verdict(results, view, shared) for view in views)
+    blocks += (
+        Verdict(name, "No results.", "unvalidated", "This model could not be fitted.", {"Cause": f"{cause}."}, ())
+        for name, cause in results.failed_models.items()
+    )
     if len(about_sites) > _FEW_SITE_NOTES:
         blocks.append(Fold(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
     else:
@@ -36,8 +43,9 @@ def verdicts(results: Results) -> Section:
     key = (
         f"The words follow from both ends of the 95% confidence interval (CI). An AUC is {AUC_WORDS[0]} below "
         f"{AUC_LIMITS[0]}, {bands}; these bands are a convention, and say nothing of clinical use. Calibration is "
-        f"close when the intervals of O:E and slope both lie within {span(CLOSE_TO_ONE)}. It differs between sites "
-        "when one site's calibration-in-the-large departs from the others' by more than chance allows (5%, Bonferroni)."
+        f"close when the intervals of O:E and slope both lie within {span(CLOSE_TO_ONE)}. A fault in any "
+        "validation is named. A measure differs between sites when Cochran's Q has p < 0.05, or when one site's "
+        "calibration-in-the-large departs from the others' by more than chance allows (5%, Bonferroni)."
     )
     return Section("Verdict", [*blocks, Fold("How the verdicts are worded", [Text(key)])])
 
@@ -58,6 +66,12 @@ def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdic
     findings = {"Discrimination": _discrimination(pooled), "Calibration": _calibration(results, view)}
     if between := _between_sites(results, view):
         findings["Between sites"] = between
+    others = [
+        own
+        for own in all_views(results)
+        if own.name == view.name and own.stage_name != view.stage_name and own.has_result and _is_independent(own)
+    ]
+    findings |= {own.stage_title: _other_validation(results, own) for own in others}
     if view.model.kind == "published":
         endpoint = results.study["models"][view.name]["model"]["endpoint"] if view.model.learns else view.model.endpoint
         if endpoint != results.outcome:
@@ -68,92 +82,58 @@ def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdic
         model=view.name,
         basis=_basis(results, view),
         standing="validated" if validated else "unvalidated",
-        headline=_headline(results, view),
+        headline=_headline(results, [view, *others]),
         findings=findings,
         cautions=[caution.text for caution in cautions if caution.text not in said_above],
     )
 
 
+def _is_independent(view: View) -> bool:
+    if view.model.learns:
+        return view.stage_name != "apparent"
+    return view.stage.sites.keys().isdisjoint(view.model.definition["training_sites"])
+
+
 def _basis(results: Results, view: View) -> str:
     pooled, sites = view.stage.pooled, results.pools["external" if view.stage_name == "external" else "training"].sites
     size = f", {counted(pooled.n, 'patient')}, {counted(pooled.events or 0, 'event')}" if pooled.n else ""
-    internal = "" if view.stage_name == "external" else ". No external result"
+    internal = "" if view.is_external else ". No external result"
     return f"{view.stage_title}: {counted(len(sites), 'site')}{size}{internal}."
 
 
-def _headline(results: Results, view: View) -> str:
-    pooled = view.stage.pooled
+def _headline(results: Results, views: Sequence[View]) -> str:
+    view, pooled = views[0], views[0].stage.pooled
     if view.stage_name == "apparent":
         return "Not validated. These figures come from the patients that the model was fitted on, and flatter it."
     if pooled.auc is None:
-        return "No verdict over all sites." + " Read each site's own results." * view.has_result
+        return f"No verdict over all sites.{' Read the results of each site.' if view.has_result else ''}"
     if pooled.auc == 0.5 and pooled.auc_ci is None:
         return "It does not tell patients apart: all get the same prediction."
     at_sites = [site.auc for site in view.stage.sites.values() if site.auc is not None]
     if pooled.auc_ci and pooled.auc_ci[1] < 0.5 and len(at_sites) > 1 and max(at_sites) > 0.5:
         sentences = ["The pooled AUC is below chance, but not every site's is. Read each site's own results."]
-    elif pooled.auc_ci and pooled.auc_ci[1] < 0.5 and view.stage_name == "external":
+    elif pooled.auc_ci and pooled.auc_ci[1] < 0.5 and view.is_external:
         sentences = ["It ranks patients the wrong way round."]
+    elif judges_risks(results, view):
+        sentences = [discrimination_in_words(views), calibration_in_words(views)]
     else:
-        sentences = [_discrimination_in_words(pooled.auc_ci), _calibration_in_words(results, view)]
-    if set(view.stage.sites).intersection(view.model.definition["training_sites"] if not view.model.learns else ()):
+        limit = "It gives scores, not risks." if view.quantity == "score" else "This design cannot test absolute risks."
+        sentences = [discrimination_in_words(views), limit]
+    if not _is_independent(view):
         sentences.insert(0, "Not an independent test: the model was trained at some of these sites.")
     if len(view.stage.sites) > 1 and any(caution.topic == "site effect" for caution in results.cautions):
         sentences.append("Site alone predicts the outcome, so the pooled figures may mislead.")
     return " ".join(sentences)
 
 
-def _discrimination_in_words(interval: Interval | None) -> str:
-    if interval is None:
-        return "Discrimination cannot be judged: the AUC has no interval."
-    low, high = (AUC_WORDS[bisect_right(AUC_LIMITS, end)] for end in interval)
-    if interval[0] <= 0.5:
-        return "It is not shown to rank patients better than chance."
-    return f"Discrimination is {low}." if low == high else f"Discrimination is between {low} and {high}."
-
-
-def _calibration_in_words(results: Results, view: View) -> str:
-    if not _gives_risks(results, view):
-        return "It gives scores, not risks." if view.quantity == "score" else "This design cannot test absolute risks."
-    ratio, slope = view.stage.pooled.oe_ratio_ci, view.stage.pooled.slope_ci
-    faults = [
-        fault
-        for fault in (
-            _side(ratio, "too high on average", "too low on average"),
-            _side(slope, "too extreme", "too close together"),
-        )
-        if fault
-    ]
-    uneven = _differs_between_sites(view)
-    close = all(ends and CLOSE_TO_ONE[0] <= ends[0] and ends[1] <= CLOSE_TO_ONE[1] for ends in (ratio, slope))
-    if faults:
-        return f"Its risks are {'slightly ' * close}{listed(faults)}." + " Calibration differs between sites." * uneven
-    if uneven:
-        return "Pooled calibration shows no clear fault, but it differs between sites."
-    if not (ratio and slope):
-        return "Calibration cannot be judged."
-    if not close:
-        return "Calibration shows no clear fault, but is too uncertain to confirm."
-    return "Calibration is close" + " at the sites that trained it" * (view.stage_name == "cross_validated") + "."
-
-
-def _side(interval: Interval | None, below_one: str, above_one: str) -> str | None:
-    return None if interval is None else below_one if interval[1] < 1 else above_one if interval[0] > 1 else None
-
-
-def _gives_risks(results: Results, view: View) -> bool:
-    return view.quantity == "risk" and results.study["design"] != "case-control"
-
-
-def _differs_between_sites(view: View) -> bool:
-    """Whether a site's calibration-in-the-large is far from the weighted mean of the others'."""
-    sites = [(own.citl, own.citl_se**-2) for own in view.stage.sites.values() if own.citl is not None and own.citl_se]
-    if len(sites) < 2:
-        return False
-    total = sum(weight for _, weight in sites)
-    mean = sum(citl * weight for citl, weight in sites) / total
-    critical = NormalDist().inv_cdf(1 - 0.025 / len(sites))
-    return any((citl - mean) ** 2 > critical**2 * (1 / weight - 1 / total) for citl, weight in sites)
+def _other_validation(results: Results, view: View) -> str:
+    titles = {"auc": "AUC", "oe_ratio": "O:E", "slope": "slope"}
+    if not judges_risks(results, view):
+        del titles["oe_ratio"]
+    figures = [_figure(view.stage.pooled, name, title) for name, title in titles.items()]
+    if judges_risks(results, view) and len(view.stage.sites) > 1:
+        figures += faults_at_sites(view)
+    return " ".join(figures)
 
 
 def _figure(metrics: Metrics, name: str, title: str) -> str:
@@ -175,8 +155,8 @@ def _calibration(results: Results, view: View) -> str:
     if pooled.n is None:
         return "Not available, for the same reason."
     slope = _figure(pooled, "slope", "slope")
-    if not _gives_risks(results, view):
-        cause = "a score is no risk" if view.quantity == "score" else "the sampling sets the event rate"
+    if not judges_risks(results, view):
+        cause = "a score is no risk" if view.quantity == "score" else why_rate_is_biased(results)
         return f"{slope} The ideal is 1. O:E is not judged: {cause}."
     counts = f"{pooled.events:,} events observed, {number(pooled.expected_events or 0, 1)} expected."
     inherent = " Cross-validation keeps O:E near 1 by construction." * (view.stage_name == "cross_validated")
@@ -202,9 +182,6 @@ def _between_sites(results: Results, view: View) -> str:
         sentences += [TOO_NARROW] * agree_too_well(meta)
     else:
         sentences.append("There are too few sites to say what a new one should expect.")
-    if view.stage_name != "apparent" and _gives_risks(results, view):
-        sides = {site: _side(own.oe_ratio_ci, "high", "low") for site, own in view.stage.sites.items()}
-        for side in ("high", "low"):
-            if sites := [site for site in sides if sides[site] == side]:
-                sentences.append(f"Risks appear too {side} at {some(sites)}.")
+    if view.stage_name != "apparent" and judges_risks(results, view):
+        sentences += faults_at_sites(view)
     return " ".join(sentences)

@@ -1,0 +1,121 @@
+"""What a model's independent validations show, in words. They follow from intervals, never from an estimate alone."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from statistics import NormalDist
+
+from scipy.special import chdtrc
+
+from fedntcp_server.lists import listed, some
+from fedntcp_server.report.views import View
+from fedntcp_server.results import Interval, Metrics
+
+AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
+AUC_WORDS = ("poor", "weak", "moderate", "good", "very good")
+CLOSE_TO_ONE = (0.8, 1.25)
+_FAULTS = {
+    "oe_ratio_ci": ("too high on average", "too low on average"),
+    "slope_ci": ("too extreme", "too close together"),
+}
+
+
+def discrimination_in_words(views: Sequence[View]) -> str:
+    """The first view leads. Another is named where it disagrees."""
+    first = views[0].stage.pooled.auc_ci
+    if first is None:
+        return "Discrimination cannot be judged: the AUC has no interval."
+    sentences = [
+        "It is not shown to rank patients better than chance."
+        if first[0] <= 0.5
+        else f"Discrimination is {_grade(first)}."
+    ]
+    for view in views[1:]:
+        own = view.stage.pooled.auc_ci
+        if own and own[0] > 0.5 and (first[0] <= 0.5 or own[0] > first[1] or own[1] < first[0]):
+            sentences.append(f"In {view.stage_title.lower()}, discrimination is {_grade(own)}.")
+        elif own and own[0] <= 0.5 < first[0]:
+            sentences.append(f"In {view.stage_title.lower()}, it is not shown to rank patients better than chance.")
+    if any(_is_heterogeneous(view, "logit_auc") for view in views):
+        sentences.append("Discrimination differs between sites.")
+    return " ".join(sentences)
+
+
+def calibration_in_words(views: Sequence[View]) -> str:
+    """A fault in any of the views is named."""
+    pools = [view.stage.pooled for view in views]
+    sentences = [
+        f"{f'In {view.stage_title.lower()}, its' if len(views) > 1 else 'Its'} risks are {faults}."
+        for view in views
+        if (faults := _faults(view.stage.pooled))
+    ]
+    if _differs_between_sites(views):
+        sentences.append("Calibration differs between sites.")
+    if sentences:
+        return " ".join(sentences)
+    if not (pools[0].oe_ratio_ci and pools[0].slope_ci):
+        return "Calibration cannot be judged."
+    doubtful = dict.fromkeys(site for view in views for site, own in view.stage.sites.items() if _faults(own))
+    if doubtful:
+        return f"Calibration is not confirmed: it may be at fault at {some(doubtful)}."
+    if not _is_close(pools[0]):
+        return "Calibration shows no clear fault, but is too uncertain to confirm."
+    if views[0].stage_name == "cross_validated":
+        return "Calibration is close at the sites that trained it."
+    return "Calibration is close."
+
+
+def faults_at_sites(view: View) -> Iterator[str]:
+    for name, sides in _FAULTS.items():
+        for side in sides:
+            if sites := [site for site, own in view.stage.sites.items() if _fault(own, name) == side]:
+                yield f"Risks appear {side.removesuffix(' on average')} at {some(sites)}."
+
+
+def _grade(interval: Interval) -> str:
+    low, high = (AUC_WORDS[bisect_right(AUC_LIMITS, end)] for end in interval)
+    return low if low == high else f"between {low} and {high}"
+
+
+def _fault(metrics: Metrics, name: str) -> str | None:
+    interval: Interval | None = getattr(metrics, name)
+    if interval is None or interval[0] <= 1 <= interval[1]:
+        return None
+    return _FAULTS[name][interval[0] > 1]
+
+
+def _faults(metrics: Metrics) -> str:
+    faults = [fault for name in _FAULTS if (fault := _fault(metrics, name))]
+    if not faults:
+        return ""
+    return f"slightly {listed(faults)}" if _is_close(metrics) else listed(faults)
+
+
+def _is_close(metrics: Metrics) -> bool:
+    intervals = (metrics.oe_ratio_ci, metrics.slope_ci)
+    return all(ends and CLOSE_TO_ONE[0] <= ends[0] and ends[1] <= CLOSE_TO_ONE[1] for ends in intervals)
+
+
+def _is_heterogeneous(view: View, measure: str) -> bool:
+    """By Cochran's Q."""
+    metas = (meta for name, meta in view.stage.meta.items() if name == measure)
+    return any(meta.q is not None and chdtrc(len(meta.sites) - 1, meta.q) < 0.05 for meta in metas)
+
+
+def _differs_between_sites(views: Sequence[View]) -> bool:
+    samples = [list(view.stage.sites.values()) for view in views]
+    if not views[0].model.learns:  # one model scored the sites of all its stages
+        samples.append([site for own in samples for site in own])
+    return any(map(_has_outlier, samples)) or any(
+        _is_heterogeneous(view, measure) for view in views for measure in ("citl", "slope")
+    )
+
+
+def _has_outlier(sites: Sequence[Metrics]) -> bool:
+    """Whether a site's calibration-in-the-large is far from the weighted mean of the others'."""
+    known = [(own.citl, own.citl_se**-2) for own in sites if own.citl is not None and own.citl_se]
+    if len(known) < 2:
+        return False
+    total = sum(weight for _, weight in known)
+    mean = sum(citl * weight for citl, weight in known) / total
+    critical = NormalDist().inv_cdf(1 - 0.025 / len(known))
+    return any((citl - mean) ** 2 > critical**2 * (1 / weight - 1 / total) for citl, weight in known)
