@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,16 @@ from fedntcp_client.keys import site_keys
 from fedntcp_common.protocol.layout import Layout
 from fedntcp_common.protocol.rounds import Round, RoundReply
 from fedntcp_common.protocol.wire import decode, digest
+from fedntcp_common.statistics import rounding
 from fedntcp_common.study import read_study
 from fedntcp_server.federation import Federation
 from fedntcp_server.link import in_process_link
 from fedntcp_server.run import run_study
+
+
+def unrounded():
+    """For testing the arithmetic before the rounding, and for showing what the rounding prevents."""
+    return patch.object(rounding, "LARGEST_STEP_SE", 1e-13)
 
 
 def made_up_cohort(sizes, seed=0, intercept=-0.5, slopes=(1.0, -0.7, 0.8)):

@@ -13,6 +13,7 @@ from fedntcp_client.columns import Columns, Rows
 from fedntcp_client.intake.coverage import covered
 from fedntcp_client.kept import Kept
 from fedntcp_client.keys import SiteKeys
+from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.sealing import Sealer
 from fedntcp_client.site_file import SiteFile
 from fedntcp_common.arrays import Bools, Floats, Ints
@@ -20,7 +21,6 @@ from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.terms import expand, parse_term
 
@@ -39,6 +39,7 @@ class Participation:
         self.folder = folder
         """For what the site keeps between this approval's rounds."""
         self.kept = Kept(folder)
+        self.released_sets = ReleasedSets(cohort.patient_ids, self.kept, folder)
         self.sealer = Sealer(approval, keys.mask)
         self.first_fold = (0, 0)
         self.pool = {self.name}
@@ -84,18 +85,6 @@ class Participation:
         if logits is None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return logits
-
-    def scored(self, scores: Scores, part: Part) -> tuple[Floats, Bools]:
-        """The logits and outcomes of the patients that `scores` covers."""
-        logits = self.logits(scores.name)
-        chosen = ~np.isnan(logits)
-        if scores.subgroup:
-            if scores.subgroup.variable not in self.study.subgroups:
-                raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-            require_pooling(part)
-            column = Column(term=scores.subgroup.variable, dose="eqd2", set_aside=scores.subgroup.set_aside)
-            chosen &= self.covered(column) & (self.levels(column) == scores.subgroup.level)
-        return logits[chosen], self.outcome[chosen]
 
     def covered(self, column: Column) -> Bools:
         """The patients that a variable's summaries cover: those with a value, less any who are set aside."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fedntcp_common.arrays import Floats, Ints
-from fedntcp_common.protocol.ranking import Column, Histogram, Steps
+from fedntcp_common.protocol.ranking import Column, Histogram
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.statistics.ranks import HISTOGRAM_CENTRES, MAX_ZOOMS
@@ -44,14 +44,15 @@ class Distribution:
         merged = np.add.reduceat(self.counts, self.starts)
         return float((merged @ merged - self.counts @ self.counts) / self.counts.sum() ** 2)
 
-    def below(self, fine_counts: Floats) -> Floats:
-        """For each merged bin, the count below it plus half its own."""
-        merged = np.add.reduceat(fine_counts, self.starts)
-        return np.asarray(np.cumsum(merged) - merged / 2)
+    @property
+    def edges(self) -> Floats:
+        """Between the merged bins."""
+        return np.asarray(self.request.edges()[self.starts[1:] - 1])
 
-    def steps(self, values: Floats) -> Steps:
-        """A value for each merged bin, as a function for the sites."""
-        return Steps(of=self.request.of, edges=self.request.edges()[self.starts[1:] - 1], values=values)
+    @property
+    def shares(self) -> Floats:
+        """Zero, the share of the patients below each of `edges`, and one."""
+        return np.asarray(np.r_[0, np.cumsum(np.add.reduceat(self.counts, self.starts))] / self.counts.sum())
 
 
 async def distribution(

@@ -27,6 +27,7 @@ from fedntcp_server.consortium import Consortium, StudyError, check_sites, conve
 from fedntcp_server.federation import Federation, OnRound
 from fedntcp_server.output import check_output, write_output
 from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
+from fedntcp_server.results.digits import shorten_stage, shorten_test
 from fedntcp_server.saving import model_file, sampling_offset
 from fedntcp_server.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.splits import validation_splits
@@ -171,8 +172,11 @@ async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
     for evaluation in evaluations:
         for scoring, stage in evaluation.stages.items():
             stage.subgroups, stage.repeats = by_subgroup.get(scoring, {}), repeats.get(scoring)
+            shorten_stage(stage)
             setattr(models[scoring.model], scoring.stage, stage)
     comparisons = [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
+    for test in (test for own in comparisons for test in (own.pooled, *own.sites.values())):
+        shorten_test(test)
     return _Findings(pools, files, CohortTable(rows=[]), models, comparisons, failed_models=failures)
 
 

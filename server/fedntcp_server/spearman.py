@@ -17,7 +17,7 @@ async def ranks_of(federation: Federation, part: Part, column: Column, mean: flo
     if len(part.sites) == 1:
         return column
     found = await distribution(federation, part, column, mean, sd, federation.min_count)
-    return found.steps(found.below(found.counts) / found.counts.sum())
+    return Steps(of=column, edges=found.edges, values=(found.shares[1:] + found.shares[:-1]) / 2)
 
 
 @dataclass(frozen=True)

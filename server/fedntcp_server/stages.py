@@ -25,6 +25,16 @@ _Plan = list[tuple[Part, Fitted | FitError]]
 """The model that scores each part."""
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """The kept scores whose order gives the AUC."""
+
+    name: str
+    models: int = 1
+    """Where there are more, each ranks the patients whom it did not see."""
+    repeats: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Scoring:
     """One model's predictions in one stage, as the sites keep them."""
@@ -33,6 +43,7 @@ class Scoring:
     stage: StageName
     name: str
     pool: tuple[str, ...]
+    ranking: Ranking
     failures: dict[str, str] = field(default_factory=dict)
     """Why some sites of the pool have no predictions. With any, the stage has no pooled results."""
     repeats: tuple[int, ...] = ()
@@ -128,17 +139,33 @@ async def _score(model: str, stage: StageName, plan: _Plan, consortium: Consorti
     pool = consortium.external if stage == "external" else consortium.training
     plan = _whole_repeats(plan)
     failures = {
-        site: f"The fit without {'one fold' if part.folds else site} failed: {fit}."
-        + " Folds hold whole shards of events, so a small study has few to spare." * bool(part.folds)
+        site: f"The fit without one fold failed: {fit}. A small study has few events to spare for a fold."
+        if part.folds
+        else f"The fit without {site} failed: {fit}."
         for part, fit in plan
         if isinstance(fit, FitError)
         for site in part.sites
     }
-    scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
     if len(failures) == len(pool):
-        return Scoring(model, stage, "", pool, failures)
+        return Scoring(model, stage, "", pool, Ranking(""), failures)
+    federation, everyone = consortium.federation, Part(sites=pool)
+    scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
     repeats = tuple(dict.fromkeys(scorer.part.folds[0].repeat for scorer in scorers if scorer.part.folds))
-    if len(repeats) < 2 or scorers[0].model.inputs().maps:  # networks are scored one by one
-        repeats = ()
-    name = await score(consortium.federation, scorers, max(repeats, default=-1) + 1)
-    return Scoring(model, stage, name, pool, failures, repeats)
+    singly = repeats if len(repeats) > 1 and not scorers[0].model.inputs().maps else ()  # networks come one by one
+    shared = _shared_order(consortium.study.models[model], [scorer.model for scorer in scorers])
+    by_model = len(scorers) > 1 and not shared
+    name = await score(federation, everyone, scorers, for_ranking=by_model, repeats=max(singly, default=-1) + 1)
+    if shared:
+        ranking = Ranking(await score(federation, everyone, [Scorer(part=everyone, model=shared)]))
+    else:
+        ranking = Ranking(name, len(scorers), max(len(repeats), 1))
+    return Scoring(model, stage, name, pool, ranking, failures, singly)
+
+
+def _shared_order(spec: ModelSpec, models: list[Fitted]) -> Fitted | None:
+    """A published model, if these are updates of it that all keep its order of the patients."""
+    if not (isinstance(spec, PublishedSpec) and spec.learns):
+        return None
+    original = spec.model.fitted()
+    steps = (step for model in models for step in model.recalibration[len(original.recalibration) :])
+    return original if all(isinstance(step, LinearRecalibration) and step.slope > 0 for step in steps) else None

@@ -164,7 +164,7 @@ def test_nca_finds_an_interaction_among_noise_and_constants():
     assert chosen.weights["x11"] == 0
 
 
-def test_every_kind_learns_a_ring_and_is_calibrated_on_new_patients(tmp_path):
+def test_every_kind_learns_a_ring_and_is_calibrated_on_new_patients(tmp_path, exact):
     table = made_up_cohort({"a": 500, "b": 500, "new": 3000})
     risk = expit(1.5 * (((table.dose - 30) / 10) ** 2 + ((table.age - 60) / 8) ** 2 - 1.6))
     table["outcome"] = (np.random.default_rng(1).random(len(table)) < risk).astype(int)

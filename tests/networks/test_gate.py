@@ -133,7 +133,7 @@ def test_networks_are_scored_one_to_a_round_and_their_risks_averaged(world):
     first = Fitted(dose="eqd2", equation=world.step().network)
     second = first.recalibrated(LinearRecalibration(method="intercept", intercept=1))
     scorers = [Scorer(part=BOTH, model=first), Scorer(part=Part(sites=("a",)), model=second)]
-    name = world.federation.run(score(world.federation, scorers))
+    name = world.federation.run(score(world.federation, BOTH, scorers))
     for site, models in {"a": [first, second], "b": [first]}.items():
         own = world.sites[site].participation(world.study.fingerprint, joining=False)
         expected = np.mean([expit(model.logit(own.rows(BOTH))) for model in models], axis=0)

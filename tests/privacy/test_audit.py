@@ -10,9 +10,10 @@ from scipy.special import expit
 from federations import logistic, made_up_cohort, recording_link, run, write_sites, write_study
 from fedntcp_client.answers import scoring
 from fedntcp_common.protocol.describing import CountLevels, CountLevelsAtSite
+from fedntcp_common.protocol.discrimination import Concordance
 from fedntcp_common.protocol.grouping import GroupSite, GroupTotals
 from fedntcp_common.protocol.layout import VECTORS
-from fedntcp_common.protocol.ranking import EventRanks, Histogram
+from fedntcp_common.protocol.ranking import Histogram
 from fedntcp_common.protocol.scoring import ScoreTotals
 from fedntcp_common.statistics.ranks import HISTOGRAM_CENTRES, bin_of
 from fedntcp_common.study import read_study
@@ -114,16 +115,17 @@ def test_groups_of_models_that_rank_alike_cannot_be_subtracted(study):
                 cuts |= set(map(tuple, np.cumsum(groups, axis=0)))
                 if confusion := metrics["confusion"]:
                     cuts.add((confusion["fn"], confusion["tn"]))
-                assert place != "pooled" or len(groups) >= 3
+                assert place != "pooled" or stage == "apparent" or len(groups) >= 3
             assert (np.diff(sorted(cuts), axis=0) >= MIN_COUNT).all(), (stage, place)
 
 
 def test_ranks_sent_back_cover_enough_patients(study):
     answers = study[3]
     histograms = {request.of: (request, reply.counts) for request, reply in of_kind(answers, Histogram)}
-    for request, _ in of_kind(answers, EventRanks):
-        grid, counts = histograms[request.ranks.of]
-        merged = np.bincount(bin_of(grid.centre + grid.scale * HISTOGRAM_CENTRES, request.ranks.edges), counts)
+    by_folds = {request.scores for request, _ in answers if request.kind == "rank_folds"}
+    for request, _ in of_kind([own for own in answers if getattr(own[0], "scores", None) not in by_folds], Concordance):
+        grid, counts = histograms[request.scores]
+        merged = np.bincount(bin_of(grid.centre + grid.scale * HISTOGRAM_CENTRES, request.rows.edges), counts)
         assert merged.min() >= MIN_COUNT
 
 
@@ -171,7 +173,7 @@ def test_marker_ids_and_paths_reach_nothing_that_the_coordinator_has(tmp_path, m
         raise FileNotFoundError(f"{sites['a']}: {table.patient_id[0]}")
 
     failing = recording_link(study, sites, tmp_path / "failed")
-    monkeypatch.setattr(scoring, "placements", crash)
+    monkeypatch.setattr(scoring, "site_placements", crash)
     with pytest.raises(SiteRefusedError) as crashed:
         run_study(study, failing, list(sites), tmp_path / "failed", simulated=True)
     clinical = sites["a"].with_name("clinical.csv")

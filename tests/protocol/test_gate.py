@@ -74,7 +74,7 @@ class World:
         return refused.value.code
 
     def score(self, part):
-        return self.federation.run(score(self.federation, [Scorer(part=part, model=MODEL)]))
+        return self.federation.run(score(self.federation, part, [Scorer(part=part, model=MODEL)]))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from federations import logistic, run
+from federations import logistic, run, unrounded
 
 COHORTS = ["heart_uci", "hn_quebec", "ist_stroke"]
 EXACT = ["n", "events", "brier", "log_loss", "oe_ratio", "citl", "citl_se", "slope", "slope_se"]
@@ -27,7 +27,8 @@ def study_of(shared_data, name, folder, site_extra=""):
 
 @pytest.fixture(scope="module", params=COHORTS)
 def case(request, shared_data, tmp_path_factory):
-    return study_of(shared_data, request.param, tmp_path_factory.mktemp(request.param))
+    with unrounded():
+        return study_of(shared_data, request.param, tmp_path_factory.mktemp(request.param))
 
 
 def assert_site_matches(ours, theirs):
@@ -61,17 +62,37 @@ def test_leave_one_site_out(case):
 def test_pooled(case):
     results, expected, _ = case
     ours, theirs = results["models"]["full"]["apparent"]["pooled"], expected["pooled"]
-    for key in EXACT:
-        assert ours[key] == pytest.approx(theirs[key], abs=1e-6), key
+    for key in EXACT:  # the pooled information comes from a histogram
+        assert ours[key] == pytest.approx(theirs[key], abs=1e-6, rel=1e-3 if key.endswith("_se") else 0), key
     assert ours["auc"] == pytest.approx(theirs["auc"], abs=0.002)
     assert ours["auc_se"] == pytest.approx(theirs["auc_variance"] ** 0.5, rel=0.03)
     assert ours["confusion"] == theirs["confusion_at_0.5"]
-    curve, benefit = ours["decision_curve"], theirs["net_benefit"][-1]
-    assert curve["model"][curve["threshold"].index(0.5)] == pytest.approx(benefit["model"], abs=1e-6)
-    for point in theirs["net_benefit"]:
-        assert curve["model"][curve["threshold"].index(point["threshold"])] == pytest.approx(point["model"], abs=0.015)
+    curve = pd.DataFrame(ours["decision_curve"]).set_index("threshold")
+    drawn = [point for point in theirs["net_benefit"] if point["threshold"] in curve.index]
+    assert drawn
+    for point in drawn:
+        assert curve.model[point["threshold"]] == pytest.approx(point["model"], abs=0.015)
     smaller = results["models"]["small"]["apparent"]["pooled"]
     assert smaller["auc"] == pytest.approx(expected["paired_delong"]["pooled"]["auc_smaller"], abs=0.002)
+
+
+@pytest.mark.parametrize("name", COHORTS)
+def test_released_metrics_lie_within_a_quarter_of_a_standard_error(shared_data, tmp_path, name):
+    results, expected, _ = study_of(shared_data, name, tmp_path)
+    model = results["models"]["full"]
+    pairs = [(model["apparent"]["pooled"], expected["pooled"])]
+    for site, theirs in expected["per_site"].items():
+        held_out = expected["leave_one_site_out"][site]["held_out"]
+        pairs += [(model["apparent"]["sites"][site], theirs), (model["held_out"]["sites"][site], held_out)]
+    for ours, theirs in pairs:
+        for key in ("auc", "brier", "log_loss", "oe_ratio", "citl", "slope"):
+            low, high = ours[f"{key}_ci"]
+            assert abs(ours[key] - theirs[key]) < (high - low) / 3.92 / 4, key
+            assert len(f"{ours[key]:.12f}".rstrip("0").partition(".")[2]) <= 4, key
+    theirs = {
+        name.replace("(Intercept)", "intercept"): value for name, value in expected["model"]["coefficients"].items()
+    }
+    assert model["coefficients"] == pytest.approx(theirs, abs=1e-6)
 
 
 def test_meta_analysis(case):

@@ -58,10 +58,10 @@ def failure(folder, table, body, site_extra=""):
         ("[models.m]\nkind = 'published'\nmodel = 'beetz'", ["models.m.model", "Did you mean 'beetz-2012'"]),
         (
             logistic("m", ["dose", "age", "double"]),
-            ["test.toml", "models.m", "'dose', 'double' are collinear", "ridge"],
+            ["test.toml", "models.m", "'dose', 'double' are collinear", "Remove one"],
         ),
         (logistic("m", ["dose", "constant"]), ["models.m", "'constant'", "collinear"]),
-        (logistic("m", ["dose", "giveaway"]), ["test.toml", "models.m", "separation", "'giveaway'", "ridge"]),
+        (logistic("m", ["dose", "giveaway"]), ["test.toml", "models.m", "separation", "'giveaway'", "Remove that"]),
         (logistic("m", ["dose", "age", "rare"]), ["separation", "from 'rare',"]),
     ],
 )
@@ -70,7 +70,7 @@ def test_a_fault_in_the_study(tmp_path, table, body, words):
     assert [word for word in words if word not in message] == [], message
 
 
-def test_the_remedy_for_separation_works(tmp_path, table):
+def test_a_penalty_fits_what_has_no_maximum_without_one(tmp_path, table):
     study = write_study(tmp_path, logistic("m", ["dose", "double", "giveaway", "constant"], "ridge = 1"))
     results = fedntcp.simulate(study, write_sites(tmp_path, table).values(), tmp_path / "out")
     assert results.models["m"].cross_validated.pooled.auc > 0.99

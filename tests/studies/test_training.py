@@ -1,6 +1,7 @@
 """Training against scikit-learn and naive versions on the pooled rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logit
@@ -116,7 +117,7 @@ def test_stepwise_with_preselection_equals_a_naive_version(tmp_path, criterion, 
     assert coefficients(results) == pytest.approx(pooled_fit(table[chosen], table.outcome), abs=1e-6)
 
 
-def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
+def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path, exact):
     table, grid = made_up_cohort(SIZES), [0.1, 30, 3000]
     body = "inner_folds = 3\n[cross_validation]\nfolds = 4\nrepeats = 2\n" + logistic(
         "m", PREDICTORS, f"ridge = {grid}"
@@ -138,17 +139,20 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path):
             ),
         )
 
-    table["risk"] = 0.0
+    table["risk"], percentiles = 0.0, pd.DataFrame(index=table.index)
     for repeat in range(2):
         for training, held_out in Part(sites=tuple(SIZES)).split(4, repeat):
             assert rows(held_out).outcome.mean() == pytest.approx(table.outcome.mean(), abs=0.05)
             shift = logit(table.outcome.mean()) - logit(rows(training).outcome.mean())
-            risk = expit(logit(predicted(training, held_out, tuned(training))) + shift)
-            table.loc[rows(held_out).index, "risk"] += risk / 2
+            everyone = pd.Series(predicted(training, Part(sites=tuple(SIZES)), tuned(training)), table.index)
+            unseen = rows(held_out).index
+            table.loc[unseen, "risk"] += expit(logit(everyone[unseen]) + shift) / 2
+            percentiles.loc[unseen, repeat] = everyone.groupby(table.site).rank()[unseen]
     stage = results["models"]["m"]["cross_validated"]
     assert stage["pooled"]["brier"] == pytest.approx(brier_score_loss(table.outcome, table.risk), abs=1e-8)
     for site, own in table.groupby("site"):
-        assert stage["sites"][site]["auc"] == pytest.approx(roc_auc_score(own.outcome, own.risk), abs=1e-9)
+        aucs = [roc_auc_score(own.outcome, ranks[own.index]) for _, ranks in percentiles.items()]
+        assert stage["sites"][site]["auc"] == pytest.approx(np.mean(aucs), abs=1e-9)
     assert grid[results["models"]["m"]["tuning"]["chosen"]] == tuned(Part(sites=tuple(SIZES)))
 
 
@@ -169,7 +173,7 @@ def caution_texts(results):
 
 
 @pytest.mark.parametrize("term", ["smoker", "fractions", "beds"])
-def test_a_term_that_only_the_held_out_site_determines_is_left_out_of_that_fit(tmp_path, term):
+def test_a_term_that_only_the_held_out_site_determines_is_left_out_of_that_fit(tmp_path, exact, term):
     table = made_up_cohort(SIZES)
     table["fractions"] = np.where(table.site == "a", 30 + 3 * table.smoker, 35)
     table["protons"], table["beds"] = (table.site == "b").astype(int), table.site.map({"a": 900, "b": 400, "c": 650})

@@ -35,7 +35,7 @@ def test_results_do_not_depend_on_the_order_of_sites(tmp_path):
     assert results[0].model_dump(exclude={"finished"}) == results[1].model_dump(exclude={"finished"})
 
 
-def test_subgroups_equal_the_pooled_rows_or_are_withheld_whole(tmp_path):
+def test_subgroups_equal_the_pooled_rows_or_are_withheld_whole(tmp_path, exact):
     table = made_up_cohort(SIZES)
     results, _ = run(tmp_path, table, 'subgroups = ["smoker", "age>=62", "age>=80"]\n' + fixed(tmp_path, "m", -3, 0.1))
     subgroups = results["models"]["m"]["external"]["subgroups"]
@@ -48,7 +48,7 @@ def test_subgroups_equal_the_pooled_rows_or_are_withheld_whole(tmp_path):
     assert [metrics["n"] for metrics in subgroups["age>=80"].values()] == [None, None]
 
 
-def test_recalibration_is_fitted_on_some_sites_and_judged_on_others(tmp_path):
+def test_recalibration_is_fitted_on_some_sites_and_judged_on_others(tmp_path, exact):
     table = made_up_cohort(SIZES)
     body = 'external_sites = ["c"]\nleave_one_site_out = true\n' + fixed(tmp_path, "none", -4, 0.2)
     body += "".join(
@@ -132,7 +132,7 @@ def test_meta_analysis_intervals_cover_the_truth():
 
 
 @pytest.mark.parametrize("slope", [1e-5, 0.1, 8])
-def test_pooled_metrics_do_not_depend_on_the_scale_of_the_risks(tmp_path, slope):
+def test_pooled_metrics_do_not_depend_on_the_scale_of_the_risks(tmp_path, exact, slope):
     table = made_up_cohort(SIZES)
     results, _ = run(tmp_path, table, fixed(tmp_path, "m", -1 - 30 * slope, slope))
     pooled = results["models"]["m"]["external"]["pooled"]

@@ -3,6 +3,7 @@
 from fedntcp_client.answers import (
     contouring,
     describing,
+    discrimination,
     grouping,
     joining,
     learning,
@@ -19,6 +20,7 @@ __all__ = [
     "answer",
     "contouring",
     "describing",
+    "discrimination",
     "grouping",
     "joining",
     "learning",

@@ -4,22 +4,26 @@ from contextlib import suppress
 
 import numpy as np
 
+from fedntcp_client.answers.discrimination import rounded_auc, site_placements
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.answers.kept_scores import fold_logits, scored, whole_site_logits
 from fedntcp_client.answers.training import likelihood_sums
 from fedntcp_client.participation import Participation
 from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.privacy import FEW_RISKS
+from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import (
+    CalibrationResiduals,
     CalibrationStep,
-    CompareAtSite,
     Done,
     MeasureSite,
     Performance,
+    ResidualSums,
     Score,
+    Scorer,
     ScoreSums,
     ScoreTotals,
-    SiteComparison,
     SitePerformance,
     repeat_name,
 )
@@ -27,46 +31,61 @@ from fedntcp_common.protocol.training import LikelihoodSums
 from fedntcp_common.statistics.calibration import CalibrationFit, bases
 from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import NoMaximumError, fit_locally
-from fedntcp_common.statistics.ranks import delong_variance, placement_sums, placements
+from fedntcp_common.statistics.ranks import group_means
+from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
 
 
 @answer.register
 def _score(request: Score, site: Participation) -> Done:
-    risks, complements = np.zeros((2, len(site.outcome)))  # both, so that a risk near one keeps its digits
-    by_repeat = np.full((request.repeats, len(site.outcome)), np.nan)
-    for scorer in request.scorers:
-        if site.name in scorer.part.sites:
-            rows = site.rows(scorer.part)
-            logits = scorer.model.logit(rows)
-            if np.isnan(logits).any():
-                raise RefusalError(RefusalCode.OUT_OF_RANGE)
-            risks[rows.index] += expit(logits)
-            complements[rows.index] += expit(-logits)
-            if request.repeats:
-                by_repeat[scorer.part.folds[0].repeat, rows.index] = logits
-    for repeat, logits in enumerate(by_repeat):
-        site.kept.put(f"scores/{repeat_name(request.name, repeat)}", logits)
-    for logits in map(site.logits, request.earlier.get(site.name, ())):
-        risks += np.nan_to_num(expit(logits))
-        complements += np.nan_to_num(expit(-logits))
-    with np.errstate(invalid="ignore"):
-        # Rounded, so that risks which are equal on paper are ties.
-        site.kept.put(f"scores/{request.name}", np.log(risks / complements).round(12))
+    applied = [_applied(scorer, request.for_ranking, site) for scorer in request.scorers]
+    for name in request.earlier:
+        logits = site.logits(name)[None]
+        applied += zip(*(fold_logits(name, site) or (logits, ~np.isnan(logits))), strict=True)
+    logits, covered = map(np.array, zip(*applied, strict=True))
+    if request.for_ranking:
+        site.kept.put(f"fold logits/{request.name}", logits)
+        site.kept.put(f"held out/{request.name}", covered)
+    for repeat in range(request.repeats):
+        rows = [scorer.part.folds[0].repeat == repeat for scorer in request.scorers]
+        site.kept.put(f"scores/{repeat_name(request.name, repeat)}", _of_mean_risk(logits[rows], covered[rows]))
+    site.kept.put(f"scores/{request.name}", _of_mean_risk(logits, covered))
     return Done()
+
+
+def _applied(scorer: Scorer, to_everyone: bool, site: Participation) -> tuple[Floats, Bools]:
+    """A logit for each patient, and whether the scorer's part covers the patient."""
+    logits, covered = np.zeros(len(site.outcome)), np.zeros_like(site.outcome)
+    if site.name in scorer.part.sites:
+        covered[site.rows(scorer.part).index] = True
+    if to_everyone or covered.any():
+        rows = site.rows(Part(sites=(site.name,)) if to_everyone else scorer.part)
+        logits[rows.index] = scorer.model.logit(rows)
+    if np.isnan(logits).any():
+        raise RefusalError(RefusalCode.OUT_OF_RANGE)
+    return logits, covered
+
+
+def _of_mean_risk(logits: Floats, covered: Bools) -> Floats:
+    """NaN for a patient whom no row covers."""
+    patients, own = np.nonzero(covered)[1], logits[covered]
+    # The complements too, so that a risk near one keeps its digits.
+    risks, complements = (np.bincount(patients, expit(sign * own), logits.shape[1]) for sign in (1, -1))
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.log(risks / complements).round(12))  # risks that are equal on paper become ties
 
 
 @answer.register
 def _score_totals(request: ScoreTotals, site: Participation) -> ScoreSums:
-    return _sums(*site.scored(request.scores, request.part))
+    return _sums(*scored(request.scores, request.part, site))
 
 
 @answer.register
 def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     logits = whole_site_logits(request.name, site)
-    risks, level = np.unique(logits, return_inverse=True)
+    values, level, counts = np.unique(logits, return_inverse=True, return_counts=True)
     if (
-        len(risks) <= FEW_RISKS
-        and np.bincount(2 * level + site.outcome, minlength=2 * len(risks)).min() < site.min_count
+        len(values) <= FEW_RISKS
+        and np.bincount(2 * level + site.outcome, minlength=2 * len(values)).min() < site.min_count
     ):
         return SitePerformance(performance=None)
     sums = _sums(logits, site.outcome)
@@ -74,49 +93,43 @@ def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     for basis in bases(sums.patients, sums.events, *sums.logit):
         with suppress(NoMaximumError):
             newton = fit_locally(basis.design(logits), site.outcome, basis.offset(logits))
-            fits.append(CalibrationFit.of(basis, newton.coefficients, newton.covariance))
-    placed = placements(logits, site.outcome)
-    variance = delong_variance(*placement_sums(placed))
-    performance = Performance(sums=sums, auc=placed[1].mean(), auc_variance=variance, calibration=tuple(fits))
-    return SitePerformance(performance=performance)
+            fits.append(CalibrationFit.of(basis, newton.coefficients, newton.covariance).rounded(len(logits)))
+    auc, auc_se = rounded_auc(site_placements(request.ranked_by or request.name, site), site.outcome)
+    group_logits = tuple(group_means(values, counts.astype(float), site.min_count).tolist())
+    return SitePerformance(
+        performance=Performance(sums=sums, auc=auc, auc_se=auc_se, calibration=tuple(fits), group_logits=group_logits)
+    )
 
 
 @answer.register
-def _compare_at_site(request: CompareAtSite, site: Participation) -> SiteComparison:
-    first, second = (
-        placements(whole_site_logits(name, site), site.outcome) for name in (request.first, request.second)
-    )
-    return SiteComparison(variance=delong_variance(*placement_sums((first[0] - second[0], first[1] - second[1]))))
+def _calibration_residuals(request: CalibrationResiduals, site: Participation) -> ResidualSums:
+    logits, outcome = scored(request.scores, request.part, site)
+    design = request.basis.design(logits)
+    risks = expit(request.basis.offset(logits) + design @ request.coefficients)
+    columns = design @ request.directions
+    variances = np.maximum(risks * (1 - risks) @ columns**2, len(outcome))
+    return ResidualSums(residuals=rounded((outcome - risks) @ columns, np.sqrt(variances)))
 
 
 @answer.register
 def _calibration_step(request: CalibrationStep, site: Participation) -> LikelihoodSums:
-    logits, outcome = site.scored(request.scores, request.part)
+    logits, outcome = scored(request.scores, request.part, site)
     design = request.basis.design(logits)
     fitted = request.basis.offset(logits) + design @ request.coefficients
     return likelihood_sums(design, fitted, outcome, site.min_count)
 
 
-def whole_site_logits(name: str, site: Participation) -> Floats:
-    """An open summary is always of the whole site: a fold could have too few events."""
-    logits = site.logits(name)
-    if np.isnan(logits).any():
-        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    return logits
-
-
 def _sums(logits: Floats, outcome: Bools) -> ScoreSums:
-    def with_squares(values: Floats) -> Floats:
-        return np.array([values.sum(), values @ values])
-
-    risks = expit(logits)
+    risks, events = expit(logits), int(outcome.sum())
+    risk = rounded_moments(risks)
+    if events and (ratio_se := total_se(outcome * (risks.sum() / events) - risks)) < total_se(risks):
+        risk[0] = rounded(risks.sum(), ratio_se)  # a strong model's O:E is more precise than its expected events
     return ScoreSums(
         patients=len(outcome),
-        events=outcome.sum(),
-        risk=with_squares(risks),
-        logit=with_squares(logits),
-        brier=with_squares((outcome - risks) ** 2),
-        log_loss=with_squares(log_losses(logits, outcome)),
-        event_risk=risks[outcome].sum(),
-        event_logit=logits[outcome].sum(),
+        events=events,
+        risk=risk,
+        logit=rounded_moments(logits),
+        brier=rounded_moments((outcome - risks) ** 2),
+        log_loss=rounded_moments(log_losses(logits, outcome)),
+        event_logit=float(rounded(logits[outcome].sum(), total_se(logits) * (events / max(len(logits), 1)) ** 0.5)),
     )

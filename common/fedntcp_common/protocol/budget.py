@@ -13,14 +13,15 @@ MAX_RUNS = 3
 """Under one approval, each among other sites: the study, and two restarts without a site that went missing."""
 
 _PER_POOLED_MEASURE = {
-    "score_totals": 1,
-    "histogram": 1 + MAX_ZOOMS,
-    "event_ranks": 1,
-    "placements": 1,
-    "calibration_step": 3 * MAX_STEPS,
+    "score_totals": 2,
+    "histogram": 2 * (1 + MAX_ZOOMS),
+    "fold_histograms": 1,
+    "rank_folds": 1,
+    "concordance": 1,
+    "calibration_residuals": 3,
 }
 _PER_STAGE = {
-    "score": 1,
+    "score": 2,
     "measure_site": 1,
     "threshold_is_releasable": 1,
     "group_site": 1,
@@ -39,7 +40,7 @@ _PER_DESCRIBED_VARIABLE = {
     "histogram": 1 + MAX_ZOOMS,
 }
 _PER_OPTIONAL_VARIABLE = {"missing_are_few": 7, "missing_are_close": 2}
-_PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "gaps_are_small": 1}
+_PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
 _PER_NETWORK = {"score": 2}
 
@@ -59,12 +60,13 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     optional = len(study.needs.optional)
     budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(rank_moments=optional * (optional + 1) // 2)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
-    budget += times(stages * models * (models - 1) // 2, {"placements": 1, "compare_at_site": 1})
+    budget += times(stages * models * (models - 1) // 2, {"compare_concordance": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3, "subgroups_are_close": len(study.subgroups)})
     budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0
         repeats = study.folding.repeats if study.folding and study.folding.repeats > 1 else 0
+        budget += times(sum(bool(inputs.maps) for inputs in study.inputs) * study.leave_one_site_out, _PER_NETWORK)
         budget += times(models * repeats, {"groups_are_small": 1, "group_totals": 1})
         budget += times(bool(study.centroid_inputs), {"centroids": 1})
         fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)

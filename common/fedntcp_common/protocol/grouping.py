@@ -1,13 +1,11 @@
 """Requests for groups of patients by predicted risk. Every group has enough events and non-events."""
 
-import numpy as np
 from pydantic import Field, PositiveInt
 
 from fedntcp_common.protocol.request import CountCheck, Digest, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.wire import Array, Message
 
 MAX_CUTS = 2000
-MIN_GROUPS_FOR_CURVES = 3
 POOLED_GROUP_COUNTS = (12, 8, 6, 5, 4, 3, 2)
 """The numbers of pooled groups that are tried."""
 
@@ -35,10 +33,12 @@ class ThresholdIsReleasable(SummaryRequest[Answer]):
 
 
 class SiteGroups(Reply):
-    """The site's patients in groups by predicted risk, for calibration, ROC and decision curves."""
+    """The site's patients in groups by predicted risk, for the calibration plot and the table at the threshold."""
 
     groups: tuple[Group, ...] = Field(min_length=1)
-    """Each group's size, number of events and mean risk. Each has enough events and non-events."""
+    """Each group's size, number of events and rounded mean risk. Each has enough events and non-events."""
+    below_threshold: PositiveInt | None = None
+    """How many of the groups lie below the study's threshold, if that is a boundary."""
 
 
 class GroupSite(SummaryRequest[SiteGroups]):
@@ -48,6 +48,8 @@ class GroupSite(SummaryRequest[SiteGroups]):
     name: Digest
     at_threshold: tuple[str, ...] = ()
     """The sites that make the study's threshold a boundary."""
+    in_tenths: bool = True
+    """Without it, the threshold is the only boundary."""
 
 
 class Cut(Message):
@@ -66,6 +68,23 @@ class GroupsAreSmall(CountCheck):
 
     def tables(self) -> tuple[int, int]:
         return 1, 2 * (len(self.cuts) + 1)
+
+
+class CutsAreClose(CountCheck):
+    """For each cut: does it differ by only a few patients from a known set, or from another model's earlier cut?
+
+    Each site counts from the nearest such set of its own, since the sets of different sites can be added up.
+    """
+
+    kind = "cuts_are_close"
+
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.cuts), 1
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
 
 
 class CutsAreNested(CountCheck):
@@ -102,15 +121,14 @@ class GroupSums(Reply):
     events: Array
     """Its share of each group's events."""
     risks: Array
-    """Its share of each group's summed risk."""
+    """Its share of each group's summed risk, rounded."""
 
     def groups(self) -> tuple[Group, ...]:
-        """Another model's cut can leave an empty group, or part patients whom this model ties. Neither is a group."""
-        sums = np.array([self.patients, self.events, self.risks])[:, self.patients > 0]
-        starts = np.flatnonzero(~np.isclose(np.diff(sums[2] / sums[0], prepend=-1), 0, atol=1e-13))
+        """Another model's cut can leave an empty group, which is none."""
         return tuple(
             Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1))
-            for patients, events, risks in np.add.reduceat(sums, starts, axis=1).T
+            for patients, events, risks in zip(self.patients, self.events, self.risks, strict=True)
+            if patients
         )
 
 

@@ -20,9 +20,9 @@ class Column(Message):
 
 
 class Steps(Message):
-    """A step function of a logit or a term: `values` has one entry more than `edges`."""
+    """A step function of a term: `values` has one entry more than `edges`."""
 
-    of: Scores | Column
+    of: Column
     edges: Array
     values: Array
 
@@ -50,44 +50,6 @@ class Histogram(SumRequest[BinCounts]):
 
     def shapes(self) -> Shapes:
         return {"counts": (HISTOGRAM_BINS,)}
-
-
-class RankSum(Reply):
-    """The number behind the pooled AUC."""
-
-    events: float
-    """The sum of the pooled ranks of those with the outcome."""
-
-
-class EventRanks(SumRequest[RankSum]):
-    kind = "event_ranks"
-    reply = RankSum
-
-    ranks: Steps
-
-
-class PlacementSums(Reply):
-    """The sums behind the standard error of a pooled AUC, or of the difference of two."""
-
-    counts: Array
-    """The number of patients without the outcome, and with it."""
-    sums: Array
-    """The sum of DeLong's placement values in either group."""
-    squares: Array
-    """The sum of their squares."""
-
-
-class Placements(SumRequest[PlacementSums]):
-    """Each `Steps` has two columns of values: for non-events, and for events."""
-
-    kind = "placements"
-    reply = PlacementSums
-
-    first: Steps
-    minus: Steps | None = None
-
-    def shapes(self) -> Shapes:
-        return dict.fromkeys(("counts", "sums", "squares"), (2,))
 
 
 class RankMomentSums(Reply):

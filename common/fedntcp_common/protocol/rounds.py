@@ -10,6 +10,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, 
 from fedntcp_common.protocol import (
     contouring,
     describing,
+    discrimination,
     grouping,
     joining,
     learning,
@@ -36,6 +37,7 @@ REQUESTS: dict[str, type[Request[Any]]] = {
         contouring,
         scoring,
         ranking,
+        discrimination,
         grouping,
     )
     for request in vars(module).values()

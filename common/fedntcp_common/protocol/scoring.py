@@ -11,6 +11,8 @@ from fedntcp_common.protocol.wire import Array, Message
 from fedntcp_common.statistics.calibration import CalibrationBasis, CalibrationFit
 from fedntcp_common.variables import SetAside
 
+NAME_LENGTH = 32
+
 
 class Scorer(Message):
     part: Part
@@ -30,14 +32,20 @@ class Score(SummaryRequest[Done]):
 
     name: Digest
     scorers: tuple[Scorer, ...]
-    earlier: dict[str, tuple[Digest, ...]] = Field(default_factory=dict)
-    """By site, kept scores that count as further scorers."""
+    earlier: tuple[Digest, ...] = ()
+    """Kept scores that count as further scorers."""
+    for_ranking: bool = False
+    """The site also keeps each scorer's logits of all its patients, to rank the covered ones among."""
     repeats: int = Field(default=0, ge=0, le=100)
     """The site also keeps each of so many repeats of a cross-validation by itself."""
 
 
 def repeat_name(name: str, repeat: int) -> str:
     return f"{name}{repeat:02x}"
+
+
+def is_repeat_name(name: str) -> bool:
+    return len(name) > NAME_LENGTH
 
 
 class Subgroup(Message):
@@ -54,9 +62,13 @@ class Scores(Message):
     name: Digest
     subgroup: Subgroup | None = None
 
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.subgroup.variable}/{self.subgroup.level}" if self.subgroup else self.name
+
 
 class ScoreSums(Reply):
-    """The sums behind Brier score, log loss, O:E and their intervals."""
+    """The sums behind Brier score, log loss, O:E and their intervals. All but the counts are rounded."""
 
     patients: float
     """The number of patients."""
@@ -70,10 +82,8 @@ class ScoreSums(Reply):
     """The same for the squared errors."""
     log_loss: Array
     """The same for the log losses."""
-    event_risk: float
-    """The sum of the risks of those with the outcome."""
     event_logit: float
-    """The sum of their logits."""
+    """The sum of the logits of those with the outcome."""
 
 
 class ScoreTotals(SumRequest[ScoreSums]):
@@ -90,16 +100,18 @@ class ScoreTotals(SumRequest[ScoreSums]):
 class Performance(Message):
     sums: ScoreSums
     auc: float
-    auc_variance: float
+    auc_se: float
     calibration: tuple[CalibrationFit, ...]
+    group_logits: tuple[float, ...]
 
 
 class SitePerformance(Reply):
     """How well one model does at this site."""
 
     performance: Performance | None
-    """The sums behind Brier score, log loss and O:E; the AUC and its variance; calibration intercept and slope (and a
-    spline where events allow). Withheld if the model gives so few different risks that a small count would follow."""
+    """The sums behind Brier score, log loss and O:E; the AUC and its standard error; calibration intercept and slope
+    (and a spline where events allow); the mean logit of equal groups of patients, regardless of outcome. All but the
+    counts are rounded. Withheld if the model gives so few different risks that a small count would follow."""
 
 
 class MeasureSite(SummaryRequest[SitePerformance]):
@@ -107,26 +119,37 @@ class MeasureSite(SummaryRequest[SitePerformance]):
     reply = SitePerformance
 
     name: Digest
+    ranked_by: Digest | None = None
+    """Other scores that give the AUC."""
 
 
-class SiteComparison(Reply):
-    """How two models' AUCs differ at this site."""
+class ResidualSums(Reply):
+    """The sums behind a pooled calibration curve."""
 
-    variance: float
-    """The variance of the difference."""
+    residuals: Array
+    """For each of the curve's one to three coefficients, a weighted sum of outcome less risk, rounded."""
 
 
-class CompareAtSite(SummaryRequest[SiteComparison]):
-    kind = "compare_at_site"
-    reply = SiteComparison
+class CalibrationResiduals(SumRequest[ResidualSums]):
+    kind = "calibration_residuals"
+    reply = ResidualSums
 
-    first: Digest
-    second: Digest
+    scores: Scores
+    basis: CalibrationBasis
+    coefficients: Array
+    directions: Array
+    """They turn the basis into uncorrelated columns, each with an information of about one for each patient."""
+
+    def shapes(self) -> Shapes:
+        return {"residuals": (self.basis.columns,)}
 
 
 class CalibrationStep(SumRequest[LikelihoodSums]):
+    """A step of a model's recalibration."""
+
     kind = "calibration_step"
     reply = LikelihoodSums
+    trains = True
 
     scores: Scores
     basis: CalibrationBasis

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedntcp_common.arrays import Floats
 from fedntcp_common.protocol.wire import Message
+from fedntcp_common.statistics.rounding import rounded, rounded_covariance
 
 Shape = Literal["intercept", "line", "spline"]
 
@@ -48,6 +49,12 @@ class CalibrationFit(Message):
     def of(cls, basis: CalibrationBasis, coefficients: Floats, covariance: Floats | None) -> Self:
         assert covariance is not None
         return cls(basis=basis, coefficients=tuple(coefficients.tolist()), covariance=tuple(covariance.tolist()))
+
+    def rounded(self, patients: float) -> Self:
+        """Each coefficient by its error when the others are known, so that the curve keeps its precision too."""
+        covariance = np.array(self.covariance)
+        coefficients = rounded(self.coefficients, np.diag(np.linalg.inv(covariance)) ** -0.5)
+        return self.of(self.basis, coefficients, rounded_covariance(covariance, patients))
 
     def logit(self, logits: Floats) -> Floats:
         return np.asarray(self.basis.offset(logits) + self.basis.design(logits) @ np.array(self.coefficients))

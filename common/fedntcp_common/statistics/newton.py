@@ -10,6 +10,7 @@ from fedntcp_common.statistics.links import expit
 MAX_STEPS = 150
 """Newton's method takes about six, and a fit without the information matrix a dozen, or more if it has many terms."""
 _VANISHED = 1e-7
+_LONGEST_STEP = 20
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Newton:
                 self._curvature + np.outer(change, change) / bend - np.outer(along, along) / (moved @ along)
             )
         sizes, directions = np.linalg.eigh(self._curvature)
-        if sizes[0] <= 1e-11 * sizes[-1]:
+        if sizes[0] <= max(1e-11 * sizes[-1], 1e-100):
             raise (CollinearityError if self._steps == 1 else SeparationError)(_largest(directions[:, 0]))
         inverse = (directions / sizes) @ directions.T
         step = inverse @ gradient
@@ -98,7 +99,9 @@ class Newton:
         if gain < _VANISHED * (step @ self._first_curvature @ step) and not self._penalty.any():
             raise SeparationError(_largest(step))
         self._base, self._gradient, self._objective = self.coefficients, gradient, objective
-        self.coefficients = self.coefficients + step
+        # Far from the maximum the curvature can be next to nothing, and a whole step would overflow.
+        reach = _LONGEST_STEP * (1 + np.abs(self.coefficients).max())
+        self.coefficients = self.coefficients + step / max(1, np.abs(step).max() / reach)
         self.log_likelihood = at.value
         if np.abs(step).max() < 1e-8 or gain < 1e-18:
             self.converged = True

@@ -3,10 +3,12 @@
 import numpy as np
 
 from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.rounding import rounded
 
 HISTOGRAM_BINS = 2048
 MAX_ZOOMS = 3
 """How often a histogram may be asked for again, on a finer grid."""
+_MOST_GROUPS = 50
 _REACH = 40
 HISTOGRAM_EDGES = np.sinh(np.linspace(-1, 1, HISTOGRAM_BINS - 1) * np.arcsinh(_REACH))
 """In standard deviations from the mean. Finest near it, where most patients are."""
@@ -23,20 +25,37 @@ def share_below(values: Floats, others: Floats) -> Floats:
     others, order = np.sort(others), np.argsort(values)  # a search is several times faster for rising values
     below = np.empty(len(values))
     below[order] = np.searchsorted(others, values[order], "left") + np.searchsorted(others, values[order], "right")
-    return below / (2 * len(others))
+    return below / (2 * max(len(others), 1))
 
 
-def placements(scores: Floats, outcome: Bools) -> tuple[Floats, Floats]:
-    """DeLong's placement values of the non-events and of the events. The mean of either is the AUC."""
-    return 1 - share_below(scores[~outcome], scores[outcome]), share_below(scores[outcome], scores[~outcome])
+def placements(scores: Floats, outcome: Bools) -> Floats:
+    """Each patient's DeLong placement value. The mean over the events is the AUC, as is that over the non-events."""
+    placed = np.empty(len(scores))
+    placed[outcome] = share_below(scores[outcome], scores[~outcome])
+    placed[~outcome] = 1 - share_below(scores[~outcome], scores[outcome])
+    return placed
 
 
-def delong_variance(counts: Floats, sums: Floats, squares: Floats) -> float:
-    """From the count, sum and sum of squares of placement values (or of their differences), by outcome."""
-    return float(np.sum(np.maximum(squares - sums**2 / counts, 0) / (counts - 1) / counts))
+def percentiles(rows: Floats, edges: Floats, shares: Floats) -> Floats:
+    """Each value's mid-rank among all sites' values, from 0 to 1.
+
+    `shares` gives, for each row, where its bins start and end. Inside a bin, the site's own order decides.
+    """
+    ranks = np.zeros(rows.shape)
+    for row, bins, limits, own in zip(rows, bin_of(rows, edges), shares, ranks, strict=True):
+        counts = np.bincount(bins, minlength=len(edges) + 1)
+        inside = (share_below(row, row) * len(row) - (np.cumsum(counts) - counts)[bins]) / counts[bins]
+        own[:] = limits[bins] + inside * np.diff(limits)[bins]
+    return ranks
 
 
-def placement_sums(by_outcome: tuple[Floats, Floats]) -> tuple[Floats, Floats, Floats]:
-    """The arguments of `delong_variance`."""
-    counts, sums, squares = np.array([[len(values), values.sum(), values @ values] for values in by_outcome]).T
-    return counts, sums, squares
+def group_means(rising: Floats, counts: Floats, min_count: int) -> Floats:
+    """The rounded means of equal groups of patients, each of at least `min_count`. They sketch a distribution."""
+    patients = counts.sum()
+    groups = int(max(1, min(patients**0.5, patients // min_count, _MOST_GROUPS)))
+    ends = np.linspace(0, patients, groups + 1)
+    means = np.diff(np.interp(ends, np.r_[0, np.cumsum(counts)], np.r_[0, np.cumsum(rising * counts)])) / ends[1]
+    if groups == 1:
+        return np.asarray(means)
+    middles = (np.arange(groups) + 0.5) / groups
+    return np.sort(rounded(means, np.gradient(means, middles) * np.sqrt(middles * (1 - middles) / patients)))

@@ -19,9 +19,9 @@ def flat(record: BaseModel, fields: Collection[str]) -> dict[str, object]:
     return row | {"reasons": getattr(record, "reason", None) or joined_reasons(own)}
 
 
-def points(curve: BaseModel | None) -> Iterator[dict[str, object]]:
+def points(curve: BaseModel | None, **renamed: str) -> Iterator[dict[str, object]]:
     """A row for each point of a curve, whose lists are its columns."""
-    fields = dict(curve or ())
+    fields = {renamed.get(name, name): value for name, value in curve or ()}
     columns = {name: values for name, values in fields.items() if isinstance(values, list)}
     return (fields | dict(zip(columns, point, strict=True)) for point in zip(*columns.values(), strict=True))
 

@@ -23,7 +23,7 @@ class CalibrationGroup(Record):
 
 
 class CalibrationCurve(Record):
-    """Over the mean logit plus and minus two standard deviations."""
+    """From the mean risk of the lowest group of patients to that of the highest."""
 
     shape: Literal["line", "spline"]
     predicted: list[float]
@@ -33,17 +33,20 @@ class CalibrationCurve(Record):
 
 
 class RocCurve(Record):
-    """Its points are the boundaries of the released groups."""
-
+    smoothed: bool = False
+    """From the calibration curve and the distribution of risks. If not, it joins the released groups."""
     false_positive_rate: list[float]
     sensitivity: list[float]
 
 
 class DecisionCurve(Record):
-    """Net benefit, interpolated between the released groups."""
+    """Net benefit over the range of the calibration curve. Only a smoothed one has a confidence band."""
 
+    smoothed: bool = False
     threshold: list[float]
     model: list[float]
+    lower: list[float] | None = None
+    upper: list[float] | None = None
     treat_all: list[float]
 
 

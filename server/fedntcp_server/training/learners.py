@@ -49,7 +49,9 @@ class LearnerTrainer:
         folds = [fold for fold in tried if not isinstance(fold, FitError)]
         tuning = _best(self.candidates, [sums for _, _, sums in folds])
         scorers = [Scorer(part=held_out, model=models[tuning.chosen]) for models, held_out, _ in folds]
-        [model], name = await both(self.fit(part, choice.inputs, tuning.chosen), score(consortium.federation, scorers))
+        [model], name = await both(
+            self.fit(part, choice.inputs, tuning.chosen), score(consortium.federation, part, scorers)
+        )
         platt, _ = await linear_recalibration(consortium, name, part, slope=True, learned=True)
         details = FitDetails(n=counts.patients, events=counts.events, nca=choice.nca, tuning=tuning)
         details.left_out = list(choice.inputs.without(model.equation.terms()).terms)

@@ -37,7 +37,7 @@ async def recalibrating(train: Trainer, spec: ModelSpec, fixed: bool, consortium
         scorers = [Scorer(part=scored, model=fit.model) for scored, fit in pairs if isinstance(fit, Trained)]
         if not scorers:
             raise FitError("no inner fold can be fitted, so there is nothing to recalibrate on. Remove 'recalibrate'")
-        name = await score(consortium.federation, scorers)
+        name = await score(consortium.federation, part, scorers)
         step, sums = await linear_recalibration(consortium, name, part, spec.recalibrate == "platt", learned=not fixed)
         details = FitDetails(n=round(sums.patients), events=round(sums.events)) if fixed else trained.details
         return Trained(trained.model.recalibrated(step), details)
@@ -84,7 +84,7 @@ async def _isotonic(train: Trainer, consortium: Consortium) -> Trainer:
     """Fitted to the groups that each site releases once. Groups remade for each fold could be subtracted."""
     everyone = consortium.reporting(consortium.training)
     trained = await train(everyone)
-    name = await score(consortium.federation, [Scorer(part=everyone, model=trained.model)])
+    name = await score(consortium.federation, everyone, [Scorer(part=everyone, model=trained.model)])
     released = await consortium.federation.each(GroupSite(part=everyone, name=name))
 
     async def recalibrate(part: Part) -> Trained:

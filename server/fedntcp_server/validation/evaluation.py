@@ -4,24 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from fedntcp_common.protocol.discrimination import CompareAtSite, CompareConcordance
 from fedntcp_common.protocol.grouping import Cut, GroupSite, ThresholdIsReleasable
 from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import CompareAtSite, MeasureSite, Performance, Scores
+from fedntcp_common.protocol.scoring import MeasureSite, Performance, Scores
 from fedntcp_server.batching import both, by_key
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Comparison, Metrics, PairedTest, Stage, StageName
 from fedntcp_server.stages import Scoring
+from fedntcp_server.validation.discrimination import auc_of
 from fedntcp_server.validation.meta_analysis import meta_analyses
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of, paired_test
-from fedntcp_server.validation.pooled import (
-    Spread,
-    auc_and_calibration,
-    auc_variance,
-    placement_steps,
-    pooled_metrics,
-    spread_of,
-)
+from fedntcp_server.validation.pooled import spread_of
 from fedntcp_server.validation.pooled_groups import is_releasable, pooled_groupings
+from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
 from fedntcp_server.validation.suppression import sites_to_ask
 
 _Pair = tuple[Scoring, Scoring]
@@ -38,7 +34,7 @@ async def evaluate(consortium: Consortium, scorings: Sequence[Scoring]) -> Evalu
     scorings = sorted(scorings, key=lambda scoring: STAGES.index(scoring.stage))
     pairs = _pairs(consortium, scorings)
     poolable = [s for s in scorings if len(s.pool) > 1 and not s.failures]
-    (at_sites, variances), (pooled, pooled_variances) = await both(
+    (at_sites, site_tests), (pooled, pooled_tests) = await both(
         both(
             _at_sites(consortium, [scoring for scoring in scorings if scoring.sites]),
             by_key({pair: _compare_at_sites(consortium, pair) for _, pair in pairs}),
@@ -57,9 +53,9 @@ async def evaluate(consortium: Consortium, scorings: Sequence[Scoring]) -> Evalu
     comparisons = []
     for stage, pair in pairs:
         first, second = (stages[scoring] for scoring in pair)
-        tests = {site: _test(first.sites[site], second.sites[site], variances[pair].get(site)) for site in first.sites}
+        tests = {site: _test(first.sites[site], second.sites[site], site_tests[pair].get(site)) for site in first.sites}
         pool = pair[0].pool
-        overall = tests[pool[0]] if len(pool) == 1 else _test(first.pooled, second.pooled, pooled_variances.get(pair))
+        overall = tests[pool[0]] if len(pool) == 1 else _test(first.pooled, second.pooled, pooled_tests.get(pair))
         comparisons.append(
             Comparison(stage=stage, first=pair[0].model, second=pair[1].model, pooled=overall, sites=tests)
         )
@@ -93,15 +89,16 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
 
     async def measure(scoring: Scoring, at_threshold: tuple[str, ...]) -> dict[str, Metrics]:
         part = consortium.reporting(scoring.sites)
+        grouped = scoring.stage != "apparent"
         performances, groups = await both(
-            federation.each(MeasureSite(part=part, name=scoring.name)),
-            federation.each(GroupSite(part=part, name=scoring.name, at_threshold=at_threshold)),
+            federation.each(MeasureSite(part=part, name=scoring.name, ranked_by=scoring.ranking.name)),
+            federation.each(GroupSite(part=part, name=scoring.name, at_threshold=at_threshold, in_tenths=grouped)),
         )
         released = {site: reply.performance for site, reply in performances.items() if reply.performance}
         if released and len(released) < len(performances):  # or the pooled sums less the others' would give it away
             del released[min(released, key=lambda site: released[site].sums.patients)]
         return {
-            site: metrics_of(released[site], Grouping(groups[site].groups, site in at_threshold), study.threshold)
+            site: metrics_of(released[site], Grouping(groups[site].groups, groups[site].below_threshold, grouped))
             if site in released
             else Metrics().explain(FEW_RISKS_REASON)
             for site in performances
@@ -112,54 +109,38 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
     return await by_key({scoring: measure(scoring, splitting[scoring]) for scoring in scorings})
 
 
-async def _compare_at_sites(consortium: Consortium, pair: _Pair) -> dict[str, float]:
+async def _compare_at_sites(consortium: Consortium, pair: _Pair) -> dict[str, PairedTest]:
     part = consortium.reporting([site for site in pair[0].sites if site in pair[1].sites])
     if not part.sites:
         return {}
-    replies = await consortium.federation.each(CompareAtSite(part=part, first=pair[0].name, second=pair[1].name))
-    return {site: reply.variance for site, reply in replies.items()}
+    request = CompareAtSite(part=part, first=pair[0].ranking.name, second=pair[1].ranking.name)
+    return {
+        site: paired_test(own.difference, own.se) for site, own in (await consortium.federation.each(request)).items()
+    }
 
 
 async def _pooled(
     consortium: Consortium, scorings: Sequence[Scoring], pairs: Sequence[_Pair]
-) -> tuple[dict[Scoring, Metrics], dict[_Pair, float]]:
-    federation, study = consortium.federation, consortium.study
+) -> tuple[dict[Scoring, Metrics], dict[_Pair, PairedTest]]:
+    federation = consortium.federation
     spreads = await by_key({s: spread_of(consortium, Part(sites=s.pool), Scores(name=s.name)) for s in scorings})
 
-    async def groups_and_variances() -> tuple[dict[Scoring, Grouping], tuple[dict[Scoring, float], dict[_Pair, float]]]:
-        groupings = await pooled_groupings(federation, list(spreads.values()), study.threshold_logit)
-        grouped = dict(zip(scorings, groupings, strict=True))
-        steps = {scoring: placement_steps(spreads[scoring], grouped[scoring].groups) for scoring in scorings}
-        return grouped, await both(
-            by_key({s: auc_variance(federation, spreads[s].part, steps[s]) for s in scorings}),
-            by_key(
-                {
-                    (a, b): auc_variance(federation, spreads[a].part, steps[a], steps[b])
-                    for a, b in pairs
-                    if a in steps and b in steps
-                }
-            ),
-        )
+    async def compare(first: Scoring, second: Scoring) -> PairedTest:
+        request = CompareConcordance(part=spreads[first].part, first=first.ranking.name, second=second.ranking.name)
+        return paired_test(*auc_of(await federation.total(request), spreads[first].sums))
 
-    async def discloses(spread: Spread) -> bool:
-        return bool(spread.level_cuts) and not await is_releasable(federation, spread.part, spread.level_cuts)
+    async def measure_and_compare() -> tuple[dict[Scoring, Performance | None], dict[_Pair, PairedTest]]:
+        measured = await by_key({s: pooled_performance(consortium, spreads[s], s.ranking) for s in scorings})
+        return measured, await by_key({pair: compare(*pair) for pair in pairs if all(map(measured.get, pair))})
 
-    (fits, disclosing), (groupings, (variances, pair_variances)) = await both(
-        both(
-            by_key({scoring: auc_and_calibration(federation, spread) for scoring, spread in spreads.items()}),
-            by_key({scoring: discloses(spread) for scoring, spread in spreads.items()}),
-        ),
-        groups_and_variances(),
+    grouped = [scoring.stage != "apparent" for scoring in scorings]
+    (performances, tests), groupings = await both(
+        measure_and_compare(),
+        pooled_groupings(federation, list(spreads.values()), grouped, consortium.study.threshold_logit),
     )
-    metrics = {}
-    for scoring, (auc, calibration) in fits.items():
-        performance = Performance(
-            sums=spreads[scoring].sums, auc=auc, auc_variance=variances[scoring], calibration=calibration
-        )
-        metrics[scoring] = pooled_metrics(spreads[scoring], performance, groupings[scoring], study.threshold)
-        if disclosing[scoring]:
-            metrics[scoring] = Metrics().explain(FEW_RISKS_REASON)
-    return metrics, pair_variances
+    return {
+        s: pooled_metrics(spreads[s], performances[s], own) for s, own in zip(scorings, groupings, strict=True)
+    }, tests
 
 
 def _with_silent_sites(consortium: Consortium, scoring: Scoring, measured: dict[str, Metrics]) -> dict[str, Metrics]:
@@ -171,7 +152,7 @@ def _with_silent_sites(consortium: Consortium, scoring: Scoring, measured: dict[
     }
 
 
-def _test(first: Metrics, second: Metrics, variance: float | None) -> PairedTest:
-    if first.auc is None or second.auc is None or variance is None:
+def _test(first: Metrics, second: Metrics, test: PairedTest | None) -> PairedTest:
+    if first.auc is None or second.auc is None or test is None:
         return PairedTest(reason=(first.reasons | second.reasons)["auc"])
-    return paired_test(first.auc - second.auc, variance)
+    return test

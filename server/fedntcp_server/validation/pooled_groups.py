@@ -8,6 +8,7 @@ from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.protocol.grouping import (
     POOLED_GROUP_COUNTS,
     Cut,
+    CutsAreClose,
     CutsAreNested,
     GapsAreSmall,
     GroupsAreSmall,
@@ -28,15 +29,17 @@ async def is_releasable(federation: Federation, part: Part, cuts: Sequence[Cut])
     return not (await federation.check(GroupsAreSmall(part=part, cuts=tuple(cuts)))).item()
 
 
-async def pooled_groupings(federation: Federation, spreads: Sequence[Spread], threshold_logit: float) -> list[Grouping]:
-    """The spreads are of the same patients, the most telling first: where two cuts clash, the earlier stays."""
+async def pooled_groupings(
+    federation: Federation, spreads: Sequence[Spread], for_calibration: Sequence[bool], threshold_logit: float
+) -> list[Grouping]:
+    """The spreads are of the same patients. Where two cuts clash, a threshold stays, and else the earlier one."""
     if not spreads:
         return []
     part = spreads[0].part
     at_threshold = [Cut(name=spread.scores.name, logit=threshold_logit) for spread in spreads]
     allowed = await together(is_releasable(federation, part, [cut]) for cut in at_threshold)
     thresholds = [[cut] if ok else [] for cut, ok in zip(at_threshold, allowed, strict=True)]
-    probes = [_probes(spread) for spread in spreads]
+    probes = [_probes(spread) if own else [] for spread, own in zip(spreads, for_calibration, strict=True)]
     cuts = tuple(dict.fromkeys(cut for own in thresholds + probes for cut in own))
     chosen, subset = await both(
         together(_finest(federation, *own) for own in zip(spreads, probes, thresholds, strict=True)),
@@ -60,7 +63,11 @@ async def pooled_groupings(federation: Federation, spreads: Sequence[Spread], th
             cut for cut in usable if nested[position[cut], [position[other] for other in chosen[index]]].all()
         ]
         sums = await federation.total(GroupTotals(part=part, name=spreads[index].scores.name, cuts=tuple(usable_cuts)))
-        return Grouping(sums.groups(), at_threshold[index] in usable_cuts)
+        below = None
+        if at_threshold[index] in usable_cuts:
+            wider = subset[position[at_threshold[index]], [position[cut] for cut in usable_cuts]].sum()
+            below = int(np.count_nonzero(sums.patients[:wider]))
+        return Grouping(sums.groups(), below, for_calibration[index])
 
     return await together(grouping(index) for index in range(len(spreads)))
 
@@ -81,6 +88,8 @@ def _probes(spread: Spread) -> list[Cut]:
 
 async def _finest(federation: Federation, spread: Spread, probes: list[Cut], threshold: list[Cut]) -> list[Cut]:
     """Each grouping is checked as a whole: answers about single groups would add up to their counts."""
+    if not probes:
+        return threshold
     balance, edges = _balance(spread), spread.histogram.request.edges()
 
     def share(cut: Cut) -> float:
@@ -92,13 +101,7 @@ async def _finest(federation: Federation, spread: Spread, probes: list[Cut], thr
         clear = (cut for at, cut in cuts.items() if 0 < at < 1 and all(abs(at - near) > 0.6 / groups for near in taken))
         return (*threshold, *clear)
 
-    # A threshold near the middle leaves no room for thirds, but one side of it may still be halved.
-    halvings = [
-        (cut, min(probes, key=lambda probe: abs(share(probe) - (share(cut) + end) / 2)))
-        for cut in threshold
-        for end in (0, 1)
-    ]
-    options = sorted(dict.fromkeys([*map(boundaries, POOLED_GROUP_COUNTS), *halvings]), key=len, reverse=True)
+    options = sorted(dict.fromkeys(map(boundaries, POOLED_GROUP_COUNTS)), key=len, reverse=True)
     passed = await together(is_releasable(federation, spread.part, cuts) for cuts in options)
     return next((list(cuts) for cuts, ok in zip(options, passed, strict=True) if ok), threshold)
 
@@ -106,24 +109,30 @@ async def _finest(federation: Federation, spread: Spread, probes: list[Cut], thr
 async def _without_clashes(
     federation: Federation, part: Part, cuts: tuple[Cut, ...], wanted: list[int], subset: Bools
 ) -> list[int]:
-    """Two models' cuts clash if one lies within the other and few events or non-events lie between them."""
+    """Two models' cuts clash if one lies within the other and few events or non-events lie between them.
+
+    The sites have given their own groups by now, so a cut that is close to those is dropped too.
+    """
+    if not wanted:
+        return []
     pairs = [
         (outer, inner)
         for outer in wanted
         for inner in wanted
         if cuts[outer].name != cuts[inner].name and subset[inner, outer] and not subset[outer, inner]
     ]
+    gaps = GapsAreSmall(part=part, cuts=cuts, pairs=np.array(pairs, np.int64).reshape(-1, 2))
+    small, close = await both(
+        federation.check(gaps), federation.check(CutsAreClose(part=part, cuts=tuple(cuts[index] for index in wanted)))
+    )
     clash = np.zeros_like(subset)
-    if pairs:
-        clash[tuple(np.transpose(pairs))] = await federation.check(
-            GapsAreSmall(part=part, cuts=cuts, pairs=np.array(pairs))
-        )
+    clash[tuple(gaps.pairs.T)] = small
     kept: list[int] = []
-    for index in wanted:
-        if not (clash[index, kept].any() or clash[kept, index].any()):
+    for index, is_close in zip(wanted, close, strict=True):
+        if not (is_close or clash[index, kept].any() or clash[kept, index].any()):
             kept.append(index)
     return kept
 
 
 def _rank_alike(first: list[int], second: list[int], subset: Bools) -> bool:
-    return bool((subset[np.ix_(first, second)] | subset[np.ix_(second, first)].T).all())
+    return bool(first and second) and bool((subset[np.ix_(first, second)] | subset[np.ix_(second, first)].T).all())

@@ -5,21 +5,15 @@ from itertools import combinations
 
 from fedntcp_common.protocol.describing import Category, LevelsAreSmall, SubgroupsAreClose
 from fedntcp_common.protocol.request import CountCheck, Part
-from fedntcp_common.protocol.scoring import Performance, Scores, Subgroup
+from fedntcp_common.protocol.scoring import Scores, Subgroup
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.cohort.coverage import Coverage
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Metrics
-from fedntcp_server.stages import Scoring
-from fedntcp_server.validation.metrics import FEW_RISKS_REASON
-from fedntcp_server.validation.pooled import (
-    auc_and_calibration,
-    auc_variance,
-    placement_steps,
-    pooled_metrics,
-    spread_of,
-)
+from fedntcp_server.stages import Ranking, Scoring
+from fedntcp_server.validation.pooled import spread_of
+from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
 
 Subgroups = dict[str, dict[str, Metrics]]
 
@@ -57,7 +51,9 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
             Subgroup(variable=variable, level=at, set_aside=coverage.column.set_aside) for at in range(len(levels))
         )
         scores = (Scores(name=scoring.name, subgroup=group) for group in groups)
-        return await by_key({level: _measure(consortium, part, own) for level, own in zip(levels, scores, strict=True)})
+        return await by_key(
+            {level: _measure(consortium, part, own, scoring.ranking) for level, own in zip(levels, scores, strict=True)}
+        )
 
     return await by_key(
         {s: by_key({variable: measure(s, variable) for variable in variables}) for s in chosen.values()}
@@ -95,13 +91,7 @@ def _category(consortium: Consortium, variable: str) -> Category:
     return Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)), set_aside=set_aside)
 
 
-async def _measure(consortium: Consortium, part: Part, scores: Scores) -> Metrics:
-    federation = consortium.federation
+async def _measure(consortium: Consortium, part: Part, scores: Scores, ranking: Ranking) -> Metrics:
     spread = await spread_of(consortium, part, scores)
-    if spread.level_cuts:
-        return Metrics().explain(FEW_RISKS_REASON)
-    (auc, calibration), variance = await both(
-        auc_and_calibration(federation, spread), auc_variance(federation, spread.part, placement_steps(spread))
-    )
-    performance = Performance(sums=spread.sums, auc=auc, auc_variance=variance, calibration=calibration)
-    return pooled_metrics(spread, performance, None, consortium.study.threshold)
+    performance = None if spread.level_cuts else await pooled_performance(consortium, spread, ranking)
+    return pooled_metrics(spread, performance, None)

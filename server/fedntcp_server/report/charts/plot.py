@@ -87,9 +87,11 @@ class Plot:
     def diagonal(self) -> None:
         self.line((0, 1), (0, 1), REFERENCE)
 
-    def band(self, xs: Sequence[float], lower: Sequence[float], upper: Sequence[float], style: Style) -> None:
+    def band(
+        self, xs: Sequence[float], lower: Sequence[float], upper: Sequence[float], style: Style, opacity: float = 0.2
+    ) -> None:
         outline = self._points([*xs, *reversed(xs)], [*lower, *reversed(upper)])
-        self._clipped.append(path(outline, fill=style.colour, fill_opacity=0.2))
+        self._clipped.append(path(outline, fill=style.colour, fill_opacity=round(opacity, 2)))
 
     def markers(self, xs: Iterable[float], ys: Iterable[float], style: Style, scale: float = 1) -> None:
         radius = scale * (3 if self._width > 200 else 2.2)

@@ -22,8 +22,8 @@ from fedntcp_server.report.wording import by_reason
 from fedntcp_server.results import CalibrationGroup, Metrics, Results
 
 _KEY = (
-    "The curve is the observed event rate at each prediction, with its 95% band. It spans the mean logit plus and "
-    "minus two standard deviations, which can reach beyond a site's patients. Points are groups of patients, with "
+    "The curve is the observed event rate at each prediction, with its 95% band. It covers the predictions that "
+    "occur, without the few most extreme. Points are groups of patients, with "
     "95% intervals. The dashed diagonal is ideal; below it, predictions are too high."
 )
 

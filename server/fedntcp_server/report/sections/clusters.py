@@ -125,5 +125,5 @@ def _rocs(views: Sequence[View]) -> Iterator[Figure]:
                 f"cluster-roc-{own[0].stage_name}",
                 f"ROC curves by model and connectivity, pooled over sites: {title.lower()}.",
                 annotated(flow((column(own) for own in panels), hanging=True), by_reason(absent)),
-                "The number after each model is its AUC.",
+                "The curves are smoothed. The number after each model is its AUC.",
             )

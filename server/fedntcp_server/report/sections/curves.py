@@ -9,17 +9,28 @@ from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, Style, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.records import points
-from fedntcp_server.report.views import FEW_MODELS, View, by_overlay, by_stage, panel_pages, shown_views
+from fedntcp_server.report.views import (
+    FEW_MODELS,
+    View,
+    by_overlay,
+    by_stage,
+    panel_pages,
+    shown_views,
+    why_rate_is_biased,
+)
 from fedntcp_server.report.wording import by_reason, estimate, quoted
 from fedntcp_server.results import Metrics, Results
 
-_KEY = (
-    "These curves are drawn from groups of patients, since a point for each patient would disclose outcomes. A ROC "
-    "curve therefore joins few points, and the area under it is usually less than the AUC, which does not rest on "
-    "these groups. A decision curve is interpolated between the groups, so it is approximate. "
-    "A model is useful at a threshold where it lies above both treating all and treating none."
+_SMOOTHED = (
+    "These curves are smoothed. They follow from the calibration curve and the distribution of the predicted risks, "
+    "since a point for each patient would disclose outcomes. The area under a ROC curve can therefore differ a little "
+    "from the AUC. A decision curve covers the risks that occur, and its shading is the 95% confidence band."
 )
-_NOT_RISKS = "In a case-control sample, or for a model that gives scores, net benefit says little about clinical use."
+_FROM_GROUPS = (
+    "These results are from an earlier version of fedntcp, which drew curves through a few groups. They can be far off."
+)
+_READING = "A model is useful at a threshold where its decision curve lies above both treating all and treating none."
+_NOT_RISKS = "Net benefit says little about clinical use here, since {}."
 _STRATEGIES = {"Treat all": BASELINE, "Treat none": REFERENCE}
 
 _Series = Sequence[tuple[Metrics, Style]]
@@ -31,20 +42,20 @@ def roc_panel(title: str, series: _Series, width: float) -> Drawing:
     for metrics, style in series:
         if roc := metrics.roc:
             plot.line(roc.false_positive_rate, roc.sensitivity, style)
-            plot.markers(roc.false_positive_rate[1:-1], roc.sensitivity[1:-1], style)
     return plot.drawing()
 
 
 def _decision(title: str, series: _Series, width: float) -> Drawing:
     curves = [(metrics.decision_curve, style) for metrics, style in series if metrics.decision_curve]
-    first = curves[0][0]
-    # Past the riskiest group, every model treats nobody.
-    riskiest = max(group.mean_risk for metrics, _ in series for group in metrics.groups or ())
-    x = Axis.covering("Threshold", (0, min(1, riskiest + 0.05)))
-    best = max(0.01, first.treat_all[0], *(max(curve.model) for curve, _ in curves))
-    plot = Plot(title, x, Axis.between("Net benefit", -0.2 * best, 1.1 * best, 6), width)
+    x = Axis.covering("Threshold", (0, max(curve.threshold[-1] for curve, _ in curves)))
+    rate = max((own.events or 0) / (own.n or 1) for own, _ in series)
+    plot = Plot(title, x, Axis.between("Net benefit", -0.25 * rate, 1.1 * rate, 6), width)
+    for curve, style in curves:
+        if curve.lower and curve.upper:
+            plot.band(curve.threshold, curve.lower, curve.upper, style, opacity=0.2 / len(curves) ** 0.5)
     plot.line((0, 1), (0, 0), REFERENCE)
-    plot.line(first.threshold, first.treat_all, BASELINE)
+    thresholds = [x.high * step / 50 for step in range(51) if x.high * step < 50]
+    plot.line(thresholds, [rate - (1 - rate) * at / (1 - at) for at in thresholds], BASELINE)
     for curve, style in curves:
         plot.line(curve.threshold, curve.model, style)
     return plot.drawing()
@@ -60,17 +71,21 @@ class _Kind:
 
 
 def roc_and_decision_curves(results: Results) -> Section:
-    def data(name: str, field: str) -> Data:
-        return Data(name, [key | row for v in views for key, own in v.keyed() for row in points(getattr(own, field))])
+    def data(name: str, field: str, **renamed: str) -> Data:
+        curves = ((key, getattr(own, field)) for view in views for key, own in view.keyed())
+        return Data(name, [key | row for key, curve in curves for row in points(curve, **renamed)])
 
     views = shown_views(results)
+    benefits = data("decision_curves", "decision_curve", model="net_benefit")
     kinds = (
         _Kind("roc", "ROC curves", roc_panel, {}, data("roc_curves", "roc")),
-        _Kind("decision", "Decision curves", _decision, _STRATEGIES, data("decision_curves", "decision_curve")),
+        _Kind("decision", "Decision curves", _decision, _STRATEGIES, benefits),
     )
-    blocks: list[Block] = [Text(_KEY)]
-    if results.study["design"] == "case-control" or any(view.quantity == "score" for view in views):
-        blocks.append(Cautions([_NOT_RISKS]))
+    smoothed = all(record["smoothed"] for record in benefits.records)
+    blocks: list[Block] = [Text(f"{_SMOOTHED if smoothed else _FROM_GROUPS} {_READING}")]
+    scores = "a score is no risk" if any(view.quantity == "score" for view in views) else None
+    if cause := why_rate_is_biased(results) or scores:
+        blocks.append(Cautions([_NOT_RISKS.format(cause)]))
     for title, own in by_stage(views).items():
         groups = by_overlay(own)
         blocks += (_pooled(title, group, kinds) for group in groups)
@@ -85,6 +100,10 @@ def _series(views: Sequence[View], site: str | None) -> _Series:
     return [(own, view.style) for own, view in zip(metrics, views, strict=True) if own.roc]
 
 
+def _mark(series: _Series) -> str:
+    return " (smoothed)" if any(own.roc and own.roc.smoothed for own, _ in series) else ""
+
+
 def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
     absent = by_reason({view.name: view.stage.pooled.reasons.get("roc") for view in views if not view.stage.pooled.roc})
     if not (series := _series(views, None)):
@@ -97,7 +116,7 @@ def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
     panels = flow(kind.draw(kind.title, series, 0.45 * FULL_WIDTH) for kind in kinds)
     return Figure(
         f"curves-{views[0].stage_name}",
-        f"ROC and decision curves, pooled over sites: {title.lower()}.",
+        f"ROC and decision curves{_mark(series)}, pooled over sites: {title.lower()}.",
         annotated(column([panels, legend(names | _STRATEGIES, panels.width)]), absent),
         data=[kind.data for kind in kinds],
     )
@@ -122,7 +141,7 @@ def _at_sites(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Iter
             key = legend(names | dict(kind.references), max(panels.width, FULL_WIDTH / 2))
             yield Figure(
                 f"{kind.name}-sites-{views[0].stage_name}",
-                f"{kind.title} at each site: {title.lower()}.",
+                f"{kind.title} at each site{_mark(series[sites[0]])}: {title.lower()}.",
                 annotated(column([panels, key]), by_reason(reasons)),
                 data=[kind.data],
             )

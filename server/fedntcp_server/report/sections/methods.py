@@ -108,7 +108,8 @@ def _validation(results: Results) -> Iterator[str]:
             "Each site dealt its patients to them by outcome, in small sets that it had drawn once."
         )
         if folding["repeats"] > 1:
-            yield f"This was repeated {folding['repeats']} times, and each patient's out-of-fold risks were averaged."
+            yield f"This was repeated {folding['repeats']} times, and the AUCs were averaged."
+            yield "The other measures used each patient's mean out-of-fold risk."
         yield "Since such folds differ in their event rates, each fold's model was shifted to the overall rate."
     if "held_out" in stages:
         yield (
@@ -147,7 +148,12 @@ def _measures(results: Results) -> Iterator[str]:
             else "."
         )
     if any(metrics.groups for metrics in everywhere):
-        yield "Grouped calibration, ROC curves and decision curves came from groups of patients with similar risks."
+        yield "The points of a calibration plot were groups of patients with similar risks."
+    if any(metrics.roc and metrics.roc.smoothed for metrics in everywhere):
+        yield (
+            "ROC and decision curves were model-based: they came from the calibration curve and a smoothed "
+            "distribution of the predicted risks, with a delta-method band for the net benefit."
+        )
     if any(metrics.confusion for metrics in everywhere):
         yield (
             f"Sensitivity, specificity, precision, accuracy and F1 were taken at a threshold of "
@@ -156,7 +162,7 @@ def _measures(results: Results) -> Iterator[str]:
     if any(len(pool.sites) > 1 for pool in results.pools.values()):
         yield (
             "Pooled results treat the patients of all sites as one sample, so their intervals ignore differences "
-            "between sites. A site's own AUC is exact; the pooled AUC and its variance are close approximations, from "
+            "between sites. The pooled AUC and its variance are close approximations, from "
             "mid-ranks in a summed histogram of the predictions."
         )
     if any(meta.estimate is not None for view in views for meta in view.stage.meta.values()):
@@ -166,6 +172,10 @@ def _measures(results: Results) -> Iterator[str]:
             "used the t distribution with k\u00a0−\u00a02 degrees of freedom."
         )
     if any(view.stage_name in ("cross_validated", "held_out") and view.model.learns for view in views):
+        yield (
+            "For the AUC, each held-out patient was given the percentile of its risk among all patients' risks under "
+            "the same model, so that differences between the models did not count as discrimination."
+        )
         yield "Intervals take the predictions as given, and leave out the variation from fitting the model."
     if results.comparisons:
         yield "AUCs were compared by DeLong's paired test, two-sided and without adjustment for multiple comparisons."

@@ -1,0 +1,116 @@
+"""The site's own AUC, and its share of the pooled one."""
+
+import math
+
+import numpy as np
+
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.answers.kept_scores import covered_by, fold_logits, kept_array, whole_site_logits
+from fedntcp_client.participation import Participation, require_pooling
+from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.protocol.discrimination import (
+    PERCENTILE_EDGES,
+    CompareAtSite,
+    CompareConcordance,
+    Concordance,
+    ConcordanceSums,
+    FoldHistograms,
+    RankFolds,
+    RowCounts,
+    SiteComparison,
+)
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.statistics.ranks import bin_of, percentiles, placements, share_below
+from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
+
+
+@answer.register
+def _fold_histograms(request: FoldHistograms, site: Participation) -> RowCounts:
+    require_pooling(request.part)
+    logits, _ = _folds(request.scores, covered_by(request.scores, request.part, site), site)
+    return _counts(logits, request.edges)
+
+
+@answer.register
+def _rank_folds(request: RankFolds, site: Participation) -> RowCounts:
+    require_pooling(request.part)
+    logits, held_out = _folds(request.scores, covered_by(request.scores, request.part, site), site)
+    by_repeat = _by_repeat(percentiles(logits, request.models.edges, request.models.shares), held_out, request.repeats)
+    site.kept.put(f"percentiles/{request.scores.key}", by_repeat)
+    return _counts(by_repeat, PERCENTILE_EDGES)
+
+
+@answer.register
+def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
+    chosen = covered_by(request.scores, request.part, site)
+    if (rows := site.kept.get(f"percentiles/{request.scores.key}")) is None:
+        rows = site.logits(request.scores.name)[None, chosen]
+    ranks, outcome = percentiles(rows, request.rows.edges, request.rows.shares), site.outcome[chosen]
+    above, below = (np.interp(ranks, np.linspace(0, 1, len(own)), own).mean(axis=0) for own in request.placements)
+    terms = np.array(
+        [
+            (request.patients * outcome - request.events) * (ranks.mean(axis=0) - 0.5),
+            np.where(outcome, below * (request.patients - request.events), above * request.events),
+        ]
+    )
+    site.kept.put(f"concordance/{request.scores.key}", terms)
+    return _concordance_sums(terms, outcome)
+
+
+@answer.register
+def _compare_concordance(request: CompareConcordance, site: Participation) -> ConcordanceSums:
+    first, second = (kept_array(f"concordance/{name}", site) for name in (request.first, request.second))
+    return _concordance_sums(first - second, site.outcome)
+
+
+@answer.register
+def _compare_at_site(request: CompareAtSite, site: Participation) -> SiteComparison:
+    placed = site_placements(request.first, site) - site_placements(request.second, site)
+    difference, se = rounded_auc(placed, site.outcome)
+    return SiteComparison(difference=difference, se=se)
+
+
+def site_placements(name: str, site: Participation) -> Floats:
+    """DeLong's placement values among the site's own patients, averaged over the repeats of a cross-validation."""
+    if (placed := site.kept.get(f"placements/{name}")) is None:
+        rows = whole_site_logits(name, site)[None]
+        if folds := fold_logits(name, site):
+            used = folds[1].any(axis=1)
+            logits, held_out = folds[0][used], folds[1][used]
+            rows = _by_repeat(np.array([share_below(row, row) for row in logits]), held_out, held_out[:, 0].sum())
+        placed = np.mean([placements(row, site.outcome) for row in rows], axis=0)
+        site.kept.put(f"placements/{name}", placed)
+    return placed
+
+
+def rounded_auc(placed: Floats, outcome: Bools) -> tuple[float, float]:
+    """An AUC or the difference of two, and its standard error, from the placement values or their differences."""
+    groups = (placed[~outcome], placed[outcome])
+    se = math.sqrt(sum(own.var(ddof=1) / len(own) for own in groups))
+    return float(rounded(groups[1].mean(), se)), float(rounded(se, se / math.sqrt(2 * len(outcome))))
+
+
+def _concordance_sums(terms: Floats, outcome: Bools) -> ConcordanceSums:
+    """`terms` are each patient's part of the concordance, and the placement value as a number of patients."""
+    groups = (terms[1, ~outcome], terms[1, outcome])
+    return ConcordanceSums(
+        concordance=float(rounded(terms[0].sum(), math.hypot(*map(total_se, groups)))),
+        non_events=rounded_moments(groups[0]),
+        events=rounded_moments(groups[1]),
+    )
+
+
+def _folds(scores: Scores, chosen: Bools, site: Participation) -> tuple[Floats, Bools]:
+    if (folds := fold_logits(scores.name, site)) is None:
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    return folds[0][:, chosen], folds[1][:, chosen]
+
+
+def _by_repeat(by_model: Floats, held_out: Bools, repeats: int) -> Floats:
+    """A row for each repeat, with each patient's value under the model that held the patient out."""
+    return np.ascontiguousarray(by_model.T[held_out.T].reshape(-1, repeats).T)
+
+
+def _counts(rows: Floats, edges: Floats) -> RowCounts:
+    return RowCounts(counts=np.array([np.bincount(row, minlength=len(edges) + 1) for row in bin_of(rows, edges)]))

@@ -1,0 +1,75 @@
+"""Any two sets of patients whose outcomes are counted are equal, or differ by `min_count` patients.
+
+The difference of two such counts would else be a few patients' outcomes. The rule holds across a site's studies.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+from fedntcp_client.kept import Kept
+from fedntcp_common.arrays import Bools, Ints
+
+_PREFIX = "released sets/"
+_PATIENTS = "patients of the released sets"
+
+
+class ReleasedSets:
+    """They are kept with each approval's other arrays, so `folder` lies beside those of the earlier approvals."""
+
+    def __init__(self, patient_ids: Sequence[str], kept: Kept, folder: Path) -> None:
+        self._patient_ids = patient_ids
+        self._kept = kept
+        self._folder = folder
+
+    def add(self, members: Bools, pooled: bool) -> None:
+        if self._kept.get(_PATIENTS) is None:
+            self._kept.put(_PATIENTS, self._patients)
+        name = hashlib.sha256(members.tobytes()).hexdigest()[:16]
+        self._kept.put(f"{_PREFIX}{'pooled' if pooled else 'open'}/{name}", members)
+
+    @property
+    def open(self) -> list[Bools]:
+        """Those of this study that the site counted by itself."""
+        return self._kept.starting_with(f"{_PREFIX}open/")
+
+    def distance(self, members: Bools, others: Sequence[Bools] = ()) -> int:
+        """The fewest patients by which this set, or the rest, differs from one whose count is known.
+
+        Those are nobody, `open`, `others`, and the sets of earlier studies.
+        """
+        known = np.array([np.zeros_like(members), *self.open, *others])
+        differing = np.count_nonzero(known ^ members, axis=1)
+        nearest = int(np.minimum(differing, len(members) - differing).min())
+        earlier, departed = self._earlier
+        for side in (members, ~members) if len(earlier) else ():
+            nearest = min(nearest, int((np.count_nonzero(earlier ^ side, axis=1) + departed).min()))
+        return nearest
+
+    @cached_property
+    def _patients(self) -> Ints:
+        return np.frombuffer(b"".join(hashlib.sha256(own.encode()).digest()[:8] for own in self._patient_ids), np.int64)
+
+    @cached_property
+    def _earlier(self) -> tuple[Bools, Ints]:
+        """Each set's members among today's patients, and the number of its other members."""
+        sets = [own for folder in self._folder.parent.glob("*") if folder != self._folder for own in _stored(folder)]
+        members = np.array([np.isin(self._patients, own) for own in sets], bool).reshape(-1, len(self._patients))
+        return members, np.array(list(map(len, sets)), np.int64) - members.sum(axis=1)
+
+
+def _stored(folder: Path) -> Iterator[Ints]:
+    """The patients of each set that an approval released, and those of the rest."""
+    arrays: dict[str, NDArray[Any]] = {}
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "numpy") as file:
+            keys = file.keys()
+            arrays |= {key: file.get_tensor(key) for key in keys if key.startswith((_PREFIX, _PATIENTS))}
+    if (patients := arrays.pop(_PATIENTS, None)) is not None:
+        yield from (patients[side] for members in arrays.values() for side in (members, ~members))

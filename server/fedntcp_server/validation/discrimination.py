@@ -1,0 +1,81 @@
+"""The pooled AUC and its standard error, from outcome-free histograms and a few rounded sums."""
+
+import math
+
+import numpy as np
+
+from fedntcp_common.arrays import Floats
+from fedntcp_common.protocol.discrimination import (
+    PERCENTILE_EDGES,
+    Concordance,
+    ConcordanceSums,
+    Distributions,
+    FoldHistograms,
+    RankFolds,
+)
+from fedntcp_common.protocol.scoring import ScoreSums
+from fedntcp_common.statistics.links import expit
+from fedntcp_server.consortium import Consortium
+from fedntcp_server.federation import Federation
+from fedntcp_server.stages import Ranking
+from fedntcp_server.validation.pooled import Spread, spread_of
+
+_FOLD_QUANTILES = 16
+_PLACEMENT_POINTS = 65
+_PLACEMENT_STEP = 2**-8
+
+
+async def pooled_auc(consortium: Consortium, spread: Spread, ranking: Ranking) -> tuple[float, float]:
+    """With repeats, it is the mean of their AUCs."""
+    federation, scores = consortium.federation, spread.scores.model_copy(update={"name": ranking.name})
+    if scores != spread.scores:
+        spread = await spread_of(consortium, spread.part, scores)
+    if ranking.models > 1:
+        rows = await _rank_folds(federation, spread, ranking)
+    else:
+        rows = Distributions(edges=spread.histogram.edges, shares=spread.histogram.shares[None])
+    request = Concordance(
+        part=spread.part,
+        scores=scores,
+        rows=rows,
+        placements=_placements(spread),
+        patients=round(spread.sums.patients),
+        events=round(spread.sums.events),
+    )
+    above_chance, se = auc_of(await federation.total(request), spread.sums)
+    return min(max(0.5 + above_chance, 0), 1), se
+
+
+def auc_of(sums: ConcordanceSums, counts: ScoreSums) -> tuple[float, float]:
+    """An AUC less one half, or the difference of two AUCs, with DeLong's standard error."""
+    sizes = (counts.patients - counts.events, counts.events)
+    squares = sum(
+        max(own[1] - own[0] ** 2 / size, 0) * size / (size - 1)
+        for own, size in zip((sums.non_events, sums.events), sizes, strict=True)
+    )
+    return sums.concordance / math.prod(sizes), math.sqrt(squares) / math.prod(sizes)
+
+
+async def _rank_folds(federation: Federation, spread: Spread, ranking: Ranking) -> Distributions:
+    """Each fold's model ranks all patients. A patient keeps the percentile from the model that held it out."""
+    histogram, part, scores = spread.histogram, spread.part, spread.scores
+    edges = histogram.edges[:: max(1, math.ceil(len(histogram.edges) / _FOLD_QUANTILES))]
+    if edges.size:  # evenly spaced ones too, since a fold's risks can lie where no averaged risk does
+        edges = np.union1d(edges, np.linspace(edges[0], edges[-1], len(edges)))
+    by_model = await federation.total(FoldHistograms(part=part, scores=scores, models=ranking.models, edges=edges))
+    models = _distributions(edges, by_model.counts)
+    by_repeat = await federation.total(RankFolds(part=part, scores=scores, models=models, repeats=ranking.repeats))
+    return _distributions(PERCENTILE_EDGES, by_repeat.counts)
+
+
+def _distributions(edges: Floats, counts: Floats) -> Distributions:
+    below = np.pad(np.cumsum(counts, axis=1), ((0, 0), (1, 0)))
+    return Distributions(edges=edges, shares=below / below[:, -1:])
+
+
+def _placements(spread: Spread) -> Floats:
+    """DeLong's placement values by percentile, with the events spread along the calibration line."""
+    events = spread.counts * expit(spread.calibrated_logits.clip(-30, 30))
+    patients, *below = (np.r_[0, np.cumsum(own)] / own.sum() for own in (spread.counts, events, spread.counts - events))
+    events_below, others_below = (np.interp(np.linspace(0, 1, _PLACEMENT_POINTS), patients, own) for own in below)
+    return np.asarray(np.rint(np.array([1 - events_below, others_below]) / _PLACEMENT_STEP) * _PLACEMENT_STEP)
