@@ -4,6 +4,7 @@ import subprocess
 import sys
 import unicodedata
 
+import pydicom
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -20,7 +21,7 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_server import federation as federation_module
 from fedntcp_server.federation import Federation
 from fedntcp_server.link import in_process_link
-from networks.heads import write_patient
+from images.exports import box, write_export
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m\x08\u202e"
 
@@ -65,10 +66,14 @@ def test_an_error_and_a_finding_lose_theirs(federation):
         assert_harmless(output_of(federation.folder / "north", *command, "site.toml"))
 
 
-def test_a_file_that_extract_passes_over_is_named_without_them(tmp_path):
-    write_patient(tmp_path / "images" / f"P{ESCAPES}", 30)
-    (tmp_path / "images" / f"{ESCAPES}.zip").touch()
-    assert_harmless(output_of(tmp_path, "extract", "images", "--structure", "Bone_Mandible", "--out", "out.csv"))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_dicom_text_loses_them_in_the_processes_that_read_it_too(tmp_path):
+    for number in range(12):
+        for path in write_export(tmp_path / "images" / str(number), {"title\x1b[31m": box()}).iterdir():
+            dataset = pydicom.dcmread(path)
+            dataset.PatientID, dataset.SpecificCharacterSet = f"P{number}\x1b[2J", "\x1b[2J"
+            dataset.save_as(path)
+    assert_harmless(output_of(tmp_path, "extract", "images", "--structure", "Parotid_L", "--out", "out.csv"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The ways out to a terminal or a log. Patients' IDs and values come from files, and can hold escape codes."""
 
 import logging
+import os
 import sys
 import traceback
 import warnings
@@ -29,6 +30,7 @@ def guard_warnings() -> None:
     logging.lastResort.setFormatter(LogFormatter())
     format_warning = warnings.formatwarning
     warnings.formatwarning = lambda *details, **options: harmless(format_warning(*details, **options))
+    os.environ["PYTHONWARNINGS"] = "ignore"  # for the processes that read images, which report problems as answers
 
 
 def print_traceback() -> None:
