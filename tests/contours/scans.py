@@ -12,6 +12,7 @@ from fedntcp_common.dosimetry.geometry import Grid, Image
 GLANDS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R")
 LEFT = "Parotid_L.Dmean"
 HEAD = Grid.centred(np.array([0.0, 0.0, -18.0]), (46, 46, 60), (3.0, 3.0, 3.0))
+FINE = Grid.centred(np.zeros(3), (130, 110, 130), (1.5,) * 3)
 LEAST_DICE = dict(zip(GLANDS, (0.8, 0.8, 0.6, 0.6), strict=True))
 """For a network of a few seconds' training, in whose voxels a submandibular gland is three wide."""
 STUDY = """name = "glands"
@@ -55,6 +56,11 @@ class Patient:
         for organ in glands:
             hu[self.inside(organ, grid)] = -90 if organ.startswith("Parotid") else 170
         return Image((hu + np.random.default_rng(self.seed).normal(0, 10, hu.shape)).astype(np.float32), grid)
+
+    def turned_ct(self, turn):
+        """On axial slices, with the whole patient turned."""
+        grid = Grid.centred(np.array([0.0, 0.0, -18.0]), (64, 64, 64), (3.0, 3.0, 3.0))
+        return Image(self.ct(Grid(turn.apply(grid.axes, inverse=True), grid.positions_mm)).values, grid)
 
     def write(self, folder, organs=GLANDS):
         z, y, x = np.ix_(*HEAD.positions_mm)

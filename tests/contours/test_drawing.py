@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from contours.scans import GLANDS, HEAD, LEAST_DICE, Patient
+from contours.scans import FINE, GLANDS, HEAD, LEAST_DICE, Patient
 from fedntcp_common.contouring.drawing import Draughtsman, _drawing
 from fedntcp_common.contouring.scan import working_ct
 from fedntcp_common.dosimetry.geometry import AXIAL, Grid, Image
@@ -19,7 +19,6 @@ TURNED = Grid(
     Rotation.from_euler("xz", [12, 20], degrees=True).apply(AXIAL),
     Grid.centred(np.zeros(3), (80,) * 3, (3.5,) * 3).positions_mm,
 )
-FINE = Grid.centred(np.zeros(3), (130, 110, 130), (1.5,) * 3)
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,8 @@ class DrawRequest:
     structures: tuple[str, ...]
     reading: Reading
     folder: Folder
+    method: int = 2
+    """Rises whenever the same network would draw another contour on the same CT."""
 
 
 def automatic_contours(

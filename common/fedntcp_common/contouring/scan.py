@@ -32,6 +32,10 @@ def working_ct(ct_hu: Image, voxel_mm: float) -> Image:
         extent = " x ".join(f"{mm:.0f}" for mm in np.ptp(corners, axis=0))
         raise NotComputable(f"the CT measures {extent} mm, which is too large to contour. Check its voxel size")
     grid = Grid(AXIAL, tuple((np.arange(start, end) + 0.5) * voxel_mm for start, end in zip(first, last, strict=True)))
+    return on_lattice(ct_hu, grid, voxel_mm)
+
+
+def on_lattice(ct_hu: Image, grid: Grid, voxel_mm: float) -> Image:
     return Image(averaged(ct_hu, grid, voxel_mm).clip(*_HU_RANGE).round(), grid)
 
 
