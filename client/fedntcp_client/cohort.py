@@ -55,6 +55,8 @@ class Cohort:
     """Only in a segmentation study, which has no outcome."""
     automatic: tuple[tuple[str, ...], ...] = ()
     """For each included patient who has any, the organs with an automatic contour."""
+    wild: tuple[Exclusion, ...] = ()
+    """Values that the site should correct. Their patients are among `exclusions`, unless no model uses the value."""
 
     def headcount(self) -> str:
         events = f", {self.outcome.sum()} with the outcome" * (self.scans is None)

@@ -113,14 +113,13 @@ class Study(Settings):
     def needs(self) -> DataNeeds:
         """One cohort serves all models, so that they are compared on the same patients."""
         predictors = _predictors(self.inputs)
-        modelled = _predictors(
-            side for spec in self.models.values() for side in spec.inputs(self.all_variables).sides()
-        )
-        optional = frozenset(predictors).difference(modelled)
+        sides = [side for spec in self.models.values() for side in spec.inputs(self.all_variables).sides()]
+        optional = frozenset(predictors).difference(_predictors(sides))
+        terms = tuple(tuple((term, parse_term(term).predictor(side.dose)) for term in side.terms) for side in sides)
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
         layout = self.segmentation.layout if self.segmentation else None
         return DataNeeds(
-            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, layout, optional
+            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, layout, optional, terms
         )
 
     @property

@@ -208,6 +208,8 @@ class DataNeeds:
     """Of the network that a segmentation study trains."""
     optional: frozenset[Predictor] = frozenset()
     """The predictors that no model uses. A patient without one stays in the cohort."""
+    model_terms: tuple[tuple[tuple[str, Predictor], ...], ...] = ()
+    """Of each model and gland, every term with its predictor."""
 
     @property
     def structures(self) -> list[str]:

@@ -1,174 +1,143 @@
-"""Terms that follow from others in all patients but a few, so that a combination of them is those patients' own."""
-
-from itertools import combinations
+"""Wild values and mistyped totals, which would put one patient's row into a sum. The site settles them at intake."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.linalg import orth
 from sklearn.linear_model import LogisticRegression
 
-from federations import (
-    command,
-    logistic,
-    made_up_cohort,
-    model,
-    participations,
-    patients_in,
-    run,
-    write_sites,
-    write_study,
-)
-from fedntcp_client.answers import answer
-from fedntcp_client.outliers import cores, standing_apart
-from privacy.test_rare_terms import one_by_one, terms_of
+from federations import command, fixed, logistic, made_up_cohort, run, write_sites, write_study
+from fedntcp_client.approval import cohort_for
+from fedntcp_client.intake import build_cohort
+from fedntcp_client.prediction import predict_site
+from fedntcp_client.site_file import read_site_file
+from fedntcp_common.study import read_study
 
 SIZES = {"a": 90, "b": 90, "c": 90}
 TERMS = ["dose", "boost", "total", "age", "smoker"]
-SUMS = ("logistic_step", "logistic_gradients", "margin_step", "sketch")
 
 
-def with_total(mistyped, decimals=12):
-    table = made_up_cohort(SIZES)
-    table["dose"], table["boost"] = table.dose.abs(), np.random.default_rng(1).uniform(0, 20, len(table))
+def with_total(mistyped, decimals=12, sizes=SIZES, seed=0):
+    table = made_up_cohort(sizes, seed)
+    table["dose"], table["boost"] = table.dose.abs(), np.random.default_rng(seed + 1).uniform(0, 20, len(table))
     table["total"] = table.dose + table.boost
     table.loc[mistyped, "total"] += 18 + np.arange(len(mistyped))
     return table.round(decimals)
 
 
-def test_the_information_matrix_would_give_the_mistyped_patients_row():
+def cohorts(folder, table, body, site_extra=""):
+    study = read_study(write_study(folder, body))
+    return [cohort_for(read_site_file(path), study) for path in write_sites(folder, table, site_extra).values()]
+
+
+def excluded(*arguments):
+    return sorted(int(own.patient_id[1:]) for cohort in cohorts(*arguments) for own in cohort.exclusions)
+
+
+def test_the_information_matrix_gives_the_mistyped_patients_row_unless_the_site_excludes_it(tmp_path, monkeypatch):
     table = with_total([100])
-    design = np.column_stack([np.ones(len(table)), table[TERMS]])
-    row = design.T @ design @ [0, -1, -1, 1, 0, 0]
-    assert row[1:] / row[0] == pytest.approx(table.loc[100, TERMS].to_numpy(float), abs=1e-6)
+
+    def decoded(out):
+        _, link = run(tmp_path, table, logistic("m", TERMS, "ridge = 1"), out=out)
+        steps = [(request, reply) for request, reply in link.answers() if request.kind == "logistic_step"]
+        request, reply = steps[-1]
+        relation = np.array([-1, -1, 1, 0, 0])
+        row = reply.information @ np.r_[relation @ request.centres, relation * request.scales]
+        return row[1:] / row[0] * request.scales + request.centres
+
+    assert not np.isclose(decoded("with"), table.loc[100, TERMS].to_numpy(float), atol=0.01)[:4].any()
+    monkeypatch.setattr(build_cohort, "broken_relations", lambda *_: ())
+    assert decoded("without") == pytest.approx(table.loc[100, TERMS].to_numpy(float), abs=1e-4)
+
+
+def test_the_model_keeps_its_terms_and_is_that_of_the_other_patients(tmp_path):
+    table = with_total([3, 100, 101], decimals=1)
+    table.loc[200, "age"] *= 10
+    results, _ = run(tmp_path, table, logistic("m", TERMS))
+    rest = table.drop([3, 100, 101, 200])
+    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(rest[TERMS], rest.outcome)
+    assert [results["models"]["m"]["coefficients"][name] for name in TERMS] == pytest.approx(theirs.coef_[0], abs=1e-6)
+    assert results["sites"]["b"]["exclusions"] == {"clinical value invalid": 2}
+
+
+@given(st.integers(0, 10**6), st.integers(40, 300), st.integers(0, 4), st.sampled_from([1, 2, 12]))
+def test_exactly_the_few_with_a_wrong_total_are_excluded(tmp_path_factory, seed, patients, few, decimals):
+    table = with_total(list(range(few)), decimals, {"a": patients}, seed)
+    assert excluded(tmp_path_factory.mktemp("total"), table, logistic("m", TERMS)) == list(range(few))
+
+
+def test_a_total_that_enough_patients_break_excludes_nobody(tmp_path):
+    assert excluded(tmp_path, with_total(list(range(5))), logistic("m", TERMS)) == []
+
+
+def test_a_wrong_total_is_found_where_most_have_no_boost_and_whatever_the_range(tmp_path):
+    table = with_total([100])
+    table.loc[::2, "boost"] = 0
+    table["total"] = table.dose + table.boost + 9 * (table.index == 100)
+    assert excluded(tmp_path, table, "variables.total.range = [0, 200]\n" + logistic("m", TERMS)) == [100]
+
+
+def test_levels_that_add_up_to_another_term_in_all_but_one(tmp_path):
+    table = made_up_cohort(SIZES)
+    table["drug"] = np.tile(["cetuximab"] * 13 + ["cisplatin"] * 30 + ["none"] * 47, 3)
+    table["chemo"] = ((table.drug != "none") | (table.index == 80)).astype(int)
+    levels = '[variables.drug]\nlevels = ["none", "cisplatin", "cetuximab"]\n'
+    assert excluded(tmp_path, table, levels + logistic("m", ["dose", "drug", "chemo"])) == [80]
+
+
+def test_each_gland_is_judged_and_an_ordinary_dose_is_never_wild(tmp_path):
+    table = with_total([3])
+    table["Parotid_L.Dmean"], table["Parotid_R.Dmean"] = table.age / 20, table.age[::-1].to_numpy() / 2
+    table.loc[100, "Parotid_L.Dmean"], table.loc[200, "Parotid_R.Dmean"] = 45, 280
+    body = logistic("m", ["Parotid_Each.Dmean", *TERMS[:3]])
+    assert excluded(tmp_path, table, body, 'table = { dose = "eqd2", alpha_beta_gy = 3 }') == [3, 200]
 
 
 @pytest.mark.parametrize(
-    ("mistyped", "decimals"), [([100], 12), ([100], 1), ([3, 4, 5, 6], 12), ([3, 100, 101, 200], 2)]
+    ("term", "value", "declared", "expected"),
+    [
+        ("age", 650, "", [100]),
+        ("age>=65", 650, "", [100]),
+        ("log(age)", 0.65, "", [100]),
+        ("age", 101, "", []),
+        ("age", 650, "variables.age.range = [0, 700]", []),
+        ("log(volume)", 60, "", []),
+    ],
 )
-def test_a_total_that_few_patients_break_is_never_summed_with_its_parts(tmp_path, mistyped, decimals):
-    table = with_total(mistyped, decimals)
-    body = logistic("m", TERMS) + model("svm", "svm", TERMS, 'kernel = "linear"\nc = 1')
-    results, link = run(tmp_path, table, "inner_folds = 2\nleave_one_site_out = true\n" + body)
-    sums = [own for request, _ in link.answers() if request.kind in SUMS for own in one_by_one(request)]
-    assert sums
-    assert not any("total" in terms_of(request) for request in sums)
-    own = results["models"]["m"]
-    assert own["left_out"] == results["models"]["svm"]["left_out"] == ["total"]
-    assert any("leaves out total." in caution["text"] for caution in results["cautions"])
-    names = list(own["coefficients"])[1:]
-    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(table[names], table.outcome)
-    assert [own["coefficients"][name] for name in names] == pytest.approx(theirs.coef_[0], abs=1e-6)
-
-
-@pytest.mark.parametrize(("mistyped", "decimals"), [([], 1), ([], 12), ([3, 4, 100, 101, 200], 12)])
-def test_a_total_that_none_or_enough_break_is_kept(tmp_path, mistyped, decimals):
-    results, _ = run(tmp_path, with_total(mistyped, decimals), logistic("m", TERMS, "ridge = 1"))
-    assert list(results["models"]["m"]["coefficients"])[1:] == TERMS
-
-
-@pytest.mark.parametrize(("factor", "left_out"), [(3, []), (100, ["age"])])
-def test_a_term_is_left_out_for_a_wild_value_but_not_for_a_long_tail(tmp_path, factor, left_out):
+def test_a_value_is_wild_on_the_scale_of_its_term_unless_a_range_allows_it(tmp_path, term, value, declared, expected):
     table = made_up_cohort(SIZES)
-    table["volume"] = np.random.default_rng(0).lognormal(2, 1.5, len(table))
-    table.loc[100, "age"] *= factor
-    results, _ = run(tmp_path, table, logistic("m", ["dose", "volume", "age"], "ridge = 1"))
-    assert results["models"]["m"]["left_out"] == left_out
+    table["volume"] = np.random.default_rng(0).lognormal(2, 3, len(table))
+    table.loc[100, "age"] = value
+    assert excluded(tmp_path, table, declared + logistic("m", ["dose", term])) == expected
 
 
-def test_the_command_says_that_a_term_was_left_out(tmp_path):
-    sites = write_sites(tmp_path, with_total([100]))
-    printed = command(
-        "simulate", write_study(tmp_path, logistic("m", TERMS)), *sites.values(), "--out", tmp_path / "out"
-    )
-    assert "m: The final model leaves out total." in printed.stdout + printed.stderr
+def test_a_described_value_is_only_dropped_and_prediction_keeps_the_patient(tmp_path):
+    table = made_up_cohort({"a": 60})
+    table.loc[7, "age"] = 650
+    [cohort] = cohorts(tmp_path, table, 'describe = ["age"]' + logistic("m", ["dose"]))
+    assert not cohort.exclusions
+    assert np.argwhere(np.isnan(list(cohort.columns.values()))).tolist() == [[1, 7]]
+    fixed(tmp_path, "own", -7, 0, 0.01)
+    risks = predict_site(str(tmp_path / "own.model"), tmp_path / "a" / "site.toml").risks
+    assert risks["P000007"] == pytest.approx(1 / (1 + np.exp(0.5)))
 
 
-def test_each_fit_is_judged_by_its_own_patients(tmp_path):
-    """Six patients break the relation at site a, and one at site b."""
-    table = with_total([*range(6), 100])
-    body = "leave_one_site_out = true\n[cross_validation]\nfolds = 2\nrepeats = 3\n" + logistic("m", TERMS, "ridge = 1")
-    results, link = run(tmp_path, table, body)
-    rows = patients_in(tmp_path, table, link)
-    fits = [own for request, _ in link.answers() if request.kind in SUMS for own in one_by_one(request)]
-    breaking = {True: set(), False: set()}
-    for part, has_total in {(fit.part, "total" in terms_of(fit)) for fit in fits}:
-        breaking[has_total].add(int((rows(part).eval("total - dose - boost").abs() > 1).sum()))
-    assert {6, 7} <= breaking[True] <= {0, 5, 6, 7}
-    assert {1} < breaking[False] <= {1, 2, 3, 4}
-    assert not results["models"]["m"]["left_out"]
+def test_the_site_is_told_the_patient_column_value_and_remedy(tmp_path):
+    table = with_total([20], decimals=1, sizes={"a": 90})
+    table.loc[:5, "smoker"], table.loc[30, "age"] = None, 650
+    site, study = write_sites(tmp_path, table)["a"], write_study(tmp_path, logistic("m", TERMS))
+    lines = command("site", "check", site, study).stdout.splitlines()
+    [total], [age] = ([line for line in lines if patient in line] for patient in ("P000020", "P000030"))
+    assert f"{table.total[20]:g} in column 'total' do not fit together" in total and "Correct the wrong one" in total
+    assert "row 32: 650 in column 'age' is far" in age and "range" in age
 
 
-def test_levels_that_add_up_to_another_term_are_found_although_one_is_rare_at_every_site(tmp_path):
-    table = made_up_cohort(SIZES)
-    table["drug"] = np.tile(["cetuximab"] * 3 + ["cisplatin"] * 40 + ["none"] * 47, 3)
-    table["chemo"] = ((table.drug != "none") | (table.index == 80)).astype(int)
-    levels = '[variables.drug]\nlevels = ["none", "cisplatin", "cetuximab"]\n'
-    results, _ = run(tmp_path, table, levels + logistic("m", ["dose", "drug", "chemo"], "ridge = 1"))
-    assert results["models"]["m"]["left_out"] == ["chemo"]
-
-
-def test_a_patient_counts_once_although_both_glands_break_the_relation(tmp_path):
-    table = with_total([3, 4, 5])
-    table["Parotid_L.Dmean"], table["Parotid_R.Dmean"] = table.age / 2, table.age[::-1].to_numpy() / 2
-    columns = "".join(f'columns."Parotid_{side}.Dmean" = {{ dose = "eqd2", alpha_beta_gy = 3 }}\n' for side in "LR")
-    results, _ = run(tmp_path, table, logistic("m", ["Parotid_Each.Dmean", *TERMS[:3]], "ridge = 1"), columns)
-    assert results["models"]["m"]["left_out"] == ["total"]
-
-
-def test_no_sketch_is_sent_where_nobody_stands_apart(tmp_path):
-    _, link = run(tmp_path, made_up_cohort(SIZES), logistic("m", ["dose", "age", "smoker"]))
-    kinds = {request.kind for request, _ in link.answers()}
-    assert "cores_are_idle" in kinds and "core_sketches" not in kinds
-
-
-def test_many_core_sketches_do_not_average_to_second_moments_that_could_be_subtracted(tmp_path):
-    """Site a has one smoker, whom its core lacks. Repeated folds ask for as many sketches."""
-    table, terms = made_up_cohort({"a": 30, "b": 30}), ["dose", "age", "smoker"]
-    table.loc[:29, "smoker"] = (table.index[:30] == 0).astype(int)
-    _, link = run(tmp_path, table, logistic("m", terms))
-    site = participations(tmp_path, link)["a"]
-    request = next(request for request, _ in link.answers() if request.kind == "core_sketches")
-    sketches = [answer(request.model_copy(update={"patients": 60 + n}), site).mixtures for n in range(3000)]
-    core = np.column_stack([np.ones(29), (table.loc[1:29, terms] - request.centres) / request.scales])
-    exact = (core.T @ core)[np.triu_indices(3)]
-    moments = np.einsum("ncij,ncik->cjk", sketches, sketches)[:, *np.triu_indices(3)]
-    first, second = (own * (exact @ own) / (own @ own) for own in moments)
-    # One patient adds about 1 to each moment.
-    assert min(np.linalg.norm(a - b) for a, b in combinations((exact, first, second), 2)) > 2
-
-
-def planted(seed, rows, terms, few):
-    """The last column follows from the others in all rows but the first few."""
-    rng = np.random.default_rng(seed)
-    design = np.column_stack([np.ones(rows), rng.normal(size=(rows, terms)), rng.random(rows) < 0.5])
-    errors = np.r_[rng.choice([-1, 1], few) * 10 ** rng.uniform(-2, 1, few), np.zeros(rows - few)]
-    return np.column_stack([design, design @ rng.normal(size=terms + 2) + errors])
-
-
-@given(st.integers(0, 10**6), st.integers(60, 300), st.integers(1, 15), st.integers(1, 4))
-def test_the_core_lacks_every_planted_patient_and_keeps_nearly_all_others(seed, rows, terms, few):
-    core = cores(planted(seed, rows, terms, few), glands=1, least_rows=terms + 8)[-1]
-    assert core.min() >= few
-    assert len(core) >= rows - few - 2
-
-
-@given(st.integers(0, 10**6), st.integers(0, 2))
-def test_pairs_that_stand_apart_are_those_of_an_exhaustive_search(seed, few):
-    design = planted(seed, 12, 2, few)
-    expected = {
-        row
-        for pair in combinations(range(len(design)), 2)
-        for row, other in (pair, pair[::-1])
-        if np.square(orth(np.delete(design, other, axis=0), rcond=1e-9)[row - (other < row)]).sum() >= 25 / 26
-    }
-    basis = orth(design, rcond=1e-9)
-    leverages = np.square(basis).sum(axis=1)
-    assert set(standing_apart(basis, 2)) == {row for row in expected if leverages[row] >= 25 / 52}
-
-
-def test_a_site_with_hardly_more_patients_than_columns_adds_nothing_to_a_core():
-    design = np.tile(planted(0, 2, 8, 0), (7, 1))
-    assert [len(core) for core in cores(design, glands=1, least_rows=14)] == [14, 14]
-    assert [len(core) for core in cores(design, glands=1, least_rows=15)] == [0, 0]
+def test_no_real_patient_is_excluded(tmp_path, shared_data):
+    for path in [*shared_data.glob("outcomes/*/cohort.csv"), *shared_data.glob("cohorts/*.csv")]:
+        table = pd.read_csv(path).dropna(axis=1).copy()
+        names = [name for name in table.select_dtypes("number") if name != "outcome"]
+        table = table.assign(outcome=table.index % 2, site=table.get("site", "one"))
+        table = table.groupby("site").filter(lambda rows: len(rows) >= 20)
+        found = cohorts(tmp_path / path.parent.name / path.stem, table, logistic("m", names))
+        assert [cohort.wild for cohort in found] == [()] * table.site.nunique() != []

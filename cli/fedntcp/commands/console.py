@@ -79,13 +79,12 @@ def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
     console.print(f"{site}: {included}, {len(cohort.exclusions)} excluded.")
     if cohort.automatic:
         console.print(f"  Included with an automatic contour: {len(cohort.automatic)}.")
-    for exclusion in cohort.exclusions[:SHOWN_EXCLUSIONS]:
-        reason = f"{exclusion.reason.value}. {exclusion.detail}"
-        console.print(one_short_line(f"  {exclusion.patient_id or '(no ID)'}: {reason}"))
-    if len(cohort.exclusions) > SHOWN_EXCLUSIONS:
-        console.print(
-            f"  ... and {len(cohort.exclusions) - SHOWN_EXCLUSIONS} more; `fedntcp site check` lists them all."
-        )
+    others = [exclusion for exclusion in cohort.exclusions if exclusion not in cohort.wild]
+    for exclusion in (*cohort.wild, *others[:SHOWN_EXCLUSIONS]):
+        reason = exclusion.reason.value if exclusion in cohort.exclusions else "stays in, without this value"
+        console.print(one_short_line(f"  {exclusion.patient_id or '(no ID)'}: {reason}. {exclusion.detail}"))
+    if len(others) > SHOWN_EXCLUSIONS:
+        console.print(f"  ... and {len(others) - SHOWN_EXCLUSIONS} more; `fedntcp site check` lists them all.")
     if cohort.images_without_row:
         console.print(f"  {len(cohort.images_without_row)} more have images but no row in the clinical table.")
     for note in cohort.notes[:SHOWN_EXCLUSIONS]:

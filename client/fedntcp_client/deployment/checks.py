@@ -31,7 +31,7 @@ _CLOCK_SLACK = timedelta(hours=1)
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    verdict: Literal["ok", "FAIL", "skip"]
+    verdict: Literal["ok", "FAIL", "skip", "note"]
     text: str
 
 
@@ -46,7 +46,9 @@ def check_site(member: Membership, study: Study | None, progress: Progress | Non
         for approval in filter(member.approvals.history, member.approvals.all()):
             yield _finding("approval", partial(_approval, member, approval, progress))
     if study is not None:
-        yield _finding("cohort", lambda: _cohort(member, study, progress))
+        notes: list[Finding] = []
+        yield _finding("cohort", lambda: _cohort(member, study, progress, notes))
+        yield from notes
     yield from network
 
 
@@ -101,8 +103,9 @@ def _data(member: Membership) -> str:
     return f"{patients} patients in {site.clinical.name}."
 
 
-def _cohort(member: Membership, study: Study, progress: Progress | None) -> str:
+def _cohort(member: Membership, study: Study, progress: Progress | None, notes: list[Finding]) -> str:
     cohort, privacy = cohort_for(member.site, study, progress), stricter(member.site.privacy, study.privacy)
+    notes += (Finding("wild value", "note", f"{own.patient_id}: {own.detail}") for own in cohort.wild)
     counts = f"For '{study.name}': {cohort.headcount()}, {len(cohort.exclusions)} left out."
     if status_of(cohort, privacy, study.trains_at(member.site.name)) == "declined":
         needed = "patients" if study.segmentation else "with the outcome and as many without"

@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedntcp_client.cohort import Cohort
+from fedntcp_client.cohort import Cohort, Exclusion
 from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.intake.endpoint import read_outcome
 from fedntcp_client.intake.predictor_columns import metric_of, read_predictor
 from fedntcp_client.intake.screening import Screening
+from fedntcp_client.intake.wild_values import broken_relations, wild_values
 from fedntcp_client.site_file import SiteFile
+from fedntcp_common.arrays import Floats
 from fedntcp_common.contouring.model import organs_of
-from fedntcp_common.errors import InputError
+from fedntcp_common.errors import InputError, abridged
 from fedntcp_common.exclusions import ExclusionReason
 from fedntcp_common.progress import Progress
+from fedntcp_common.terms import levels_of
 from fedntcp_common.variables import DataNeeds, Predictor, as_endpoint
 
 if TYPE_CHECKING:
@@ -76,13 +79,16 @@ def build_cohort(
         lenient.exclude_invalid(column)
     unusable = sorted(set(lenient.exclusions()) - set(screening.exclusions()), key=lambda own: own.patient_id)
 
-    rows = np.array(screening.included(), dtype=np.int64)
-    patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
     imaged = passes[0] if passes else None
     automatic: dict[int, tuple[str, ...]] = {}
     for own in passes:
         columns |= own.values
         automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
+    # Without an outcome the cohort is for prediction, and nothing of it leaves the site.
+    wild = _settle_wild_values(columns, clinical, screening, needs, site.privacy.min_count) if needs.outcome else ()
+
+    rows = np.array(screening.included(), dtype=np.int64)
+    patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
     return Cohort(
         patient_ids=patient_ids,
         outcome=outcome[rows],
@@ -99,7 +105,39 @@ def build_cohort(
         maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
         scans=tuple(imaged.scans[row] for row in rows) if imaged and needs.segmentation else None,
         automatic=tuple(automatic[row] for row in rows if row in automatic),
+        wild=wild,
     )
+
+
+def _settle_wild_values(
+    columns: dict[Predictor, Floats], clinical: ClinicalTable, screening: Screening, needs: DataNeeds, min_count: int
+) -> tuple[Exclusion, ...]:
+    """Each counts as invalid: its patient is excluded, or lacks it if no model uses it."""
+
+    def value(row: int, predictor: Predictor) -> str:
+        number, levels = columns[predictor][row], levels_of(predictor.name, needs.variables)
+        shown = levels[int(number)] if levels else f"{number:g}"
+        source = "in column" if clinical.has(predictor.name) else "from the images for"
+        return f"{shown} {source} '{clinical.header(predictor.name)}'"
+
+    found = []
+    for row, predictor in wild_values(columns, np.array(screening.included(), np.int64), needs, min_count):
+        detail = (
+            f"{value(row, predictor)} is far from the other patients' values. Correct it. If it is right, "
+            f'ask for a range that allows it in the study, under [variables."{predictor.name}"].'
+        )
+        if predictor in needs.optional:
+            columns[predictor][row] = np.nan
+            found.append(screening.exclusion(row, ExclusionReason.INVALID_VALUE, detail))
+        else:
+            found.append(screening.exclude(row, ExclusionReason.INVALID_VALUE, detail))
+    for row, predictors in broken_relations(columns, np.array(screening.included(), np.int64), needs, min_count):
+        detail = (
+            f"{abridged(value(row, own) for own in predictors)} do not fit together: in the other patients, one "
+            "follows from the rest. Correct the wrong one. If all are right, ask for a model without one of them."
+        )
+        found.append(screening.exclude(row, ExclusionReason.INVALID_VALUE, detail))
+    return tuple(dict.fromkeys(found))
 
 
 def _from_images(

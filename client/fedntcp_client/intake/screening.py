@@ -20,10 +20,15 @@ class Screening:
         for index, cause in table.broken.items():
             self.exclude(index, ExclusionReason.INVALID_VALUE, f"the row {cause}")
 
-    def exclude(self, index: int, reason: ExclusionReason, detail: str) -> None:
+    def exclude(self, index: int, reason: ExclusionReason, detail: str) -> Exclusion:
         if index not in self._exclusions:
-            place = "" if reason in _OF_IMAGES else f"{self._table.place(index)}: "
-            self._exclusions[index] = Exclusion(self._table.ids[index], reason, place + detail)
+            self._exclusions[index] = self.exclusion(index, reason, detail)
+        return self._exclusions[index]
+
+    def exclusion(self, index: int, reason: ExclusionReason, detail: str) -> Exclusion:
+        """Its record alone; the patient stays in."""
+        place = "" if reason in _OF_IMAGES else f"{self._table.place(index)}: "
+        return Exclusion(self._table.ids[index], reason, place + detail)
 
     def exclude_invalid(self, column: Column) -> None:
         for index, problem in column.invalid.items():

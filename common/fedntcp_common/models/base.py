@@ -150,8 +150,7 @@ class PredictorSpec(ModelSpec):
 
 def screening_requests(terms: int) -> Counter[str]:
     """For leaving out of one fit the terms that few of its patients have."""
-    repeated = ("terms_are_close", "cores_are_idle", "core_sketches", "relations_are_broken")
-    return Counter(terms_are_sparse=1, **dict.fromkeys(repeated, terms))
+    return Counter(terms_are_sparse=1, terms_are_close=terms)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

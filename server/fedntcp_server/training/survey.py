@@ -16,7 +16,6 @@ from fedntcp_common.protocol.sparseness import TermsAreClose, TermsAreSparse, Te
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both
 from fedntcp_server.consortium import Consortium
-from fedntcp_server.training.relations import nearly_aliased_terms
 from fedntcp_server.training.scaling import Scaling, training_scaling
 from fedntcp_server.training.trainer import FitError
 
@@ -49,14 +48,9 @@ class Survey:
         """The scaling of those terms that a fit may sum gradients of."""
         inputs = inputs.without(self.rare)
         if part == self.consortium.all_training:
-            scaling = self.overall.only(inputs.terms)
-            if inputs == self.usable.inputs:  # the survey has searched these very terms
-                return scaling
-        else:
-            suspects = self.with_spikes(inputs)
-            scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, suspects))
-            scaling = scaling.without(rare)
-        return scaling.without(await nearly_aliased_terms(self.consortium.federation, part, scaling))
+            return self.overall.only(inputs.terms)
+        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, self.with_spikes(inputs)))
+        return scaling.without(rare)
 
 
 async def survey_of(consortium: Consortium, inputs: Inputs) -> Survey:
@@ -71,7 +65,6 @@ async def _survey(consortium: Consortium, inputs: Inputs) -> Survey:
         consortium.federation.check(TermsLackSpikes(part=part, inputs=inputs)), _rare(consortium, part, inputs)
     )
     measured = await training_scaling(consortium, inputs.without(rare), part)
-    rare |= await nearly_aliased_terms(consortium.federation, part, measured)
     zeros = np.zeros(len(inputs.terms))
     overall = replace(measured, inputs=inputs, means=zeros, sds=zeros).updated(measured)
     return Survey(consortium, overall, rare.union(compress(inputs.terms, ~smooth)), rare)
