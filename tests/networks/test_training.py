@@ -10,6 +10,7 @@ import torch
 from scipy.special import logit
 from typer.testing import CliRunner
 
+from federations import unrounded
 from fedntcp.main import app
 from fedntcp_client.approval import cohort_for
 from fedntcp_client.columns import Columns, Rows
@@ -217,9 +218,11 @@ def test_a_lack_of_memory_gives_a_remedy(tmp_path, sites, monkeypatch):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, sites):
     folder = tmp_path_factory.mktemp("trained")
-    return folder, run(folder, sites.values(), net=DENSENET | {"predictors": ["age"]}, rcnn=RCNN)
+    with unrounded():
+        return folder, run(folder, sites.values(), net=DENSENET | {"predictors": ["age"]}, rcnn=RCNN)
 
 
+@pytest.mark.usefixtures("exact")
 def test_predict_and_a_second_study_give_the_risks_that_were_validated(tmp_path, sites, trained):
     folder, results = trained
     model, external = folder / "out" / "models" / "net", results.models["net"].external.pooled
