@@ -16,6 +16,11 @@ from fedntcp_common.protocol.request import Digest
 from fedntcp_common.protocol.wire import Message
 from fedntcp_common.study import Study
 
+WHY_SET_ASIDE = (
+    "This cohort differs from that of an earlier study in only a few patients or values, which a comparison of the "
+    "two results would show. So a few new patients wait for a later study, or other patients are left out as well."
+)
+
 
 class Approval(Message):
     format: Literal[1] = 1
@@ -27,6 +32,10 @@ class Approval(Message):
     privacy: SitePrivacy
     """The stricter of the site's rules and the study's."""
     cohort: Digest
+    """Without those who are set aside."""
+    set_aside: tuple[str, ...] = ()
+    shards: tuple[int, ...] = ()
+    """Each patient's. An approval of version 0.1.0 has none: they follow from the site's secret."""
 
 
 def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -> Cohort:

@@ -2,18 +2,23 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
-from fedntcp_client.approval import Approval, cohort_digest, cohort_for
+from fedntcp_client.approval import Approval, cohort_digest, cohort_for, status_of
+from fedntcp_client.blocks import random_shards, shard_secret
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.kept import count_kept_files
 from fedntcp_client.keys import site_keys
 from fedntcp_client.ledger import Ledger
 from fedntcp_client.participation import Participation
 from fedntcp_client.records.answers import answers_path
+from fedntcp_client.records.earlier_cohorts import CohortRecord, earlier_shards, to_set_aside
 from fedntcp_client.records.history import LOST_FILES, ApprovalHistory, History
 from fedntcp_client.site_file import SiteFile, read_site_file
+from fedntcp_common.arrays import Ints
 from fedntcp_common.errors import InputError
 from fedntcp_common.files import beside, private_folder, write_atomically
 from fedntcp_common.privacy import stricter
@@ -49,13 +54,22 @@ class Approvals:
         self._history = History(self.ledger)
         self._loaded: dict[str, _Loaded] = {}
 
+    def protected(self, study: Study, cohort: Cohort) -> Cohort:
+        """The cohort from `cohort_for`, less those who are set aside because of the site's earlier studies."""
+        own, privacy = self.find(study.fingerprint), stricter(self.site.privacy, study.privacy)
+        if own and own.privacy == privacy and cohort_digest(same := cohort.without(own.set_aside)) == own.cohort:
+            return same
+        if not (earlier := self._earlier_cohorts(study)):
+            return cohort
+        aside = to_set_aside(CohortRecord.of(study, cohort), earlier, privacy.min_count, shard_secret(self.keys))
+        return cohort.without(compress(cohort.patient_ids, aside))
+
     def approve(self, study: Study, cohort: Cohort, roster: Mapping[str, bytes]) -> Approval:
         """`cohort` comes from `cohort_for`. Approving the same again changes nothing while that approval can go on."""
         self.record_losses()
+        cohort = self.protected(study, cohort)
         earlier = self.find(study.fingerprint)
         history = self.history(earlier) if earlier else None
-        if history is None or history.is_lost or history.is_used_up:
-            earlier = None
         approval = Approval(
             id=secrets.token_hex(16),
             site=self.site.name,
@@ -63,9 +77,16 @@ class Approvals:
             roster={name: key.hex() for name, key in sorted(roster.items())},
             privacy=stricter(self.site.privacy, study.privacy),
             cohort=cohort_digest(cohort),
+            set_aside=cohort.set_aside,
         )
-        if earlier and encode(earlier) == encode(approval.model_copy(update={"id": earlier.id})):
-            return earlier
+        if earlier and (earlier.cohort, earlier.privacy) == (approval.cohort, approval.privacy):
+            approval = approval.model_copy(update={"shards": earlier.shards})
+            goes_on = history and not (history.is_lost or history.is_used_up)
+            if goes_on and encode(earlier) == encode(approval.model_copy(update={"id": earlier.id})):
+                return earlier
+        else:
+            shards = self._shards(approval, cohort, earlier_shards(cohort, self._earlier_cohorts(study)))
+            approval = approval.model_copy(update={"shards": shards})
         self.ledger.append(
             {
                 "kind": "approved",
@@ -77,6 +98,7 @@ class Approvals:
                 "patients": len(cohort.outcome),
             }
         )
+        self._remember(approval, cohort)
         write_atomically(self._path(study.fingerprint), encode(approval), private=True)
         self._loaded[study.fingerprint] = self._assemble(approval, self.site, cohort)
         return approval
@@ -165,12 +187,45 @@ class Approvals:
                 raise RefusalError(RefusalCode.RULES_CHANGED)
             if approval.roster.get(site.name) != self.keys.mask.public_key().public_bytes_raw().hex():
                 raise RefusalError(RefusalCode.UNKNOWN_PEER)
-            cohort = cohort_for(site, approval.study, progress)
+            cohort = cohort_for(site, approval.study, progress).without(approval.set_aside)
         except InputError as error:
             raise UnreadableError(str(error)) from None
         if cohort_digest(cohort) != approval.cohort:
             raise RefusalError(RefusalCode.COHORT_CHANGED)
+        self._remember(approval, cohort)
         return self._assemble(approval, site, cohort)
+
+    def _remember(self, approval: Approval, cohort: Cohort) -> None:
+        path, study = self._cohort_path(approval.id), approval.study
+        if not path.exists() and status_of(cohort, approval.privacy, study.trains_at(approval.site)) != "declined":
+            record = CohortRecord.of(study, cohort, approval.shards or self._shards(approval, cohort, None))
+            write_atomically(path, encode(record), private=True)
+
+    def _earlier_cohorts(self, study: Study) -> list[CohortRecord]:
+        """All that the site has answered for or still may, but for an unused approval of this study. Latest first."""
+        for approval in self.all():
+            if not self._cohort_path(approval.id).exists():  # version 0.1.0 kept none, but the data may be unchanged
+                with suppress(RefusalError, UnreadableError):
+                    self._load(approval.study.fingerprint, None)
+        own = self._history.approvals().get(study.fingerprint)
+        unused = self._history.unused() | ({own.id} if own and own.is_unused else set())
+        records = []
+        for path in sorted(self.records.glob("cohorts/*.cohort"), key=lambda path: -path.stat().st_mtime_ns):
+            try:
+                records += [] if path.stem in unused else [decode(path.read_bytes(), CohortRecord)]
+            except MalformedError:
+                raise InputError(
+                    f"{path}: damaged. Restore it from a backup. If you delete it, a new study could differ from "
+                    "that earlier one by a single patient."
+                ) from None
+        return records
+
+    def _shards(self, approval: Approval, cohort: Cohort, earlier: Ints | None) -> tuple[int, ...]:
+        min_count, secret = approval.privacy.min_count, shard_secret(self.keys)
+        return tuple(random_shards(cohort.patient_ids, cohort.outcome, min_count, None, secret, earlier).tolist())
+
+    def _cohort_path(self, approval_id: str) -> Path:
+        return self.records / "cohorts" / f"{approval_id}.cohort"
 
     def _assemble(self, approval: Approval, site: SiteFile, cohort: Cohort) -> _Loaded:
         participation = Participation(approval, site, cohort, self.keys, self._folder(approval.id))

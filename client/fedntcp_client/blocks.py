@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedntcp_client.keys import SiteKeys
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.masking import derive_key
 
@@ -16,9 +17,21 @@ MOST_BLOCKS = 100
 """In a shard. Without a limit, the time of nearest neighbours would grow with the square of the patients."""
 
 
-def random_shards(patient_ids: Sequence[str], outcome: Bools, min_count: int, most: int | None, secret: bytes) -> Ints:
+def shard_secret(keys: SiteKeys) -> bytes:
+    return derive_key(keys.mask.private_bytes_raw(), "blocks")
+
+
+def random_shards(
+    patient_ids: Sequence[str],
+    outcome: Bools,
+    min_count: int,
+    most: int | None,
+    secret: bytes,
+    earlier: Ints | None = None,
+) -> Ints:
     """Each patient's shard, with at most `most` for each outcome. The order of the rows does not matter.
 
+    The `earlier` shards that are still large enough stay, and the other patients (-1 for a new one) form new shards.
     Only a site that allows inferable counts can have too few patients of one outcome; they form one short shard.
     """
     order = np.argsort([derive_key(secret, "patient", patient_id) for patient_id in patient_ids], kind="stable")
@@ -26,10 +39,16 @@ def random_shards(patient_ids: Sequence[str], outcome: Bools, min_count: int, mo
     start = 0
     for value in np.unique(outcome):
         patients = order[outcome[order] == value]
-        smallest = max(1, len(patients) // min_count)
-        count = min(smallest, most or smallest)
+        before = np.full(len(patients), -1) if earlier is None else earlier[patients]
+        labels, sizes = np.unique_counts(before)
+        whole = labels[(labels >= 0) & (sizes >= min_count)]
+        if 0 < np.isin(before, whole, invert=True).sum() < min_count:
+            whole = whole[:-1]
+        own, loose = np.searchsorted(whole, before), np.isin(before, whole, invert=True)
+        own[loose] = len(whole) + np.arange(loose.sum()) % max(1, loose.sum() // min_count)
+        count = min(own.max() + 1, most or len(patients))
         # Larger shards are unions of the smallest, so that two studies' shards cannot be set against each other.
-        shards[patients] = start + np.arange(len(patients)) % smallest % count
+        shards[patients] = start + own % count
         start += count
     return shards
 

@@ -1,7 +1,11 @@
 """A site's patients for one study, as arrays. Nothing here leaves the site."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_client.intake.images.sources import Sources
@@ -55,9 +59,38 @@ class Cohort:
     """Only in a segmentation study, which has no outcome."""
     automatic: tuple[tuple[str, ...], ...] = ()
     """For each included patient who has any, the organs with an automatic contour."""
+    automatic_ids: tuple[str, ...] = ()
+    summed_ids: frozenset[str] = frozenset()
+    """The patients that `automatic` and `summed_fractions` are of."""
     wild: tuple[Exclusion, ...] = ()
     """Values that the site should correct. Their patients are among `exclusions`, unless no model uses the value."""
 
     def headcount(self) -> str:
         events = f", {self.outcome.sum()} with the outcome" * (self.scans is None)
         return f"{len(self.patient_ids)} patients{events}"
+
+    @property
+    def set_aside(self) -> tuple[str, ...]:
+        return tuple(own.patient_id for own in self.exclusions if own.reason == ExclusionReason.SET_ASIDE)
+
+    def without(self, set_aside: Iterable[str]) -> "Cohort":
+        if not (aside := set(set_aside).intersection(self.patient_ids)):
+            return self
+        kept = np.array([patient not in aside for patient in self.patient_ids])
+        drawn = [patient not in aside for patient in self.automatic_ids]
+        detail = "Nothing is wrong with this patient's data."
+        exclusions = (Exclusion(patient, ExclusionReason.SET_ASIDE, detail) for patient in sorted(aside))
+        return replace(
+            self,
+            patient_ids=tuple(compress(self.patient_ids, kept)),
+            outcome=self.outcome[kept],
+            columns={predictor: values[kept] for predictor, values in self.columns.items()},
+            exclusions=(*self.exclusions, *exclusions),
+            summed_fractions=len(self.summed_ids - aside),
+            summed_ids=self.summed_ids - aside,
+            image_ids=tuple(compress(self.image_ids, kept)),
+            maps={definition: tuple(compress(paths, kept)) for definition, paths in self.maps.items()},
+            scans=self.scans and tuple(compress(self.scans, kept)),
+            automatic=tuple(compress(self.automatic, drawn)),
+            automatic_ids=tuple(compress(self.automatic_ids, drawn)),
+        )

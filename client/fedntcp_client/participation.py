@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedntcp_client.approval import Approval, status_of
-from fedntcp_client.blocks import random_shards
+from fedntcp_client.blocks import random_shards, shard_secret
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.columns import Columns, Rows
 from fedntcp_client.intake.coverage import covered
@@ -44,7 +44,7 @@ class Participation:
         self.first_fold = (0, 0)
         self.pool = {self.name}
         """The sites with this one's role. Both are from the seats of the current round."""
-        self._block_secret = derive_key(keys.mask.private_bytes_raw(), "blocks")
+        self._block_secret = shard_secret(keys)
         self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
 
     @cached_property
@@ -52,7 +52,8 @@ class Participation:
         study = self.study
         # Blocks of similar patients need large shards to choose from: just enough shards to fill the folds.
         most = max(study.inner_folds, study.folding.folds if study.folding else 0) if study.centroid_inputs else None
-        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._block_secret)
+        stored = np.array(self.approval.shards) if self.approval.shards else None
+        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._block_secret, stored)
 
     @cached_property
     def shards(self) -> Shards:

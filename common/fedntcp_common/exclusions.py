@@ -11,3 +11,4 @@ class ExclusionReason(StrEnum):
     NO_IMAGES = "no dose or contours found"
     IMAGE_PROBLEM = "dose or contours unusable"
     NO_AUTOMATIC_CONTOUR = "no plausible automatic contour"
+    SET_ASIDE = "set aside because of an earlier study"

@@ -99,6 +99,7 @@ def approve(
         typer.echo(member.after_a_loss())
     with progress_bars() as bars:
         cohort = cohort_for(member.site, proposal.study, bars.bar("Reading the images"))
+    cohort = member.approvals.protected(proposal.study, cohort)
     show_cohort(member.site.name, cohort)
     typer.echo()
     typer.echo(approval_screen(proposal, member, cohort))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from fedntcp_client.approval import status_of
+from fedntcp_client.approval import WHY_SET_ASIDE, status_of
 from fedntcp_client.cohort import Cohort
 from fedntcp_client.deployment.masks import form_in_words, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
@@ -117,6 +117,8 @@ def _this_site(
     yield 1, f"Cohort: {cohort.headcount()}"
     for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
         yield 2, f"{count} left out: {reason}"
+    if cohort.set_aside:
+        yield 2, WHY_SET_ASIDE
     by_outcome = "" if study.segmentation else " with the outcome and as many without"
     yield 1, f"Rule: a released group has at least {privacy.min_count} patients{by_outcome}."
     yield from ((2, f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in budget)

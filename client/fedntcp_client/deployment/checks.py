@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from fedntcp_client.approval import Approval, cohort_for, status_of
+from fedntcp_client.approval import WHY_SET_ASIDE, Approval, cohort_for, status_of
 from fedntcp_client.deployment.connection import ProxyFailure, Refused, TlsFailure
 from fedntcp_client.deployment.contact import Contact, version_problem
 from fedntcp_client.deployment.membership import Membership
@@ -105,6 +105,9 @@ def _data(member: Membership) -> str:
 
 def _cohort(member: Membership, study: Study, progress: Progress | None, notes: list[Finding]) -> str:
     cohort, privacy = cohort_for(member.site, study, progress), stricter(member.site.privacy, study.privacy)
+    cohort = member.approvals.protected(study, cohort)
+    if cohort.set_aside:
+        notes.append(Finding("set aside", "note", f"{listed_briefly(cohort.set_aside)}. {WHY_SET_ASIDE}"))
     notes += (Finding("wild value", "note", f"{own.patient_id}: {own.detail}") for own in cohort.wild)
     counts = f"For '{study.name}': {cohort.headcount()}, {len(cohort.exclusions)} left out."
     if status_of(cohort, privacy, study.trains_at(member.site.name)) == "declined":

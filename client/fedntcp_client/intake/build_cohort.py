@@ -89,13 +89,15 @@ def build_cohort(
 
     rows = np.array(screening.included(), dtype=np.int64)
     patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
+    summed_ids = frozenset(table.ids[row] for own in passes for row in rows[own.summed_fractions[rows]])
     return Cohort(
         patient_ids=patient_ids,
         outcome=outcome[rows],
         columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
         tabulated=tabulated,
-        summed_fractions=int(np.any([own.summed_fractions[rows] for own in passes], axis=0).sum()),
+        summed_fractions=len(summed_ids),
+        summed_ids=summed_ids,
         image_ids=tuple(imaged.matching.pairs.get(patient, "") for patient in patient_ids) if imaged else (),
         images_without_row=imaged.matching.images_without_row if imaged else (),
         notes=(
@@ -105,6 +107,7 @@ def build_cohort(
         maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
         scans=tuple(imaged.scans[row] for row in rows) if imaged and needs.segmentation else None,
         automatic=tuple(automatic[row] for row in rows if row in automatic),
+        automatic_ids=tuple(table.ids[row] for row in rows if row in automatic),
         wild=wild,
     )
 

@@ -25,6 +25,10 @@ class ApprovalHistory:
     """Part of its record is gone. The site might then put an old mask on a new answer, so it answers nothing."""
 
     @property
+    def is_unused(self) -> bool:
+        return not (self.answers or self.is_lost)
+
+    @property
     def is_used_up(self) -> bool:
         """Whether the site would refuse to start the study once more."""
         return self.ran_out or len(self.spent) >= MAX_RUNS
@@ -35,6 +39,7 @@ class History:
         self._ledger = ledger
         self._approvals: dict[str, ApprovalHistory] = {}
         self._last: Entry | None = None
+        self._unused: set[str] = set()
 
     def approvals(self) -> dict[str, ApprovalHistory]:
         """The latest of each study that was not withdrawn, by the study's fingerprint."""
@@ -45,8 +50,17 @@ class History:
             self._last = entry
         return self._approvals
 
+    def unused(self) -> set[str]:
+        """The IDs of the approvals that ended before the site answered anything under them."""
+        self.approvals()
+        return set(self._unused)
+
     def _note(self, event: dict[str, Any]) -> None:
         kind, own = event["kind"], self._approvals.get(event.get("study", ""))
+        if kind in ("approved", "withdrawn") and own and own.is_unused:
+            self._unused.add(own.id)
+        elif kind == "replied":
+            self._unused.discard(event["approval"])
         if kind == "approved":
             self._approvals[event["study"]] = ApprovalHistory(event["approval"])
         elif kind == "withdrawn":
