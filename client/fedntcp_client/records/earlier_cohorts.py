@@ -100,11 +100,13 @@ class _Comparison:
         close = np.flatnonzero((differing < self.least) & ((differing > 0) | self.corrected) & common.any(axis=1))
         if not close.size:
             return close
-        if (pair := close[0]) == 0 and (waiting := np.flatnonzero(kept & ~self.old[0])).size:
+        if close[0] == 0 and (waiting := np.flatnonzero(kept & ~self.old[0])).size:
             return waiting
+        by_count = (self.least > _NOT_ALONE) & ~self.by_outcome
+        pair = close[by_count[close]][-1] if by_count[close].any() else close[0]
         # To choose by outcome would change the event rate of the rest.
         queue = order.compress(common[0 if self.by_outcome[pair] else pair][order])
-        if self.by_outcome[pair] or self.least[pair] == _NOT_ALONE:
+        if not by_count[pair]:
             return queue[:1]
         # The counts fall as if the head of the queue had gone, so they say nothing of the outcomes of those who did.
         sides = np.array([~self.outcome, self.outcome])
