@@ -31,8 +31,9 @@ from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import CoordinatorState
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
-sys.path.append(str(BENCHMARKS))
-from relay import Relay  # noqa: E402
+with pytest.MonkeyPatch.context() as briefly:  # left on the path, benchmarks/tables.py would hide tests/tables
+    briefly.syspath_prepend(BENCHMARKS)
+    from relay import Relay
 
 PAYLOAD = random.Random(0).randbytes(2 * INLINE_BYTES)
 
