@@ -47,7 +47,7 @@ def test_apparent_results_get_no_praise(two_sites):
     stage = results.models["full"].external
     stage.pooled = stage.sites["west"] = Metrics().explain("The fit failed.")
     own = verdict(results)
-    assert own.standing == "unvalidated" and own.headline.startswith("Not validated.")
+    assert not own.validated and own.headline.startswith("Not validated.")
     assert own.findings["Calibration"].startswith("Not judged")
 
 
@@ -56,7 +56,7 @@ def test_a_test_on_the_models_own_patients_is_no_validation(two_sites):
     results.models["too_high"].definition["training_sites"] = ["west"]
     results.cautions.append(Caution(topic="not validated", model="too_high", text="It was trained at west."))
     own = verdict(results, "too_high")
-    assert own.standing == "unvalidated" and own.headline.startswith("Not an independent test")
+    assert not own.validated and own.headline.startswith("Not an independent test")
 
 
 def test_scores_are_never_called_risks(one_site):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from fedntcp_server.report.charts.svg import Drawing
 
@@ -72,7 +72,7 @@ class Cautions:
 class Verdict:
     model: str
     basis: str
-    standing: Literal["validated", "unvalidated"]
+    validated: bool
     headline: str
     findings: Mapping[str, str]
     cautions: Sequence[str]

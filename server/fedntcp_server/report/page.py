@@ -61,7 +61,7 @@ class _Exhibits:
         stem = _anchor(figure.name)[:_MAX_STEM]
         paths = (f"figures/{stem}{f'-{number}' if number > 1 else ''}.svg" for number in count(1))
         path = next(path for path in paths if path not in self.files)
-        stamp = notes(["Synthetic data."] * self._synthetic, figure.drawing.width)
+        stamp = notes(["Synthetic data."] if self._synthetic else [], figure.drawing.width)
         self.files[path] = document(column([figure.drawing, stamp]), figure.caption)
         return path
 

@@ -46,7 +46,7 @@ def settings(values: Mapping[str, float | str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def quoted(name: str) -> str:

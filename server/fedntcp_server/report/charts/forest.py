@@ -59,7 +59,7 @@ def forest(rows: Sequence[Row], panels: Sequence[Panel]) -> Drawing:
     ]
     marked = [(row, y) for row, y in entries if row.marks]
     left = 8 + max(min(text_width(row.label), _MAX_LABEL_WIDTH) for row, _ in marked)
-    size_title = "Events / n" * any(row.size for row in rows)
+    size_title = "Events / n" if any(row.size for row in rows) else ""
     left += max(text_width(size) for size in (size_title, *(row.size for row in rows)))
     text_widths = [max(text_width(row.marks[i].text) for row, _ in marked) + 20 for i in range(len(panels))]
     plot_width = max(_MIN_PLOT_WIDTH, (FULL_WIDTH - left - sum(text_widths)) / max(2, len(panels)))

@@ -29,7 +29,7 @@ def flow(drawings: Iterable[Drawing], width: float = FULL_WIDTH, hanging: bool =
 def notes(texts: Iterable[str], width: float) -> Drawing:
     lines = [line for words in texts for line in wrap(words, width - 8)]
     body = "".join(text(4, 12 + LINE_HEIGHT * index, line, fill=GREY) for index, line in enumerate(lines))
-    return Drawing(width, LINE_HEIGHT * len(lines) + 6 * bool(lines), body)
+    return Drawing(width, LINE_HEIGHT * len(lines) + 6 if lines else 0, body)
 
 
 def annotated(drawing: Drawing, texts: Sequence[str]) -> Drawing:

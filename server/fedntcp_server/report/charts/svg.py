@@ -60,7 +60,7 @@ def text(
 
 def path(*strokes: Iterable[Point], fill: str = "none", **style: str | float | None) -> str:
     moves = "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points) for points in strokes)
-    return element("path", d=moves + "Z" * (fill != "none"), fill=fill, **style)
+    return element("path", d=moves if fill == "none" else f"{moves}Z", fill=fill, **style)
 
 
 def text_width(words: str) -> float:

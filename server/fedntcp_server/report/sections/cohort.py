@@ -155,7 +155,7 @@ def _by_site(results: Results, shown: Sequence[CohortRow]) -> Iterator[Table]:
         lines = _headcounts([[own[place] for place in part] for own in complete])
         for row, own in zip(shown, summaries, strict=True):
             lines += _lines(row, [own[place] for place in part])
-        caption = "Patients by site" + f", part {index + 1} of {len(parts)}" * (len(parts) > 1) + "."
+        caption = f"Patients by site, part {index + 1} of {len(parts)}." if len(parts) > 1 else "Patients by site."
         yield Table(caption, ["Variable", *part], lines, data, _SUMMARIES)
 
 
@@ -178,7 +178,7 @@ def _shift(results: Results, shown: Sequence[CohortRow]) -> Iterator[Figure]:
     data = Data(
         "shift",
         [
-            _key(row) | {"site": place, "standardised_difference": value, "reasons": reason * (value is None)}
+            _key(row) | {"site": place, "standardised_difference": value, "reasons": reason if value is None else ""}
             for row in results.cohort.rows
             for place, (value, reason) in _shifts(results, row).items()
         ],

@@ -89,7 +89,8 @@ def _matrix(stage: StageName, own: Sequence[Comparison], models: Sequence[str], 
             return None, footnotes.inline(missing("Both models are fixed, and are compared in another stage."))
         if test.difference is None:
             return None, footnotes.inline(missing(test.reason))
-        return -test.difference, number(-test.difference) + "*" * (test.p_value is not None and test.p_value < 0.05)
+        mark = "*" if test.p_value is not None and test.p_value < 0.05 else ""
+        return -test.difference, number(-test.difference) + mark
 
     footnotes = Footnotes()
     tests = {(one.first, one.second): one.pooled for one in own}

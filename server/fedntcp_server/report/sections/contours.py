@@ -54,7 +54,7 @@ def _accuracy_row(organ: str, own: OrganAccuracy, site: SiteResult) -> list[Cell
         if summary.mean is None or summary.sd is None:
             return missing(summary.reason)
         text = f"{number(summary.mean, decimals)} ({number(summary.sd, decimals)})"
-        return text + f", n = {summary.n}" * (summary.n not in (own.dice.n, None))
+        return text if summary.n in (own.dice.n, None) else f"{text}, n = {summary.n}"
 
     cells = [cell(getattr(own, measure), decimals) for measure, (_, decimals) in _MEASURES.items()]
     if own.dice.mean is None:
@@ -121,7 +121,7 @@ def automatic_contours(results: Results) -> Section:
         rows.append([name, f"{site.n:,}", *(_count(counts.get(organ), site) for organ in organs)])
         records += [
             {"site": name, "n": site.n, "organ": organ, "automatic": count}
-            | {"reasons": f"Withheld: {_count(count, site)}." * (count is None)}
+            | {"reasons": f"Withheld: {_count(count, site)}." if count is None else ""}
             for organ, count in counts.items()
         ]
     blocks: list[Block] = [

@@ -97,14 +97,15 @@ def _candidates(model: ModelResult) -> Iterator[_Record]:
                 "measure": tuning.measure,
                 "loss": loss,
                 "chosen": index == tuning.chosen,
-                "reasons": "This setting could not be fitted in an inner fold." * (loss is None),
+                "reasons": "This setting could not be fitted in an inner fold." if loss is None else "",
             }
 
 
 def _tuning_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    rows = [
-        [row["setting"] + " (chosen)" * row["chosen"], number_cell(row["loss"], row["reasons"], 4)] for row in records
-    ]
+    def label(row: _Record) -> str:
+        return f"{row['setting']} (chosen)" if row["chosen"] else str(row["setting"])
+
+    rows = [[label(row), number_cell(row["loss"], row["reasons"], 4)] for row in records]
     caption = f"Tuning of {quoted(name)}, by cross-validation inside the training patients."
     return Table(caption, ["Setting", f"Mean {records[0]['measure']}"], rows, data)
 

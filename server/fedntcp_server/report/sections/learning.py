@@ -18,7 +18,7 @@ def learning_curves(results: Results) -> Section:
     networks = {name: model.network for name, model in results.models.items() if model.network}
     records = [
         {"model": name, "round": index, "epochs": epochs, "training_loss": training, "validation_loss": validation}
-        | {"kept": index == fit.kept_round, "reasons": _NO_VALIDATION * (validation is None)}
+        | {"kept": index == fit.kept_round, "reasons": _NO_VALIDATION if validation is None else ""}
         for name, fit in networks.items()
         for index, (epochs, training, validation) in enumerate(
             zip(fit.epochs, fit.training_loss, fit.validation_loss, strict=True), 1

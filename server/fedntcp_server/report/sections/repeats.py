@@ -30,7 +30,9 @@ def over_repeats(results: Results) -> Section:
     footnotes, groups = Footnotes(), by_connectivity(views)
     rows = []
     for heading, own in groups.items():
-        rows += [Row(heading, kind="heading")] * (len(groups) > 1) + [row(view.name) for view in own]
+        if len(groups) > 1:
+            rows.append(Row(heading, kind="heading"))
+        rows += (row(view.name) for view in own)
     panels = [Panel(measure.capitalize(), None, (0, 1)) for measure in _MEASURES]
     figure = Figure(
         "repeats",

@@ -33,6 +33,10 @@ def _tripod_ai(results: Results) -> list[_Topic]:
     recalibrated = any(spec["recalibrate"] for spec in study["models"].values())
     doses = any(row.dose for row in results.cohort.rows)
     both_roles = len(results.pools) > 1
+    synthetic = " The data are synthetic." if results.synthetic else ""
+    dosimetry = ", contouring guidelines and dose algorithms" if doses else ""
+    existing = any(model.kind == "published" for model in models)
+    own_cohorts = ", also from each existing model's own cohort" if existing else ""
     return [
         (
             "Title and abstract",
@@ -46,7 +50,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         ),
         (
             "Data and setting",
-            "Patient flow: the sites and their roles." + " The data are synthetic." * results.synthetic,
+            f"Patient flow: the sites and their roles.{synthetic}",
             "Where the data came from and why, how representative they are, and the dates of treatment and follow-up.",
         ),
         (
@@ -57,7 +61,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         (
             "Data preparation",
             "Methods: dose features." if doses else "",
-            "Cleaning and quality checks at each site" + ", contouring guidelines and dose algorithms" * doses + ".",
+            f"Cleaning and quality checks at each site{dosimetry}.",
         ),
         (
             "Outcome",
@@ -82,7 +86,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         (
             "Model building",
             "Methods; Models: terms, selection and tuning." if trained else "No new model was developed.",
-            "The reasons for the model type and the functional forms." * trained,
+            "The reasons for the model type and the functional forms." if trained else "",
         ),
         (
             "Validation and measures",
@@ -113,9 +117,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
             "Cohort: by site, and the shift of each variable."
             if both_roles
             else "The study does not have both training and external sites.",
-            "Differences in setting, eligibility, outcome and measurement"
-            + ", also from each existing model's own cohort" * any(model.kind == "published" for model in models)
-            + ".",
+            f"Differences in setting, eligibility, outcome and measurement{own_cohorts}.",
         ),
         (
             "Full model",
@@ -126,7 +128,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         (
             "Model updating",
             "Models: recalibration. Performance: results after it." if recalibrated else "No model was recalibrated.",
-            "Why it was needed." * recalibrated,
+            "Why it was needed." if recalibrated else "",
         ),
         (
             "Ethics and open science",
@@ -146,7 +148,7 @@ def _tripod_cluster(results: Results) -> list[_Topic]:
     metas = [meta for view in all_views(results) for meta in view.stage.meta.values()]
     heterogeneity = "Too few sites had results for a meta-analysis."
     if any(meta.estimate is not None for meta in metas):
-        intervals = ", and prediction intervals" * any(meta.prediction_interval for meta in metas)
+        intervals = ", and prediction intervals" if any(meta.prediction_interval for meta in metas) else ""
         heterogeneity = f"Between sites: forest plots, τ² and I²{intervals}."
     return [
         (

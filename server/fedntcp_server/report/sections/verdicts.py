@@ -32,7 +32,7 @@ def verdicts(results: Results) -> Section:
         blocks.append(models_forest(views))
     blocks += (_verdict(results, view, shared) for view in views)
     blocks += (
-        Verdict(name, "No results.", "unvalidated", "This model could not be fitted.", {"Cause": f"{cause}."}, ())
+        Verdict(name, "No results.", False, "This model could not be fitted.", {"Cause": f"{cause}."}, ())
         for name, cause in results.failed_models.items()
     )
     if len(about_sites) > _FEW_SITE_NOTES:
@@ -81,7 +81,7 @@ def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdic
     return Verdict(
         model=view.name,
         basis=_basis(results, view),
-        standing="validated" if validated else "unvalidated",
+        validated=validated,
         headline=_headline(results, [view, *others]),
         findings=findings,
         cautions=[caution.text for caution in cautions if caution.text not in said_above],
@@ -145,7 +145,8 @@ def _figure(metrics: Metrics, name: str, title: str) -> str:
 
 
 def _discrimination(pooled: Metrics) -> str:
-    return _figure(pooled, "auc", "AUC") + " Chance is 0.5." * (pooled.auc is not None)
+    auc = _figure(pooled, "auc", "AUC")
+    return auc if pooled.auc is None else f"{auc} Chance is 0.5."
 
 
 def _calibration(results: Results, view: View) -> str:
@@ -159,7 +160,7 @@ def _calibration(results: Results, view: View) -> str:
         cause = "a score is no risk" if view.quantity == "score" else why_rate_is_biased(results)
         return f"{slope} The ideal is 1. O:E is not judged: {cause}."
     counts = f"{pooled.events:,} events observed, {number(pooled.expected_events or 0, 1)} expected."
-    inherent = " Cross-validation keeps O:E near 1 by construction." * (view.stage_name == "cross_validated")
+    inherent = " Cross-validation keeps O:E near 1 by construction." if view.stage_name == "cross_validated" else ""
     return f"{counts} {_figure(pooled, 'oe_ratio', 'O:E')} {slope} The ideal for both is 1.{inherent}"
 
 
@@ -179,7 +180,8 @@ def _between_sites(results: Results, view: View) -> str:
             f"Within sites it averages {estimate(meta.estimate, meta.ci, prefix='95% CI ')}; at a new site, expect "
             f"{span(meta.prediction_interval)} (95% prediction interval)."
         )
-        sentences += [TOO_NARROW] * agree_too_well(meta)
+        if agree_too_well(meta):
+            sentences.append(TOO_NARROW)
     else:
         sentences.append("There are too few sites to say what a new one should expect.")
     if view.stage_name != "apparent" and judges_risks(results, view):

@@ -44,8 +44,9 @@ def feature_weighting(results: Results) -> Section:
         if name != names[0]:
             continue
         panels = [*([_loss(nca)] if nca.loss else []), *_by_term(nca, shares)]
-        absent = ["No loss curve: the study gave one λ."] * (not nca.loss)
-        absent += ["No selection frequency: no validation fit ran, or all kept the same predictors."] * (not shares)
+        absent = [] if nca.loss else ["No loss curve: the study gave one λ."]
+        if not shares:
+            absent.append("No selection frequency: no validation fit ran, or all kept the same predictors.")
         blocks += (
             Figure(
                 f"nca-{name}",
@@ -96,5 +97,5 @@ def _by_term(nca: NcaDetails, shares: Mapping[str, float]) -> list[Drawing]:
         plots[0].line((x.low, x.high), [nca.tolerance * max(nca.weights.values())] * 2, REFERENCE)
         return [plot.drawing() for plot in plots]
     terms = sorted(nca.weights, key=lambda term: -nca.weights[term])[:MAX_BARS]
-    heaviest = f", heaviest {MAX_BARS}" * (len(terms) < len(nca.weights))
+    heaviest = f", heaviest {MAX_BARS}" if len(terms) < len(nca.weights) else ""
     return [bars(title + heaviest, {term: own[term] for term in terms}, y.high) for title, y, own in charts]
