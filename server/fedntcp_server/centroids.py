@@ -6,10 +6,9 @@ import numpy as np
 
 from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.models.base import Inputs
-from fedntcp_common.protocol.learning import BlockCentroids, Centroids
+from fedntcp_common.protocol.learning import BlockCentroids
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.shards import Shards
-from fedntcp_common.study import Study
 from fedntcp_server.federation import BadReplyError, Federation
 
 
@@ -38,8 +37,8 @@ class Points:
 
 
 class CentroidTable:
-    def __init__(self, study: Study, federation: Federation, replies: dict[str, BlockCentroids]) -> None:
-        columns = [(term, inputs.dose) for inputs in study.centroid_inputs for term in inputs.terms]
+    def __init__(self, asked: tuple[Inputs, ...], federation: Federation, replies: dict[str, BlockCentroids]) -> None:
+        columns = [(term, inputs.dose) for inputs in asked for term in inputs.terms]
         for site, reply in replies.items():
             if not _is_well_formed(reply, len(columns)):
                 raise BadReplyError(site)
@@ -66,10 +65,6 @@ class CentroidTable:
         values = [self._means[blocks[:, None], own] for own in columns]
         rows = np.tile(blocks, len(sides))
         return Points(inputs.terms, np.vstack(values), self._outcome[rows], self._sizes[rows], rows)
-
-
-async def fetch_centroids(study: Study, federation: Federation, training: tuple[str, ...]) -> CentroidTable:
-    return CentroidTable(study, federation, await federation.each(Centroids(part=Part(sites=training))))
 
 
 def _is_well_formed(reply: BlockCentroids, columns: int) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from fedntcp_common.protocol.rounds import Seat
 from fedntcp_common.study import Study
 from fedntcp_common.terms import levels_of, parse_term
 from fedntcp_common.variables import Predictor
-from fedntcp_server.centroids import CentroidTable, fetch_centroids
+from fedntcp_server.centroids import CentroidTable
 from fedntcp_server.cohort.coverage import Coverage, coverages
 from fedntcp_server.federation import BadReplyError, Federation
 from fedntcp_server.lists import some
@@ -115,8 +115,6 @@ async def convene(study: Study, federation: Federation, sites: Sequence[str]) ->
     federation.min_count = max(standing.min_count for standing in joined.values())
     federation.seats = _seats(joined, training)
     consortium.coverage.update(await coverages(consortium))
-    if study.centroid_inputs:
-        return replace(consortium, centroids=await fetch_centroids(study, federation, training))
     return consortium
 
 

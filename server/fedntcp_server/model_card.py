@@ -15,10 +15,15 @@ def model_card(name: str, model: ModelFile, results: Results) -> str:
     dose = (
         f"EQD2 (α/β = {model.features.alpha_beta_gy:g} Gy)" if model.features and model.dose == "eqd2" else "physical"
     )
+    protons = (
+        "; physical dose for protons and ions, not Gy(RBE)"
+        if model.features and model.features.proton_dose == "physical"
+        else ""
+    )
     facts = {
         "Predicts": f"{model.full_endpoint}, as a {model.output}",
         "Network": equation.architecture.describe(),
-        "Dose": f"{dose}, scaled from 0 to {equation.dose_scale_gy:g} Gy",
+        "Dose": f"{dose}, scaled from 0 to {equation.dose_scale_gy:g} Gy{protons}",
         "Origin": model.source,
         "Training sites": ", ".join(model.training_sites),
     }

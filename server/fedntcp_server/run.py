@@ -27,12 +27,13 @@ from fedntcp_server.consortium import Consortium, StudyError, check_sites, conve
 from fedntcp_server.federation import Federation, OnRound
 from fedntcp_server.output import check_output, write_output
 from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
-from fedntcp_server.results.digits import shorten_stage, shorten_test
+from fedntcp_server.results.digits import shorten_descriptions, shorten_stage, shorten_test
 from fedntcp_server.saving import model_file, sampling_offset
 from fedntcp_server.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.splits import validation_splits
 from fedntcp_server.stages import Developed, develop
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
+from fedntcp_server.training.predictors import screened_centroids, without_centroids
 from fedntcp_server.training.trainer import FitError, attempt
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
@@ -95,6 +96,7 @@ def run_study(
         cautions=[],
         segmentation=found.segmentation,
     )
+    shorten_descriptions(results)
     results.cautions = cautions(study, results)
     write_output(out, study, results, found.files)
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
@@ -128,6 +130,8 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
             f"the training sites together have fewer than {consortium.min_count} events or non-events. "
             "Add sites or patients."
         )
+    if consortium.study.centroid_inputs:
+        consortium = replace(consortium, centroids=federation.run(screened_centroids(consortium)))
     training = [consortium.all_training]
     training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
     for name in _networks(consortium.study):
@@ -157,7 +161,6 @@ async def _developed(consortium: Consortium, pools: dict[Role, Pool]) -> tuple[d
 
 
 async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
-    study = consortium.study
     developed, failures = await _developed(consortium, pools)
     scorings = [scoring for own in developed.values() for scoring in own.scorings]
     evaluations, (by_subgroup, repeats) = await both(
@@ -168,7 +171,7 @@ async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
         both(subgroups(consortium, scorings), by_key({s: over_repeats(consortium, s) for s in scorings if s.repeats})),
     )
     files = {name: model_file(name, own.trained.model, consortium, pools) for name, own in developed.items()}
-    models = {name: _result(study, name, own, files[name]) for name, own in developed.items()}
+    models = {name: _result(consortium, name, own, files[name]) for name, own in developed.items()}
     for evaluation in evaluations:
         for scoring, stage in evaluation.stages.items():
             stage.subgroups, stage.repeats = by_subgroup.get(scoring, {}), repeats.get(scoring)
@@ -180,7 +183,8 @@ async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
     return _Findings(pools, files, CohortTable(rows=[]), models, comparisons, failed_models=failures)
 
 
-def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> ModelResult:
+def _result(consortium: Consortium, name: str, developed: Developed, file: ModelFile) -> ModelResult:
+    study, details = consortium.study, developed.trained.details
     spec, equation = study.models[name], file.equation
     features = (
         feature for term in spec.inputs(study.all_variables).terms if (feature := parse_feature(parse_term(term).name))
@@ -199,7 +203,7 @@ def _result(study: Study, name: str, developed: Developed, file: ModelFile) -> M
         connectivity=connectivities.pop() if len(connectivities) == 1 else None,
         selected_share=developed.selected_share(),
         validation_fits=developed.validation_fits(),
-        **dict(developed.trained.details),
+        **dict(details) | {"left_out": [*without_centroids(spec, consortium), *details.left_out]},
     )
 
 

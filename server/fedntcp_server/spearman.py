@@ -35,12 +35,13 @@ async def spearman(
     rows: tuple[int, ...] = (),
     patients: int = 0,
     by_outcome: bool = True,
+    kind: type[RankMoments] = RankMoments,
 ) -> Spearman:
     """Each term's correlation with the outcome, and that of the terms in `rows` with every term.
 
     All are over the patients who have a value of every term.
     """
-    request = RankMoments(part=part, ranks=tuple(ranks), rows=rows, patients=patients, by_outcome=by_outcome)
+    request = kind(part=part, ranks=tuple(ranks), rows=rows, patients=patients, by_outcome=by_outcome)
     sums = await federation.total(request)
     n = sums.patients or np.nan
     means, rate = sums.sums / n, sums.events / n if by_outcome else np.nan

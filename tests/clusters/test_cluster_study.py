@@ -112,12 +112,15 @@ def test_no_model_or_message_holds_a_patients_row(glands, study):
 
 
 def test_centroids_leave_once_and_share_no_patient(glands, study):
-    [replies] = [reply for request, reply in study[2].answers() if request.kind == "centroids"]
+    [(request, replies)] = [(request, reply) for request, reply in study[2].answers() if request.kind == "centroids"]
     for site, reply in replies.items():
         rows = glands[glands.site == site].filter(like="cluster")
         assert reply.sizes.min() >= 5
         assert reply.sizes.sum() == len(rows)
-        assert np.sort(reply.sizes @ reply.means) == pytest.approx(np.sort(rows.sum()))
+        own = rows[[term for inputs in request.inputs for term in inputs.terms]]
+        untied = own.apply(lambda column: column.value_counts().max() <= len(column) / 8)
+        assert untied.sum() >= 20
+        assert (np.abs(reply.sizes @ reply.means / len(own) - own.mean()) <= own.std() / 8)[untied].all()
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 90), st.integers(5, 90), st.booleans())

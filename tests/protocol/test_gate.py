@@ -19,7 +19,7 @@ from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.protocol.describing import Category, CountLevels, CountLevelsAtSite, CountOutcomes, DescribeAtSite
 from fedntcp_common.protocol.grouping import GroupSite
-from fedntcp_common.protocol.ranking import Column, Histogram, RankMoments
+from fedntcp_common.protocol.ranking import Column, DescribeRanks, Histogram, RankMoments
 from fedntcp_common.protocol.relations import Sketch
 from fedntcp_common.protocol.request import Fold, Part
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
@@ -118,7 +118,8 @@ REFUSED = {
         DescribeAtSite(part=Part(sites=("b",)), column=Column(term="smoker", dose="eqd2")),
         "WEAKER_PRIVACY",
     ),
-    "rank products of few patients": (RankMoments(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
+    "rank products of few patients": (DescribeRanks(part=BOTH, ranks=(DOSE,), rows=(0,), patients=2), "WEAKER_PRIVACY"),
+    "exact rank sums without a selection": (RankMoments(part=BOTH, ranks=(DOSE,)), "OUTSIDE_STUDY"),
     "a withheld site's summary": (
         DescribeAtSite(part=Part(sites=("rare",)), column=DOSE),
         "WEAKER_PRIVACY",

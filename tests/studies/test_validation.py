@@ -81,7 +81,7 @@ def test_recalibration_is_fitted_on_some_sites_and_judged_on_others(tmp_path, ex
             assert metrics["brier"] < results["models"]["none"][stage]["sites"][site]["brier"]
 
 
-def test_cautions_name_a_site_effect_and_few_events(tmp_path):
+def test_cautions_name_a_site_effect_and_few_events(tmp_path, exact):
     table = made_up_cohort({"a": 60, "b": 60})
     body = logistic("m", ["dose", "age", "smoker", "square(age)", "square(dose)", "age>=60", "dose>=30"])
     even, _ = run(tmp_path, table, body, out="even")
@@ -93,7 +93,7 @@ def test_cautions_name_a_site_effect_and_few_events(tmp_path):
     assert uneven["pools"]["training"]["site_effect_cramers_v"] == pytest.approx(expected)
 
 
-def test_shift_between_training_and_external_sites(tmp_path):
+def test_shift_between_training_and_external_sites(tmp_path, exact):
     table = made_up_cohort(SIZES)
     table.loc[table.site == "c", "dose"] += 8
     results, _ = run(tmp_path, table, 'external_sites = ["c"]\n' + logistic("m", ["dose", "smoker"]))
@@ -148,7 +148,7 @@ def test_there_is_no_pooled_auc_from_bins_that_are_too_coarse(tmp_path):
 
 
 @pytest.mark.parametrize("outlier", [9876, 1e9])
-def test_an_outlier_does_not_upset_spearman(tmp_path, outlier):
+def test_an_outlier_does_not_upset_spearman(tmp_path, exact, outlier):
     table = made_up_cohort(SIZES)
     table["ratio"] = np.r_[outlier, table.dose[1:] / 30]
     results, _ = run(tmp_path, table, 'describe = ["ratio"]\n' + fixed(tmp_path, "m", -3, 0.1))

@@ -32,7 +32,7 @@ def rows_of(results):
     return {row["variable"]: row for row in results["cohort"]["rows"]}
 
 
-def test_missing_and_invalid_values_exclude_nobody_and_each_row_covers_those_with_a_value(tmp_path):
+def test_missing_and_invalid_values_exclude_nobody_and_each_row_covers_those_with_a_value(tmp_path, exact):
     table, rng = cohort(), np.random.default_rng(2)
     whole, _ = run(tmp_path, table, logistic("m", ["dose"]), out="whole")
     for name in ("age", "weight", "stage", "smoker"):
@@ -112,7 +112,7 @@ def test_of_two_variables_whose_patients_differ_by_one_the_later_shows_nothing_o
     assert rows["age"]["events"]["n"] == table.outcome[40:].sum()
     assert (rows["weight"]["overall"]["n"], rows["weight"]["events"]["n"]) == (len(table) - 41, None)
     assert results["cohort"]["correlations"]["withheld"] == [[0, 2], [1, 2]]
-    assert {sums.patients for request, sums in link.answers() if request.kind == "rank_moments"} == {420, 380}
+    assert {sums.patients for request, sums in link.answers() if request.kind == "describe_ranks"} == {420, 380}
 
 
 def test_a_lone_site_sets_aside_no_more_than_its_row_needs(tmp_path):

@@ -15,13 +15,12 @@ from fedntcp_common.protocol.describing import (
     LevelsAreSmall,
     LevelSums,
     MissingAreClose,
-    MissingAreFew,
     OutcomeSums,
+    SetsAreClose,
     SiteLevels,
     SiteSpread,
     SpreadIsReleasable,
     SpreadIsSparse,
-    SubgroupsAreClose,
     SumValues,
     ValueSums,
 )
@@ -29,18 +28,35 @@ from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Counts
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.statistics.rounding import rounded, rounded_description, rounded_mean_and_sd
+
+_NEVER_SMALL = 10_000
+"""Above any `min_count`."""
 
 
 @answer.register
 def _count_outcomes(request: CountOutcomes, site: Participation) -> OutcomeSums:
     patients, events = len(site.outcome), int(site.outcome.sum())
-    return OutcomeSums(patients=patients, events=events, events_times_rate=events**2 / patients)
+    rate = events / patients
+    # The test divides by about this variance. From counts that the site has released, the value follows anyway.
+    error = 0 if site.status == "full" else rate * (1 - rate)
+    return OutcomeSums(patients=patients, events=events, events_times_rate=float(rounded(events * rate, error)))
 
 
 @answer.register
-def _missing_are_few(request: MissingAreFew, site: Participation) -> Counts:
-    inside = site.covered(request.column)
-    return Counts(cells=np.array([[_smaller_side(inside[group]) for group in _groups(request.by_outcome, site)]]))
+def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
+    sets = np.zeros((1, len(site.outcome)), np.bool_)
+    for own in request.of:
+        if isinstance(own, Category):
+            sets = (sets[:, None] ^ (site.levels(own.column) == np.arange(-1, own.levels)[:, None])).reshape(
+                -1, len(site.outcome)
+            )
+        else:
+            sets = sets ^ site.covered(own)
+    groups = _groups(request.by_outcome, site)
+    near = [[_smaller_side(inside[group]) for group in groups] for inside in sets]
+    equal = [[_NEVER_SMALL * bool(_smaller_side(inside))] * len(groups) for inside in sets]
+    return Counts(cells=np.array(near + equal))
 
 
 @answer.register
@@ -83,15 +99,6 @@ def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
 
 
 @answer.register
-def _subgroups_are_close(request: SubgroupsAreClose, site: Participation) -> Counts:
-    first, second = (
-        site.levels(own.column) == np.arange(-1, own.levels)[:, None] for own in (request.first, request.second)
-    )
-    differing = (first[:, None] ^ second).reshape(-1, len(site.outcome))[1:]
-    return Counts(cells=np.array([differing[:, own].sum(axis=1) for own in _groups(True, site)]).reshape(1, -1))
-
-
-@answer.register
 def _spread_is_releasable(request: SpreadIsReleasable, site: Participation) -> Answer:
     return Answer(releasable=_spread_can_leave(request.column, site))
 
@@ -102,7 +109,8 @@ def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSprea
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     values = _values(request.column, site)
     patients = len(values) if len(values) < len(site.outcome) else None
-    return SiteSpread(patients=patients, mean=values.mean(), sd=values.std(ddof=1))
+    mean, sd = rounded_mean_and_sd(values)
+    return SiteSpread(patients=patients, mean=mean, sd=sd)
 
 
 @answer.register
@@ -119,7 +127,9 @@ def _spread_is_sparse(request: SpreadIsSparse, site: Participation) -> Counts:
 def _sum_values(request: SumValues, site: Participation) -> ValueSums:
     require_pooling(request.part)
     values = _values(request.column, site, request.outcome is None or site.outcome == request.outcome)
-    return ValueSums(patients=len(values), total=values.sum(), squares=values @ values)
+    like = values if len(values) >= site.min_count else _values(request.column, site)
+    total, deviations = map(float, rounded_description(values, like))
+    return ValueSums(patients=len(values), total=total, squares=deviations + total**2 / max(len(values), 1))
 
 
 def _groups(by_outcome: bool, site: Participation) -> tuple[Bools, ...]:

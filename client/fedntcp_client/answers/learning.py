@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedntcp_client.answers.centroids import block_means
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.training import rests_on_few
 from fedntcp_client.blocks import similar_blocks
@@ -14,16 +15,24 @@ from fedntcp_common.protocol.learning import (
     ScoreMoments,
     ScoreMomentSums,
 )
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
 
 @answer.register
 def _centroids(request: Centroids, site: Participation) -> BlockCentroids:
-    values = np.hstack([site.columns.matrix(inputs) for inputs in site.study.centroid_inputs])
+    study_inputs = site.study.centroid_inputs
+    columns = [(term, inputs.dose) for inputs in study_inputs for term in inputs.terms]
+    asked = [(term, inputs.dose) for inputs in request.inputs for term in inputs.terms]
+    if not set(asked) <= set(columns):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    values = np.hstack([site.columns.matrix(inputs) for inputs in study_inputs])
+    # From all the terms, so that a restart that asks for others gets the same blocks.
     blocks = similar_blocks(values, site.shard_of_patient, site.min_count)
+    shards = site.shard_of_patient[[block[0] for block in blocks]]
     return BlockCentroids(
-        means=np.array([values[block].mean(axis=0) for block in blocks]).reshape(len(blocks), values.shape[1]),
+        means=block_means(values[:, [columns.index(column) for column in asked]], blocks, shards),
         sizes=np.array([len(block) for block in blocks], np.int64),
-        shards=site.shard_of_patient[[block[0] for block in blocks]],
+        shards=shards,
         shard_outcomes=site.shards.outcome,
         fold_seed=site.shards.seed.hex(),
     )

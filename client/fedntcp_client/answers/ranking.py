@@ -5,11 +5,12 @@ import numpy as np
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.kept_scores import scored
 from fedntcp_client.participation import Participation, require_pooling
-from fedntcp_common.arrays import Floats, Ints
+from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
 from fedntcp_common.protocol.ranking import (
     BinCounts,
     Column,
+    DescribeRanks,
     Histogram,
     RankMoments,
     RankMomentSums,
@@ -18,6 +19,7 @@ from fedntcp_common.protocol.ranking import (
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import Scores
 from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of, share_below
+from fedntcp_common.statistics.rounding import rounded_correlations, rounded_description
 
 
 @answer.register
@@ -40,6 +42,8 @@ def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
     ranks = np.column_stack([_ranks(ranked, index, site) for ranked in request.ranks])
     complete = ~np.isnan(ranks).any(axis=1)
     ranks, outcome = ranks[complete], site.outcome[index][complete] & request.by_outcome
+    if isinstance(request, DescribeRanks):
+        return _rounded_sums(ranks, outcome, list(request.rows))
     return RankMomentSums(
         patients=len(outcome),
         events=outcome.sum(),
@@ -47,6 +51,23 @@ def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
         squares=np.square(ranks).sum(axis=0),
         event_sums=ranks[outcome].sum(axis=0),
         products=ranks[:, list(request.rows)].T @ ranks,
+    )
+
+
+def _rounded_sums(ranks: Floats, outcome: Bools, rows: list[int]) -> RankMomentSums:
+    """The products are rebuilt from rounded correlations. Rounded by themselves, they would upset a strong one."""
+    patients, events = max(len(outcome), 1), outcome.sum()
+    sums, deviations = rounded_description(ranks)
+    correlations = rounded_correlations(np.column_stack([outcome, ranks[:, rows]]), ranks)
+    products = correlations * np.sqrt(np.outer(np.r_[events * (1 - events / patients), deviations[rows]], deviations))
+    products += np.outer(np.r_[events, sums[rows]], sums) / patients
+    return RankMomentSums(
+        patients=len(outcome),
+        events=events,
+        sums=sums,
+        squares=deviations + sums**2 / patients,
+        event_sums=products[0],
+        products=products[1:],
     )
 
 

@@ -22,6 +22,7 @@ from fedntcp_common.errors import InputError
 from fedntcp_common.privacy import unless_small
 from fedntcp_common.protocol.contouring import ContourAccuracy, Spread
 from fedntcp_common.protocol.wire import encode
+from fedntcp_common.statistics.rounding import rounded_mean_and_sd
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,5 @@ def _counts_apart(counts: set[int], min_count: int) -> list[int]:
 
 
 def _spread(values: list[float], sizes: list[int]) -> Spread:
-    return Spread(
-        n=len(values) if len(values) in sizes else None, mean=float(np.mean(values)), sd=float(np.std(values, ddof=1))
-    )
+    mean, sd = rounded_mean_and_sd(np.array(values))
+    return Spread(n=len(values) if len(values) in sizes else None, mean=mean, sd=sd)

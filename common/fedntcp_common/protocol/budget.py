@@ -32,6 +32,7 @@ _PER_DESCRIBED_VARIABLE = {
     "levels_are_releasable": 1,
     "count_levels_at_site": 1,
     "levels_are_small": 5,
+    "sets_are_close": 1,
     "count_levels": 3,
     "spread_is_sparse": 5,
     "spread_is_releasable": 1,
@@ -39,8 +40,8 @@ _PER_DESCRIBED_VARIABLE = {
     "sum_values": 4,
     "histogram": 1 + MAX_ZOOMS,
 }
-_PER_OPTIONAL_VARIABLE = {"missing_are_few": 7, "missing_are_close": 2}
-_PER_STUDY = {"count_outcomes": 2, "rank_moments": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
+_PER_OPTIONAL_VARIABLE = {"sets_are_close": 7, "missing_are_close": 2}
+_PER_STUDY = {"count_outcomes": 2, "describe_ranks": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
 _PER_NETWORK = {"score": 2}
 
@@ -58,10 +59,10 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     budget = Counter(_PER_STUDY) + times(bool(study.contours), {"count_automatic": 1})
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
     optional = len(study.needs.optional)
-    budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(rank_moments=optional * (optional + 1) // 2)
+    budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(describe_ranks=optional * (optional + 1) // 2)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"compare_concordance": 1, "compare_at_site": 1})
-    budget += times(len(study.subgroups), {"levels_are_small": 3, "subgroups_are_close": len(study.subgroups)})
+    budget += times(len(study.subgroups), {"levels_are_small": 3, "sets_are_close": 1 + len(study.subgroups)})
     budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0

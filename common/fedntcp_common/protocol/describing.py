@@ -1,7 +1,10 @@
 """Requests for the cohort table."""
 
+import math
+
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from fedntcp_common.arrays import Bools
 from fedntcp_common.protocol.grouping import Answer
 from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
@@ -22,16 +25,27 @@ class Category(Message):
         return Column(term=self.variable, dose=self.dose, set_aside=self.set_aside)
 
 
-class MissingAreFew(CountCheck):
-    """Do too few patients lack a value, or have one? Only sites with patients of both kinds are asked."""
+class SetsAreClose(CountCheck):
+    """Is a set of patients a site, or any union of sites, but for a few? The empty union counts too.
 
-    kind = "missing_are_few"
+    Each site counts its patients inside the set or those outside, whichever are fewer. The sum is the distance to the
+    nearest union. A column's set is the patients whom it covers. A category has one for each level, and one for the
+    patients without a value. For two categories, the sets are the patients in just one of a pair of their sets.
+    """
 
-    column: Column
-    by_outcome: bool
+    kind = "sets_are_close"
+
+    of: tuple[Category | Column, ...] = Field(min_length=1, max_length=2)
+    by_outcome: bool = True
 
     def tables(self) -> tuple[int, int]:
-        return 1, 1 + self.by_outcome
+        return 2 * math.prod(own.levels + 1 for own in self.of if isinstance(own, Category)), 1 + self.by_outcome
+
+    @staticmethod
+    def any_close(answers: Bools) -> bool:
+        """There are two answers for each set: whether it is near a union, and whether it is one, which does no harm."""
+        near, equal = answers.reshape(2, -1)
+        return bool((near & ~equal).any())
 
 
 class MissingAreClose(CountCheck):
@@ -101,21 +115,6 @@ class CountLevels(SumRequest[LevelSums]):
         return {"counts": (1 + self.by_outcome, self.category.levels)}
 
 
-class SubgroupsAreClose(CountCheck):
-    """Do a level of one variable and a level of another differ by too few events or non-events?
-
-    The patients without a value of one variable are compared with each level of the other too.
-    """
-
-    kind = "subgroups_are_close"
-
-    first: Category
-    second: Category
-
-    def tables(self) -> tuple[int, int]:
-        return 1, 2 * ((self.first.levels + 1) * (self.second.levels + 1) - 1)
-
-
 class SpreadIsReleasable(SummaryRequest[Answer]):
     kind = "spread_is_releasable"
     reply = Answer
@@ -144,9 +143,9 @@ class ValueSums(Reply):
     patients: float
     """The number of patients that they cover."""
     total: float
-    """The sum of their values."""
+    """The sum of their values, rounded."""
     squares: float
-    """The sum of the squares."""
+    """The sum of the squares, rounded."""
 
 
 class SumValues(SumRequest[ValueSums]):
@@ -165,9 +164,9 @@ class SiteSpread(Reply):
     patients: PositiveInt | None = None
     """The number of patients that they cover, unless it is all. The site refuses if that leaves out only a few."""
     mean: float
-    """The mean. The site refuses if only a few patients differ from the rest."""
+    """The mean, rounded. The site refuses if only a few patients differ from the rest."""
     sd: NonNegativeFloat
-    """The standard deviation."""
+    """The standard deviation, rounded."""
 
 
 class DescribeAtSite(SummaryRequest[SiteSpread]):
@@ -185,7 +184,7 @@ class OutcomeSums(Reply):
     events: float
     """How many had the outcome."""
     events_times_rate: float
-    """That number times the site's event rate."""
+    """That number times the site's event rate. It is rounded, unless the site has released both counts."""
 
 
 class CountOutcomes(SumRequest[OutcomeSums]):

@@ -1,5 +1,6 @@
 """Requests for NCA, support vector machines, nearest neighbours and random forests."""
 
+from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.svm import SvmBasis
 from fedntcp_common.protocol.request import Digest, Reply, Shapes, SummaryRequest, SumRequest
@@ -11,7 +12,8 @@ class BlockCentroids(Reply):
     """The mean predictors of blocks of patients. They leave once, and no patient is in two blocks."""
 
     means: Array
-    """Each block's mean of each predictor. A block has at least the site's smallest releasable count of patients."""
+    """Each block's mean of each predictor, rounded. A block has at least the site's smallest releasable count of
+    patients. Where only one or two of them differ from the others, their values are not shown."""
     sizes: Array
     """The number of patients in each block."""
     shards: Array
@@ -23,12 +25,13 @@ class BlockCentroids(Reply):
 
 
 class Centroids(SummaryRequest[BlockCentroids]):
-    """The columns are the study's `centroid_inputs`."""
-
     kind = "centroids"
     reply = BlockCentroids
     trains = True
     describes_site = False
+
+    inputs: tuple[Inputs, ...]
+    """The study's `centroid_inputs`, less the rare terms."""
 
 
 class MarginSums(Reply):

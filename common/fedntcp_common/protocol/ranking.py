@@ -53,7 +53,7 @@ class Histogram(SumRequest[BinCounts]):
 
 
 class RankMomentSums(Reply):
-    """The sums behind Spearman correlations and Mann-Whitney tests."""
+    """The sums behind Spearman correlations and Mann-Whitney tests. They are rounded, except to select predictors."""
 
     patients: float
     """The number of patients."""
@@ -87,3 +87,9 @@ class RankMoments(SumRequest[RankMomentSums]):
     def shapes(self) -> Shapes:
         columns = len(self.ranks)
         return {"products": (len(self.rows), columns)} | dict.fromkeys(("sums", "squares", "event_sums"), (columns,))
+
+
+class DescribeRanks(RankMoments):
+    """The same for the cohort table, and so rounded. Only a study that selects predictors can ask for exact sums."""
+
+    kind = "describe_ranks"

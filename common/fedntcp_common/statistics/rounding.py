@@ -42,6 +42,37 @@ def rounded_moments(values: Floats) -> Floats:
     return np.array([total, rounded_total(_squared_deviations(values)) + total**2 / max(len(values), 1)])
 
 
+def rounded_description(values: Floats, like: Floats | None = None) -> tuple[Floats, Floats]:
+    """For each column, its sum and the sum of its squared deviations.
+
+    A few values say little about their own sampling error, so it can be taken from those in `like`.
+    """
+    patients, like = len(values), values if like is None else like
+    if not patients:
+        return values.sum(axis=0), values.sum(axis=0)
+    squares = np.square(like - like.mean(axis=0))
+    # Readers judge a deviation by its error in normal data, so long tails do not widen its step.
+    spread = np.minimum(squares.std(axis=0), math.sqrt(2) * squares.mean(axis=0))
+    return (
+        rounded(values.sum(axis=0), like.std(axis=0) * math.sqrt(patients)),
+        rounded(values.var(axis=0) * patients, spread * math.sqrt(patients)),
+    )
+
+
+def rounded_mean_and_sd(values: Floats) -> tuple[float, float]:
+    total, deviations = rounded_description(values)
+    return float(total / len(values)), math.sqrt(deviations / (len(values) - 1))
+
+
+def rounded_correlations(first: Floats, second: Floats) -> Floats:
+    """Of each column of `first` with each of `second`; zero where one is constant."""
+    patients = max(len(first), 1)
+    first, second = (own - own.sum(axis=0) / patients for own in (first, second))
+    lengths = np.outer(np.linalg.norm(first, axis=0), np.linalg.norm(second, axis=0))
+    correlations = first.T @ second / np.maximum(lengths, 1e-300)
+    return rounded(correlations, (1 - correlations**2) / math.sqrt(patients))
+
+
 def rounded_covariance(covariance: Floats, patients: float) -> Floats:
     """Of estimates from so many patients. Its Cholesky factor is rounded, so it stays positive definite."""
     factor = np.linalg.cholesky(covariance)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.protocol.ranking import DescribeRanks
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.variables import Predictor
 from fedntcp_server.batching import together
@@ -43,7 +44,8 @@ async def add_rank_statistics(table: CohortTable, consortium: Consortium) -> Non
         if len(part.sites) < 2 or not (lines or by_outcome):
             return
         positions = tuple(map(terms.index, lines))
-        found = await spearman(federation, part, [ranks[at] for at in terms], positions, patients, by_outcome)
+        ranked = [ranks[at] for at in terms]
+        found = await spearman(federation, part, ranked, positions, patients, by_outcome, DescribeRanks)
         rho[np.ix_(lines, terms)], rho[np.ix_(terms, lines)] = found.rows, found.rows.T
         asked[np.ix_(lines, terms)] = asked[np.ix_(terms, lines)] = True
         for at, with_outcome in zip(subjects, found.with_outcome.tolist(), strict=False):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedntcp_common.protocol.describing import MissingAreClose, MissingAreFew
+from fedntcp_common.protocol.describing import Category, LevelsAreSmall, MissingAreClose, SetsAreClose
 from fedntcp_common.protocol.ranking import Column
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.terms import parse_term
 from fedntcp_common.variables import Predictor, SetAside
-from fedntcp_server.batching import by_key, together
+from fedntcp_server.batching import both, by_key, together
 from fedntcp_server.federation import Federation
 
 if TYPE_CHECKING:
@@ -49,7 +49,17 @@ class Coverage:
             return False
         if self.column.set_aside == "by_count" and not by_outcome:
             return False
-        return bool((await federation.check(MissingAreFew(part=asked, column=self.column, by_outcome=by_outcome)))[0])
+        check = SetsAreClose(part=asked, of=(self.column,), by_outcome=by_outcome)
+        return check.any_close(await federation.check(check))
+
+
+async def shows_few_in_levels(federation: Federation, part: Part, category: Category) -> bool:
+    """Whether a level has few events or non-events, or differs by few of them from some of the sites together."""
+    small, close = await both(
+        federation.check(LevelsAreSmall(part=part, category=category, by_outcome=True)),
+        federation.check(SetsAreClose(part=part, of=(category,))),
+    )
+    return bool(small.item()) or SetsAreClose.any_close(close)
 
 
 async def coverages(consortium: "Consortium") -> dict[Predictor, Coverage]:

@@ -21,7 +21,7 @@ from fedntcp_common.protocol.request import Part
 from fedntcp_common.variables import Predictor
 from fedntcp_server.batching import Task, both, by_key, together
 from fedntcp_server.cohort.arithmetic import combined
-from fedntcp_server.cohort.coverage import Coverage
+from fedntcp_server.cohort.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import CohortRow, Role, Summary
 from fedntcp_server.validation.suppression import sites_to_ask
@@ -105,8 +105,8 @@ def _counted(counts: list[int]) -> Summary:
 async def _levels(consortium: Consortium, coverage: Coverage, category: Category) -> _Summaries:
     federation = consortium.federation
 
-    async def is_releasable(part: Part, by_outcome: bool = False) -> bool:
-        return not (await federation.check(LevelsAreSmall(part=part, category=category, by_outcome=by_outcome))).item()
+    async def is_releasable(part: Part) -> bool:
+        return not (await federation.check(LevelsAreSmall(part=part, category=category, by_outcome=False))).item()
 
     async def table(part: Part, by_outcome: bool = False) -> list[Summary]:
         sums = await federation.total(CountLevels(part=part, category=category, by_outcome=by_outcome))
@@ -135,7 +135,9 @@ async def _levels(consortium: Consortium, coverage: Coverage, category: Category
         if withheld := _not_by_outcome(coverage):
             return [withheld] * 2
         everyone = Part(sites=coverage.sites)
-        return await table(everyone, True) if await is_releasable(everyone, True) else [_SMALL] * 2
+        return (
+            [_SMALL] * 2 if await shows_few_in_levels(federation, everyone, category) else await table(everyone, True)
+        )
 
     return await both(by_place(), by_outcome())
 

@@ -1,10 +1,30 @@
 """Results hold no more digits than have a meaning. More could be solved for the patients behind them."""
 
+import math
+
 from fedntcp_common.statistics.rounding import decimals_for
+from fedntcp_server.results.cohort import CohortTable, Summary
 from fedntcp_server.results.metrics import MetaAnalysis, Metrics, PairedTest, Stage
+from fedntcp_server.results.models import FitDetails
 from fedntcp_server.results.record import Interval, Record
+from fedntcp_server.results.study import Results
 
 _INTERVAL_SE = 3.92
+
+
+def shorten_descriptions(results: Results) -> None:
+    """All but the stages and their comparisons. The fits' own numbers stay exact."""
+    _shorten_cohort(results.cohort)
+    for pool in results.pools.values():
+        _round(pool, 1 / math.sqrt(pool.n or 1), "site_effect_cramers_v")
+        _to_significant(pool, "site_effect_p_value")
+    for model in results.models.values():
+        _shorten_fit(model)
+    if segmentation := results.segmentation:
+        _shorten_losses(segmentation, results.pools["training"].n, "training_loss")
+        for site, organs in segmentation.sites.items():
+            for summary in (own for organ in organs.values() for _, own in organ if isinstance(own, Summary)):
+                _shorten_summary(summary, summary.n or results.sites[site].n)
 
 
 def shorten_stage(stage: Stage) -> None:
@@ -18,6 +38,45 @@ def shorten_stage(stage: Stage) -> None:
 def shorten_test(test: PairedTest) -> None:
     _shorten(test, test.ci, "difference", "ci")
     _to_significant(test, "se", "z", "p_value")
+
+
+def _shorten_cohort(table: CohortTable) -> None:
+    for row in table.rows:
+        for summary in (row.overall, row.non_events, row.events, *row.pools.values(), *row.sites.values()):
+            _shorten_summary(summary, summary.n)
+        patients = row.overall.n or 1
+        error = 2 / math.sqrt(patients)  # of a standardised difference between two halves, where it is least
+        _round(row, error, "cohens_d", "external_shift")
+        row.shift = {site: _rounded(shift, error) for site, shift in row.shift.items()}
+        row.spearman = _correlation(row.spearman, patients)
+        _to_significant(row, "p_value")
+    if matrix := table.correlations:
+        patients = max(row.overall.n or 1 for row in table.rows)
+        matrix.spearman = [[_correlation(value, patients) for value in line] for line in matrix.spearman]
+
+
+def _shorten_summary(summary: Summary, patients: int | None) -> None:
+    if summary.sd and patients:
+        _round(summary, summary.sd / math.sqrt(2 * patients), "mean", "sd")
+
+
+def _correlation(value: float | None, patients: int) -> float | None:
+    return _rounded(value, max(1 - (value or 0) ** 2, 0.001) / math.sqrt(patients))
+
+
+def _shorten_fit(fit: FitDetails) -> None:
+    for search in (fit.tuning, fit.nca):
+        if search:
+            _shorten_losses(search, fit.n, "loss")
+    if fit.network:
+        _shorten_losses(fit.network, fit.n, "training_loss")
+        _shorten_losses(fit.network, fit.network.validation_patients, "validation_loss")
+
+
+def _shorten_losses(record: Record, patients: int | None, name: str) -> None:
+    """The patients' losses are taken to vary by about half their mean."""
+    share = 0.5 / math.sqrt(patients or 1)
+    setattr(record, name, [loss and _rounded(loss, share * abs(loss)) for loss in getattr(record, name)])
 
 
 def _shorten_metrics(metrics: Metrics) -> None:
@@ -43,12 +102,19 @@ def _shorten_meta_analysis(meta: MetaAnalysis) -> None:
 def _shorten(record: Record, interval: Interval | None, *names: str) -> None:
     """By the standard error that the interval implies."""
     if interval:
-        decimals = decimals_for(min((interval[1] - interval[0]) / _INTERVAL_SE, 1))
-        for name in names:
-            if isinstance(value := getattr(record, name), tuple):
-                setattr(record, name, (round(value[0], decimals) + 0.0, round(value[1], decimals) + 0.0))
-            elif value is not None:
-                setattr(record, name, round(value, decimals) + 0.0)
+        _round(record, min((interval[1] - interval[0]) / _INTERVAL_SE, 1), *names)
+
+
+def _round(record: Record, standard_error: float, *names: str) -> None:
+    for name in names:
+        if isinstance(value := getattr(record, name), tuple):
+            setattr(record, name, tuple(_rounded(end, standard_error) for end in value))
+        else:
+            setattr(record, name, _rounded(value, standard_error))
+
+
+def _rounded(value: float | None, standard_error: float) -> float | None:
+    return None if value is None else round(float(value), decimals_for(standard_error)) + 0.0
 
 
 def _to_significant(record: Record, *names: str) -> None:

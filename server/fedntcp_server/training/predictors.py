@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from fedntcp_common.models.base import Inputs, PredictorSpec
+from fedntcp_common.models.base import Inputs, ModelSpec, PredictorSpec
 from fedntcp_common.models.nca import NcaSettings
+from fedntcp_common.protocol.learning import Centroids
 from fedntcp_common.protocol.request import Part
-from fedntcp_server.centroids import Points
+from fedntcp_server.batching import together
+from fedntcp_server.centroids import CentroidTable, Points
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import NcaDetails
 from fedntcp_server.training.nca import weigh
+from fedntcp_server.training.survey import require_terms, survey_of
 from fedntcp_server.training.trainer import FitError
 
 
@@ -32,13 +35,40 @@ def choose_predictors(spec: PredictorSpec, consortium: Consortium, part: Part) -
 
 
 def _choose(spec: PredictorSpec, settings: NcaSettings | None, consortium: Consortium, part: Part) -> Choice:
-    inputs = spec.inputs(consortium.study.all_variables)
+    wanted = spec.inputs(consortium.study.all_variables)
+    inputs = wanted.without(without_centroids(spec, consortium))
+    require_terms(consortium, inputs, wanted)
     if settings is None:
         return Choice(inputs, None, spec, consortium)
     if (key := (inputs, settings, part)) not in consortium.nca:
         consortium.nca[key] = weigh(training_points(consortium, part, inputs), settings, consortium.study.seed)
     nca = consortium.nca[key]
     return Choice(inputs.only(nca.selected), nca, spec, consortium)
+
+
+async def screened_centroids(consortium: Consortium) -> CentroidTable:
+    """The sites are asked only for the terms that pass the checks of any fit: a rare one would show its patients."""
+    study, federation = consortium.study, consortium.federation
+    wanted = dict.fromkeys(spec.inputs(study.all_variables) for spec in study.models.values() if spec.needs_centroids)
+    surveys = await together(survey_of(consortium, inputs) for inputs in wanted)
+    usable = {
+        (term, side.dose)
+        for inputs, survey in zip(wanted, surveys, strict=True)
+        for side in inputs.without(survey.rare).sides()
+        for term in side.terms
+    }
+    asked = tuple(own.only(term for term in own.terms if (term, own.dose) in usable) for own in study.centroid_inputs)
+    return CentroidTable(
+        asked, federation, await federation.each(Centroids(part=consortium.all_training, inputs=asked))
+    )
+
+
+def without_centroids(spec: ModelSpec, consortium: Consortium) -> list[str]:
+    """The rare terms of a model that needs centroids."""
+    if not spec.needs_centroids:
+        return []
+    inputs = spec.inputs(consortium.study.all_variables)
+    return [term for term in inputs.terms if term in consortium.surveys[inputs].rare]
 
 
 def training_points(consortium: Consortium, part: Part, inputs: Inputs) -> Points:

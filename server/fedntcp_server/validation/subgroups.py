@@ -1,14 +1,14 @@
 """Pooled performance in the subgroups that the study declares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
-from fedntcp_common.protocol.describing import Category, LevelsAreSmall, SubgroupsAreClose
-from fedntcp_common.protocol.request import CountCheck, Part
+from fedntcp_common.protocol.describing import Category, SetsAreClose
+from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.scoring import Scores, Subgroup
 from fedntcp_common.terms import parse_term
 from fedntcp_server.batching import both, by_key, together
-from fedntcp_server.cohort.coverage import Coverage
+from fedntcp_server.cohort.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.consortium import Consortium
 from fedntcp_server.results import STAGES, Metrics
 from fedntcp_server.stages import Ranking, Scoring
@@ -42,7 +42,10 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
         elif coverage.not_by_outcome:
             reason = coverage.not_by_outcome
         elif not releasable[variable]:
-            reason = "Withheld: a level has too few events or non-events at the training or the external sites."
+            reason = (
+                "Withheld: a level has too few events or non-events at the training or the external sites, or differs "
+                "by too few from one site or several together."
+            )
         elif variable in twin:
             reason = f"Withheld: it differs from the subgroups of '{twin[variable]}' by too few events or non-events."
         if reason:
@@ -63,23 +66,20 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
 async def _is_releasable(consortium: Consortium, variable: str) -> bool:
     """Both pools must pass: the cohort table less one pool's subgroups gives the other's."""
     category = _category(consortium, variable)
-    return not await _in_any_pool(
-        consortium, [variable], lambda pool: LevelsAreSmall(part=pool, category=category, by_outcome=True)
-    )
+    checks = (shows_few_in_levels(consortium.federation, pool, category) for pool in _pools(consortium, variable))
+    return not any(await together(checks))
 
 
-async def _are_close(consortium: Consortium, first: str, second: str) -> bool:
-    one, other = _category(consortium, first), _category(consortium, second)
-    return await _in_any_pool(
-        consortium, [first, second], lambda pool: SubgroupsAreClose(part=pool, first=one, second=other)
-    )
+async def _are_close(consortium: Consortium, *variables: str) -> bool:
+    categories = tuple(_category(consortium, variable) for variable in variables)
+    checks = (SetsAreClose(part=pool, of=categories) for pool in _pools(consortium, *variables))
+    return any(map(SetsAreClose.any_close, await together(map(consortium.federation.check, checks))))
 
 
-async def _in_any_pool(consortium: Consortium, variables: list[str], check: Callable[[Part], CountCheck]) -> bool:
-    """Of the pools that have values of all the variables."""
-    pools = [own for own in consortium.pools.values() if all(_coverage(consortium, v).within(own) for v in variables)]
-    checks = (consortium.federation.check(check(Part(sites=pool))) for pool in pools)
-    return any(small.item() for small in await together(checks))
+def _pools(consortium: Consortium, *variables: str) -> list[Part]:
+    """Those that have values of all the variables."""
+    pools = consortium.pools.values()
+    return [Part(sites=own) for own in pools if all(_coverage(consortium, name).within(own) for name in variables)]
 
 
 def _coverage(consortium: Consortium, variable: str) -> Coverage:

@@ -75,6 +75,8 @@ def _dose_features(results: Results) -> Iterator[str]:
         or any(row.variable not in own for row in rows for own in tabulated.values())
     )
     yield f"Dose features were in {listed(DOSES[dose] for dose in conventions)}."
+    if definition.get("proton_dose") == "physical":
+        yield "The dose of protons and ions was physical dose, not weighted by its biological effectiveness."
     if computed:
         yield "Sites computed them from their own dose grids and contours, with the same code."
         if "eqd2" in conventions:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from fedntcp_common.terms import parse_term
 from fedntcp_server.report.blocks import Block, Cell, Data, Section, Table, Text, grouped_rows
 from fedntcp_server.report.records import flat
+from fedntcp_server.report.sections.cohort import coverage_notes
 from fedntcp_server.report.views import View, all_views, by_stage, fold_by_model
 from fedntcp_server.report.wording import metric_cell, missing, size_cell
 from fedntcp_server.results import Confusion, Metrics, Results
@@ -72,7 +74,9 @@ def subgroups(results: Results) -> Section:
     )
     caption = "Performance in the study's subgroups, pooled over sites."
     table = Table(caption, ["Subgroup", *_OVERALL_HEADER], rows, Data("subgroups", records), _OVERALL_NOTE)
-    return Section("Subgroups", [table])
+    variables = {parse_term(variable).predictor("eqd2") for variable in results.study["subgroups"]}
+    notes = coverage_notes([row for row in results.cohort.rows if (row.variable, row.dose) in variables])
+    return Section("Subgroups", [*map(Text, notes), table])
 
 
 def _stacked(metrics: Metrics, name: str, decimals: int = 2) -> Cell:
