@@ -19,9 +19,11 @@ from fedntcp_client.networks.explanation import _integrated_gradients, explain
 from fedntcp_client.networks.fastest import fastest_engine
 from fedntcp_client.site_file import read_site_file
 from fedntcp_common.errors import InputError
+from fedntcp_common.models.model_file import read_model
 from fedntcp_common.networks.architectures import build, initial_weights
 from fedntcp_common.networks.inference import centred_maps
 from fedntcp_common.study import read_study
+from fedntcp_server.model_card import model_card
 from networks.heads import DENSENET, RCNN, run, saved, write_site
 
 pytestmark = pytest.mark.usefixtures("quickly")
@@ -143,7 +145,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(tmp_path, sites):
 
 
 @pytest.mark.usefixtures("to_the_bit")
-def test_early_stopping_keeps_the_best_round(tmp_path, sites):
+def test_early_stopping_keeps_the_best_round(tmp_path, sites, exact):
     model = RCNN | {"learning_rate": 0.2, "decay_after": 1, "epochs": 30, "patience": 2}
     top = 'external_sites = ["ext"]\ninner_folds = 2'
     result = run(tmp_path / "long", sites.values(), top, net=model).models["net"]
@@ -154,7 +156,7 @@ def test_early_stopping_keeps_the_best_round(tmp_path, sites):
     assert largest_gap(saved(tmp_path / "long").weights, saved(tmp_path / "short").weights) == 0
 
 
-def test_nested_grid_search_in_every_stage_stays_within_its_plan(tmp_path, sites):
+def test_nested_grid_search_in_every_stage_stays_within_its_plan(tmp_path, sites, exact):
     model = RCNN | {"optimiser": "adam", "learning_rate": [1e-9, 0.003], "epochs": [1, 3], "decay_after": 1}
     top = 'external_sites = ["ext"]\ninner_folds = 2\nleave_one_site_out = true'
     asked, plans = [], []
@@ -239,6 +241,11 @@ def test_a_saved_network_is_named_tensors_with_a_card(tmp_path, trained):
     assert tensors["network.features.conv0.weight"].shape == (4, 1, 7, 7, 7)
     card = (model / "MODEL_CARD.md").read_text(encoding="utf-8")
     assert "| external | 8 | 4 |" in card and "joined with age" in card and "synthetic" in card
+    saved_model, results = read_model(model), trained[-1]
+    protons = saved_model.model_copy(
+        update={"features": saved_model.features.model_copy(update={"proton_dose": "physical"})}
+    )
+    assert "protons" not in card and "physical dose for protons" in model_card("net", protons, results)
     assert len(json.loads((trained[0] / "out" / "results.json").read_text())["models"]["net"]["network"]["epochs"]) == 2
 
 

@@ -156,7 +156,7 @@ def test_repeated_nested_cross_validation_equals_a_naive_version(tmp_path, exact
     assert grid[results["models"]["m"]["tuning"]["chosen"]] == tuned(Part(sites=tuple(SIZES)))
 
 
-def test_the_tuning_loss_is_a_mean_over_the_inner_folds_that_could_be_fitted(tmp_path):
+def test_the_tuning_loss_is_a_mean_over_the_inner_folds_that_could_be_fitted(tmp_path, exact):
     """The events make one shard, so the inner fold that holds it out has none to train on."""
     table = made_up_cohort({"a": 60, "ext": 40})
     table["outcome"] = np.r_[np.arange(60) < 9, np.arange(40) < 20].astype(int)
