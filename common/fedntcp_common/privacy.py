@@ -1,12 +1,12 @@
 """The privacy rules. A site owns its own; a study can raise them, never lower them."""
 
+import math
+
 from pydantic import Field
 
 from fedntcp_common.settings import Settings
 
 MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
-FEW_RISKS = 3
-"""A model's metrics give away its table by risk and outcome if it has no more different risks than this."""
 SPIKE_SHARE = 0.25
 """Where more of a site's patients share one value of a term, those who differ can be alone in a fold."""
 SOLVABLE_VALUES = 2
@@ -32,6 +32,14 @@ class StudyPrivacy(Settings):
 
 def unless_small(count: int, min_count: int) -> int | None:
     return None if 0 < count < min_count else count
+
+
+def metrics_give_table(risks: int, patients: int) -> bool:
+    """Whether a model with so many different risks has too few possible tables by risk and outcome.
+
+    Its rounded metrics then still single out the true one. The limit comes from decoding simulated sites.
+    """
+    return risks <= 3 or (risks <= 8 and math.comb(patients + 2 * risks - 1, patients) < 2**54)
 
 
 def may_sum_products(patients: int, terms: int) -> bool:

@@ -10,7 +10,7 @@ from fedntcp_client.answers.kept_scores import fold_logits, scored, whole_site_l
 from fedntcp_client.answers.training import likelihood_sums
 from fedntcp_client.participation import Participation
 from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.privacy import FEW_RISKS
+from fedntcp_common.privacy import metrics_give_table
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.scoring import (
@@ -84,7 +84,7 @@ def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     logits = whole_site_logits(request.name, site)
     values, level, counts = np.unique(logits, return_inverse=True, return_counts=True)
     if (
-        len(values) <= FEW_RISKS
+        metrics_give_table(len(values), len(logits))
         and np.bincount(2 * level + site.outcome, minlength=2 * len(values)).min() < site.min_count
     ):
         return SitePerformance(performance=None)

@@ -58,4 +58,5 @@ def group_means(rising: Floats, counts: Floats, min_count: int) -> Floats:
     if groups == 1:
         return np.asarray(means)
     middles = (np.arange(groups) + 0.5) / groups
-    return np.sort(rounded(means, np.gradient(means, middles) * np.sqrt(middles * (1 - middles) / patients)))
+    errors = np.gradient(means, middles) * np.sqrt(middles * (1 - middles) / patients)
+    return np.sort(rounded(means, 4 * errors))  # coarser than other sums, or they would count the patients of each risk

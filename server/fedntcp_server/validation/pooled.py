@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedntcp_common.arrays import Floats
-from fedntcp_common.privacy import FEW_RISKS
+from fedntcp_common.privacy import metrics_give_table
 from fedntcp_common.protocol.grouping import Cut
 from fedntcp_common.protocol.request import Part
 from fedntcp_common.protocol.scoring import CalibrationResiduals, Scores, ScoreSums, ScoreTotals
@@ -35,9 +35,9 @@ class Spread:
 
     @property
     def level_cuts(self) -> list[Cut]:
-        """The boundaries between the risks, if there are only two or three. The metrics then give away their table."""
+        """The boundaries between the risks, if those are so few that the metrics give away their table."""
         occupied = np.flatnonzero(self.counts)
-        if len(occupied) > FEW_RISKS:
+        if not metrics_give_table(len(occupied), round(self.sums.patients)):
             return []
         edges = self.histogram.request.edges()[occupied[1:] - 1]
         return [Cut(name=self.scores.name, logit=edge) for edge in edges]
