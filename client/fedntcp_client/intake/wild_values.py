@@ -93,7 +93,10 @@ def _breaking(points: Floats, min_count: int) -> list[tuple[int, tuple[int, ...]
     rest, count = points, min(2 * min_count, len(points) // 5)
     for _ in range(2):  # without the large mistakes, the small ones show
         whitened = _whitened(points, rest)[0]
-        suspects = np.argsort(-np.vecdot(whitened, whitened), kind="stable")[:count]
+        leverages = np.vecdot(whitened, whitened)
+        suspects = np.argsort(-leverages, kind="stable")[:count]
+        if leverages[suspects].sum() < APART**2 / (1 + APART**2):  # as in nearly every large cohort
+            return []
         rest = np.delete(points, suspects, axis=0)
     whitened, whitening = _whitened(points[suspects], rest)
     found = []
