@@ -4,6 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
+from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.rounds import REQUESTS, RefusalCode
 
 MARK = "<!-- docs/update_fields.py writes the rest of this page. -->\n"
@@ -17,7 +18,7 @@ for form, group in groupby(disclosures(REQUESTS), key=lambda disclosure: disclos
     for disclosure in group:
         lines.append(f"| {', '.join(f'`{kind}`' for kind in disclosure.kinds)} | | **{disclosure.purpose}** |")
         lines += [f"| | `{name}` | {description} |" for name, description in disclosure.fields.items()]
-lines += ["", "### Everything else", "", f"{OTHER_OUTPUT} A site can say that:", ""]
+lines += ["", "### Everything else", "", f"{OTHER_OUTPUT} {GREETING_OUTPUT} A site can say that:", ""]
 lines += [f"- {code.value}" for code in RefusalCode]
 
 page = Path(__file__).with_name("data-protection.md")

@@ -1,3 +1,3 @@
 """What must be identical at every site and at the coordinator."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

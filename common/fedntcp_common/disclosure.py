@@ -33,31 +33,20 @@ class Disclosure:
 
 
 LIMITS = (
-    "These rules are disclosure control, not differential privacy. A fitted model describes the patients that it "
-    "was fitted on, and the weights of a large one can leak their data.",
-    "The coordinator is trusted to follow the protocol. One that crafts coefficients, weights or ranks can extract "
-    "single patients' values. The bound on requests slows that, and the ledger records it.",
-    "Totals over different sets of sites can be subtracted. Leaving one site out, or going on without a site, shows "
-    "the coordinator that site's own sums. Of two sites, each can work out the other's share; a site asked alone "
-    "has no mask.",
-    "The coordinator and all the other sites together can remove a site's masks. The coordinator and any one site "
-    "together can undo the blinding of a count check.",
-    "Pooled groups and tables are asked for only after a blinded check that no cell is small, but the site has "
-    "only the coordinator's word for that check's result.",
-    "The fits with and without a fold or a site differ by about the sum of its patients' residuals. Where only one "
-    "of them has some predictor, that hints at the patient's outcome and risk. It gives no identity and no exact "
-    "value, and nothing that leaves confirms that there is only one.",
-    "A fit implies each predictor's sum over its events, even if few events have that predictor. With naive Bayes, "
-    "with stepwise or rank-based selection, and in a model with few different risks, such counts of a 0/1 predictor "
-    "also follow for each fold and site. The cohort table would withhold them.",
-    "A fit leaves out a predictor that few patients have, that differs from another in few, or that follows from "
-    "several others in all but one to four. The last can be missed if no site has about twice as many patients as the "
-    "model has terms, or if one of those terms is as rare at every site. The sums can then give those patients' rows.",
-    "A patient with an extreme value weighs heavily in that predictor's sums, which then hint at the rest of the row. "
-    "A fit leaves the predictor out only if the value raises its standard deviation about twentyfold.",
-    "Centroids are means of a few patients with one outcome. Those of two studies with different predictors or "
-    "patients can be compared, which can narrow them down. If only one patient of a block has a predictor, the mean "
-    "is a known share of that patient's value.",
+    "A fitted model describes the patients that it was fitted on. It can show how many events a rare group had, and "
+    "the weights of a network can leak the data that trained it. The rules are not differential privacy.",
+    "A dishonest coordinator can get single patients' values by sending made-up coefficients or weights.",
+    "The sums that fit a model are exact. A coordinator that already knows the predictors of a small site's patients "
+    "can work out their outcomes from them. It sees one site's own sums when that site is left out in turn or drops "
+    "out, or trains alone.",
+    "If only two hospitals take part, each can work out the other's sums. A coordinator that works together with "
+    "hospitals can undo the masks and the checks of the others.",
+    "A site remembers its earlier studies, so that two results cannot be compared to find one patient. Comparing three "
+    "results can still show a patient. So can changed patient IDs, a restored backup, or two simulations.",
+    "A site excludes a patient with a wild value, unless it has fewer than 20 patients or the study allows the value. "
+    "Such a patient weighs heavily in the sums, which then hint at that patient's other values.",
+    "If a site with very few events chooses to take part (allow_inferable_counts), their number can be worked out, "
+    "and roughly also their values.",
     "The number of patients left out, and the names of the reasons, leave even when that number is small.",
 )
 """What the privacy rules do not stop."""

@@ -139,8 +139,7 @@ def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
         yield (
             f"The final model leaves out {some(model.left_out)}. Each sets fewer than {min_count} patients"
             f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside other terms, "
-            "so its sums would show their values. A level that is left out counts as its variable's first. Otherwise "
-            "the cause can be a mistyped value at a site."
+            "so its sums would show their values. A level that is left out counts as its variable's first."
         )
     if not (fits := model.validation_fits):
         return
