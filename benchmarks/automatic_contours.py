@@ -18,14 +18,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_common.contouring.agreement import agreement
-from fedntcp_common.contouring.drawing import Draughtsman
-from fedntcp_common.contouring.scan import spacing_mm
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.models.model_file import read_segmenter
+from fedntcp_common.segmentation.agreement import agreement
+from fedntcp_common.segmentation.drawing import Draughtsman
+from fedntcp_common.segmentation.scan import spacing_mm
 from openkbp_sites import DATA, write_site
 
 STUDY = Path(__file__).resolve().parents[1] / "site_configs" / "gland-contours.toml"

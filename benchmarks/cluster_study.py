@@ -33,7 +33,7 @@ from sklearn.svm import SVC
 
 import fedntcp
 from deployment import Deployment
-from fedntcp_common.study import read_study
+from fedntcp_common.study.study_file import read_study
 from openkbp_sites import DATA, write_site
 
 STUDY = Path(__file__).parents[1] / "site_configs" / "parotid-clusters.toml"

@@ -20,13 +20,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.journal import Journal
 from fedntcp_server.deployment.state import CoordinatorState
-from fedntcp_server.federation import Federation
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.joining import convene
 from no_training import NoTraining
 
 HERE = Path(__file__).resolve().parent

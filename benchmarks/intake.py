@@ -21,18 +21,18 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from fedntcp_client.intake.extraction import choose_sources, measure_patients
-from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.exports.image_settings import ImageSettings
+from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
+from fedntcp_client.intake.images.extraction import choose_sources, measure_patients
 from fedntcp_client.intake.images.patient_features import Request
-from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_client.intake.tabulation import METRIC_SETS
 from fedntcp_common.dosimetry.clusters import dose_levels, largest_clusters
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK
-from fedntcp_common.variables import Predictor
+from fedntcp_common.variables.declarations import Predictor
 
 PEERS = [Path(__file__).parents[1] / ".venv-peers/bin/python", Path(__file__).with_name("intake_peers.py")]
 COHORT = 200

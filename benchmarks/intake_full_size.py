@@ -18,9 +18,9 @@ import pydicom
 import SimpleITK as sitk
 
 from fedntcp.synthetic.dicom_rt import item
+from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
-from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK
 

@@ -19,7 +19,7 @@ from openkbp_sites import DATA, study_text, write_site
 MODELS = {"densenet40": {"kind": "densenet40"}, "rcnn": {"kind": "rcnn", "structures": ["Parotids"], "patience": 0}}
 PATIENTS = {"north": 60, "south": 20, "west": 20}
 COUNTING = """
-from fedntcp_client.gate import Gate
+from fedntcp_client.gate.gate import Gate
 def counted(gate, payload, handle=Gate.handle):
     print("received", len(payload), flush=True)
     return handle(gate, payload)

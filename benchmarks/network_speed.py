@@ -24,12 +24,12 @@ from monai import transforms
 from monai.data import DataLoader, Dataset
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedntcp_client.cohort import Cohort
-from fedntcp_client.columns import Columns
-from fedntcp_client.heap import keep_freed_memory
+from fedntcp_client.cohort.cohort import Cohort
+from fedntcp_client.cohort.columns import Columns
 from fedntcp_client.networks.classification import LocalTraining
 from fedntcp_client.networks.descent import descend, make_optimiser
 from fedntcp_client.networks.fastest import fastest_engine, has_bfloat16
+from fedntcp_client.networks.heap import keep_freed_memory
 from fedntcp_client.networks.learner import Learner
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, STORED_TYPE
 from fedntcp_common.models.network import NetworkEquation

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from fedntcp_client import gate
 from fedntcp_client.answers import answer
-from fedntcp_client.participation import Participation
-from fedntcp_common.protocol.request import Reply, SumRequest
+from fedntcp_client.gate import gate
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.io.wire import Array
+from fedntcp_common.protocol.requests.base import Reply, SumRequest
 from fedntcp_common.protocol.rounds import REQUESTS
-from fedntcp_common.protocol.wire import Array
 
 
 class WeightSums(Reply):

@@ -13,13 +13,13 @@ import time
 import numpy as np
 
 from deployment import HERE, SITES, approved, peak_mb
-from fedntcp_common.enrolment import split_address
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
+from fedntcp_common.protocol.enrolment import split_address
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import CoordinatorState
-from fedntcp_server.federation import Federation
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.joining import convene
 from no_training import NoTraining
 from relay import HOST, Relay, add_line_options
 

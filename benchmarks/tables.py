@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedntcp_client.intake.build_cohort import build_cohort
-from fedntcp_client.site_file import SiteFile
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.models.published import find_model
-from fedntcp_common.terms import parse_term
-from fedntcp_common.variables import DataNeeds, Predictor
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Predictor
+from fedntcp_common.variables.terms import parse_term
 from intake_full_size import run
 
 MODEL = "dutch-xerostomia-primary-grade2"

@@ -19,13 +19,13 @@ import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_common.contouring.drawing import Draughtsman
-from fedntcp_common.contouring.scan import spacing_mm
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.models.model_file import read_segmenter
+from fedntcp_common.segmentation.drawing import Draughtsman
+from fedntcp_common.segmentation.scan import spacing_mm
 from openkbp_sites import DATA
 
 JAW = "Bone_Mandible"

@@ -3,7 +3,7 @@
 from itertools import groupby
 from pathlib import Path
 
-from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
+from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.rounds import REQUESTS, RefusalCode
 

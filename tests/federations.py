@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fedntcp.simulation import Observer, approved_sites
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.keys import site_keys
-from fedntcp_common.protocol.layout import Layout
+from fedntcp.api.simulation import Observer, approved_sites
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.records.keys import site_keys
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.wire import decode, digest
 from fedntcp_common.protocol.rounds import Round, RoundReply
-from fedntcp_common.protocol.wire import decode, digest
+from fedntcp_common.protocol.vectors import Layout
 from fedntcp_common.statistics import rounding
-from fedntcp_common.study import read_study
-from fedntcp_server.federation import Federation
-from fedntcp_server.link import in_process_link
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.run import run_study
 
 

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fedntcp_common import __version__
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 
 if TYPE_CHECKING:
-    from fedntcp.feature_table import extract
-    from fedntcp.simulation import simulate
+    from fedntcp.api.feature_table import extract
+    from fedntcp.api.simulation import simulate
     from fedntcp_common.dosimetry.roi_names import standard_name
 
 _LAZY = {
-    "extract": "fedntcp.feature_table",
-    "simulate": "fedntcp.simulation",
+    "extract": "fedntcp.api.feature_table",
+    "simulate": "fedntcp.api.simulation",
     "standard_name": "fedntcp_common.dosimetry.roi_names",
 }
 """Imported on first use, so that the command starts at once."""

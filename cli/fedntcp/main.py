@@ -11,8 +11,8 @@ import typer.core
 
 from fedntcp.commands import explain, extract, server, site, studies, terminal
 from fedntcp_common import __version__
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import describe_os_error
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.io.messages import one_short_line
 
 typer.echo = terminal.echo  # type: ignore[assignment]  # so that no command can pass on an escape code

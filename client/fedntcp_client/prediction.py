@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fedntcp_client.cohort import Cohort
-from fedntcp_client.columns import Columns
-from fedntcp_client.intake.build_cohort import build_cohort
-from fedntcp_client.site_file import SiteFile, read_site_file
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.cohort.cohort import Cohort
+from fedntcp_client.cohort.columns import Columns
+from fedntcp_client.intake.site_file import SiteFile, read_site_file
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import write_atomically
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.spreadsheet import to_csv
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.published import find_model
-from fedntcp_common.progress import Progress
-from fedntcp_common.spreadsheet import to_csv
 from fedntcp_common.statistics.links import expit
-from fedntcp_common.terms import parse_term
-from fedntcp_common.variables import DataNeeds
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.terms import parse_term
 
 
 @dataclass(frozen=True)

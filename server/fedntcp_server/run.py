@@ -11,36 +11,37 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from fedntcp_common import __version__
-from fedntcp_common.contouring.model import SegmentationSpec, Segmenter
 from fedntcp_common.dosimetry.features import parse_feature
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
-from fedntcp_common.study import Study
-from fedntcp_common.terms import parse_term
-from fedntcp_server.batching import both, by_key, together
-from fedntcp_server.cautions import cautions
+from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
+from fedntcp_common.study.toxicity import Study
+from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.cohort.flow import pool_of, site_results
 from fedntcp_server.cohort.table import cohort_table
-from fedntcp_server.consortium import Consortium, StudyError, check_sites, convene
-from fedntcp_server.federation import Federation, OnRound
-from fedntcp_server.output import check_output, write_output
+from fedntcp_server.federation.batching import both, by_key, together
+from fedntcp_server.federation.consortium import Consortium, StudyError
+from fedntcp_server.federation.federation import Federation, OnRound
+from fedntcp_server.federation.joining import check_sites, convene
+from fedntcp_server.outputs.cautions import cautions
+from fedntcp_server.outputs.results_folder import check_output, write_output
+from fedntcp_server.outputs.saved_models import model_file, sampling_offset
 from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
 from fedntcp_server.results.digits import shorten_descriptions, shorten_stage, shorten_test
-from fedntcp_server.saving import model_file, sampling_offset
-from fedntcp_server.segmentation import segmentation_pools, train_segmenter
-from fedntcp_server.splits import validation_splits
-from fedntcp_server.stages import Developed, develop
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.training.predictors import screened_centroids, without_centroids
+from fedntcp_server.training.segmentation import segmentation_pools, train_segmenter
+from fedntcp_server.training.splits import validation_splits
 from fedntcp_server.training.trainer import FitError, attempt
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
+from fedntcp_server.validation.stages import Developed, develop
 from fedntcp_server.validation.subgroups import subgroups
 
 if TYPE_CHECKING:
-    from fedntcp_server.link import Link
+    from fedntcp_server.federation.link import Link
 
 UNFINISHED = ".unfinished"
 """The folder for checkpoints, in the results folder, of a run that is given none. It goes when the run ends well."""

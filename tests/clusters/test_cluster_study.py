@@ -10,7 +10,7 @@ from safetensors.numpy import load, load_file
 
 import fedntcp
 from federations import made_up_cohort, model, run
-from fedntcp_client.blocks import random_shards, similar_blocks
+from fedntcp_client.cohort.shards import random_shards, similar_blocks
 from fedntcp_common.dosimetry.features import cluster_metrics
 
 KINDS = ("svm", "knn", "naive_bayes", "random_forest")

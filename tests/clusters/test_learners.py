@@ -25,7 +25,7 @@ from fedntcp_common.models.knn import KnnEquation, KnnSpec
 from fedntcp_common.models.model_file import read_model
 from fedntcp_common.models.nca import NcaSettings
 from fedntcp_common.models.svm import SvmBasis, SvmSpec
-from fedntcp_server.centroids import Points
+from fedntcp_server.federation.centroids import Points
 from fedntcp_server.training.forest import grow
 from fedntcp_server.training.nca import Objective, weigh
 

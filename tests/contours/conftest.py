@@ -5,7 +5,7 @@ import pytest
 
 from contours.scans import GLANDS, STUDY, write_site
 from federations import recording_link
-from fedntcp_common.study import read_study
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.run import run_study
 
 

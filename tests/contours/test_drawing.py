@@ -5,12 +5,12 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from contours.scans import FINE, GLANDS, HEAD, LEAST_DICE, Patient
-from fedntcp_common.contouring.drawing import Draughtsman, _drawing
-from fedntcp_common.contouring.scan import working_ct
 from fedntcp_common.dosimetry.geometry import AXIAL, Grid, Image
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import read_segmenter
+from fedntcp_common.segmentation.drawing import Draughtsman, _drawing
+from fedntcp_common.segmentation.scan import working_ct
 
 PATIENT = Patient(30)
 WHOLE = Grid.centred(np.array([40.0, -30.0, -150.0]), (130, 90, 130), (5.0, 4.0, 4.0))

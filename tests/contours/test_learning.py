@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from monai.losses import DiceLoss
 
-from fedntcp_client.contouring.muon import Muon, orthogonalised
-from fedntcp_client.contouring.patches import UNKNOWN, Patches
-from fedntcp_client.contouring.samples import FULL, Label, Sample
-from fedntcp_client.contouring.training import partial_loss
-from fedntcp_common.contouring.model import Layout
+from fedntcp_client.segmentation.muon import Muon, orthogonalised
+from fedntcp_client.segmentation.patches import UNKNOWN, Patches
+from fedntcp_client.segmentation.samples import FULL, Label, Sample
+from fedntcp_client.segmentation.training import partial_loss
+from fedntcp_common.segmentation.model import Layout
 
 LAYOUT = Layout(organs=["Parotids", "Bone_Mandible"], voxel_mm=6)
 

@@ -8,23 +8,23 @@ from hypothesis import strategies as st
 from monai.metrics import compute_average_surface_distance, compute_dice, compute_hausdorff_distance
 
 from contours.scans import GLANDS, LEAST_DICE, STUDY, Patient, write_site
-from fedntcp.simulation import Observer, approved_sites, simulate
+from fedntcp.api.simulation import Observer, approved_sites, simulate
 from fedntcp_client.networks.gradient_check import Trial
 from fedntcp_client.networks.learner import Batch
-from fedntcp_common.contouring.agreement import agreement
-from fedntcp_common.contouring.model import Layout
-from fedntcp_common.contouring.unet import build, contouring_engine, initial_weights
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.dosimetry.occupancy import Occupancy
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import read_model, read_segmenter
-from fedntcp_common.protocol.contouring import ContourStep, CountAutomatic, JudgeContours, OrganVolumes
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.segmentation import ContourStep, CountAutomatic, JudgeContours, OrganVolumes
 from fedntcp_common.protocol.rounds import RefusalCode
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
-from fedntcp_server.federation import Federation, SiteRefusedError
-from fedntcp_server.link import in_process_link
+from fedntcp_common.segmentation.agreement import agreement
+from fedntcp_common.segmentation.model import Layout
+from fedntcp_common.segmentation.unet import build, contouring_engine, initial_weights
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.federation import Federation, SiteRefusedError
+from fedntcp_server.federation.joining import convene
+from fedntcp_server.federation.link import in_process_link
 
 
 def test_it_learns_every_gland_though_patients_and_a_whole_site_lack_some(trained):

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from contours.scans import FINE, GLANDS, HEAD, LEAST_DICE, Patient, dose_gy, write_site, write_study, write_volume
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.contouring import automatic
-from fedntcp_client.site_file import read_site_file
-from fedntcp_common.contouring.drawing import Draughtsman, _drawing
-from fedntcp_common.contouring.pose import Pose, find_pose
+from fedntcp_client.intake.images import automatic_contours
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.study import read_study
+from fedntcp_common.segmentation.drawing import Draughtsman, _drawing
+from fedntcp_common.segmentation.pose import Pose, find_pose
+from fedntcp_common.study.study_file import read_study
 
 PATIENT = Patient(30)
 ROOM = Grid.centred(np.zeros(3), (40, 60, 80), (3.0, 3.0, 3.0))
@@ -83,7 +83,7 @@ def test_a_turned_head_gets_its_glands(trained, degrees):
 
 def test_a_pose_that_the_network_is_unsure_of_is_named(trained, monkeypatch):
     guess = Pose(Rotation.from_euler("x", 30, degrees=True), np.zeros(3), 0.4)
-    monkeypatch.setattr("fedntcp_common.contouring.drawing.find_pose", lambda look, centre_mm: guess)
+    monkeypatch.setattr("fedntcp_common.segmentation.drawing.find_pose", lambda look, centre_mm: guess)
     drawings = Draughtsman(read_segmenter(trained.model)).draw(PATIENT.ct())
     assert all("turned or tilted too far" in drawing.doubt for drawing in drawings.values())
 
@@ -102,16 +102,16 @@ def test_a_study_measures_both_pieces_of_a_divided_gland(trained, tmp_path):
 
 def test_contours_that_an_earlier_method_cached_are_drawn_again(trained, tmp_path, monkeypatch):
     @dataclass(frozen=True)
-    class Earlier(automatic.DrawRequest):
+    class Earlier(automatic_contours.DrawRequest):
         method: int = 1
 
     Earlier.__qualname__ = "DrawRequest"
     site, study = read_site_file(write_site(tmp_path, {30: ()})), read_study(write_study(tmp_path, trained.model))
     with monkeypatch.context() as patch:
-        patch.setattr(automatic, "DrawRequest", Earlier)
+        patch.setattr(automatic_contours, "DrawRequest", Earlier)
         cohort_for(site, study)
-    calls, draughtsman = [], automatic.draughtsman
-    monkeypatch.setattr(automatic, "draughtsman", lambda model: calls.append(model) or draughtsman(model))
+    calls, draughtsman = [], automatic_contours.draughtsman
+    monkeypatch.setattr(automatic_contours, "draughtsman", lambda model: calls.append(model) or draughtsman(model))
     cohort_for(site, study)
     cohort_for(site, study)
     assert len(calls) == 1

@@ -8,18 +8,19 @@ import pytest
 from pydicom import uid
 
 from contours.scans import GLANDS, HEAD, LEFT, Patient, dose_gy, write_site, write_study, write_volume
-from fedntcp.simulation import simulate
+from fedntcp.api.simulation import simulate
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.check_page import write_check_page
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.pages.check_page import write_check_page
 from fedntcp_client.prediction import predict_site
-from fedntcp_client.site_file import read_site_file
-from fedntcp_common.errors import InputError
-from fedntcp_common.exclusions import ExclusionReason
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.model_file import read_model, read_segmenter, write_model
 from fedntcp_common.models.published import shipped_models
-from fedntcp_common.protocol.wire import decode, encode
-from fedntcp_common.study import Study, read_study
+from fedntcp_common.study.exclusions import ExclusionReason
+from fedntcp_common.study.study_file import read_study
+from fedntcp_common.study.toxicity import Study
 
 
 def cohort(site, *study, **options):
@@ -127,7 +128,7 @@ def test_the_fingerprint_and_the_cache_follow_the_weights_and_the_ct(trained, tm
     first = volume_cc("copy")
     assert volume_cc("wide") > first
     with monkeypatch.context() as patch:
-        patch.delattr("fedntcp_client.contouring.automatic.draughtsman")
+        patch.delattr("fedntcp_client.intake.images.automatic_contours.draughtsman")
         assert volume_cc("copy") == first
     write_volume(tmp_path / "images" / "p30" / "ct.nii", Patient(31).ct().values)
     assert volume_cc("copy") != first

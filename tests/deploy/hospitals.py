@@ -157,7 +157,7 @@ def at_sixth_round(action):
     """Makes a site act once its answer is in the ledger, but has not been sent."""
     return f"""
 import os, pathlib, signal, time
-from fedntcp_client.gate import Gate
+from fedntcp_client.gate.gate import Gate
 handle, rounds = Gate.handle, []
 def disturbed(gate, payload):
     reply = handle(gate, payload)

@@ -7,14 +7,14 @@ from deploy.hospitals import SITES
 from fedntcp_client.deployment.checks import check_site
 from fedntcp_client.deployment.contact import Contact
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.gate import Gate
+from fedntcp_client.gate.gate import Gate
 from fedntcp_common.protocol.greeting import with_head
-from fedntcp_common.study import read_study
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.deployment.greetings import Greetings
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.journal import Journal
 from fedntcp_server.deployment.state import CoordinatorState
-from fedntcp_server.link import in_process_link
+from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.run import run_study
 
 

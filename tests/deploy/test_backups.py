@@ -11,14 +11,14 @@ import pytest
 from deploy.hospitals import SITES, Deployment, finish, held_mid_study, release, wait_for_text, wait_until
 from deploy.studies import Interrupted, back_up, failures, member_of, restore, run, server, started, state_of, stop_at
 from fedntcp_client.deployment.contact import Contact
-from fedntcp_client.gate import Gate
-from fedntcp_common.enrolment import Admission
-from fedntcp_common.errors import InputError
+from fedntcp_client.gate.gate import Gate
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Admission
 from fedntcp_common.protocol.greeting import Greeting, Revocation, without_head
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
-from fedntcp_common.study import read_study
-from fedntcp_server.federation import SiteRefusedError
-from fedntcp_server.link import in_process_link
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.federation import SiteRefusedError
+from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.run import run_study
 from networks import heads
 

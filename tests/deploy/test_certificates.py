@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from deploy.hospitals import free_address, write_site
 from fedntcp_client.deployment.connection import Connection, TlsFailure
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.enrolment import Invitation
-from fedntcp_common.errors import InputError
 from fedntcp_common.flower.node import FleetNode
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Invitation
 from fedntcp_server.deployment import certificates
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import Certificate, CoordinatorState

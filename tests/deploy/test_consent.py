@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from deploy.hospitals import PROPOSAL, SITES, STUDY, finish, wait_for_text, wait_until
-from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, disclosures
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, disclosures
 from fedntcp_common.protocol.rounds import REQUESTS
 
 REPOSITORY = Path(__file__).parents[2]

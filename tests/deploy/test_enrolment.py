@@ -9,8 +9,8 @@ import pytest
 from deploy.hospitals import PROPOSAL, finish, free_address, wait_for_text
 from deploy.studies import failures, state_of
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.enrolment import Identity, Invitation, full_address, split_address
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Identity, Invitation, full_address, split_address
 from fedntcp_server.deployment.certificates import issue_certificate
 from fedntcp_server.deployment.host import hosting
 

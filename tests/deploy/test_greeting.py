@@ -11,10 +11,10 @@ from deploy.hospitals import free_address, write_site
 from fedntcp_client.deployment import connection
 from fedntcp_client.deployment.connection import Connection, Refused, Revoked, TlsFailure, WrongClock
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.enrolment import Invitation
 from fedntcp_common.flower import node
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import MAX_GREETING_BYTES, Route
+from fedntcp_common.protocol.enrolment import Invitation
 from fedntcp_server.deployment import certificates
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import CoordinatorState

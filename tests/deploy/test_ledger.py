@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.keys import site_keys
-from fedntcp_client.ledger import Ledger, LedgerError
-from fedntcp_common.errors import InputError
+from fedntcp_client.records.keys import site_keys
+from fedntcp_client.records.ledger import Ledger, LedgerError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.protocol.greeting import HEAD_BYTES
 
 
@@ -90,7 +90,8 @@ def test_a_crash_while_writing_loses_at_most_the_unfinished_entry(tmp_path, writ
 
 def test_processes_that_start_together_share_one_key_and_one_chain(tmp_path):
     script = (
-        "import pathlib, sys; from fedntcp_client.keys import site_keys; from fedntcp_client.ledger import Ledger;"
+        "import pathlib, sys; from fedntcp_client.records.keys import site_keys;"
+        "from fedntcp_client.records.ledger import Ledger;"
         "folder = pathlib.Path(sys.argv[1]); ledger = Ledger(folder / 'ledger.jsonl', site_keys(folder).ledger);"
         "[ledger.append({'by': sys.argv[2], 'n': n}) for n in range(100)]"
     )

@@ -10,12 +10,12 @@ import safetensors.numpy
 
 from deploy.hospitals import STUDY
 from deploy.studies import failures, member_of, run, server
-from fedntcp_client.ledger import Ledger
 from fedntcp_client.records.answers import answers_path, read_answers
-from fedntcp_common.files import write_atomically
-from fedntcp_common.protocol.request import SumRequest
+from fedntcp_client.records.ledger import Ledger
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.wire import decode, digest, encode
+from fedntcp_common.protocol.requests.base import SumRequest
 from fedntcp_common.protocol.rounds import Round
-from fedntcp_common.protocol.wire import decode, digest, encode
 
 LEAVING_ONE_OUT = "leave_one_site_out = true\n" + STUDY
 

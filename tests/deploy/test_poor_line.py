@@ -20,12 +20,12 @@ from flwr.superlink.routers.fleet import node_auth
 from deploy.hospitals import free_address, wait_until, write_site
 from fedntcp_client.deployment.connection import Connection, Refused, Revoked
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.enrolment import Invitation, split_address
 from fedntcp_common.flower import node, resumption, wire
 from fedntcp_common.flower.messages import answer, client_app, payload_of
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.resumption import HEADER, UNKNOWN, Position
 from fedntcp_common.flower.wire import CHUNK_BYTES, INLINE_BYTES, MAX_BODY_BYTES, Route
+from fedntcp_common.protocol.enrolment import Invitation, split_address
 from fedntcp_server.deployment import front
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import CoordinatorState

@@ -20,16 +20,16 @@ from deploy.hospitals import (
     wait_for_text,
     wait_until,
 )
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.gate import Gate
-from fedntcp_common.enrolment import split_address
-from fedntcp_common.protocol.describing import CountOutcomes
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate
+from fedntcp_common.protocol.enrolment import split_address
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.deployment.journal import Journal
-from fedntcp_server.federation import Federation, SiteRefusedError
-from fedntcp_server.link import in_process_link
+from fedntcp_server.federation.federation import Federation, SiteRefusedError
+from fedntcp_server.federation.joining import convene
+from fedntcp_server.federation.link import in_process_link
 
 OUTAGE_S = 75
 

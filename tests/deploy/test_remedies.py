@@ -12,14 +12,14 @@ import pytest
 
 from deploy.hospitals import SITES, finish, held_mid_study, release, wait_for_text
 from deploy.studies import Interrupted, failures, member_of, run, server, state_of, stop_at
-from fedntcp_client.gate import Gate
-from fedntcp_common.errors import InputError
+from fedntcp_client.gate.gate import Gate
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.wire import encode
 from fedntcp_common.protocol.budget import MAX_RUNS
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
-from fedntcp_common.protocol.wire import encode
 from fedntcp_server.deployment import pausing
-from fedntcp_server.federation import SiteRefusedError
-from fedntcp_server.link import in_process_link
+from fedntcp_server.federation.federation import SiteRefusedError
+from fedntcp_server.federation.link import in_process_link
 
 OTHER_VERSION = "import fedntcp_common; fedntcp_common.__version__ = '9.9'"
 FULL_WHILE_TOLD = """

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from deploy.hospitals import PROPOSAL
 from deploy.studies import member_of, state_of
-from fedntcp_common.enrolment import Identity
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import MAX_MESSAGE_CHARACTERS, harmless, one_short_line
-from fedntcp_common.protocol.describing import CountOutcomes
-from fedntcp_common.protocol.request import Part
-from fedntcp_server import federation as federation_module
-from fedntcp_server.federation import Federation
-from fedntcp_server.link import in_process_link
+from fedntcp_common.protocol.enrolment import Identity
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
+from fedntcp_server.federation import federation as federation_module
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.link import in_process_link
 from images.exports import box, write_export
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m\x08\u202e"

@@ -21,18 +21,18 @@ from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from deploy.hospitals import free_address, write_site
 from fedntcp_client.deployment.connection import Connection, Refused, Revoked, TlsFailure
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.enrolment import Invitation, split_address
-from fedntcp_common.errors import InputError
 from fedntcp_common.flower import messages, node, require_tested_version, wire
 from fedntcp_common.flower.grids import InProcessGrid
 from fedntcp_common.flower.messages import answer, client_app, payload_of, request_message
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import CHUNK_BYTES, INLINE_BYTES, MAX_BODY_BYTES, Route
-from fedntcp_server import link as link_module
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Invitation, split_address
 from fedntcp_server.deployment.certificates import issue_certificate
 from fedntcp_server.deployment.host import hosting
 from fedntcp_server.deployment.state import CoordinatorState
-from fedntcp_server.link import GridLink, LinkError, in_process_link
+from fedntcp_server.federation import link as link_module
+from fedntcp_server.federation.link import GridLink, LinkError, in_process_link
 
 
 @pytest.fixture

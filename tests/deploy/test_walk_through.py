@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from deploy.hospitals import free_address
-from fedntcp_common.study import read_study
+from fedntcp_common.study.study_file import read_study
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -2,7 +2,7 @@
 
 import os
 
-from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.exports.sources import Sources
 
 
 def crash_on_p03(request: int, sources: Sources) -> str:

@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 from fedntcp.synthetic.dicom_rt import DicomWriter, item
-from fedntcp_client.check_page import write_check_page
-from fedntcp_client.site_file import read_site_file
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.pages.check_page import write_check_page
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.variables import DataNeeds, Predictor
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Predictor
 from images.exports import box, make_dose, write_export
 
 HOSTILE = "<script>alert(1)</script>"

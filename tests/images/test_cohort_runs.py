@@ -13,14 +13,14 @@ import pytest
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_client.intake import extraction
-from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.exports.image_settings import ImageSettings
+from fedntcp_client.intake.exports.sources import Sources
+from fedntcp_client.intake.images import extraction
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.patient_features import Request, measure_patient
-from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.variables import Predictor
+from fedntcp_common.variables.declarations import Predictor
 from images.crashing import crash_on_p03
 from images.exports import box, make_dose, write_export
 from networks.heads import write_image

@@ -5,11 +5,12 @@ from pydicom import uid
 from pydicom.dataelem import DataElement
 
 from fedntcp.synthetic.dicom_rt import item, save
-from fedntcp_client.intake.build_cohort import build_cohort
-from fedntcp_client.site_file import read_site_file
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import DataNeeds, Predictor
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Predictor
 from images.exports import (
     WRITER,
     assert_measures,

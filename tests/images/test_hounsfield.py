@@ -6,9 +6,9 @@ import SimpleITK as sitk
 
 from fedntcp.synthetic.anatomy import Head
 from fedntcp.synthetic.dicom_rt import save
+from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
-from fedntcp_client.intake.images.patient_table import PatientChoices
 from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.problems import NotComputable
 from images.exports import WRITER, write_export

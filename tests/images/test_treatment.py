@@ -6,12 +6,12 @@ import pytest
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_client.intake.extraction import choose_sources, discover_site, measure_patients, reading_of
-from fedntcp_client.intake.image_settings import ImageSettings
+from fedntcp_client.intake.exports.image_settings import ImageSettings
+from fedntcp_client.intake.images.extraction import choose_sources, discover_site, measure_patients, reading_of
 from fedntcp_client.intake.images.patient_features import Request
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import Predictor
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.variables.declarations import Predictor
 from images.exports import (
     WRITER,
     assert_measures,

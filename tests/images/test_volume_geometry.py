@@ -12,7 +12,7 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_client.intake.images.volumes import Volume
 from images.exports import assert_measures, assert_no_dose, choices, field, measure
 

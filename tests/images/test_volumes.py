@@ -10,10 +10,10 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from fedntcp.synthetic.dicom_rt import item, save
+from fedntcp_client.intake.exports.patient_table import PatientChoices
+from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_client.intake.images.source_files import SourceFile
 from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.problems import NotComputable

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import SimpleITK as sitk
 
-from fedntcp.simulation import Observer, simulate
+from fedntcp.api.simulation import Observer, simulate
 from fedntcp_common.models.model_file import read_model
 
 VOXEL_MM = 6.0

@@ -28,7 +28,7 @@ def run_nameless(folder, *arguments, **settings):
 
 
 def test_the_segmentation_network_needs_no_user_name(tmp_path):
-    run_nameless(tmp_path, "-c", "import fedntcp_common.contouring.drawing")
+    run_nameless(tmp_path, "-c", "import fedntcp_common.segmentation.drawing")
 
 
 @pytest.mark.slow

@@ -5,26 +5,26 @@ import pytest
 from scipy.special import expit
 
 from federations import Recording
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.gate import Gate, read_answers
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate, read_answers
 from fedntcp_client.networks import fastest
-from fedntcp_common.errors import InputError
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import RcnnSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.networks.architectures import initial_weights
-from fedntcp_common.protocol.networks import NetworkStep
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.networks import NetworkStep
+from fedntcp_common.protocol.requests.scoring import Scorer
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply
-from fedntcp_common.protocol.scoring import Scorer
-from fedntcp_common.protocol.wire import decode, encode
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
-from fedntcp_server.federation import Federation, SiteRefusedError
-from fedntcp_server.link import in_process_link
-from fedntcp_server.scoring import score
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.federation import Federation, SiteRefusedError
+from fedntcp_server.federation.joining import convene
+from fedntcp_server.federation.link import in_process_link
+from fedntcp_server.federation.scoring import score
 from fedntcp_server.training.networks.checkpoints import CheckpointFile
 from networks.heads import RCNN, write_site, write_study
 

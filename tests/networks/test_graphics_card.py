@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedntcp_client.heap import release_freed_memory
 from fedntcp_client.networks.fastest import fastest_engine, random_batch
+from fedntcp_client.networks.heap import release_freed_memory
 from fedntcp_client.networks.learner import Learner
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.networks.architectures import build, initial_weights

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from fedntcp_client.approval import cohort_digest, cohort_for
-from fedntcp_client.columns import Columns
-from fedntcp_client.intake import map_files
-from fedntcp_client.site_file import read_site_file
+from fedntcp_client.cohort.columns import Columns
+from fedntcp_client.intake.images import map_files
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.study.approval import cohort_digest, cohort_for
 from fedntcp_common.dosimetry import maps as map_making
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY
-from fedntcp_common.errors import InputError
-from fedntcp_common.exclusions import ExclusionReason
-from fedntcp_common.protocol.joining import reference_values
-from fedntcp_common.study import read_study
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.requests.joining import reference_values
+from fedntcp_common.study.exclusions import ExclusionReason
+from fedntcp_common.study.study_file import read_study
 from networks.heads import DENSENET, RCNN, write_image, write_patient, write_site, write_study
 
 

@@ -12,18 +12,18 @@ from typer.testing import CliRunner
 
 from federations import unrounded
 from fedntcp.main import app
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.columns import Columns, Rows
+from fedntcp_client.cohort.columns import Columns, Rows
+from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_client.networks.classification import LocalTraining
 from fedntcp_client.networks.explanation import _integrated_gradients, explain
 from fedntcp_client.networks.fastest import fastest_engine
-from fedntcp_client.site_file import read_site_file
-from fedntcp_common.errors import InputError
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import read_model
 from fedntcp_common.networks.architectures import build, initial_weights
 from fedntcp_common.networks.inference import centred_maps
-from fedntcp_common.study import read_study
-from fedntcp_server.model_card import model_card
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.outputs.model_card import model_card
 from networks.heads import DENSENET, RCNN, run, saved, write_site
 
 pytestmark = pytest.mark.usefixtures("quickly")

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from federations import command, logistic, made_up_cohort, run, unrounded, write_sites, write_study
-from fedntcp_client import approvals as approvals_module
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.blocks import random_shards
-from fedntcp_client.gate import Gate
-from fedntcp_common.study import read_study
-from fedntcp_server.link import in_process_link
+from fedntcp_client.cohort.shards import random_shards
+from fedntcp_client.gate import approvals as approvals_module
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.run import run_study
 
 SIZES = {"a": 150, "b": 80}

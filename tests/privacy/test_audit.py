@@ -9,15 +9,15 @@ from scipy.special import expit
 
 from federations import logistic, made_up_cohort, recording_link, run, write_sites, write_study
 from fedntcp_client.answers import scoring
-from fedntcp_common.protocol.describing import CountLevels, CountLevelsAtSite
-from fedntcp_common.protocol.discrimination import Concordance
-from fedntcp_common.protocol.grouping import GroupSite, GroupTotals
-from fedntcp_common.protocol.layout import VECTORS
-from fedntcp_common.protocol.ranking import Histogram
-from fedntcp_common.protocol.scoring import ScoreTotals
+from fedntcp_common.protocol.requests.cohort_table import CountLevels, CountLevelsAtSite
+from fedntcp_common.protocol.requests.discrimination import Concordance
+from fedntcp_common.protocol.requests.ranks import Histogram
+from fedntcp_common.protocol.requests.risk_groups import GroupSite, GroupTotals
+from fedntcp_common.protocol.requests.scoring import ScoreTotals
+from fedntcp_common.protocol.vectors import VECTORS
 from fedntcp_common.statistics.ranks import HISTOGRAM_CENTRES, bin_of
-from fedntcp_common.study import read_study
-from fedntcp_server.federation import SiteRefusedError
+from fedntcp_common.study.study_file import read_study
+from fedntcp_server.federation.federation import SiteRefusedError
 from fedntcp_server.run import run_study
 
 MIN_COUNT = 5

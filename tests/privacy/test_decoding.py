@@ -12,13 +12,13 @@ import pytest
 from scipy.special import expit, logit
 
 from federations import Recording, fixed, logistic, made_up_cohort, model, run, unrounded, write_sites, write_study
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.gate import Gate
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate
+from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.study import read_study
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server import report
-from fedntcp_server.link import in_process_link
+from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.run import run_study
 from privacy.decoders import whole_numbers
 

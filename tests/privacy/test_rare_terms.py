@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fedntcp
 from federations import logistic, made_up_cohort, model, patients_in, run
-from fedntcp_client import approval
-from fedntcp_common.protocol.request import Part
+from fedntcp_client.study import approval
+from fedntcp_common.protocol.requests.base import Part
 
 SIZES = {"a": 90, "b": 90, "c": 90}
 EVERYONE = Part(sites=tuple(SIZES))

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from federations import command, fixed, logistic, made_up_cohort, run, write_sites, write_study
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.intake import build_cohort
+from fedntcp_client.cohort import build_cohort
+from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_client.prediction import predict_site
-from fedntcp_client.site_file import read_site_file
-from fedntcp_common.study import read_study
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.study.study_file import read_study
 
 SIZES = {"a": 90, "b": 90, "c": 90}
 TERMS = ["dose", "boost", "total", "age", "smoker"]

@@ -10,27 +10,33 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from federations import Recording, logistic, made_up_cohort, write_sites, write_study
-from fedntcp_client.approval import cohort_for
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.gate import Gate, read_answers
-from fedntcp_common.errors import InputError
-from fedntcp_common.models.base import Inputs
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate, read_answers
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
-from fedntcp_common.protocol.describing import Category, CountLevels, CountLevelsAtSite, CountOutcomes, DescribeAtSite
-from fedntcp_common.protocol.grouping import GroupSite
-from fedntcp_common.protocol.ranking import Column, DescribeRanks, Histogram, RankMoments
-from fedntcp_common.protocol.relations import Sketch
-from fedntcp_common.protocol.request import Fold, Part
+from fedntcp_common.protocol.requests.base import Fold, Part
+from fedntcp_common.protocol.requests.cohort_table import (
+    Category,
+    CountLevels,
+    CountLevelsAtSite,
+    CountOutcomes,
+    DescribeAtSite,
+)
+from fedntcp_common.protocol.requests.ranks import Column, DescribeRanks, Histogram, RankMoments
+from fedntcp_common.protocol.requests.relations import Sketch
+from fedntcp_common.protocol.requests.risk_groups import GroupSite
+from fedntcp_common.protocol.requests.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
+from fedntcp_common.protocol.requests.training import LogisticStep, Loss, Moments
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
-from fedntcp_common.protocol.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
-from fedntcp_common.protocol.training import LogisticStep, Loss, Moments
-from fedntcp_common.protocol.wire import decode, encode
-from fedntcp_common.study import read_study
-from fedntcp_server.consortium import convene
-from fedntcp_server.federation import BadReplyError, Federation, SiteRefusedError
-from fedntcp_server.link import in_process_link
-from fedntcp_server.scoring import score
+from fedntcp_common.study.study_file import read_study
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.federation import BadReplyError, Federation, SiteRefusedError
+from fedntcp_server.federation.joining import convene
+from fedntcp_server.federation.link import in_process_link
+from fedntcp_server.federation.scoring import score
 
 BODY = 'external_sites = ["ext"]\n[cross_validation]\nfolds = 4\n' + logistic("m", ["dose", "smoker"])
 INPUTS = Inputs(terms=("dose", "smoker"), dose="eqd2")

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.blocks import random_shards
-from fedntcp_common.protocol.request import Part
+from fedntcp_client.cohort.shards import random_shards
+from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.shards import Shards
 
 

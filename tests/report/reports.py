@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from federations import run
-from fedntcp_server.output import read_results
+from fedntcp_server.outputs.results_folder import read_results
 
 MARKUP = ['<img src=x onerror="alert(1)">', "=1+1", "</svg>&amp;{{ 7*7 }}"]
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from scipy.special import expit
 
-from fedntcp_common.cluster_runs import with_cluster_runs
+from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.models.network_specs import DenseNetSpec
 from fedntcp_server.report import write_report
 from fedntcp_server.report.wording import NO_REASON

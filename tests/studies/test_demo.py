@@ -57,7 +57,7 @@ def test_the_demo_leaves_an_edited_template_alone(demo):
 
 def test_hospitals_without_cts_are_not_passed_off_as_having_them(demo, tmp_path):
     shutil.copy(demo[0] / "README.txt", tmp_path)
-    shutil.copy(Path(fedntcp.__file__).with_name("demo_study.toml"), tmp_path / "study.toml")
+    shutil.copy(Path(fedntcp.__file__).parent / "synthetic" / "demo_study.toml", tmp_path / "study.toml")
     done = command("synthetic", "--out", tmp_path)
     assert done.returncode == 1
     assert "holds synthetic hospitals already" in done.stderr

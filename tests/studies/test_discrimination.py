@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from federations import fixed, logistic, made_up_cohort, patients_in, run
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.requests.base import Part
 
 SIZES = {"a": 150, "b": 120, "c": 180}
 

@@ -13,9 +13,9 @@ from safetensors.numpy import load_file, save_file
 
 from federations import made_up_cohort, model, run
 from fedntcp_client.prediction import predict_site
-from fedntcp_common.errors import InputError
-from fedntcp_common.settings import validate_settings
-from fedntcp_common.study import Study
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.settings import validate_settings
+from fedntcp_common.study.toxicity import Study
 
 KINDS = ("logistic", "svm", "knn", "naive_bayes", "random_forest")
 VALUES = [0, -1, 1e308, -1e308, 1e-320, float("nan"), 2**62, True, "", "x", "age", [], [1], [[]], {}, {"array": "0"}]

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from federations import logistic, made_up_cohort, model, patients_in, run
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.protocol.requests.base import Part
 
 SIZES = {"a": 120, "b": 90, "c": 150}
 PREDICTORS = ["dose", "age", "smoker"]

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from fedntcp_client.intake.build_cohort import build_cohort
-from fedntcp_client.intake.table_settings import fold_name
-from fedntcp_client.site_file import read_site_file
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.intake.tables.table_settings import fold_name
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import DataNeeds, Endpoint, Variable, predictor
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.outcomes.endpoint import Endpoint
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Variable, predictor
 
 
 @pytest.mark.parametrize(

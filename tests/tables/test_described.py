@@ -8,13 +8,13 @@ from scipy.stats import mannwhitneyu
 
 from federations import logistic, made_up_cohort, participations, run
 from fedntcp_client.answers import answer
-from fedntcp_client.intake.coverage import covered
-from fedntcp_common.models.base import Inputs
-from fedntcp_common.protocol.describing import Category, CountLevelsAtSite, DescribeAtSite
-from fedntcp_common.protocol.ranking import Column
-from fedntcp_common.protocol.request import Part
+from fedntcp_client.cohort.coverage import covered
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import Category, CountLevelsAtSite, DescribeAtSite
+from fedntcp_common.protocol.requests.ranks import Column
+from fedntcp_common.protocol.requests.training import Moments
 from fedntcp_common.protocol.rounds import RefusalError
-from fedntcp_common.protocol.training import Moments
+from fedntcp_common.variables.inputs import Inputs
 
 SIZES = {"a": 160, "b": 140, "c": 120}
 MIN_COUNT = 5

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import Endpoint, describe_outcome
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.outcomes.endpoint import Endpoint, describe_outcome
 from tables.cohorts import one_column, reasons
 
 VISITS = {"worst_of": ["m6", "m9", "m12"], "min_grade": 2}

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.intake import table_limits
-from fedntcp_common.errors import InputError
+from fedntcp_client.intake.tables import table_limits
+from fedntcp_common.io.errors import InputError
 from tables.cohorts import reasons, records
 
 CLEAN = "patient_id,y,x\n007,1,61.5\n010,0,48\n7,0,70.25\n"

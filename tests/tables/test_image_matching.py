@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_client.intake.image_matching import match_ids
+from fedntcp_client.intake.images.image_matching import match_ids
 
 IDS = st.sets(st.text("aA01_", min_size=1, max_size=3), max_size=12)
 

@@ -3,9 +3,9 @@
 import pytest
 
 from federations import logistic, write_study
-from fedntcp_client.site_file import read_site_file
-from fedntcp_common.errors import InputError
-from fedntcp_common.study import read_study
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.study.study_file import read_study
 from tables.cohorts import one_column
 
 PLAIN = logistic("m", ["dose"])

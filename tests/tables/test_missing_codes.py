@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import fedntcp
 from federations import logistic, made_up_cohort, write_sites, write_study
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from tables.cohorts import one_column, reasons, values
 
 AGES = list(range(40, 80))

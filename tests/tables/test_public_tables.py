@@ -73,9 +73,10 @@ def test_a_site_with_only_a_table_imports_nothing_heavy(tmp_path):
     (tmp_path / "t.csv").write_text("patient_id,y,Parotid_L.Dmean\np1,1,30\n")
     script = """
 import sys
-from fedntcp_client.intake.build_cohort import build_cohort
-from fedntcp_client.site_file import SiteFile
-from fedntcp_common.variables import DataNeeds, FeatureDefinition, predictor
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.study.needs import DataNeeds, FeatureDefinition
+from fedntcp_common.variables.declarations import predictor
 site = SiteFile(name="a", clinical="t.csv", state="state", images=".", table={"dose": "physical"})
 cohort = build_cohort(site, DataNeeds("y", (predictor("Parotid_L.Dmean", "physical"),), {}, FeatureDefinition()))
 heavy = {"pydicom", "SimpleITK", "numba", "scipy", "pandas", "openpyxl", "torch"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from tables.cohorts import reasons, records
 
 RAW = "patient_id,redcap_event_name,redcap_repeat_instrument,redcap_repeat_instance,x,y\n"

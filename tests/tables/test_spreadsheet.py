@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedntcp_common.spreadsheet import to_csv
+from fedntcp_common.io.spreadsheet import to_csv
 
 
 def parsed(text, separator=","):

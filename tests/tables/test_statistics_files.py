@@ -7,8 +7,8 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from fedntcp_client.intake import table_limits
-from fedntcp_common.errors import InputError
+from fedntcp_client.intake.tables import table_limits
+from fedntcp_common.io.errors import InputError
 from tables.cohorts import reasons, records, values
 
 

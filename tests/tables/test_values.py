@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.variables import Predictor, predictor
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.variables.declarations import Predictor, predictor
 from tables.cohorts import one_column, reasons, values
 
 AGES = list(range(50, 70))

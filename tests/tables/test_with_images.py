@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 from fedntcp.synthetic.dicom_rt import DicomWriter
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from images.exports import write_export
 from tables.cohorts import reasons, records, values
 

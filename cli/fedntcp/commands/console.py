@@ -13,11 +13,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from rich.table import Table
 from rich.text import Text
 
-from fedntcp_common import progress
+from fedntcp_common.io import progress
 from fedntcp_common.io.messages import harmless, one_short_line
 
 if TYPE_CHECKING:
-    from fedntcp_client.cohort import Cohort
+    from fedntcp_client.cohort.cohort import Cohort
     from fedntcp_server.results import Interval, Results, SegmentationResult
 
 
@@ -113,7 +113,7 @@ def _contour_table(results: Results, segmentation: SegmentationResult) -> Table:
 
 
 def show_results(results: Results, out: Path) -> None:
-    from fedntcp_server.lists import some
+    from fedntcp_common.io.lists import some
 
     table = _contour_table(results, results.segmentation) if results.segmentation else _model_table(results)
     console.print()

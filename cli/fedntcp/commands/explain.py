@@ -17,7 +17,7 @@ def explain(
 ) -> None:
     """Draw a network's feature maps, and where a patient's risk comes from. Nothing leaves this machine."""
     from fedntcp.commands.console import console, progress_bars
-    from fedntcp_client.explaining import write_explanations
+    from fedntcp_client.pages.explaining import write_explanations
 
     with progress_bars() as bars:
         for path in write_explanations(model, site, patients, out, bars.bar("Reading images")):

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.progress import Progress
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.progress import Progress
 
 app = typer.Typer()
 
@@ -58,9 +58,10 @@ def extract(
     cache: Annotated[bool, typer.Option(help="Keep results for the next run, in .fedntcp-cache beside --out.")] = True,
 ) -> None:
     """Compute DVH metrics and dose clusters from planning data."""
-    from fedntcp_client.intake.feature_table import TableRequest, feature_table
-    from fedntcp_common.files import write_atomically
-    from fedntcp_common.spreadsheet import to_csv
+    from fedntcp_client.intake.cached_table import feature_table
+    from fedntcp_client.intake.feature_table import TableRequest
+    from fedntcp_common.io.files import write_atomically
+    from fedntcp_common.io.spreadsheet import to_csv
 
     _refuse_to_overwrite(out, patients)
     request = TableRequest(

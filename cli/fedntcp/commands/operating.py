@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedntcp.commands.terminal import LogFormatter
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 
 FingerprintOption = Annotated[
     str | None,

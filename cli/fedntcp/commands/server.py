@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import listed_briefly
 
 app = typer.Typer(help="Coordinate a federation of hospitals.", no_args_is_help=True, rich_markup_mode=None)
@@ -58,7 +58,7 @@ def enrol(
     state: StateOption = _STATE,
 ) -> None:
     """Admit a site, after comparing its fingerprint by phone."""
-    from fedntcp_common.enrolment import Identity
+    from fedntcp_common.protocol.enrolment import Identity
     from fedntcp_server.deployment.state import CoordinatorState
 
     identity, coordinator = Identity.read(enrolment_file), CoordinatorState(state)
@@ -99,9 +99,9 @@ def propose(
     state: StateOption = _STATE,
 ) -> None:
     """Write the file that sites approve: the study and its roster."""
-    from fedntcp_common.files import write_atomically
-    from fedntcp_common.protocol.wire import encode
-    from fedntcp_common.study import read_study
+    from fedntcp_common.io.files import write_atomically
+    from fedntcp_common.io.wire import encode
+    from fedntcp_common.study.study_file import read_study
     from fedntcp_server.deployment.state import CoordinatorState
 
     proposal = CoordinatorState(state).propose(read_study(study_file), site or ())
@@ -150,7 +150,7 @@ def run(
 @app.command()
 def status(state: StateOption = _STATE) -> None:
     """Show who is online, who has approved, and the study's progress."""
-    from fedntcp_common.locks import is_held
+    from fedntcp_common.io.locks import is_held
     from fedntcp_server.deployment.state import CoordinatorState
     from fedntcp_server.deployment.status import read_status
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
-from fedntcp_common.errors import InputError, suggest
+from fedntcp_common.io.errors import InputError, suggest
 from fedntcp_common.io.messages import listed_briefly, one_short_line
 
 app = typer.Typer(help="Take part in a federation, as a hospital.", no_args_is_help=True, rich_markup_mode=None)
@@ -24,7 +24,7 @@ def init(
 ) -> None:
     """Join a federation: make this site's keys and its enrolment file."""
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_common.enrolment import Invitation
+    from fedntcp_common.protocol.enrolment import Invitation
 
     invitation, member = Invitation.read(invitation_file), Membership(site_file)
     typer.echo(f"Federation '{invitation.federation}' at {invitation.address}")
@@ -56,11 +56,11 @@ def check(
 ) -> None:
     """Check the state folder, disk, data, approvals, connection, clock and version."""
     from fedntcp.commands.console import progress_bars
-    from fedntcp_client.check_page import write_check_page
     from fedntcp_client.deployment.checks import check_site
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_common.proposal import read_proposal
-    from fedntcp_common.study import read_study
+    from fedntcp_client.pages.check_page import write_check_page
+    from fedntcp_common.protocol.proposal import read_proposal
+    from fedntcp_common.study.study_file import read_study
 
     member, study = Membership(site_file), None
     if study_file is not None:
@@ -87,10 +87,10 @@ def approve(
 ) -> None:
     """Review a study and what can leave this site, and consent to it."""
     from fedntcp.commands.console import progress_bars, show_cohort
-    from fedntcp_client.approval import cohort_for
     from fedntcp_client.deployment.approval_screen import approval_screen
     from fedntcp_client.deployment.contact import consult_coordinator
     from fedntcp_client.deployment.membership import Membership
+    from fedntcp_client.study.approval import cohort_for
 
     member = Membership(site_file)
     proposal = member.read_proposal(proposal_file)
@@ -114,7 +114,7 @@ def run(site_file: SiteArgument) -> None:
     """Answer the coordinator for the approved studies, until stopped."""
     from fedntcp_client.deployment.daemon import SiteDaemon
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_common.locks import holding
+    from fedntcp_common.io.locks import holding
 
     member = Membership(site_file)
     daemon = SiteDaemon(member)
@@ -162,8 +162,8 @@ def ledger(
 ) -> None:
     """Verify the record of all that this site agreed to and sent."""
     from fedntcp_client.deployment.contact import consult_coordinator
-    from fedntcp_client.deployment.ledger_page import describe_entries, verdict, write_ledger_page
     from fedntcp_client.deployment.membership import Membership
+    from fedntcp_client.pages.ledger_page import describe_entries, verdict, write_ledger_page
 
     if export is not None and export.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--export writes a web page, so its name must end in .html, unlike {export}.")

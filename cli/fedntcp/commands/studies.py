@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Make synthetic hospitals and run a study on them."""
     from fedntcp.commands.console import console, progress_bars
-    from fedntcp.demo import write_demo
+    from fedntcp.synthetic.demo import write_demo
 
     with progress_bars() as bars:
         study, sites = write_demo(out, bars.bar(_WRITING), with_ct=False)
@@ -33,7 +33,7 @@ def demo(
 def synthetic(out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the hospitals.")]) -> None:
     """Make the demo's hospitals with CTs, to rehearse any study on."""
     from fedntcp.commands.console import console, progress_bars
-    from fedntcp.demo import write_demo
+    from fedntcp.synthetic.demo import write_demo
 
     with progress_bars() as bars:
         _, sites = write_demo(out, bars.bar(_WRITING), with_ct=True)
@@ -55,7 +55,7 @@ def simulate(
 
 
 def _simulate(study: Path, sites: list[Path], out: Path, bars: "Bars") -> None:
-    from fedntcp import simulation
+    from fedntcp.api import simulation
     from fedntcp.commands.console import console, show_cohort, show_results
 
     observer = simulation.Observer(lambda site: bars.bar(f"Reading {site}"), show_cohort, bars.on_round, console.print)
@@ -89,7 +89,7 @@ def report(
     results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A results.json, or the folder that holds it.")],
 ) -> None:
     """Rebuild the report, tables and figures from results.json."""
-    from fedntcp_server.output import read_results
+    from fedntcp_server.outputs.results_folder import read_results
     from fedntcp_server.report import write_report
 
     folder = results if results.is_dir() else results.parent
@@ -102,7 +102,7 @@ def models(
     name: Annotated[str | None, typer.Argument(help="Print this model's file, to read or to copy and edit.")] = None,
 ) -> None:
     """List the published models that ship with fedntcp."""
-    from fedntcp_common.errors import InputError, suggest
+    from fedntcp_common.io.errors import InputError, suggest
     from fedntcp_common.models.model_file import read_model
     from fedntcp_common.models.published import shipped_models
 

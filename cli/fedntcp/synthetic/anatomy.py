@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.statistics.arrays import Bools, Floats
 
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 _LATTICE = np.mgrid[-1:1:12j, -1:1:12j, -1:1:12j].reshape(3, -1).T * 11 / 12

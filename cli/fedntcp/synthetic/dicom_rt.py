@@ -12,7 +12,7 @@ from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import ItemTag, Tag
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 
 @dataclass(frozen=True)

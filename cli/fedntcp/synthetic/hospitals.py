@@ -8,10 +8,10 @@ import numpy as np
 from fedntcp.synthetic.anatomy import Head
 from fedntcp.synthetic.clinical import draw_baseline, draw_details
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
-from fedntcp_common.arrays import Floats
-from fedntcp_common.files import write_atomically
-from fedntcp_common.progress import Progress
-from fedntcp_common.spreadsheet import to_csv
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.spreadsheet import to_csv
+from fedntcp_common.statistics.arrays import Floats
 
 _ORGANS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible")
 _LOW_CORNER_MM, _HIGH_CORNER_MM = np.array([-84.0, -84.0, -80.0]), np.array([84.0, 48.0, 48.0])

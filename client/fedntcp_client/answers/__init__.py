@@ -1,16 +1,16 @@
-"""The site's side of each request. Each module answers the requests of its namesake in the protocol."""
+"""The site's side of each request. Each module answers the requests of its namesake in `protocol.requests`."""
 
 from fedntcp_client.answers import (
-    contouring,
-    describing,
+    classifiers,
+    cohort_table,
     discrimination,
-    grouping,
     joining,
-    learning,
     networks,
-    ranking,
+    ranks,
     relations,
+    risk_groups,
     scoring,
+    segmentation,
     sparseness,
     training,
 )
@@ -18,16 +18,16 @@ from fedntcp_client.answers.dispatch import answer
 
 __all__ = [
     "answer",
-    "contouring",
-    "describing",
+    "classifiers",
+    "cohort_table",
     "discrimination",
-    "grouping",
     "joining",
-    "learning",
     "networks",
-    "ranking",
+    "ranks",
     "relations",
+    "risk_groups",
     "scoring",
+    "segmentation",
     "sparseness",
     "training",
 ]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats, Ints
-from fedntcp_common.privacy import SOLVABLE_VALUES, SPIKE_SHARE
+from fedntcp_common.statistics.arrays import Floats, Ints
 from fedntcp_common.statistics.rounding import rounded
+from fedntcp_common.study.privacy import SOLVABLE_VALUES, SPIKE_SHARE
 
 
 def block_means(values: Floats, blocks: Sequence[Ints], shards: Ints) -> Floats:

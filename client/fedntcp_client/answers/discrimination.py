@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.kept_scores import covered_by, fold_logits, kept_array, whole_site_logits
-from fedntcp_client.participation import Participation, require_pooling
-from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.protocol.discrimination import (
+from fedntcp_client.answers.stored_scores import covered_by, fold_logits, kept_array, whole_site_logits
+from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
     CompareAtSite,
     CompareConcordance,
@@ -19,8 +18,9 @@ from fedntcp_common.protocol.discrimination import (
     RowCounts,
     SiteComparison,
 )
+from fedntcp_common.protocol.requests.scoring import Scores
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.scoring import Scores
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.ranks import bin_of, percentiles, placements, share_below
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
 

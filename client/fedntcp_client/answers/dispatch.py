@@ -3,8 +3,8 @@
 from functools import singledispatch
 from typing import Any
 
-from fedntcp_client.participation import Participation
-from fedntcp_common.protocol.request import Reply, Request
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.protocol.requests.base import Reply, Request
 
 
 @singledispatch

@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.participation import Participation
+from fedntcp_client.study.participation import Participation
 from fedntcp_common import __version__
-from fedntcp_common.privacy import unless_small
-from fedntcp_common.protocol.joining import Join, Standing, reference_values
+from fedntcp_common.protocol.requests.joining import Join, Standing, reference_values
 from fedntcp_common.protocol.rounds import roster_digest
+from fedntcp_common.study.privacy import unless_small
 
 
 @answer.register

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.training import rests_on_few
-from fedntcp_client.participation import Participation
+from fedntcp_client.study.participation import Participation
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY
 from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.protocol.masking import COMPACT
-from fedntcp_common.protocol.networks import (
+from fedntcp_common.protocol.requests.networks import (
     DOSE_RUNGS_GY,
     DoseBound,
     DoseLevels,
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 @answer.register
 def _speed(request: NetworkSpeed, site: Participation) -> Speed:
-    from fedntcp_client.contouring import training
     from fedntcp_client.networks import classification
+    from fedntcp_client.segmentation import training
 
     if site.study.segmentation:
         return training.measure_speed(site.study.segmentation)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.participation import Participation
-from fedntcp_common.privacy import may_sum_products
-from fedntcp_common.protocol.relations import Sketch, SketchSums
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.io.wire import digest, encode
+from fedntcp_common.protocol.requests.relations import Sketch, SketchSums
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.wire import digest, encode
+from fedntcp_common.study.privacy import may_sum_products
 
 
 @answer.register

@@ -6,14 +6,11 @@ import numpy as np
 
 from fedntcp_client.answers.discrimination import rounded_auc, site_placements
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.kept_scores import fold_logits, scored, whole_site_logits
+from fedntcp_client.answers.stored_scores import fold_logits, scored, whole_site_logits
 from fedntcp_client.answers.training import likelihood_sums
-from fedntcp_client.participation import Participation
-from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.privacy import metrics_give_table
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.scoring import (
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.scoring import (
     CalibrationResiduals,
     CalibrationStep,
     Done,
@@ -27,12 +24,15 @@ from fedntcp_common.protocol.scoring import (
     SitePerformance,
     repeat_name,
 )
-from fedntcp_common.protocol.training import LikelihoodSums
+from fedntcp_common.protocol.requests.training import LikelihoodSums
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.calibration import CalibrationFit, bases
 from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import NoMaximumError, fit_locally
 from fedntcp_common.statistics.ranks import group_means
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
+from fedntcp_common.study.privacy import metrics_give_table
 
 
 @answer.register

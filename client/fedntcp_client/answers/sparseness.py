@@ -3,14 +3,14 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.columns import Rows
-from fedntcp_client.participation import Participation
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs
-from fedntcp_common.privacy import SPIKE_SHARE
-from fedntcp_common.protocol.request import Counts
-from fedntcp_common.protocol.sparseness import TermsAreClose, TermsAreSparse, TermsLackSpikes
-from fedntcp_common.terms import parse_term
+from fedntcp_client.cohort.columns import Rows
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackSpikes
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.study.privacy import SPIKE_SHARE
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_common.variables.terms import parse_term
 
 
 @answer.register

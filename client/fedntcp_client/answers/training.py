@@ -5,11 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.participation import Participation
-from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.privacy import may_sum_products
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
-from fedntcp_common.protocol.training import (
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.protocol.requests.training import (
     GradientSums,
     LikelihoodSums,
     LogisticGradients,
@@ -19,8 +16,11 @@ from fedntcp_common.protocol.training import (
     Moments,
     MomentSums,
 )
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import likelihood, log_likelihoods
+from fedntcp_common.study.privacy import may_sum_products
 
 _VALUES_AT_ONCE = 2**15  # few enough to stay in the processor's cache
 

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from fedntcp_client.approval import WHY_SET_ASIDE, status_of
-from fedntcp_client.cohort import Cohort
+from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.deployment.masks import form_in_words, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_common.cluster_runs import with_cluster_runs
-from fedntcp_common.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
-from fedntcp_common.privacy import SitePrivacy, stricter
-from fedntcp_common.proposal import Proposal
+from fedntcp_client.study.approval import WHY_SET_ASIDE, status_of
+from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
+from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.protocol.greeting import GREETING_OUTPUT
-from fedntcp_common.protocol.joining import Join, Status
-from fedntcp_common.study import Study
+from fedntcp_common.protocol.proposal import Proposal
+from fedntcp_common.protocol.requests.joining import Join, Status
+from fedntcp_common.study.privacy import SitePrivacy, stricter
+from fedntcp_common.study.toxicity import Study
 
 _WIDTH = 100
 _Line = tuple[int, str]

@@ -9,20 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from fedntcp_client.approval import WHY_SET_ASIDE, Approval, cohort_for, status_of
 from fedntcp_client.deployment.connection import ProxyFailure, Refused, TlsFailure
 from fedntcp_client.deployment.contact import Contact, version_problem
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.intake.clinical_table import ClinicalTable
+from fedntcp_client.study.approval import WHY_SET_ASIDE, Approval, cohort_for, status_of
 from fedntcp_common import __version__
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import describe_os_error
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.io.messages import listed_briefly
-from fedntcp_common.privacy import stricter
-from fedntcp_common.progress import Progress
+from fedntcp_common.io.progress import Progress
 from fedntcp_common.protocol.greeting import Welcome
 from fedntcp_common.protocol.rounds import RefusalError
-from fedntcp_common.study import Study
+from fedntcp_common.study.privacy import stricter
+from fedntcp_common.study.toxicity import Study
 
 MIN_FREE_MIB = 500
 _CLOCK_SLACK = timedelta(hours=1)

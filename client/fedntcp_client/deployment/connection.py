@@ -13,11 +13,11 @@ import urllib3
 from urllib3.exceptions import HTTPError, ProxyError, SSLError
 
 from fedntcp_client.deployment.transfer import Transfer
-from fedntcp_common.enrolment import Admission, Invitation
-from fedntcp_common.errors import InputError
 from fedntcp_common.flower.node import CLOCK_TOLERANCE_S, Credentials
 from fedntcp_common.flower.resumption import HEADER, TRANSFER_ROUTES
 from fedntcp_common.flower.wire import MAX_BODY_BYTES, POLL_S, Route
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Admission, Invitation
 from fedntcp_common.protocol.tls import site_context
 
 _CONNECT_S = 10

@@ -12,12 +12,12 @@ from pydantic import ValidationError
 from fedntcp_client.deployment.connection import Connection
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_common import __version__
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import write_atomically
 from fedntcp_common.flower.node import FleetNode
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.wire import Message
 from fedntcp_common.protocol.greeting import MAX_REVOCATIONS, Daemon, Greeting, Revocation, Welcome
 from fedntcp_common.protocol.masking import derive_key
-from fedntcp_common.protocol.wire import Message
 
 _TIMEOUT_S = 10
 

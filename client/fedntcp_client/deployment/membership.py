@@ -5,15 +5,15 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from fedntcp_client.approval import Approval
-from fedntcp_client.approvals import Approvals
-from fedntcp_client.ledger import Entry
+from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.records.answers import verified_record
 from fedntcp_client.records.history import ApprovalHistory
-from fedntcp_common.enrolment import Identity, Invitation
-from fedntcp_common.errors import InputError
+from fedntcp_client.records.ledger import Entry
+from fedntcp_client.study.approval import Approval
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import listed_briefly
-from fedntcp_common.proposal import Proposal, read_proposal
+from fedntcp_common.protocol.enrolment import Identity, Invitation
+from fedntcp_common.protocol.proposal import Proposal, read_proposal
 
 
 class Membership:

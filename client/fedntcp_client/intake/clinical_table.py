@@ -7,17 +7,17 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from fedntcp_client.intake.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
-from fedntcp_client.intake.table import REDCAP_HEADERS, are_many, fold_id, read_table
-from fedntcp_client.intake.table_settings import ColumnSettings, fold_name
+from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.intake.tables.codes import is_castor_code, is_not_known, numeric_codes, same_answers, yes_or_no
 from fedntcp_client.intake.tables.labels import meant_texts
+from fedntcp_client.intake.tables.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
 from fedntcp_client.intake.tables.redcap import Events, boxes_not_known
-from fedntcp_client.intake.units import conversion, fold_unit, rival_unit
-from fedntcp_client.site_file import SiteFile
-from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.errors import InputError, abridged, shortened
-from fedntcp_common.variables import Variable, fold_code
+from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, fold_id, read_table
+from fedntcp_client.intake.tables.table_settings import ColumnSettings, fold_name
+from fedntcp_client.intake.tables.units import conversion, fold_unit, rival_unit
+from fedntcp_common.io.errors import InputError, abridged, shortened
+from fedntcp_common.statistics.arrays import Bools, Floats
+from fedntcp_common.variables.declarations import Variable, fold_code
 
 _ROWS_FOR_DECIMAL_MARK = 200
 _ANY_NUMBER = (-1e15, 1e15)

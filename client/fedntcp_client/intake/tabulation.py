@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedntcp_client.intake.extraction import choose_sources, measure_patients, reading_of
+from fedntcp_client.intake.exports.image_settings import PROTON_RBE_RULE, PROTON_RBES, ImageSettings
+from fedntcp_client.intake.exports.patient_table import MAX_FRACTIONS
+from fedntcp_client.intake.exports.sources import Automatic
 from fedntcp_client.intake.feature_table import FeatureTable, TableRequest
-from fedntcp_client.intake.image_settings import PROTON_RBE_RULE, PROTON_RBES, ImageSettings
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.discovery import discover
+from fedntcp_client.intake.images.extraction import choose_sources, measure_patients, reading_of
 from fedntcp_client.intake.images.patient_features import Measured, Request
-from fedntcp_client.intake.images.patient_table import MAX_FRACTIONS
-from fedntcp_client.intake.images.sources import Automatic
-from fedntcp_common.contouring.model import Contouring, organs_of
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, FeatureDefinition, cluster_metrics, parse_metric
-from fedntcp_common.errors import InputError
-from fedntcp_common.progress import Progress
-from fedntcp_common.variables import Predictor
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.segmentation.model import Contouring, organs_of
+from fedntcp_common.variables.declarations import Predictor
 
 _DEFAULT_METRICS = ("volume_cc", "Dmean", "D2", "D30", "D50", "D98", "V20", "V30", "V50")
 METRIC_SETS = {
@@ -56,7 +56,7 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
     patients = choose_sources(export, settings, counts, proton_dose=wanted.proton_dose)
     drawn, remarks = {}, {}
     if contouring and cache:
-        from fedntcp_client.contouring.automatic import automatic_contours
+        from fedntcp_client.intake.images.automatic_contours import automatic_contours
 
         drawn = automatic_contours(contouring, structures, patients, request.reading, cache, progress)
         patients = [replace(sources, automatic=drawn.get(sources.patient_id)) for sources in patients]

@@ -1,1 +1,1 @@
-"""Training and explaining networks at the site. These modules import torch."""
+"""Training and explaining networks at the site. All but `heap` import torch."""

@@ -11,20 +11,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedntcp_client.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.augmentation import augmented
 from fedntcp_client.networks.descent import OptimiserStore, descend, make_optimiser, trial_speed
 from fedntcp_client.networks.fastest import fastest_engine, first_alike, random_batch
+from fedntcp_client.networks.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.learner import Batch, Learner
-from fedntcp_common.arrays import Bools, Floats, Ints
-from fedntcp_common.models.base import Patients
-from fedntcp_common.models.network import Architecture, NetworkEquation
+from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.networks.architectures import build, initial_weights
+from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.engine import Engine, exact_engine
 from fedntcp_common.networks.inference import centred_maps, scaled_maps
 from fedntcp_common.networks.weights import statistic_names
-from fedntcp_common.protocol.networks import Speed
+from fedntcp_common.protocol.requests.networks import Speed
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
+from fedntcp_common.variables.inputs import Patients
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from torch import nn
 
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_client.networks.transfers import as_vector, fill
-from fedntcp_common.files import write_atomically
+from fedntcp_common.io.files import write_atomically
 from fedntcp_common.networks.weights import split
-from fedntcp_common.protocol.networks import Speed
+from fedntcp_common.protocol.requests.networks import Speed
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
 SGD_MOMENTUM = 0.9

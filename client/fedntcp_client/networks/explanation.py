@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from fedntcp_common.dosimetry.geometry import Voxels
-from fedntcp_common.models.base import Patients
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.networks.architectures import Classifier, build
 from fedntcp_common.networks.engine import exact_engine
 from fedntcp_common.networks.inference import centred_maps
+from fedntcp_common.variables.inputs import Patients
 
 _STEP_COUNTS = (32, 64, 128, 256)
 _SHOWN_STAGES = {

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fedntcp_client.networks.gradient_check import CONVOLUTION_TOLERANCE, NETWORK_TOLERANCES, Trial
 from fedntcp_client.networks.learner import Batch
-from fedntcp_common.models.network import Architecture
 from fedntcp_common.networks.architectures import build, initial_weights, skeleton
+from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.engine import Engine, best_device
 
 _COPIES_OF_THE_WEIGHTS = 10

@@ -1,1 +1,1 @@
-"""What a site keeps beside its ledger, and what the ledger says about its approvals."""
+"""What a site stores: its keys, its ledger, its answers, and the arrays that it needs between rounds."""

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import write_atomically
-from fedntcp_common.protocol.request import Reply
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.wire import decode, digest, encode
+from fedntcp_common.protocol.requests.base import Reply
 from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError
-from fedntcp_common.protocol.wire import decode, digest, encode
 
 
 def store_answers(records: Path, answers: Answers, latest: Path | None) -> str:

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedntcp_client.ledger import LOST_ENTRIES, Entry, Ledger
+from fedntcp_client.records.ledger import LOST_ENTRIES, Entry, Ledger
 from fedntcp_common.protocol.budget import MAX_RUNS
-from fedntcp_common.protocol.joining import Join
+from fedntcp_common.protocol.requests.joining import Join
 from fedntcp_common.protocol.rounds import RefusalCode
 
 LOST_FILES = "lost files"

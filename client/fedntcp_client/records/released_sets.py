@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from fedntcp_client.kept import Kept
-from fedntcp_common.arrays import Bools, Ints
+from fedntcp_client.records.array_store import Kept
+from fedntcp_common.statistics.arrays import Bools, Ints
 
 _PREFIX = "released sets/"
 _PATIENTS = "patients of the released sets"

@@ -4,10 +4,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Bools, Ints
 from fedntcp_common.dosimetry.dvh import ROUNDING_GY
 from fedntcp_common.dosimetry.features import CLUSTER_THRESHOLDS_GY
 from fedntcp_common.dosimetry.geometry import Voxels
+from fedntcp_common.statistics.arrays import Bools, Ints
 
 Levels = NDArray[np.uint8]
 

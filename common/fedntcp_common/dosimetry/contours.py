@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.dosimetry.geometry import AXIAL
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 
 SAME_PLANE_MM = 0.05
 _PLANAR_MM = 0.2

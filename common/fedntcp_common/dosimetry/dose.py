@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools
 from fedntcp_common.dosimetry.geometry import Grid, Image, Voxels
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Bools
 
 DOSE_MAP_SCALE_GY = 80.0
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.geometry import Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats
 
 _BIN_GY = 0.005
 _MAX_BINS = 100_000

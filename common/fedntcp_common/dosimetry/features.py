@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
-from fedntcp_common.settings import AnyCase, Settings
+from fedntcp_common.io.settings import AnyCase, Settings
 
 CONNECTIVITIES = (1, 2, 3)
 CLUSTER_THRESHOLDS_GY = range(1, 61)

@@ -7,7 +7,7 @@ from itertools import permutations, product
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 
 Voxels = NDArray[np.float32]
 

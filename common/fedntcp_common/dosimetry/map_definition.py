@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedntcp_common.settings import Settings
+from fedntcp_common.io.settings import Settings
 
 MAX_MAP_VOXELS = 2**22
 MAX_SIDE_MM = 700

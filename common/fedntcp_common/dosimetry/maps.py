@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import AXIAL, Grid, Image, Voxels
 from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
@@ -15,6 +14,7 @@ from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, Channel, Map
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Bools, Floats
 
 CT_WINDOW_HU = (-200.0, 300.0)
 """Soft tissue: it separates a gland from the fat and muscle around it, and metal cannot dominate."""

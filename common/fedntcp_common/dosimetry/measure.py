@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.dvh import Dvh
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, Metric
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.dosimetry.occupancy import Occupancy, count_cells
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats
 
 _MAX_UNCOVERED_SHARE = 0.001
 _MAX_CLUSTER_VOXELS = 50_000_000

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.dosimetry.geometry import Grid, Image, Voxels
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 
 _CELLS_IN_AN_ORGAN = 16_000
 _MAX_CELLS_IN_A_BOX = 8_000_000

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats, Ints
 
 _INSIDE, _INSIDE_ITS_LIKE = (0.75, 0.95), (0.98, 0.9999)
 """The share of a contour's area in a larger one up to which it is a part, and from which it is a hole."""

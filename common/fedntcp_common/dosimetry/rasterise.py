@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats, Ints
 from fedntcp_common.dosimetry.contours import ContourStack, Slices, join_planes
 from fedntcp_common.dosimetry.geometry import Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy, cell_size_mm, count_cells
 from fedntcp_common.dosimetry.overlaps import alternate, count_up, crossing_signs
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats, Ints
 
 _LINES_IN_A_ROW = 4
 _BLUR_PIXELS, _BORDER = 1.5, 3

@@ -6,7 +6,7 @@ Importing the package first switches off Flower's calls home, for this process a
 import os
 from importlib.metadata import version
 
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 
 FLOWER_VERSION = "1.42.0"
 

@@ -11,8 +11,8 @@ from flwr.clientapp import ClientApp as ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid as Grid
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
 
 _ACTION = "fedntcp"
 _MESSAGE_TYPE = f"query.{_ACTION}"

@@ -19,7 +19,7 @@ from google.protobuf.message import Message as Proto
 from fedntcp_common.flower import wire
 from fedntcp_common.flower.messages import payload_of
 from fedntcp_common.flower.wire import Route
-from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
+from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
 
 CLOCK_TOLERANCE_S = 120
 # Flower accepts a signed time from 5 s ahead to 305 s old. Signing a past time, and reusing the signature for up to

@@ -15,7 +15,7 @@ from flwr.proto.message_pb2 import ObjectTree
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 
 from fedntcp_common.flower.messages import payload_of, set_message_id, with_payload
-from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES, digest
+from fedntcp_common.io.wire import MAX_MESSAGE_BYTES, digest
 
 CHUNK_BYTES = 2**23
 INLINE_BYTES = 2**20

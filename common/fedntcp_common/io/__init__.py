@@ -1,1 +1,1 @@
-"""Text for people, whatever it was made from."""
+"""Files, settings, messages and errors: how anything is read, written and shown."""

@@ -4,8 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs, Patients
+from fedntcp_common.io.settings import AnyCase, Settings
 from fedntcp_common.models.forest import ForestEquation
 from fedntcp_common.models.knn import KnnEquation
 from fedntcp_common.models.logistic import LogisticEquation
@@ -14,9 +13,10 @@ from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.parametric import LkbEquation, WeibullEquation
 from fedntcp_common.models.recalibration import Recalibration
 from fedntcp_common.models.svm import SvmEquation
-from fedntcp_common.settings import AnyCase, Settings
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import MAX_LOGIT
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Inputs, Patients
 
 AnyEquation = Annotated[
     LogisticEquation

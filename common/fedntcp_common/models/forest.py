@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients
+from fedntcp_common.io.settings import Grid
+from fedntcp_common.io.wire import Array
 from fedntcp_common.models.learners import LearnerSpec, PredictorEquation
-from fedntcp_common.protocol.wire import Array
-from fedntcp_common.settings import Grid
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Patients
 
 Depth = Annotated[int, Field(ge=1, le=64)]
 Trees = Annotated[int, Field(ge=10, le=5000)]

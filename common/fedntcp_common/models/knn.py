@@ -5,12 +5,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients
+from fedntcp_common.io.settings import Grid
+from fedntcp_common.io.wire import Array
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
-from fedntcp_common.protocol.wire import Array
-from fedntcp_common.settings import Grid
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Patients
 
 _DISTANCES_AT_ONCE = 2**21
 

@@ -6,11 +6,12 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec
-from fedntcp_common.settings import AnyCase
+from fedntcp_common.io.settings import AnyCase
+from fedntcp_common.models.base import Equation, PredictorSpec
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Inputs, Patients
 
 
 class LearnerSpec(PredictorSpec):

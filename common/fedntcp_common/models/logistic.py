@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Equation, Inputs, Patients, PredictorSpec, screening_requests, times
-from fedntcp_common.settings import AnyCase, Grid
+from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.models.base import Equation, PredictorSpec, screening_requests, times
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Inputs, Patients
 
 FALLBACK_RIDGE = 1.0
 """For a validation fit without a maximum. It is a standard normal prior on each standardised coefficient."""

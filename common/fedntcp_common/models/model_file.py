@@ -7,17 +7,17 @@ import safetensors.numpy
 import tomli_w
 from pydantic import Field, model_validator
 
-from fedntcp_common.contouring.model import Contouring, Segmenter
 from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import write_atomically
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.settings import read_toml, validate_settings
+from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.parametric import WeibullEquation
-from fedntcp_common.protocol.wire import MAX_MESSAGE_BYTES
-from fedntcp_common.settings import read_toml, validate_settings
-from fedntcp_common.terms import expand
-from fedntcp_common.variables import Variable
+from fedntcp_common.segmentation.model import Contouring, Segmenter
+from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.terms import expand
 
 MODEL_FILE = "model.toml"
 ARRAY_FILE = "parameters.safetensors"

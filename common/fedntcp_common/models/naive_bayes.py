@@ -6,12 +6,13 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients, PredictorSpec, times
+from fedntcp_common.io.settings import Grid
+from fedntcp_common.models.base import PredictorSpec, times
 from fedntcp_common.models.learners import PredictorEquation
-from fedntcp_common.settings import Grid
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import logit
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Patients
 
 
 class NaiveBayesSpec(PredictorSpec):

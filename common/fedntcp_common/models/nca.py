@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from fedntcp_common.settings import Grid, Settings
+from fedntcp_common.io.settings import Grid, Settings
 
 
 class NcaSettings(Settings):

@@ -9,20 +9,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
-from fedntcp_common.models.base import (
-    SURVEY_REQUESTS,
-    DistinctNames,
-    Inputs,
-    ModelSpec,
-    distinct_terms,
-    screening_requests,
-    times,
-)
-from fedntcp_common.models.network import Architecture, DoseScale, Width
-from fedntcp_common.protocol.wire import Message
-from fedntcp_common.settings import AnyCase, Grid
-from fedntcp_common.terms import with_wildcards_expanded
-from fedntcp_common.variables import DoseConvention, Variable
+from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.io.wire import Message
+from fedntcp_common.models.base import SURVEY_REQUESTS, ModelSpec, screening_requests, times
+from fedntcp_common.models.network import DoseScale
+from fedntcp_common.networks.definition import Architecture, Width
+from fedntcp_common.variables.declarations import DoseConvention, Variable
+from fedntcp_common.variables.inputs import DistinctNames, Inputs, distinct_terms
+from fedntcp_common.variables.terms import with_wildcards_expanded
 
 MAX_CANDIDATES = 256
 

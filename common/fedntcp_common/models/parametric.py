@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Equation, Inputs, Patients
+from fedntcp_common.models.base import Equation
 from fedntcp_common.models.logistic import LinearEquation
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Inputs, Patients
 
 
 class LkbEquation(Equation):

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from pydantic import PositiveFloat, ValidationInfo, field_validator
 
-from fedntcp_common.errors import InputError, suggest
-from fedntcp_common.models.base import Inputs, ModelSpec
+from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.model_file import ModelFile, read_model
 from fedntcp_common.models.parametric import WeibullEquation
-from fedntcp_common.variables import Variable
+from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.inputs import Inputs
 
 CATALOGUE = Path(__file__).with_name("catalogue")
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.settings import Settings
+from fedntcp_common.io.settings import Settings
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit, logit
 
 Risk = Annotated[float, Field(gt=0, lt=1)]

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Patients, screening_requests, times
+from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.io.wire import Array
+from fedntcp_common.models.base import screening_requests, times
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
-from fedntcp_common.protocol.wire import Array
-from fedntcp_common.settings import AnyCase, Grid
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.declarations import DoseConvention
+from fedntcp_common.variables.inputs import Patients
 
 MAX_MARGIN_STEPS = 40
 

@@ -11,8 +11,8 @@ from monai.networks.nets.densenet import DenseNet
 from monai.networks.nets.resnet import ResNetBlock
 from torch import Tensor, nn
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.models.network import Architecture
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.weights import Weights
 
 

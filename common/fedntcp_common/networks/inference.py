@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY
-from fedntcp_common.errors import InputError
-from fedntcp_common.models.base import Patients
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.networks.architectures import build
 from fedntcp_common.networks.engine import exact_engine
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.inputs import Patients
 
 _VOXELS_IN_A_BATCH = 2**19
 

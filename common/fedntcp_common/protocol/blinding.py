@@ -7,8 +7,8 @@ shuffle a table's entries alike, so a zero does not tell which cell or which j i
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
 from fedntcp_common.protocol.masking import Stream, derive_key
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 
 PRIME = 2**31 - 1
 

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from fedntcp_common.models.base import times
-from fedntcp_common.protocol.grouping import POOLED_GROUP_COUNTS
+from fedntcp_common.protocol.requests.risk_groups import POOLED_GROUP_COUNTS
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
-from fedntcp_common.study import Study
-from fedntcp_common.terms import levels_of
+from fedntcp_common.study.toxicity import Study
+from fedntcp_common.variables.terms import levels_of
 
 MAX_RUNS = 3
 """Under one approval, each among other sites: the study, and two restarts without a site that went missing."""

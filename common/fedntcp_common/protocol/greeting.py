@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field, NonNegativeInt
 
-from fedntcp_common.protocol.wire import Message
+from fedntcp_common.io.wire import Message
 
 HEAD_BYTES = 256
 """Fixed, and within one disk sector, so that overwriting a head in place is atomic."""

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 Words = NDArray[np.uint32]
 

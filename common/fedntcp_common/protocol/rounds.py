@@ -7,38 +7,38 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from fedntcp_common.protocol import (
-    contouring,
-    describing,
+from fedntcp_common.io.wire import Array, MalformedError, Message, decode, digest, encode
+from fedntcp_common.protocol.requests import (
+    classifiers,
+    cohort_table,
     discrimination,
-    grouping,
     joining,
-    learning,
     networks,
-    ranking,
+    ranks,
     relations,
+    risk_groups,
     scoring,
+    segmentation,
     sparseness,
     training,
 )
-from fedntcp_common.protocol.request import Digest, Reply, Request
-from fedntcp_common.protocol.wire import Array, MalformedError, Message, decode, digest, encode
+from fedntcp_common.protocol.requests.base import Digest, Reply, Request
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     request.kind: request
     for module in (
         joining,
-        describing,
+        cohort_table,
         sparseness,
         training,
         relations,
-        learning,
+        classifiers,
         networks,
-        contouring,
+        segmentation,
         scoring,
-        ranking,
+        ranks,
         discrimination,
-        grouping,
+        risk_groups,
     )
     for request in vars(module).values()
     if isinstance(request, type) and issubclass(request, Request) and hasattr(request, "kind")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Ints
 from fedntcp_common.protocol.masking import Stream, derive_key
-from fedntcp_common.protocol.request import Fold
+from fedntcp_common.protocol.requests.base import Fold
+from fedntcp_common.statistics.arrays import Bools, Ints
 
 
 @dataclass(frozen=True)

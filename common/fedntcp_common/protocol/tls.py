@@ -2,7 +2,7 @@
 
 import ssl
 
-from fedntcp_common.enrolment import Invitation
+from fedntcp_common.protocol.enrolment import Invitation
 
 
 def site_context(invitation: Invitation) -> ssl.SSLContext:

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.protocol.wire import Message
+from fedntcp_common.io.wire import Message
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.rounding import rounded, rounded_covariance
 
 Shape = Literal["intercept", "line", "spline"]

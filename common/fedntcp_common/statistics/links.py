@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedntcp_common.arrays import Bools, Floats
+from fedntcp_common.statistics.arrays import Bools, Floats
 
 MAX_LOGIT = 600.0
 """Naive Bayes gives logits in the hundreds. Beyond this, a risk is too small for a float."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.statistics.links import expit
 
 MAX_STEPS = 150

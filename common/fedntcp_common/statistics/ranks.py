@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.statistics.rounding import rounded
 
 HISTOGRAM_BINS = 2048

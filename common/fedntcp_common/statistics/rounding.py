@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 LARGEST_STEP_SE = 0.25
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_server.results import Summary
 
 

@@ -5,14 +5,14 @@ from itertools import combinations
 import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
-from fedntcp_common.privacy import PATIENTS_PER_COLUMN
-from fedntcp_common.protocol.ranking import DescribeRanks
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.variables import Predictor
-from fedntcp_server.batching import together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.ranks import DescribeRanks
+from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
+from fedntcp_common.variables.declarations import Predictor
+from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.spearman import ranks_of, spearman
 from fedntcp_server.results import CohortRow, CohortTable, Correlations
-from fedntcp_server.spearman import ranks_of, spearman
 from fedntcp_server.validation.intervals import two_sided_p
 
 MAX_CORRELATED = 60

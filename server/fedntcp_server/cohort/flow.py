@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from scipy.special import chdtrc
 
-from fedntcp_common.protocol.contouring import CountAutomatic
-from fedntcp_common.protocol.describing import CountOutcomes
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
+from fedntcp_common.protocol.requests.segmentation import CountAutomatic
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool, SiteResult
 
 

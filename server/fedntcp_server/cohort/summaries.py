@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
-from fedntcp_common.protocol.describing import (
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import (
     Category,
     CountLevels,
     CountLevelsAtSite,
@@ -16,13 +17,12 @@ from fedntcp_common.protocol.describing import (
     SpreadIsSparse,
     SumValues,
 )
-from fedntcp_common.protocol.grouping import Answer
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.variables import Predictor
-from fedntcp_server.batching import Task, both, by_key, together
+from fedntcp_common.protocol.requests.risk_groups import Answer
+from fedntcp_common.variables.declarations import Predictor
 from fedntcp_server.cohort.arithmetic import combined
-from fedntcp_server.cohort.coverage import Coverage, shows_few_in_levels
-from fedntcp_server.consortium import Consortium
+from fedntcp_server.federation.batching import Task, both, by_key, together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.results import CohortRow, Role, Summary
 from fedntcp_server.validation.suppression import sites_to_ask
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedntcp_server.batching import together
 from fedntcp_server.cohort.arithmetic import chi_squared_p, cohens_d, combined, standardised_difference
 from fedntcp_server.cohort.correlations import add_rank_statistics
 from fedntcp_server.cohort.summaries import summarise
-from fedntcp_server.consortium import Consortium
+from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import CohortRow, CohortTable
 
 

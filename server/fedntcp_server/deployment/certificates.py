@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedntcp_common.enrolment import Invitation, split_address
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.protocol.enrolment import Invitation, split_address
 from fedntcp_common.protocol.tls import site_context
 
 _VALID = timedelta(days=3650)

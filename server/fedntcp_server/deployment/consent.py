@@ -5,8 +5,8 @@ import math
 import time
 from collections.abc import Sequence
 
-from fedntcp_common.enrolment import Identity
-from fedntcp_common.proposal import Proposal
+from fedntcp_common.protocol.enrolment import Identity
+from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_common.protocol.rounds import RefusalCode, approval_probe, refusal_in
 from fedntcp_server.deployment.host import Host
 

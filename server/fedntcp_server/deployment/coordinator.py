@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from fedntcp_common.enrolment import Identity
-from fedntcp_common.errors import InputError, suggest
-from fedntcp_common.files import describe_os_error
-from fedntcp_common.locks import holding, is_held
-from fedntcp_common.proposal import Proposal, read_proposal
-from fedntcp_common.study import read_study
+from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.io.files import describe_os_error
+from fedntcp_common.io.locks import holding, is_held
+from fedntcp_common.protocol.enrolment import Identity
+from fedntcp_common.protocol.proposal import Proposal, read_proposal
+from fedntcp_common.study.study_file import read_study
 from fedntcp_server.deployment.consent import Consent
 from fedntcp_server.deployment.greetings import Greetings
 from fedntcp_server.deployment.host import Host, hosting
@@ -76,7 +76,7 @@ def run_with_sites(
     state: CoordinatorState, study_file: Path, out: Path, left_out: Sequence[str], timeout_s: float | None
 ) -> "Results":
     """Run a proposed study, or resume it. `timeout_s` bounds a pause, not a site's work."""
-    from fedntcp_server.output import check_output  # a server that only stands by needs no statistics
+    from fedntcp_server.outputs.results_folder import check_output  # a server that only stands by needs no statistics
     from fedntcp_server.run import run_study
 
     study = read_study(study_file)

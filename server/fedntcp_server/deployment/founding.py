@@ -4,9 +4,9 @@ import ipaddress
 from contextlib import suppress
 from pathlib import Path
 
-from fedntcp_common.enrolment import Invitation, full_address, split_address
-from fedntcp_common.errors import InputError
-from fedntcp_common.settings import validate_settings
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.settings import validate_settings
+from fedntcp_common.protocol.enrolment import Invitation, full_address, split_address
 from fedntcp_server.deployment.state import Certificate, CoordinatorState
 
 

@@ -14,10 +14,10 @@ from typing import NamedTuple, Protocol, Self
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
-from fedntcp_common.enrolment import Admission, Identity
 from fedntcp_common.flower.resumption import HEADER, TRANSFER_ROUTES, Position
 from fedntcp_common.flower.superlink import SuperLink, credentials_of, is_signed
 from fedntcp_common.flower.wire import MAX_BODY_BYTES, MAX_GREETING_BYTES, POLL_S, Route
+from fedntcp_common.protocol.enrolment import Admission, Identity
 from fedntcp_server.deployment.transfers import Response, Transfers
 
 _ROUTES = frozenset(Route)

@@ -11,8 +11,8 @@ from typing import Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from fedntcp_common import __version__
-from fedntcp_common.enrolment import Identity
-from fedntcp_common.files import overwrite, private_folder
+from fedntcp_common.io.files import overwrite, private_folder
+from fedntcp_common.protocol.enrolment import Identity
 from fedntcp_common.protocol.greeting import (
     DAEMON_GONE_S,
     HEAD_BYTES,

@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from fedntcp_common.enrolment import Identity, split_address
-from fedntcp_common.errors import InputError
 from fedntcp_common.flower.superlink import SuperLink
-from fedntcp_common.locks import holding
-from fedntcp_common.proposal import Proposal
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.locks import holding
+from fedntcp_common.protocol.enrolment import Identity, split_address
+from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_server.deployment.front import serving
 from fedntcp_server.deployment.state import CoordinatorState
 from fedntcp_server.deployment.status import Status, read_status, write_status
-from fedntcp_server.link import GridLink
+from fedntcp_server.federation.link import GridLink
 
 _HANDOVER_S = 30
 _PUBLISH_EVERY_S = 0.5

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from fedntcp_common.files import private_folder, write_atomically
-from fedntcp_server.link import Link
+from fedntcp_common.io.files import private_folder, write_atomically
+from fedntcp_server.federation.link import Link
 
 FORMAT = 1
 MAX_KEPT_BYTES = 2**18

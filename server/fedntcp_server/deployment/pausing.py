@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
-from fedntcp_server.link import Link
+from fedntcp_server.federation.link import Link
 
 _PASSING = (RefusalCode.UNAVAILABLE, RefusalCode.OTHER_VERSION)
 _REWRITING_S = 6.0

@@ -10,15 +10,15 @@ from typing import Literal, NamedTuple
 
 from filelock import FileLock
 
-from fedntcp_common.enrolment import Admission, Document, Identity, Invitation, split_address
-from fedntcp_common.errors import InputError, suggest
-from fedntcp_common.files import beside, private_folder, write_atomically
-from fedntcp_common.proposal import MAX_PROPOSAL_BYTES, MAX_SITES, Proposal, read_proposal
+from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.io.files import beside, private_folder, write_atomically
+from fedntcp_common.io.settings import RelativePath, Settings
+from fedntcp_common.io.wire import encode
+from fedntcp_common.protocol.enrolment import Admission, Document, Identity, Invitation, split_address
 from fedntcp_common.protocol.greeting import Revocation
 from fedntcp_common.protocol.masking import derive_key
-from fedntcp_common.protocol.wire import encode
-from fedntcp_common.settings import RelativePath, Settings
-from fedntcp_common.study import Study
+from fedntcp_common.protocol.proposal import MAX_PROPOSAL_BYTES, MAX_SITES, Proposal, read_proposal
+from fedntcp_common.study.toxicity import Study
 from fedntcp_server.deployment.certificates import issue_certificate, server_context
 
 

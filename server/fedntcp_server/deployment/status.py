@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fedntcp_common.files import write_atomically
+from fedntcp_common.io.files import write_atomically
 
 
 class Status(BaseModel):

@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping, Sequence
 
 from fedntcp_common import __version__
-from fedntcp_common.enrolment import Admission, Identity
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import listed_briefly
-from fedntcp_common.proposal import Proposal
+from fedntcp_common.protocol.enrolment import Admission, Identity
+from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_common.protocol.rounds import RefusalCode
 from fedntcp_server.deployment.consent import AWAITED, Consent
 from fedntcp_server.deployment.greetings import Greetings

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from fedntcp_common.files import write_atomically
+from fedntcp_common.io.files import write_atomically
 from fedntcp_server.results import Record
 
 MANIFEST = ".report-files.json"

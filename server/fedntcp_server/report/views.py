@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from fedntcp_common.dosimetry.features import Feature, parse_feature
-from fedntcp_common.variables import predictor
+from fedntcp_common.variables.declarations import predictor
 from fedntcp_server.report.blocks import Block, Fold
 from fedntcp_server.report.charts.styles import SERIES, Style
 from fedntcp_server.report.charts.svg import FULL_WIDTH

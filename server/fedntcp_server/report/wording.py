@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from fedntcp_common.variables import DoseConvention
-from fedntcp_server.lists import listed, some
+from fedntcp_common.io.lists import listed, some
+from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_server.report.blocks import Cell, Noted
 from fedntcp_server.results import Interval, Metrics
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedntcp_common.protocol.joining import Status
-from fedntcp_common.variables import DoseConvention, SetAside
+from fedntcp_common.protocol.requests.joining import Status
+from fedntcp_common.variables.declarations import DoseConvention, SetAside
 from fedntcp_server.results.record import Record, Role
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fedntcp_common.variables import DoseConvention
+from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_server.results.metrics import Stage
 from fedntcp_server.results.record import STAGES, Record, StageName
 

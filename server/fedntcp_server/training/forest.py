@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.forest import ForestEquation, ForestSpec
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.centroids import Points
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.centroids import Points
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.predictors import training_points
-from fedntcp_server.training.survey import survey_of
+from fedntcp_server.training.term_checks import survey_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 MIN_TREES = 10

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.knn import KnnEquation, KnnSpec
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.predictors import training_points
 from fedntcp_server.training.trainer import Trainer, trainer_for

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.learners import LearnerSpec
-from fedntcp_common.protocol.learning import ScoreMoments, ScoreMomentSums
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import Scorer
-from fedntcp_server.batching import Task, both, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.classifiers import ScoreMoments, ScoreMomentSums
+from fedntcp_common.protocol.requests.scoring import Scorer
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.batching import Task, both, together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.scoring import score
 from fedntcp_server.results import Candidate, FitDetails, Tuning
-from fedntcp_server.scoring import score
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.recalibration import linear_recalibration
 from fedntcp_server.training.scaling import training_scaling

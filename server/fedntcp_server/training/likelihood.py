@@ -6,17 +6,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats, Ints
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
-from fedntcp_common.privacy import PATIENTS_PER_COLUMN, may_sum_products
-from fedntcp_common.protocol.request import Part, SumRequest
-from fedntcp_common.protocol.training import LikelihoodSums, LogisticGradients, LogisticStep
+from fedntcp_common.protocol.requests.base import Part, SumRequest
+from fedntcp_common.protocol.requests.training import LikelihoodSums, LogisticGradients, LogisticStep
+from fedntcp_common.statistics.arrays import Floats, Ints
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import CollinearityError, Likelihood, Newton, NoMaximumError
-from fedntcp_server.consortium import Consortium
-from fedntcp_server.federation import Federation
+from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN, may_sum_products
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.federation import Federation
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.starts import random_slopes
 from fedntcp_server.training.trainer import FitError

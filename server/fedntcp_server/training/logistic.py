@@ -4,23 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import FALLBACK_RIDGE, LogisticSpec
-from fedntcp_common.privacy import may_sum_products
-from fedntcp_common.protocol.ranking import Column, Steps
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.terms import expand
-from fedntcp_server.batching import both, by_key, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.ranks import Column, Steps
+from fedntcp_common.study.privacy import may_sum_products
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_common.variables.terms import expand
+from fedntcp_server.federation.batching import both, by_key, together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.spearman import ranks_of
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.spearman import ranks_of
 from fedntcp_server.training.likelihood import Design, LogisticFit, design_of, fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.relations import aliased_terms
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
-from fedntcp_server.training.survey import Survey, require_terms, survey_of
+from fedntcp_server.training.term_checks import Survey, require_terms, survey_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt, trainer_for
 from fedntcp_server.training.tuning import tune
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.naive_bayes import NaiveBayesEquation, NaiveBayesSpec
-from fedntcp_common.privacy import SOLVABLE_VALUES
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.sparseness import TermsAreSparse
-from fedntcp_common.protocol.training import Moments
-from fedntcp_server.batching import Task, by_key, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.sparseness import TermsAreSparse
+from fedntcp_common.protocol.requests.training import Moments
+from fedntcp_common.study.privacy import SOLVABLE_VALUES
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.batching import Task, by_key, together
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.splits import held_out_sets, validation_splits
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import Scaling, require_both_outcomes
-from fedntcp_server.training.survey import require_terms, sparse_terms, survey_of
+from fedntcp_server.training.splits import held_out_sets, validation_splits
+from fedntcp_server.training.term_checks import require_terms, sparse_terms, survey_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 from fedntcp_server.training.tuning import tune
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Bools, Floats
 from fedntcp_common.models.nca import NcaSettings
-from fedntcp_server.centroids import Points
+from fedntcp_common.statistics.arrays import Bools, Floats
+from fedntcp_server.federation.centroids import Points
 from fedntcp_server.results import NcaDetails
 
 MAX_POINTS = 200

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from fedntcp_common.models.base import Inputs, ModelSpec, PredictorSpec
+from fedntcp_common.models.base import ModelSpec, PredictorSpec
 from fedntcp_common.models.nca import NcaSettings
-from fedntcp_common.protocol.learning import Centroids
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.batching import together
-from fedntcp_server.centroids import CentroidTable, Points
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.classifiers import Centroids
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.centroids import CentroidTable, Points
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import NcaDetails
 from fedntcp_server.training.nca import weigh
-from fedntcp_server.training.survey import require_terms, survey_of
+from fedntcp_server.training.term_checks import require_terms, survey_of
 from fedntcp_server.training.trainer import FitError
 
 

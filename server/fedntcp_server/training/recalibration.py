@@ -6,16 +6,16 @@ import numpy as np
 
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.recalibration import IsotonicRecalibration, LinearRecalibration
-from fedntcp_common.protocol.grouping import Group, GroupSite
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import CalibrationStep, Scorer, Scores, ScoreSums, ScoreTotals
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.risk_groups import Group, GroupSite
+from fedntcp_common.protocol.requests.scoring import CalibrationStep, Scorer, Scores, ScoreSums, ScoreTotals
 from fedntcp_common.statistics.calibration import bases
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.statistics.newton import Newton, NoMaximumError
-from fedntcp_server.batching import both, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_server.federation.batching import both, together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.scoring import score
 from fedntcp_server.results import FitDetails
-from fedntcp_server.scoring import score
 from fedntcp_server.training.likelihood import maximise
 from fedntcp_server.training.scaling import require_both_outcomes
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt

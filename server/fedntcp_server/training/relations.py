@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedntcp_common.privacy import may_sum_products
-from fedntcp_common.protocol.relations import Sketch
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.federation import Federation
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.relations import Sketch
+from fedntcp_common.study.privacy import may_sum_products
+from fedntcp_server.federation.federation import Federation
 from fedntcp_server.training.scaling import Scaling
 
 _EXACT_SD = 1e-7

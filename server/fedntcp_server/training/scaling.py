@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.training import Moments, MomentSums
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.training import Moments, MomentSums
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.training.trainer import FitError
 
 

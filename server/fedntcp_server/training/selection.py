@@ -4,13 +4,13 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedntcp_common.models.logistic import LogisticSpec
-from fedntcp_common.privacy import PATIENTS_PER_COLUMN
-from fedntcp_common.protocol.ranking import Column, Steps
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.batching import by_key
-from fedntcp_server.federation import Federation
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.ranks import Column, Steps
+from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
+from fedntcp_server.federation.batching import by_key
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.spearman import spearman
 from fedntcp_server.results import SelectionStep
-from fedntcp_server.spearman import spearman
 from fedntcp_server.training.likelihood import Design, LogisticFit, fit_logistic, null_fit
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.trainer import attempt

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.wire import digest
+from fedntcp_common.io.wire import digest
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.inputs import Inputs
 
 _SCORE_SD = 0.3
 

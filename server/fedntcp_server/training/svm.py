@@ -4,19 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.svm import MAX_MARGIN_STEPS, Kernel, SvmBasis, SvmEquation, SvmSpec
-from fedntcp_common.protocol.learning import MarginStep
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.batching import Task, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.classifiers import MarginStep
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.batching import Task, together
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.starts import random_slopes
-from fedntcp_server.training.survey import require_terms, survey_of
+from fedntcp_server.training.term_checks import require_terms, survey_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 TOLERANCE = 3e-4

@@ -8,9 +8,9 @@ from typing import TypeVar
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.published import PublishedSpec
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.batching import Task
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_server.federation.batching import Task
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import FitDetails
 
 T = TypeVar("T")

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.training import Loss
-from fedntcp_server.batching import Task, together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.training import Loss
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_server.federation.batching import Task, together
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate, Tuning
 from fedntcp_server.training.trainer import FitError, attempt
 

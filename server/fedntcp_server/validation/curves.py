@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.protocol.scoring import Performance
+from fedntcp_common.protocol.requests.scoring import Performance
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.calibration import CalibrationFit
 from fedntcp_common.statistics.links import expit, logit
 from fedntcp_server.results import CalibrationCurve, DecisionCurve, Metrics, RocCurve

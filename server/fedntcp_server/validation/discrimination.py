@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.protocol.discrimination import (
+from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
     Concordance,
     ConcordanceSums,
@@ -13,12 +12,13 @@ from fedntcp_common.protocol.discrimination import (
     FoldHistograms,
     RankFolds,
 )
-from fedntcp_common.protocol.scoring import ScoreSums
+from fedntcp_common.protocol.requests.scoring import ScoreSums
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
-from fedntcp_server.consortium import Consortium
-from fedntcp_server.federation import Federation
-from fedntcp_server.stages import Ranking
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.federation import Federation
 from fedntcp_server.validation.pooled import Spread, spread_of
+from fedntcp_server.validation.stages import Ranking
 
 _FOLD_QUANTILES = 16
 _PLACEMENT_POINTS = 65

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from fedntcp_common.protocol.discrimination import CompareAtSite, CompareConcordance
-from fedntcp_common.protocol.grouping import Cut, GroupSite, ThresholdIsReleasable
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import MeasureSite, Performance, Scores
-from fedntcp_server.batching import both, by_key
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.discrimination import CompareAtSite, CompareConcordance
+from fedntcp_common.protocol.requests.risk_groups import Cut, GroupSite, ThresholdIsReleasable
+from fedntcp_common.protocol.requests.scoring import MeasureSite, Performance, Scores
+from fedntcp_server.federation.batching import both, by_key
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import STAGES, Comparison, Metrics, PairedTest, Stage, StageName
-from fedntcp_server.stages import Scoring
 from fedntcp_server.validation.discrimination import auc_of
 from fedntcp_server.validation.meta_analysis import meta_analyses
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of, paired_test
 from fedntcp_server.validation.pooled import spread_of
 from fedntcp_server.validation.pooled_groups import is_releasable, pooled_groupings
 from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
+from fedntcp_server.validation.stages import Scoring
 from fedntcp_server.validation.suppression import sites_to_ask
 
 _Pair = tuple[Scoring, Scoring]

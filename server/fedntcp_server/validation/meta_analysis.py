@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import stdtrit
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_server.results import MetaAnalysis, Metrics
 from fedntcp_server.validation.intervals import to_logit_scale
 

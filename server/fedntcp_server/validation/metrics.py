@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.protocol.grouping import Group
-from fedntcp_common.protocol.scoring import Performance, ScoreSums
+from fedntcp_common.protocol.requests.risk_groups import Group
+from fedntcp_common.protocol.requests.scoring import Performance, ScoreSums
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.calibration import CalibrationFit
 from fedntcp_server.results import CalibrationGroup, Confusion, Metrics, PairedTest
 from fedntcp_server.validation.curves import add_curves

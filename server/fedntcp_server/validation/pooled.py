@@ -6,18 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from fedntcp_common.arrays import Floats
-from fedntcp_common.privacy import metrics_give_table
-from fedntcp_common.protocol.grouping import Cut
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import CalibrationResiduals, Scores, ScoreSums, ScoreTotals
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.risk_groups import Cut
+from fedntcp_common.protocol.requests.scoring import CalibrationResiduals, Scores, ScoreSums, ScoreTotals
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.calibration import CalibrationBasis, CalibrationFit, bases
 from fedntcp_common.statistics.links import expit, logit
 from fedntcp_common.statistics.newton import NoMaximumError, fit_locally
-from fedntcp_server.batching import together
-from fedntcp_server.consortium import Consortium
-from fedntcp_server.federation import Federation
-from fedntcp_server.histograms import Distribution, distribution
+from fedntcp_common.study.privacy import metrics_give_table
+from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.histograms import Distribution, distribution
 
 
 @dataclass(frozen=True)

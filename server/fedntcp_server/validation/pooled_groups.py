@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats
-from fedntcp_common.protocol.grouping import (
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.risk_groups import (
     POOLED_GROUP_COUNTS,
     Cut,
     CutsAreClose,
@@ -14,11 +14,11 @@ from fedntcp_common.protocol.grouping import (
     GroupsAreSmall,
     GroupTotals,
 )
-from fedntcp_common.protocol.request import Part
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.statistics.ranks import bin_of
-from fedntcp_server.batching import both, together
-from fedntcp_server.federation import Federation
+from fedntcp_server.federation.batching import both, together
+from fedntcp_server.federation.federation import Federation
 from fedntcp_server.validation.metrics import Grouping
 from fedntcp_server.validation.pooled import Spread
 

@@ -1,15 +1,15 @@
 """The metrics of all the patients of several sites, or of one subgroup of them."""
 
-from fedntcp_common.protocol.scoring import Performance
+from fedntcp_common.protocol.requests.scoring import Performance
 from fedntcp_common.statistics.ranks import group_means
-from fedntcp_server.batching import both
-from fedntcp_server.consortium import Consortium
+from fedntcp_server.federation.batching import both
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Metrics
-from fedntcp_server.stages import Ranking
 from fedntcp_server.validation.discrimination import pooled_auc
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of
 from fedntcp_server.validation.pooled import Spread, pooled_calibration
 from fedntcp_server.validation.pooled_groups import is_releasable
+from fedntcp_server.validation.stages import Ranking
 
 MOST_LOST_ORDER = 0.15
 """If merged bins tie more of the pairs, the AUC can be off by half its standard error."""

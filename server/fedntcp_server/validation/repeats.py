@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fedntcp_common.protocol.grouping import Cut, GroupTotals
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import repeat_name
-from fedntcp_server.batching import together
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.risk_groups import Cut, GroupTotals
+from fedntcp_common.protocol.requests.scoring import repeat_name
+from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Quartiles, Repeats
-from fedntcp_server.stages import Scoring
 from fedntcp_server.validation.pooled_groups import is_releasable
+from fedntcp_server.validation.stages import Scoring
 
 
 async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:

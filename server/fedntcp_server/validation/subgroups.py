@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from fedntcp_common.protocol.describing import Category, SetsAreClose
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.scoring import Scores, Subgroup
-from fedntcp_common.terms import parse_term
-from fedntcp_server.batching import both, by_key, together
-from fedntcp_server.cohort.coverage import Coverage, shows_few_in_levels
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.cohort_table import Category, SetsAreClose
+from fedntcp_common.protocol.requests.scoring import Scores, Subgroup
+from fedntcp_common.variables.terms import parse_term
+from fedntcp_server.federation.batching import both, by_key, together
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.results import STAGES, Metrics
-from fedntcp_server.stages import Ranking, Scoring
 from fedntcp_server.validation.pooled import spread_of
 from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
+from fedntcp_server.validation.stages import Ranking, Scoring
 
 Subgroups = dict[str, dict[str, Metrics]]
 

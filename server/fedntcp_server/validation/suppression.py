@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from fedntcp_common.protocol.grouping import Answer
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.batching import Task
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.risk_groups import Answer
+from fedntcp_server.federation.batching import Task
+from fedntcp_server.federation.consortium import Consortium
 
 
 async def sites_to_ask(

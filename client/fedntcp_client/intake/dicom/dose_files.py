@@ -8,10 +8,10 @@ import numpy as np
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
 from fedntcp_client.intake.dicom.pixels import is_alike, plane_geometry, read_pixels
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, THICKEST_SLICE_MM
 from fedntcp_common.dosimetry.geometry import AXIAL, Image, Voxels
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats
 
 
 def read_dose_gy(*paths: Path) -> Image:

@@ -17,9 +17,9 @@ import numpy as np
 from pydantic_core import from_json
 
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.source_files import MAX_FILE_BYTES, display_name, refuse_large_file
-from fedntcp_common.arrays import Floats
+from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES, display_name, refuse_large_file
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats
 
 _IMPLICIT, _EXPLICIT, _DEFLATED, _BIG_ENDIAN = (f"1.2.840.10008.1.2{end}" for end in ("", ".1", ".1.99", ".2"))
 _DELIMITER, _ITEM, _END_OF_ITEM, _END_OF_SEQUENCE, _UNDEFINED = 0xFFFE, 0xE000, 0xE00D, 0xE0DD, 0xFFFFFFFF

@@ -12,7 +12,7 @@ from fedntcp_client.intake.dicom.elements import Dataset, DicomFile, NotDicom
 from fedntcp_client.intake.dicom.pixels import slices_of
 from fedntcp_client.intake.dicom.segmentation import segment_names
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
 

@@ -7,8 +7,8 @@ from fedntcp_client.intake.dicom.elements import DicomFile
 from fedntcp_client.intake.dicom.headers import StructureSetHeader
 from fedntcp_client.intake.dicom.patients import CtSeries, DicomPatient
 from fedntcp_client.intake.dicom.structure_set import image_references
-from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import NO_STRUCTURE_SET, SETTLE, Sources, file_names, list_candidates, pick
+from fedntcp_client.intake.exports.source_files import SourceFile
+from fedntcp_client.intake.exports.sources import NO_STRUCTURE_SET, SETTLE, Sources, file_names, list_candidates, pick
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _ON_A_SLICE_MM = 0.5

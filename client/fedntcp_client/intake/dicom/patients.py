@@ -15,7 +15,7 @@ from fedntcp_client.intake.dicom.headers import (
     StructureSetHeader,
 )
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.exports.source_files import SourceFile
 
 
 @dataclass

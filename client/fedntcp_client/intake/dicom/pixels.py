@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fedntcp_client.intake.dicom.elements import Dataset
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.source_files import refuse_large_grid
-from fedntcp_common.arrays import Floats
+from fedntcp_client.intake.exports.source_files import refuse_large_grid
+from fedntcp_common.statistics.arrays import Floats
 
 _FUNCTIONAL_GROUPS = (
     Tag.PlanePositionSequence,

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
 from fedntcp_client.intake.dicom.pixels import is_alike, plane_geometry, read_pixels, slices_of
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.source_files import refuse_large_grid
-from fedntcp_common.arrays import Floats
+from fedntcp_client.intake.exports.rois import Roi
+from fedntcp_client.intake.exports.source_files import refuse_large_grid
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, THICKEST_SLICE_MM, distinct_planes
 from fedntcp_common.dosimetry.geometry import Image, Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy, count_cells
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
+from fedntcp_common.statistics.arrays import Floats
 
 _UNNAMED = re.compile(r"(segment[ _]?\d*)?", re.IGNORECASE)
 _BITS = (1, 8, 16)

@@ -8,13 +8,13 @@ import numpy as np
 
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_common.arrays import Floats
+from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, ContourStack, Slices, distinct_planes
 from fedntcp_common.dosimetry.geometry import AXIAL
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.rasterise import rasterise
+from fedntcp_common.statistics.arrays import Floats
 
 MAX_POINTS_IN_AN_ROI = 3_000_000
 _FURTHEST_MM = 10_000

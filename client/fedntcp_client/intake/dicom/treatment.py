@@ -8,8 +8,8 @@ from fedntcp_client.intake.dicom.dose_types import ProtonRule, factor_for, prefe
 from fedntcp_client.intake.dicom.headers import DoseHeader, FractionGroup, PlanHeader, RtHeader
 from fedntcp_client.intake.dicom.organ_files import with_organs
 from fedntcp_client.intake.dicom.patients import DicomPatient
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
+from fedntcp_client.intake.exports.patient_table import PatientChoices
+from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _UNKNOWN_GROUP = FractionGroup(None, None, ())

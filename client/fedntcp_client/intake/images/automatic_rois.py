@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.source_files import SourceFile
+from fedntcp_client.intake.exports.rois import Roi
+from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.dosimetry.occupancy import Occupancy
-from fedntcp_common.protocol.wire import Array, Message, decode
+from fedntcp_common.io.wire import Array, Message, decode
 
 
 class StoredMask(Message):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fedntcp_common import __version__
 from fedntcp_common.dosimetry import FEATURE_VERSION
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import private_folder
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import private_folder
 
 _FORMAT = 3
 _READER_VERSION = 2

@@ -7,10 +7,10 @@ from typing import TypeVar, get_type_hints
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.cache import Cache
-from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure, map_patients
-from fedntcp_common.progress import Progress
+from fedntcp_common.io.progress import Progress
 
 RequestT = TypeVar("RequestT")
 ResultT = TypeVar("ResultT")

@@ -9,21 +9,21 @@ from fedntcp_client.intake.dicom.elements import DicomFile
 from fedntcp_client.intake.dicom.segmentation import Segmentation
 from fedntcp_client.intake.dicom.structure_set import StructureSet
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.image_settings import DoseUnit
+from fedntcp_client.intake.exports.image_settings import DoseUnit
+from fedntcp_client.intake.exports.rois import Roi
+from fedntcp_client.intake.exports.sources import NO_STRUCTURE_SET, Sources
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.doses import check_fractions, read_dose
 from fedntcp_client.intake.images.masks import read_masks
 from fedntcp_client.intake.images.organ_finder import OrganFinder, Removed
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.sources import NO_STRUCTURE_SET, Sources
 from fedntcp_client.intake.images.volumes import Volume
-from fedntcp_common.contouring.model import organs_of
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.organs import OF_A_PAIR
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.segmentation.model import organs_of
 
 
 @dataclass(frozen=True)

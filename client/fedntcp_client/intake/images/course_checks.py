@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource
+from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _LEAST_GY_A_FRACTION = 0.15

@@ -14,11 +14,11 @@ from fedntcp_client.intake.dicom.dose_types import ProtonRule
 from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
 from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
 from fedntcp_client.intake.dicom.treatment import choose_treatment
+from fedntcp_client.intake.exports.patient_table import PatientChoices
+from fedntcp_client.intake.exports.source_files import SourceFile
+from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.cache import Cache
 from fedntcp_client.intake.images.fractions import with_fractions
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.volume_folders import (
     LABEL_TABLE,
     VOLUME_SUFFIX,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedntcp_client.intake.dicom.dose_files import read_dose_gy
-from fedntcp_client.intake.image_settings import DoseUnit
+from fedntcp_client.intake.exports.image_settings import DoseUnit
+from fedntcp_client.intake.exports.source_files import SourceFile
+from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource, Sources
 from fedntcp_client.intake.images.course_checks import check_course
-from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources
 from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.dose import Dose, Phase
 from fedntcp_common.dosimetry.geometry import Image

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fedntcp_client.intake.images.patient_table import Fractions
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources
+from fedntcp_client.intake.exports.patient_table import Fractions
+from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource, Sources
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _UNDER = f"under fractions {SETTLE}"

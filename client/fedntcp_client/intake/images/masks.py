@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.source_files import SourceFile, refuse_large_file
+from fedntcp_client.intake.exports.rois import Roi
+from fedntcp_client.intake.exports.source_files import SourceFile, refuse_large_file
 from fedntcp_client.intake.images.volume_folders import LABEL_TABLE, stem
 from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.occupancy import Occupancy

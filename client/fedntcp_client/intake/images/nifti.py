@@ -10,9 +10,9 @@ import numpy as np
 from isal import igzip
 from numpy.typing import NDArray
 
-from fedntcp_client.intake.images.source_files import MAX_FILE_BYTES
+from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES
 from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader, read_array
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _MM_IN_A_UNIT = {0: 1.0, 1: 1000.0, 2: 1.0, 3: 0.001}

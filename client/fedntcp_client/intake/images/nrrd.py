@@ -13,9 +13,9 @@ import numpy as np
 from isal import igzip
 from numpy.typing import NDArray
 
-from fedntcp_client.intake.images.source_files import MAX_FILE_BYTES
+from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES
 from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader, read_array
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 _MAX_HEADER_BYTES = 2**22
 _TYPE_NAMES = {

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from fedntcp_client.intake.images.patient_table import REMOVED
-from fedntcp_client.intake.images.rois import Roi
-from fedntcp_client.intake.images.sources import SETTLE
+from fedntcp_client.intake.exports.patient_table import REMOVED
+from fedntcp_client.intake.exports.rois import Roi
+from fedntcp_client.intake.exports.sources import SETTLE
 from fedntcp_common.dosimetry.organs import ORGANS, PAIRED
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.dosimetry.roi_names import standard_name
-from fedntcp_common.errors import suggest
+from fedntcp_common.io.errors import suggest
 
 _MIDLINE_ORGANS = ("Brainstem", "SpinalCord", "Bone_Mandible", "External")
 _OFF_MIDLINE_MM = 10

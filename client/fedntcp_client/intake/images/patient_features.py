@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.case import Case, Reading
-from fedntcp_client.intake.images.sources import Sources
 from fedntcp_common.dosimetry.features import FeatureDefinition, Metric, parse_feature
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan, total_volume_cc
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.variables import Predictor
+from fedntcp_common.variables.declarations import Predictor
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from fedntcp_client.intake.exports.source_files import SourceFile
+from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.cached_work import map_cached
-from fedntcp_client.intake.images.source_files import SourceFile
-from fedntcp_client.intake.images.sources import Sources
 from fedntcp_client.intake.images.workers import Failure
-from fedntcp_common.files import private_folder, write_atomically
-from fedntcp_common.progress import Progress
-from fedntcp_common.protocol.wire import digest
+from fedntcp_common.io.files import private_folder, write_atomically
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.wire import digest
 
 _FOLDER = "files-1"
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fedntcp_client.intake.images.patient_table import PatientChoices
-from fedntcp_client.intake.images.source_files import PART_OF_A_PATIENT, SourceFile
-from fedntcp_client.intake.images.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
+from fedntcp_client.intake.exports.patient_table import PatientChoices
+from fedntcp_client.intake.exports.source_files import PART_OF_A_PATIENT, SourceFile
+from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource, Sources, file_names, list_candidates, pick
 from fedntcp_common.dosimetry.problems import NotComputable
 
 VOLUME_SUFFIX = re.compile(r"(\.seg)?\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)

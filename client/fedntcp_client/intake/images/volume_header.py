@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_common.arrays import Floats
+from fedntcp_common.statistics.arrays import Floats
 
 SAVE_WITH_GEOMETRY = "Save it with the voxel size, origin and orientation of the image that it was made from"
 

@@ -11,13 +11,13 @@ import numpy as np
 from isal import isal_zlib
 from numpy.typing import NDArray
 
+from fedntcp_client.intake.exports.source_files import SourceFile, refuse_large_file, refuse_large_grid
 from fedntcp_client.intake.images.nifti import read_nifti_header
 from fedntcp_client.intake.images.nrrd import read_nrrd_header
-from fedntcp_client.intake.images.source_files import SourceFile, refuse_large_file, refuse_large_grid
 from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader
-from fedntcp_common.arrays import Floats
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.statistics.arrays import Floats
 
 _FINEST_IMAGE_MM, _FINEST_MASK_MM, _SMALL_GRID_MM = 0.45, 0.24, 70
 """A small grid of finer voxels than these is a whole head in centimetres or metres."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fedntcp_common.errors import InputError
+from fedntcp_common.io.errors import InputError
 
 _HIDDEN = (".", "$RECYCLE.BIN", "lost+found", "System Volume Information")
 

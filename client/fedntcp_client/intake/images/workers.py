@@ -22,7 +22,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from fedntcp_client.intake.images.sources import Sources
+from fedntcp_client.intake.exports.sources import Sources
 
 RequestT = TypeVar("RequestT")
 ResultT = TypeVar("ResultT")

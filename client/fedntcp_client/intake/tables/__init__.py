@@ -1,1 +1,1 @@
-"""Reading clinical tables as registries and statistics programs export them."""
+"""Reading tables as spreadsheets, registries and statistics programs write them."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedntcp_common.arrays import Bools, Floats, Ints
-from fedntcp_common.variables import fold_code
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
+from fedntcp_common.variables.declarations import fold_code
 
 _NOT_KNOWN = {
     *("", "na", "n/a", "n.a.", "#n/a", "nan", "null", "#null!", "<na>", ".", "?", "unknown", "missing"),

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Mapping
 
-from fedntcp_client.intake.numbers import readings
 from fedntcp_client.intake.tables.codes import is_not_known, yes_or_no
-from fedntcp_common.variables import fold_code
+from fedntcp_client.intake.tables.numbers import readings
+from fedntcp_common.variables.declarations import fold_code
 
 _NUMBERED = re.compile(r"[^\W\d]*\s?(\d+)\b(?![-–]\d)")
 """As in `Grade 2`, `T3` and `1 - mild`."""

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from fedntcp_client.intake.numbers import readings
-from fedntcp_client.intake.table import EVENT_HEADERS, INSTANCE_HEADERS, Table, fold_id
-from fedntcp_client.intake.table_settings import ColumnSettings, fold_name
 from fedntcp_client.intake.tables.codes import is_not_known
-from fedntcp_common.errors import suggest
-from fedntcp_common.variables import fold_code
+from fedntcp_client.intake.tables.numbers import readings
+from fedntcp_client.intake.tables.table import EVENT_HEADERS, INSTANCE_HEADERS, Table, fold_id
+from fedntcp_client.intake.tables.table_settings import ColumnSettings, fold_name
+from fedntcp_common.io.errors import suggest
+from fedntcp_common.variables.declarations import fold_code
 
 _ARM = re.compile(r"_arm_\d+$|\s*\(arm \d+:.*\)$", re.IGNORECASE)
 _BOX = re.compile(r"(.+?)___(\w+)|(.+) \(choice=(.+)\)")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedntcp_client.intake.table_limits import MAX_CELLS, refuse_many_cells
-from fedntcp_client.intake.workbooks import StoredNumber
-from fedntcp_common.errors import InputError
+from fedntcp_client.intake.tables.table_limits import MAX_CELLS, refuse_many_cells
+from fedntcp_client.intake.tables.workbooks import StoredNumber
+from fedntcp_common.io.errors import InputError
 
 _ZERO_PADDED = re.compile(r"N(\d{1,2})(?:\.0)?|%0(\d{1,2})\.0[fg]")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedntcp_server.report.charts.layout import placed
+from fedntcp_server.report.charts.arrangement import placed
 from fedntcp_server.report.charts.svg import GREY, INK, LINE_HEIGHT, Drawing, Point, element, path, text, wrap
 
 _BOX_WIDTH, _GAP = 300, 18

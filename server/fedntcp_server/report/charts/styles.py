@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from fedntcp_server.report.charts.layout import flow
+from fedntcp_server.report.charts.arrangement import flow
 from fedntcp_server.report.charts.svg import GREY, INK, Drawing, Point, element, path, text, text_width
 
 _SHAPES = {

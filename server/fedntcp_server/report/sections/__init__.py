@@ -16,7 +16,7 @@ from fedntcp_server.report.sections.contours import (
 from fedntcp_server.report.sections.curves import roc_and_decision_curves
 from fedntcp_server.report.sections.flow import patient_flow
 from fedntcp_server.report.sections.forests import between_sites
-from fedntcp_server.report.sections.learning import learning_curves
+from fedntcp_server.report.sections.learning_curves import learning_curves
 from fedntcp_server.report.sections.methods import methods
 from fedntcp_server.report.sections.models import models
 from fedntcp_server.report.sections.performance import at_threshold, performance, subgroups

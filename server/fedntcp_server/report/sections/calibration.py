@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
-from fedntcp_server.report.charts.layout import annotated, flow
+from fedntcp_server.report.charts.arrangement import annotated, flow
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import MAIN, POINTS
 from fedntcp_server.report.charts.svg import Drawing

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from fedntcp_common.dosimetry.features import Feature
 from fedntcp_server.report.blocks import Block, Data, Figure, Footnotes, Section, Text
+from fedntcp_server.report.charts.arrangement import annotated, column, flow
 from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
-from fedntcp_server.report.charts.layout import annotated, column, flow
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import REFERENCE, SERIES, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing

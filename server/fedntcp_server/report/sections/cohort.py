@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
-from fedntcp_server.lists import some
+from fedntcp_common.io.lists import some
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Footnotes, Section, Table, Text
+from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
-from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat, joined_reasons
 from fedntcp_server.report.views import batches, cluster_of, joined_sites
 from fedntcp_server.report.wording import DOSES, missing, number_cell, p_value, share, significant

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Fold, Footnotes, Section, Table, Text, grouped_rows
+from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
-from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.views import STAGE_TITLES
 from fedntcp_server.report.wording import estimate, missing, number, number_cell, p_value

@@ -1,6 +1,6 @@
 """Automatic contours: how well a new segmentation network draws them, and how many a study used."""
 
-from fedntcp_server.lists import listed
+from fedntcp_common.io.lists import listed
 from fedntcp_server.report.blocks import Block, Cautions, Cell, Data, Figure, Section, Table, Text, grouped_rows
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import SERIES

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedntcp_server.report.blocks import Block, Cautions, Data, Figure, Fold, Section, Text
-from fedntcp_server.report.charts.layout import annotated, column, flow
+from fedntcp_server.report.charts.arrangement import annotated, column, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, Style, legend
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing

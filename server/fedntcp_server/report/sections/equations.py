@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fedntcp_common.statistics.links import MAX_LOGIT
-from fedntcp_common.terms import EACH_GLAND, parse_term
+from fedntcp_common.variables.terms import EACH_GLAND, parse_term
 
 Settings = Mapping[str, Any]
 _EXPIT, _LOGIT = "1 / (1 + exp(-S))", "S = ln(p / (1 - p))"

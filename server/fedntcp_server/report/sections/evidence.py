@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from scipy.special import chdtrc
 
-from fedntcp_server.lists import listed, some
+from fedntcp_common.io.lists import listed, some
 from fedntcp_server.report.views import View
 from fedntcp_server.results import Interval, Metrics
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedntcp_server.lists import some
+from fedntcp_common.io.lists import some
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Noted, Section, Table, Text
 from fedntcp_server.report.charts.flowchart import Box, flowchart
 from fedntcp_server.report.records import flat

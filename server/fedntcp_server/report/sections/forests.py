@@ -5,8 +5,8 @@ from typing import Literal
 
 from fedntcp_common.statistics.links import expit
 from fedntcp_server.report.blocks import Cell, Data, Figure, Footnotes, Noted, Section, Table, grouped_rows
+from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
-from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.views import POOLED, View, all_views, by_stage, fold_by_model, shown_views
 from fedntcp_server.report.wording import estimate, metric_cell, missing, number, number_cell, size_cell, span

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from fedntcp_common.io.lists import listed, some
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
-from fedntcp_server.lists import listed, some
 from fedntcp_server.report.blocks import Block, Heading, Section, Text
 from fedntcp_server.report.sections.model_methods import model_methods
 from fedntcp_server.report.views import all_views, cluster_of, joined_sites

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fedntcp_common.cluster_runs import with_cluster_runs
-from fedntcp_common.terms import EACH_GLAND, with_wildcards_expanded
-from fedntcp_server.lists import listed, some
+from fedntcp_common.io.cluster_runs import with_cluster_runs
+from fedntcp_common.io.lists import listed, some
+from fedntcp_common.variables.terms import EACH_GLAND, with_wildcards_expanded
 from fedntcp_server.report.wording import counted, quoted, setting, settings
 from fedntcp_server.results import ModelResult, Results
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedntcp_common.terms import parse_term
-from fedntcp_server.lists import listed, some
+from fedntcp_common.io.lists import listed, some
+from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.blocks import Block, Facts, Fold, Formula, Section, Text
 from fedntcp_server.report.sections.equations import formula, terms_of
 from fedntcp_server.report.sections.fitting import fitting_tables

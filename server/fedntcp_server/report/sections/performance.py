@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from fedntcp_common.terms import parse_term
+from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.blocks import Block, Cell, Data, Section, Table, Text, grouped_rows
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.sections.cohort import coverage_notes

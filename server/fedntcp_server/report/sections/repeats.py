@@ -1,8 +1,8 @@
 """Box plots over the repeats of a cross-validation."""
 
 from fedntcp_server.report.blocks import Data, Figure, Footnotes, Noted, Section
+from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
-from fedntcp_server.report.charts.layout import annotated
 from fedntcp_server.report.views import all_views, by_connectivity
 from fedntcp_server.report.wording import estimate, missing
 from fedntcp_server.results import Quartiles, Repeats, Results

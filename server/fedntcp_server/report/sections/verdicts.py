@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from fedntcp_server.lists import listed
+from fedntcp_common.io.lists import listed
 from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
 from fedntcp_server.report.sections.evidence import (
     AUC_LIMITS,

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from fedntcp_server.lists import some
+from fedntcp_common.io.lists import some
 from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
+from fedntcp_server.report.charts.arrangement import annotated, flow
 from fedntcp_server.report.charts.bars import bars
-from fedntcp_server.report.charts.layout import annotated, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import CHOSEN, MAIN, REFERENCE, STEMS
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing

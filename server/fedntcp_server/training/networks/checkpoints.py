@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from fedntcp_common.errors import InputError
-from fedntcp_common.files import private_folder, write_atomically
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import private_folder, write_atomically
+from fedntcp_common.io.wire import MalformedError, Message, Tensors, decode, encode
 from fedntcp_common.networks.weights import Weights, split
-from fedntcp_common.protocol.request import Digest
-from fedntcp_common.protocol.wire import MalformedError, Message, Tensors, decode, encode
+from fedntcp_common.protocol.requests.base import Digest
 
 
 class Checkpoint(Message):

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_common.models.base import Inputs
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.network import Architecture, NetworkEquation
+from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
+from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.weights import Weights, shapes_of, split, statistic_names, trainable_names
-from fedntcp_common.protocol.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
-from fedntcp_common.protocol.request import Part
-from fedntcp_common.protocol.training import Loss, Moments
-from fedntcp_server.consortium import Consortium, StudyError
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
+from fedntcp_common.protocol.requests.training import Loss, Moments
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_server.federation.consortium import Consortium, StudyError
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
-from fedntcp_server.training.survey import Survey, survey_of
+from fedntcp_server.training.term_checks import Survey, survey_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 
 

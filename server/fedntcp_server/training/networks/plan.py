@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from fedntcp_common.contouring.model import SegmentationSpec
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
-from fedntcp_common.protocol.networks import NetworkSpeed
-from fedntcp_common.protocol.request import Part
-from fedntcp_server.consortium import Consortium
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.networks import NetworkSpeed
+from fedntcp_common.segmentation.model import SegmentationSpec
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool
 from fedntcp_server.training.networks.classifier import checked_survey, shared_runs
 
@@ -59,7 +59,7 @@ async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium
 
 
 async def segmentation_plan(spec: SegmentationSpec, consortium: Consortium, one_machine: bool) -> str:
-    from fedntcp_common.contouring.unet import initial_weights
+    from fedntcp_common.segmentation.unet import initial_weights
 
     parameters = sum(array.size for array in initial_weights(spec.layout, seed=0).values())
     samples = {site: float(spec.rounds * _patients(consortium, site)) for site in consortium.training}

@@ -1,0 +1,111 @@
+"""A whole federation on one machine. It differs from a deployed one only in Flower's `Grid`."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from fedntcp_client.cohort.cohort import Cohort
+from fedntcp_client.gate.approvals import Approvals
+from fedntcp_client.gate.gate import Gate
+from fedntcp_client.intake.site_file import read_site_file
+from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.wire import digest
+from fedntcp_common.study.study_file import read_study
+from fedntcp_common.study.toxicity import Study
+from fedntcp_server.federation.consortium import StudyError
+from fedntcp_server.federation.federation import OnRound
+from fedntcp_server.federation.joining import check_sites
+from fedntcp_server.federation.link import in_process_link
+from fedntcp_server.outputs.results_folder import check_output
+from fedntcp_server.results import Results
+from fedntcp_server.run import UNFINISHED, run_study
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Hears how a simulation goes."""
+
+    reading: Callable[[str], Progress | None] = lambda site: None
+    has_read: Callable[[str, Cohort], None] = lambda site, cohort: None
+    """A simulation runs where the data are, so its user may see who was left out."""
+    on_round: OnRound | None = None
+    on_plan: Callable[[str], None] = lambda plan: None
+    """Told what training each network will take, before it starts."""
+
+
+def simulate(
+    study: str | PathLike[str],
+    sites: str | PathLike[str] | Iterable[str | PathLike[str]],
+    out: str | PathLike[str],
+    observer: Observer | None = None,
+) -> Results:
+    """Run a study file over site files, and write results.json, report.html and models/ into `out`.
+
+    Returns what results.json holds, with its keys as attributes: `results.models["dvh"].external.pooled.auc`.
+    """
+    study_file, out_folder = Path(study), Path(out)
+    settings = read_study(study_file)
+    site_files = _by_name(map(Path, [sites] if isinstance(sites, str | PathLike) else sites))
+    try:
+        check_sites(settings, list(site_files))
+    except StudyError as error:
+        raise InputError(f"{study_file}: {error}") from None
+    check_output(out_folder, settings, list(site_files), simulated=True)
+    observer = observer or Observer()
+    link = in_process_link(approved_sites(settings, site_files, out_folder, observer))
+    return run_study(
+        settings,
+        link,
+        list(site_files),
+        out_folder,
+        study_file=study_file,
+        simulated=True,
+        on_round=observer.on_round,
+        on_plan=observer.on_plan,
+    )
+
+
+def approved_sites(
+    study: Study, site_files: dict[str, Path], out: Path, observer: Observer
+) -> dict[str, Callable[[bytes], bytes]]:
+    """Each site's gate, with the study approved.
+
+    Nothing really leaves a site, so this ledger is kept apart from its real one. The next run into `out` replaces it,
+    unless that resumes the training of a network.
+    """
+    sites = {}
+    for name, path in site_files.items():
+        state = read_site_file(path).state
+        records = state / "simulations" / digest(f"{name}\0{out.absolute()}".encode(errors="surrogateescape"))[:12]
+        if not (out / UNFINISHED).exists():
+            shutil.rmtree(records, ignore_errors=True)
+        try:
+            sites[name] = Approvals(path, records)
+        except OSError as error:
+            raise InputError(
+                f'{path}: cannot write to {state} ({error.strerror}). Set state = "<a writable folder>".'
+            ) from None
+    roster = {name: site.keys.mask.public_key().public_bytes_raw() for name, site in sites.items()}
+    for name, site in sites.items():
+        cohort = cohort_for(site.site, study, observer.reading(name))
+        observer.has_read(name, cohort)
+        site.approve(study, cohort, roster)
+    return {name: Gate(site).handle for name, site in sites.items()}
+
+
+def _by_name(paths: Iterable[Path]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in paths:
+        site = read_site_file(path)
+        if site.name in files:
+            raise InputError(
+                f"{path}: name: '{site.name}' is also the name in {files[site.name]}. Give each site its own."
+            )
+        files[site.name] = path
+    if not files:
+        raise InputError("A simulation needs at least one site file.")
+    return dict(sorted(files.items()))

@@ -1,0 +1,50 @@
+"""The predictions that a site keeps between rounds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.ranks import Column
+from fedntcp_common.protocol.requests.scoring import Scores
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.statistics.arrays import Bools, Floats
+
+
+def kept_array(key: str, site: Participation) -> NDArray[Any]:
+    if (array := site.kept.get(key)) is None:
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    return array
+
+
+def whole_site_logits(name: str, site: Participation) -> Floats:
+    """An open summary is always of the whole site: a fold could have too few events."""
+    logits = site.logits(name)
+    if np.isnan(logits).any():
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    return logits
+
+
+def fold_logits(name: str, site: Participation) -> tuple[Floats, Bools] | None:
+    """Every patient's logit under each fold's model, and whom that model did not see. Both are (models, patients)."""
+    logits = site.kept.get(f"fold logits/{name}")
+    return None if logits is None else (logits, kept_array(f"held out/{name}", site))
+
+
+def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:
+    chosen = ~np.isnan(site.logits(scores.name))
+    if subgroup := scores.subgroup:
+        if subgroup.variable not in site.study.subgroups:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        require_pooling(part)
+        column = Column(term=subgroup.variable, dose="eqd2", set_aside=subgroup.set_aside)
+        chosen &= site.levels(column) == subgroup.level
+    return chosen
+
+
+def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Bools]:
+    """The logits and outcomes of the patients that `scores` covers."""
+    chosen = covered_by(scores, part, site)
+    return site.logits(scores.name)[chosen], site.outcome[chosen]

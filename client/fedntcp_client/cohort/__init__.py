@@ -1,0 +1,1 @@
+"""A site's patients for one study: who is included, their values, and their shards."""

@@ -1,0 +1,159 @@
+"""From a site's table and images to its patients for one study."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedntcp_client.cohort.cohort import Cohort, Exclusion
+from fedntcp_client.cohort.endpoint import read_outcome
+from fedntcp_client.cohort.predictor_columns import metric_of, read_predictor
+from fedntcp_client.cohort.screening import Screening
+from fedntcp_client.cohort.wild_values import broken_relations, wild_values
+from fedntcp_client.intake.clinical_table import ClinicalTable
+from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.io.errors import InputError, abridged
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.outcomes.endpoint import as_endpoint
+from fedntcp_common.segmentation.model import organs_of
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.study.exclusions import ExclusionReason
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Predictor
+from fedntcp_common.variables.terms import levels_of
+
+if TYPE_CHECKING:
+    from fedntcp_client.cohort.image_columns import ImageColumns
+
+
+def build_cohort(
+    site: SiteFile, needs: DataNeeds, progress: Progress | None = None, clinical: ClinicalTable | None = None
+) -> Cohort:
+    """One bad patient is excluded; a fault of the whole table raises InputError.
+
+    A variable that no model uses excludes nobody: where its value is missing or unusable, the column holds NaN.
+    `progress(done, total)` follows the extraction from images, where there is one.
+    `clinical` saves reading the table again.
+    """
+    clinical = clinical or ClinicalTable(site)
+    table = clinical.table
+    screening = Screening(table)
+    outcome_columns = as_endpoint(needs.outcome).columns if needs.outcome else ()
+    clinical.require([*outcome_columns, *(own.name for own in needs.predictors if not metric_of(own))])
+    if needs.outcome is None:
+        outcome = np.zeros(len(table.ids), dtype=np.bool_)
+    else:
+        outcome = read_outcome(clinical, as_endpoint(needs.outcome), needs.variables, screening)
+
+    columns, optional = {}, []
+    from_images = []
+    for predictor in dict.fromkeys(needs.predictors):
+        if site.images and metric_of(predictor) and not clinical.has(predictor.name):
+            from_images.append(predictor)
+            continue
+        column = read_predictor(clinical, site, needs, predictor)
+        if predictor in needs.optional:
+            optional.append(column)
+        else:
+            screening.exclude_invalid(column)
+            screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
+        columns[predictor] = column.values
+    tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
+    if needs.contours and needs.contours.use == "replace":
+        for structure in replace(needs, predictors=tuple(columns), maps=()).structures:
+            if set(organs_of(structure)) & set(needs.contours.model.layout.organs):
+                raise InputError(
+                    f"{site.clinical}: holds metrics of {structure}, but the study replaces that contour. "
+                    "Remove those columns, and set images in the site file."
+                )
+
+    if (needs.maps or needs.segmentation) and not site.images:
+        raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
+    modelled = [predictor for predictor in from_images if predictor not in needs.optional]
+    described = [predictor for predictor in from_images if predictor in needs.optional]
+    passes = []
+    if modelled or needs.maps or needs.segmentation:
+        passes.append(_from_images(site, clinical, screening, modelled, needs, progress))
+    lenient = screening.copy()
+    if described:
+        passes.append(_from_images(site, clinical, lenient, described, replace(needs, maps=()), progress))
+    for column in optional:
+        lenient.exclude_invalid(column)
+    unusable = sorted(set(lenient.exclusions()) - set(screening.exclusions()), key=lambda own: own.patient_id)
+
+    imaged = passes[0] if passes else None
+    automatic: dict[int, tuple[str, ...]] = {}
+    for own in passes:
+        columns |= own.values
+        automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
+    # Without an outcome the cohort is for prediction, and nothing of it leaves the site.
+    wild = _settle_wild_values(columns, clinical, screening, needs, site.privacy.min_count) if needs.outcome else ()
+
+    rows = np.array(screening.included(), dtype=np.int64)
+    patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
+    summed_ids = frozenset(table.ids[row] for own in passes for row in rows[own.summed_fractions[rows]])
+    return Cohort(
+        patient_ids=patient_ids,
+        outcome=outcome[rows],
+        columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
+        exclusions=screening.exclusions(),
+        tabulated=tabulated,
+        summed_fractions=len(summed_ids),
+        summed_ids=summed_ids,
+        image_ids=tuple(imaged.matching.pairs.get(patient, "") for patient in patient_ids) if imaged else (),
+        images_without_row=imaged.matching.images_without_row if imaged else (),
+        notes=(
+            *table.notes,
+            *(f"{own.patient_id} stays in, without a value that no model uses: {own.detail}" for own in unusable),
+        ),
+        maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
+        scans=tuple(imaged.scans[row] for row in rows) if imaged and needs.segmentation else None,
+        automatic=tuple(automatic[row] for row in rows if row in automatic),
+        automatic_ids=tuple(table.ids[row] for row in rows if row in automatic),
+        wild=wild,
+    )
+
+
+def _settle_wild_values(
+    columns: dict[Predictor, Floats], clinical: ClinicalTable, screening: Screening, needs: DataNeeds, min_count: int
+) -> tuple[Exclusion, ...]:
+    """Each counts as invalid: its patient is excluded, or lacks it if no model uses it."""
+
+    def value(row: int, predictor: Predictor) -> str:
+        number, levels = columns[predictor][row], levels_of(predictor.name, needs.variables)
+        shown = levels[int(number)] if levels else f"{number:g}"
+        source = "in column" if clinical.has(predictor.name) else "from the images for"
+        return f"{shown} {source} '{clinical.header(predictor.name)}'"
+
+    found = []
+    for row, predictor in wild_values(columns, np.array(screening.included(), np.int64), needs, min_count):
+        detail = (
+            f"{value(row, predictor)} is far from the other patients' values. Correct it. If it is right, "
+            f'ask for a range that allows it in the study, under [variables."{predictor.name}"].'
+        )
+        if predictor in needs.optional:
+            columns[predictor][row] = np.nan
+            found.append(screening.exclusion(row, ExclusionReason.INVALID_VALUE, detail))
+        else:
+            found.append(screening.exclude(row, ExclusionReason.INVALID_VALUE, detail))
+    for row, predictors in broken_relations(columns, np.array(screening.included(), np.int64), needs, min_count):
+        detail = (
+            f"{abridged(value(row, own) for own in predictors)} do not fit together: in the other patients, one "
+            "follows from the rest. Correct the wrong one. If all are right, ask for a model without one of them."
+        )
+        found.append(screening.exclude(row, ExclusionReason.INVALID_VALUE, detail))
+    return tuple(dict.fromkeys(found))
+
+
+def _from_images(
+    site: SiteFile,
+    clinical: ClinicalTable,
+    screening: Screening,
+    predictors: list[Predictor],
+    needs: DataNeeds,
+    progress: Progress | None,
+) -> "ImageColumns":
+    from fedntcp_client.cohort.image_columns import ImageColumns
+
+    assert site.images
+    return ImageColumns(site, site.images, clinical, screening, predictors, needs, progress)

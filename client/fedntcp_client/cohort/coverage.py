@@ -1,0 +1,28 @@
+"""Which patients the summaries of a variable cover, when some have no value of it."""
+
+import numpy as np
+
+from fedntcp_common.protocol.masking import Stream, derive_key
+from fedntcp_common.statistics.arrays import Bools
+from fedntcp_common.variables.declarations import SetAside
+
+
+def covered(recorded: Bools, outcome: Bools, set_aside: SetAside, min_count: int, secret: bytes) -> Bools:
+    """The patients with a value, less those who are set aside to hide the ones without.
+
+    Patients are taken in one random order, whatever their outcome, since a quota for each outcome would change the
+    event rate of the rest. The order is fixed by the secret and by who lacks the value.
+    """
+    if set_aside == "nobody" or recorded.all():
+        return recorded
+    groups = np.array([outcome, ~outcome] if set_aside == "by_outcome" else [np.ones_like(outcome)])
+    key = derive_key(secret, np.packbits(recorded).tobytes().hex())
+    order = np.argsort(Stream(key).words(len(recorded)), kind="stable")
+    inside = recorded.copy()
+    short = min_count - (groups & ~recorded).sum(axis=1)
+    for patient in order[recorded[order]]:
+        if (short <= 0).all():
+            break
+        inside[patient] = False
+        short -= groups[:, patient]
+    return inside if (groups & inside).sum(axis=1).min() >= min_count else np.zeros_like(inside)

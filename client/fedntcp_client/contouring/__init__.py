@@ -1,1 +1,0 @@
-"""Automatic contours at a site: training samples, a round of training, judging a network, and using one."""

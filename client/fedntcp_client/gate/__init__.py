@@ -1,0 +1,1 @@
+"""The one way out of a site, and the approvals that open it."""

@@ -1,0 +1,206 @@
+"""The one way out of a site. It admits only what the approved study needs, and records each reply before it leaves."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedntcp_client.answers import answer
+from fedntcp_client.gate.approvals import Approvals, UnreadableError
+from fedntcp_client.records.answers import answers_path, read_answers, store_answers, with_arrays
+from fedntcp_client.records.history import ApprovalHistory
+from fedntcp_client.records.ledger import LostEntriesError
+from fedntcp_client.study.participation import Participation
+from fedntcp_common import __version__
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import describe_os_error
+from fedntcp_common.io.wire import MalformedError, decode, digest, encode
+from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
+from fedntcp_common.protocol.requests.base import Reply, Request, SummaryRequest
+from fedntcp_common.protocol.requests.joining import Join
+from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply, roster_digest
+
+log = logging.getLogger(__name__)
+
+
+class Gate:
+    def __init__(self, approvals: Approvals) -> None:
+        self._approvals = approvals
+        self._budgets: dict[str, Counter[str]] = {}
+        self._unrecorded: tuple[Participation, str, Answers] | None = None
+        """Answers that the disk did not take, with their round's digest. Working them out again could take hours."""
+        self._notices: list[dict[str, Any]] = []
+        """For the ledger, once the disk takes them."""
+        self._last_notice: dict[str, Any] = {}
+        self._last_fault = ""
+
+    def handle(self, payload: bytes) -> bytes:
+        """Errors leave as fixed codes, and their text goes to the site's log. Raises only for an edited ledger."""
+        study = None
+        try:
+            batch = _parsed(payload)
+            study = batch.study
+            self._write_notices()
+            reply = self._reply(batch, digest(payload))
+            self._last_fault = ""
+            return reply
+        except RefusalError as refusal:
+            code = refusal.code
+        except LostEntriesError:
+            code = RefusalCode.RESTORED
+        except (OSError, UnreadableError) as error:
+            self._log_fault(error)
+            code = RefusalCode.UNAVAILABLE
+        except InputError as error:
+            log.error("%s", error)
+            code = RefusalCode.SITE_ERROR
+        except MemoryError as error:
+            log.error("Out of memory: %s", error)
+            code = RefusalCode.OUT_OF_MEMORY
+        except Exception:
+            log.exception("A request could not be answered.")
+            code = RefusalCode.SITE_ERROR
+        try:
+            self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value})
+        except OSError as error:
+            self._log_fault(error)
+        return encode(RoundReply(refusal=code))
+
+    def _reply(self, batch: Round, round_digest: str) -> bytes:
+        joining = any(isinstance(request, Join) for request in batch.requests)
+        if batch.seats and batch.version != __version__:
+            raise RefusalError(RefusalCode.OTHER_VERSION)
+        site = self._approvals.participation(batch.study, joining)
+        asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
+        if batch.roster not in (None, roster_digest(site.approval.roster)):
+            raise RefusalError(RefusalCode.UNKNOWN_PEER)
+        if not asked:
+            self._notice({"kind": "confirmed approval", "study": batch.study})
+            return encode(RoundReply())
+        _admit(batch, list(asked.values()), site)
+        history = self._approvals.history_in_force(site.approval)
+        kinds: Counter[str] = Counter()
+        for request in asked.values():
+            kinds[request.kind] += request.cost
+        stored = history.answers.get(round_digest)
+        # Joining tells what is installed now, and has no mask, so it is never answered from the store.
+        recalled = None if joining else stored
+        if recalled:
+            answers = self._recall(site, recalled)
+        else:
+            if not joining:
+                self._check_budget(site, history, batch.run, kinds)
+            answers = self._answer(site, round_digest, list(asked.values()))
+        reply = encode(site.sealer.seal(batch, round_digest, dict(zip(asked, answers.replies, strict=True))))
+        name = recalled or self._store(site, answers, any(request.bulky for request in asked.values()))
+        self._approvals.ledger.append(
+            {
+                "kind": "replied",
+                "study": batch.study,
+                "approval": site.approval.id,
+                "round": round_digest,
+                "run": batch.run,
+                "sites": sorted(batch.seats),
+                "requests": dict(kinds),
+                "repeated": name == stored,
+                "answers": name,
+                "kept": site.kept.files,
+                "bytes": len(reply),
+            }
+        )
+        self._unrecorded, self._last_notice = None, {}
+        return reply
+
+    def _answer(self, site: Participation, round_digest: str, asked: list[Request[Any]]) -> Answers:
+        if self._unrecorded and self._unrecorded[:2] == (site, round_digest):
+            return self._unrecorded[2]
+        self._unrecorded = None
+        site.kept.discard()
+        answers = Answers(
+            kinds=tuple(request.kind for request in asked),
+            replies=tuple(_checked_answer(request, site) for request in asked),
+            alone=tuple(set(request.part.sites) == {site.name} for request in asked),
+        )
+        self._unrecorded = site, round_digest, answers
+        return answers
+
+    def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
+        site.kept.save()
+        return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
+
+    def _recall(self, site: Participation, name: str) -> Answers:
+        if not answers_path(self._approvals.records, name).exists():
+            self._approvals.record_losses()
+            raise RefusalError(RefusalCode.RESTORED)
+        return with_arrays(read_answers(self._approvals.records, name), site.folder / "latest")
+
+    def _check_budget(self, site: Participation, history: ApprovalHistory, run: str, kinds: Counter[str]) -> None:
+        if history.id not in self._budgets:
+            self._budgets[history.id] = request_budget(site.study, site.name, len(site.approval.roster))
+        budget = self._budgets[history.id]
+        if not kinds.keys() <= budget.keys():
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if len(history.spent.keys() | {run}) > MAX_RUNS or not history.spent.get(run, Counter()) + kinds <= budget:
+            raise RefusalError(RefusalCode.BUDGET_SPENT)
+
+    def _notice(self, event: dict[str, Any]) -> None:
+        """A waiting coordinator asks the same again and again; one line of the ledger stands for the series."""
+        if event != self._last_notice and event not in self._notices:
+            self._notices.append(event)
+            self._last_notice = event
+        self._write_notices()
+
+    def _write_notices(self) -> None:
+        while self._notices:
+            self._approvals.ledger.record_loss()
+            self._approvals.ledger.append(self._notices[0])
+            del self._notices[0]
+
+    def _log_fault(self, error: Exception) -> None:
+        fault = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        if fault != self._last_fault:
+            log.error("%s", fault)
+        self._last_fault = fault
+
+
+def _parsed(payload: bytes) -> Round:
+    try:
+        return decode(payload, Round)
+    except MalformedError:
+        raise RefusalError(RefusalCode.MALFORMED) from None
+
+
+def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None:
+    if len(batch.requests) == 1 and isinstance(asked[0], Join):
+        return
+    named = {name for request in batch.requests for name in request.part.sites}
+    if not site.approval.roster.keys() >= batch.seats.keys() >= named:
+        raise RefusalError(RefusalCode.UNKNOWN_PEER)
+    if batch.seats[site.name].approval != site.approval.id:
+        raise RefusalError(RefusalCode.APPROVAL_CHANGED)
+    if site.status == "declined" or batch.min_count < site.min_count:
+        raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    site.first_fold = batch.seats[site.name].first_fold
+    site.pool = {name for name in batch.seats if site.study.trains_at(name) == site.study.trains_at(site.name)}
+    for request in asked:
+        if request.trains and not site.study.trains_at(site.name):
+            raise RefusalError(RefusalCode.VALIDATION_ONLY)
+        if isinstance(request, Join) or (request.part.folds and not request.of_folds):
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if request.bulky and len(batch.requests) > 1:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        if isinstance(request, SummaryRequest) and request.describes_site and site.status != "full":
+            raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+
+
+def _checked_answer(request: Request[Any], site: Participation) -> Reply:
+    try:
+        reply = answer(request, site)
+    except ValidationError as error:
+        if any(fault["type"] == "finite_number" for fault in error.errors()):
+            raise RefusalError(RefusalCode.OUT_OF_RANGE) from None
+        raise
+    if type(reply) is not request.reply:
+        raise TypeError(f"{request.kind} was answered with {type(reply).__name__}, not its declared reply")
+    return reply

@@ -1,0 +1,1 @@
+"""Pages and pictures for the site's own staff. None of them leaves the site."""

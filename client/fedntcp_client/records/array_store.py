@@ -1,0 +1,50 @@
+"""Arrays that a site keeps between rounds, such as its patients' predictions. They outlive a restart."""
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from fedntcp_common.io.files import write_atomically
+
+
+class Kept:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._saved: dict[str, NDArray[Any]] = {}
+        self._new: dict[str, NDArray[Any]] = {}
+        self.files = count_kept_files(folder)
+        for number in range(self.files):
+            self._saved |= safetensors.numpy.load(_path(folder, number).read_bytes())
+
+    def get(self, name: str) -> NDArray[Any] | None:
+        return self._new.get(name, self._saved.get(name))
+
+    def put(self, name: str, array: NDArray[Any]) -> None:
+        self._new[name] = array
+
+    def starting_with(self, prefix: str) -> list[NDArray[Any]]:
+        return [array for name, array in (self._saved | self._new).items() if name.startswith(prefix)]
+
+    def save(self) -> None:
+        """Once a round, before its reply leaves."""
+        if self._new:
+            write_atomically(_path(self._folder, self.files), safetensors.numpy.save(self._new), private=True)
+            self.files += 1
+            self._saved |= self._new
+            self._new = {}
+
+    def discard(self) -> None:
+        """Forget what a round that was not answered has put."""
+        self._new = {}
+
+
+def count_kept_files(folder: Path) -> int:
+    """Up to the first that is missing."""
+    return next(number for number in count() if not _path(folder, number).exists())
+
+
+def _path(folder: Path, number: int) -> Path:
+    return folder / f"{number:08}.safetensors"

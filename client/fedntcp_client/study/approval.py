@@ -1,0 +1,75 @@
+"""A site's consent to one study, with one cohort, among one roster of sites."""
+
+import hashlib
+import json
+from typing import Literal
+
+from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.cohort.cohort import Cohort
+from fedntcp_client.cohort.columns import Columns
+from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.wire import Message
+from fedntcp_common.protocol.requests.base import Digest
+from fedntcp_common.protocol.requests.joining import Status
+from fedntcp_common.study.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS, SitePrivacy
+from fedntcp_common.study.toxicity import Study
+
+WHY_SET_ASIDE = (
+    "This cohort differs from that of an earlier study in only a few patients or values, which a comparison of the "
+    "two results would show. So a few new patients wait for a later study, or other patients are left out as well."
+)
+
+
+class Approval(Message):
+    format: Literal[1] = 1
+    id: Digest
+    site: str
+    study: Study
+    roster: dict[str, Digest]
+    """Each site's public mask key, in hex."""
+    privacy: SitePrivacy
+    """The stricter of the site's rules and the study's."""
+    cohort: Digest
+    """Without those who are set aside."""
+    set_aside: tuple[str, ...] = ()
+    shards: tuple[int, ...] = ()
+    """Each patient's. An approval of version 0.1.0 has none: they follow from the site's secret."""
+
+
+def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -> Cohort:
+    """The patients that the site would contribute. Raises InputError for a study that it must not approve."""
+    if (study.privacy.min_count or site.privacy.min_count) < site.privacy.min_count:
+        raise InputError(
+            f"The study sets privacy.min_count = {study.privacy.min_count}, below site '{site.name}''s "
+            f"{site.privacy.min_count}. A study cannot lower a site's rules: raise or remove the study's value."
+        )
+    if site.privacy.validation_only and study.trains_at(site.name):
+        raise InputError(
+            f"Site '{site.name}' is set to privacy.validation_only, but the study would train there. "
+            f"Add '{site.name}' to the study's external_sites."
+        )
+    cohort = build_cohort(site, study.needs, progress)
+    Columns(cohort, study.inputs, study.all_variables, site.clinical)  # refuses an undefined transform
+    return cohort
+
+
+def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> Status:
+    patients, events = len(cohort.outcome), int(cohort.outcome.sum())
+    if cohort.scans is not None:
+        return "full" if patients >= privacy.min_count else "declined"
+    if min(events, patients - events) >= privacy.min_count:
+        return "full"
+    enough = patients >= max(MIN_PATIENTS_WITH_INFERABLE_COUNTS, 2 * privacy.min_count)
+    return "withheld" if privacy.allow_inferable_counts and trains and enough else "declined"
+
+
+def cohort_digest(cohort: Cohort) -> str:
+    """Changes with any patient, outcome or value. It stays at the site."""
+    content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.outcome.tobytes())
+    for values in cohort.columns.values():
+        content.update(values.astype("<f8").tobytes())
+    content.update("".join(path.name for paths in cohort.maps.values() for path in paths).encode())
+    content.update("".join(scan.sample.name for scan in cohort.scans or ()).encode())
+    return content.hexdigest()

@@ -1,0 +1,83 @@
+"""Turning a round's answers into what leaves the site: open summaries, masked sums and blinded checks."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from numpy.typing import NDArray
+
+from fedntcp_client.study.approval import Approval
+from fedntcp_common.protocol.blinding import blind
+from fedntcp_common.protocol.masking import derive_key, pair_secret
+from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round, RoundReply
+from fedntcp_common.protocol.vectors import VECTORS, Layout
+
+
+class Sealer:
+    """Every key depends on the round's digest, and the gate answers each digest with one set of answers for ever.
+
+    So no mask covers two payloads.
+    """
+
+    def __init__(self, approval: Approval, mask_key: X25519PrivateKey) -> None:
+        self._approval = approval
+        self._site = approval.site
+        self._mask_key = mask_key
+        self._own_seed = derive_key(mask_key.private_bytes_raw(), "blinding seed", approval.id)
+
+    def sealed_seeds(self) -> dict[str, str]:
+        """This site's blinding seed, encrypted for each peer. The first site's is the one that all use."""
+        return {peer: self._padded(self._own_seed, peer, self._approval.id).hex() for peer in self._pair_secrets}
+
+    def seal(self, batch: Round, digest: str, answers: Mapping[int, Reply]) -> RoundReply:
+        """`answers` is keyed by the position of the request."""
+        layout = Layout(batch)
+        summaries = tuple(answer for index, answer in answers.items() if index not in layout.slots)
+        if self._site not in layout.sites:
+            return RoundReply(summaries=summaries)
+        vectors: dict[str, NDArray[np.floating[Any]]] = {
+            name: np.zeros(length, np.float32 if name == "compact" else float)
+            for name, length in layout.lengths.items()
+        }
+        for index in answers.keys() & layout.slots.keys():
+            answer, request = answers[index], batch.requests[index]
+            if isinstance(request, CountCheck) and isinstance(answer, Counts):
+                sites = sorted(request.part.sites)
+                key = derive_key(self._shared_seed(batch), digest, str(index))
+                small = request.small_counts(batch.min_count)
+                answer = Counts(cells=blind(answer.cells, small, key, sites.index(self._site), len(sites)))
+            slot = layout.slots[index]
+            for field, where, shape in slot.fields():
+                value = np.asarray(getattr(answer, field))
+                if value.shape != shape:
+                    raise ValueError(f"{request.kind}: '{field}' has shape {value.shape}, not the declared {shape}")
+                vectors[slot.vector][where] = value.ravel()
+        masked = {}
+        for name, values in vectors.items():
+            if values.size:
+                peers = layout.sites - {self._site}
+                keys = {peer: derive_key(self._pair_secrets[peer], "mask", name, digest) for peer in peers}
+                try:
+                    masked[name] = VECTORS[name].mask(values, self._site, keys)
+                except OverflowError:
+                    raise RefusalError(RefusalCode.OUT_OF_RANGE) from None
+        return RoundReply(summaries=summaries, **masked)
+
+    @cached_property
+    def _pair_secrets(self) -> dict[str, bytes]:
+        peers = (item for item in self._approval.roster.items() if item[0] != self._site)
+        return {peer: pair_secret(self._mask_key, bytes.fromhex(key)) for peer, key in peers}
+
+    def _shared_seed(self, batch: Round) -> bytes:
+        first = min(batch.seats)
+        if first == self._site:
+            return self._own_seed
+        sealed = bytes.fromhex(batch.seats[self._site].sealed_seed or "")
+        return self._padded(sealed, first, batch.seats[first].approval)
+
+    def _padded(self, seed: bytes, peer: str, approval: str) -> bytes:
+        pad = derive_key(self._pair_secrets[peer], "blinding seed", approval)
+        return bytes(a ^ b for a, b in zip(seed, pad, strict=True))

@@ -1,0 +1,120 @@
+"""A study's endpoint: which columns hold the outcome, and what counts as an event."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fedntcp_common.io.errors import suggest
+from fedntcp_common.io.settings import Settings
+from fedntcp_common.variables.declarations import Variable
+
+
+class Endpoint(Settings):
+    """The table form of a study's `outcome`.
+
+    Who is included never depends on the outcome, unless `keep_early_events` says so: keeping the patients who had an
+    event before they were lost, while dropping those who had none, inflates the event rate.
+    """
+
+    column: str | None = None
+    worst_of: tuple[str, ...] = ()
+    """Visits, earliest first. An event at any of them counts."""
+    required: tuple[str, ...] | None = None
+    """The visits that a patient must have attended. By default, all."""
+    min_grade: float | str | None = None
+    """The lowest grade or level that is an event. Without it, the columns hold 0 and 1."""
+    follow_up: str | None = None
+    """The column with the months from the end of radiotherapy to the last assessment."""
+    min_follow_up_months: float | None = Field(default=None, gt=0, le=600)
+    onset: str | None = None
+    """The column with the months to the event. With it, only events within `min_follow_up_months` count."""
+    keep_early_events: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.column) == bool(self.worst_of):
+            raise ValueError('give either column = "name", or worst_of = ["first visit", "second visit"]')
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("names the same column twice. Remove one")
+        for visit in self.required or ():
+            if visit not in self.visits:
+                raise ValueError(f"the required visit '{visit}' is not in worst_of. {suggest(visit, self.visits)}")
+        if (self.follow_up is None) != (self.min_follow_up_months is None):
+            raise ValueError("follow_up (a column, in months) and min_follow_up_months go together. Give both")
+        if self.follow_up is None and self.onset is not None:
+            raise ValueError("onset needs follow_up and min_follow_up_months. Add them")
+        if self.follow_up is None and not self.required_visits:
+            raise ValueError(
+                "with no required visit and no follow_up, short follow-up would count as no toxicity. Require one"
+            )
+        if not isinstance(self.min_grade, str | None) and self.min_grade <= 0:
+            raise ValueError("min_grade must be above 0, or every patient has an event")
+        return self
+
+    @property
+    def visits(self) -> tuple[str, ...]:
+        return (self.column,) if self.column else self.worst_of
+
+    @property
+    def required_visits(self) -> tuple[str, ...]:
+        return self.visits if self.required is None else self.required
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that the endpoint reads. None of them may be a predictor."""
+        return (*self.visits, *filter(None, (self.follow_up, self.onset)))
+
+    def threshold(self, visit: str, variables: Mapping[str, Variable]) -> float:
+        """The lowest value of a visit that is an event; for a visit with levels, the index of the level.
+
+        Raises ValueError where `min_grade` does not fit the study's declaration of the visit.
+        """
+        variable = variables.get(visit, Variable())
+        if variable.levels:
+            if self.min_grade is None and len(variable.levels) > 2:
+                raise ValueError(f"'{visit}' has more than two levels. Give min_grade, the lowest that is an event")
+            if self.min_grade is None:
+                return 1
+            if (index := variable.level_index(str(self.min_grade))) == 0:
+                raise ValueError(f"min_grade is the first level of '{visit}', so every patient has an event")
+            return index
+        if isinstance(self.min_grade, str):
+            raise ValueError(f"min_grade is text, so [variables.{visit}] needs levels, mildest first. Add them")
+        lowest, highest = variable.range or GRADE_RANGE
+        if self.min_grade is not None and not lowest < self.min_grade <= highest:
+            raise ValueError(
+                f"min_grade must be above {lowest:g} and at most {highest:g}. "
+                f"For another scale, declare its range under [variables.{visit}]"
+            )
+        return 1 if self.min_grade is None else self.min_grade
+
+
+GRADE_RANGE = (0.0, 5.0)
+"""Holds for a grade with no declared range, so that a 9 or 99 for 'not assessed' is never an event."""
+
+
+def as_endpoint(outcome: str | Endpoint) -> Endpoint:
+    return Endpoint(column=outcome) if isinstance(outcome, str) else outcome
+
+
+def describe_outcome(outcome: str | Endpoint) -> str:
+    """The endpoint in plain words, for the approval screen and the report."""
+    endpoint = as_endpoint(outcome)
+    text = endpoint.column or f"any of {', '.join(endpoint.worst_of)}"
+    if isinstance(endpoint.min_grade, str):
+        text = f"'{endpoint.min_grade}' or worse in {text}"
+    elif endpoint.min_grade is not None:
+        text = f"grade {endpoint.min_grade:g} or worse in {text}"
+    if endpoint.onset:
+        text += f" within {endpoint.min_follow_up_months:g} months"
+    conditions = []
+    if endpoint.worst_of and endpoint.required_visits:
+        every = set(endpoint.required_visits) == set(endpoint.visits)
+        conditions.append(f"{'every visit' if every else ' and '.join(endpoint.required_visits)} recorded")
+    if endpoint.follow_up:
+        conditions.append(f"at least {endpoint.min_follow_up_months:g} months of follow-up")
+    if conditions:
+        text += f", in patients with {' and '.join(conditions)}"
+        text += ", or with an event (which raises the event rate)" if endpoint.keep_early_events else ""
+    return text

@@ -1,0 +1,192 @@
+"""Requests for the cohort table."""
+
+import math
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.protocol.requests.base import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
+from fedntcp_common.protocol.requests.ranks import Column
+from fedntcp_common.protocol.requests.risk_groups import Answer
+from fedntcp_common.statistics.arrays import Bools
+from fedntcp_common.variables.declarations import MAX_LEVELS, DoseConvention, SetAside
+
+
+class Category(Message):
+    """A variable with levels, or a term that is 0 or 1."""
+
+    variable: str
+    dose: DoseConvention
+    levels: int = Field(ge=2, le=MAX_LEVELS)
+    set_aside: SetAside = "nobody"
+
+    @property
+    def column(self) -> Column:
+        return Column(term=self.variable, dose=self.dose, set_aside=self.set_aside)
+
+
+class SetsAreClose(CountCheck):
+    """Is a set of patients a site, or any union of sites, but for a few? The empty union counts too.
+
+    Each site counts its patients inside the set or those outside, whichever are fewer. The sum is the distance to the
+    nearest union. A column's set is the patients whom it covers. A category has one for each level, and one for the
+    patients without a value. For two categories, the sets are the patients in just one of a pair of their sets.
+    """
+
+    kind = "sets_are_close"
+
+    of: tuple[Category | Column, ...] = Field(min_length=1, max_length=2)
+    by_outcome: bool = True
+
+    def tables(self) -> tuple[int, int]:
+        return 2 * math.prod(own.levels + 1 for own in self.of if isinstance(own, Category)), 1 + self.by_outcome
+
+    @staticmethod
+    def any_close(answers: Bools) -> bool:
+        """There are two answers for each set: whether it is near a union, and whether it is one, which does no harm."""
+        near, equal = answers.reshape(2, -1)
+        return bool((near & ~equal).any())
+
+
+class MissingAreClose(CountCheck):
+    """Three answers for each of `others`, about the patients who have a value of it and those who have one of `column`.
+
+    Do the two sets differ by a few patients? By a few of one outcome? Do a few lack only one value, or both?
+    """
+
+    kind = "missing_are_close"
+
+    column: Column
+    others: tuple[Column, ...]
+
+    def tables(self) -> tuple[int, int]:
+        return 3 * len(self.others), 3
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class LevelsAreReleasable(SummaryRequest[Answer]):
+    kind = "levels_are_releasable"
+    reply = Answer
+
+    category: Category
+
+
+class SiteLevels(Reply):
+    """How many of the site's patients have each level of a variable, regardless of outcome."""
+
+    counts: tuple[PositiveInt, ...]
+    """The counts. The site refuses if one is small."""
+
+
+class CountLevelsAtSite(SummaryRequest[SiteLevels]):
+    kind = "count_levels_at_site"
+    reply = SiteLevels
+
+    category: Category
+
+
+class LevelsAreSmall(CountCheck):
+    kind = "levels_are_small"
+
+    category: Category
+    by_outcome: bool
+
+    def tables(self) -> tuple[int, int]:
+        return 1, self.category.levels * (1 + self.by_outcome)
+
+
+class LevelSums(Reply):
+    """A pooled table of a variable's levels, asked for once a blinded check has shown that no cell is small."""
+
+    counts: Array
+    """The site's share of each cell."""
+
+
+class CountLevels(SumRequest[LevelSums]):
+    kind = "count_levels"
+    reply = LevelSums
+
+    category: Category
+    by_outcome: bool
+
+    def shapes(self) -> Shapes:
+        return {"counts": (1 + self.by_outcome, self.category.levels)}
+
+
+class SpreadIsReleasable(SummaryRequest[Answer]):
+    kind = "spread_is_releasable"
+    reply = Answer
+
+    column: Column
+
+
+class SpreadIsSparse(CountCheck):
+    """Do a few patients alone differ from 0, from 1, or from their site's commonest value?"""
+
+    kind = "spread_is_sparse"
+
+    column: Column
+    by_outcome: bool
+
+    def tables(self) -> tuple[int, int]:
+        return 1, 3 * (1 + self.by_outcome)
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class ValueSums(Reply):
+    """The sums behind a variable's pooled mean and standard deviation, asked for after blinded checks."""
+
+    patients: float
+    """The number of patients that they cover."""
+    total: float
+    """The sum of their values, rounded."""
+    squares: float
+    """The sum of the squares, rounded."""
+
+
+class SumValues(SumRequest[ValueSums]):
+    kind = "sum_values"
+    reply = ValueSums
+    of_folds = False
+
+    column: Column
+    outcome: bool | None = None
+    """Only the patients with the outcome, or only those without."""
+
+
+class SiteSpread(Reply):
+    """A predictor's mean and standard deviation at this site, regardless of outcome."""
+
+    patients: PositiveInt | None = None
+    """The number of patients that they cover, unless it is all. The site refuses if that leaves out only a few."""
+    mean: float
+    """The mean, rounded. The site refuses if only a few patients differ from the rest."""
+    sd: NonNegativeFloat
+    """The standard deviation, rounded."""
+
+
+class DescribeAtSite(SummaryRequest[SiteSpread]):
+    kind = "describe_at_site"
+    reply = SiteSpread
+
+    column: Column
+
+
+class OutcomeSums(Reply):
+    """The sums behind the test of whether site alone predicts the outcome."""
+
+    patients: float
+    """The number of patients."""
+    events: float
+    """How many had the outcome."""
+    events_times_rate: float
+    """That number times the site's event rate. It is rounded, unless the site has released both counts."""
+
+
+class CountOutcomes(SumRequest[OutcomeSums]):
+    kind = "count_outcomes"
+    reply = OutcomeSums

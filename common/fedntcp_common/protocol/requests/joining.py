@@ -1,0 +1,73 @@
+"""The first round: each site says whether and how it takes part."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt
+
+from fedntcp_common.dosimetry.features import parse_feature
+from fedntcp_common.protocol.requests.base import Digest, Reply, SummaryRequest
+from fedntcp_common.study.exclusions import ExclusionReason
+from fedntcp_common.study.toxicity import Study
+
+Status = Literal["full", "withheld", "declined"]
+
+
+class Standing(Reply):
+    """Whether and how the site takes part."""
+
+    status: Status
+    """Whether the site has enough events and non-events to report on itself, only to add to sums, or neither."""
+    approval: Digest
+    """A random number that identifies this approval."""
+    roster: Digest
+    """A fingerprint of the sites' public keys, as this site approved them."""
+    version: str
+    """The installed version of fedntcp."""
+    phantom: dict[str, float]
+    """Dose features of a built-in test object, which is no patient."""
+    min_count: int
+    """The site's smallest releasable count."""
+    synthetic: bool
+    """Whether the site file marks the data as made up."""
+    sealed_seeds: dict[str, Digest]
+    """A random number for the other sites, encrypted so that the coordinator cannot read it."""
+    tabulated: tuple[str, ...]
+    """The names of dose metrics that come from a table and not from images."""
+    binary: tuple[str, ...]
+    """The names of predictors that hold only 0 and 1."""
+    one_or_two: tuple[str, ...] = ()
+    """The names of predictors that hold 1 and 2 and nothing else, which may be another coding of yes and no."""
+    lacking: dict[str, Literal["some", "all"]] = Field(default_factory=dict)
+    """The names of variables that no model uses and that some patients lack, or all. Not how many."""
+    patients: NonNegativeInt | None = None
+    """The number of patients included, unless the site's counts are withheld."""
+    events: NonNegativeInt | None = None
+    """How many of them had the outcome, unless withheld."""
+    excluded: NonNegativeInt | None = None
+    """The number of patients left out, unless withheld."""
+    exclusions: dict[ExclusionReason, NonNegativeInt | None] | None = None
+    """The reasons, from a fixed list; with their counts only if none is small."""
+    summed_fractions: NonNegativeInt | None = None
+    """The number of patients whose EQD2 rests on a summed fraction count, unless it is small or withheld."""
+
+
+class Join(SummaryRequest[Standing]):
+    kind = "join"
+    reply = Standing
+    describes_site = False
+
+
+def reference_values(study: Study) -> dict[str, float]:
+    """What this installation computes for the phantom. A study without dose features has nothing to compare."""
+    if not study.uses_dose_features:
+        return {}
+    from fedntcp_common.dosimetry.maps import phantom_map_values
+    from fedntcp_common.dosimetry.phantom import phantom_values
+
+    features = (parse_feature(predictor.name) for predictor in study.needs.predictors)
+    clusters = any(feature and feature.metric.kind == "cluster" for feature in features)
+    return {
+        f"maps{number}.{name}": value
+        for number, definition in enumerate(study.needs.maps, 1)
+        for name, value in phantom_map_values(definition, study.features.alpha_beta_gy).items()
+    } | phantom_values(study.features, clusters=clusters)

@@ -1,0 +1,95 @@
+"""Requests for pooled rank statistics. No outcome is ever counted by bin."""
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.protocol.requests.base import Reply, Shapes, SumRequest
+from fedntcp_common.protocol.requests.scoring import Scores
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, HISTOGRAM_EDGES, bin_of
+from fedntcp_common.variables.declarations import DoseConvention, SetAside
+
+
+class Column(Message):
+    """A term, in the patients who have a value of it."""
+
+    term: str
+    dose: DoseConvention
+    set_aside: SetAside = "nobody"
+
+
+class Steps(Message):
+    """A step function of a term: `values` has one entry more than `edges`."""
+
+    of: Column
+    edges: Array
+    values: Array
+
+    def at(self, points: Floats) -> Floats:
+        return self.values[bin_of(points, self.edges)]
+
+
+class BinCounts(Reply):
+    """How a predicted risk or a predictor is spread, regardless of outcome."""
+
+    counts: Array
+    """The number of patients in each bin of a fixed grid. A bin can hold a single patient."""
+
+
+class Histogram(SumRequest[BinCounts]):
+    kind = "histogram"
+    reply = BinCounts
+
+    of: Scores | Column
+    centre: float
+    scale: PositiveFloat
+
+    def edges(self) -> Floats:
+        return np.asarray(self.centre + self.scale * HISTOGRAM_EDGES)
+
+    def shapes(self) -> Shapes:
+        return {"counts": (HISTOGRAM_BINS,)}
+
+
+class RankMomentSums(Reply):
+    """The sums behind Spearman correlations and Mann-Whitney tests. They are rounded, except to select predictors."""
+
+    patients: float
+    """The number of patients."""
+    events: float
+    """How many had the outcome."""
+    sums: Array
+    """The sum of each predictor's pooled ranks."""
+    squares: Array
+    """The sum of their squares."""
+    event_sums: Array
+    """Their sum over those with the outcome."""
+    products: Array
+    """The sums of the products of some predictors' ranks with all predictors' ranks."""
+
+
+class RankMoments(SumRequest[RankMomentSums]):
+    """Over the patients who have a value of every term."""
+
+    kind = "rank_moments"
+    reply = RankMomentSums
+
+    ranks: tuple[Steps | Column, ...]
+    """A lone site ranks the terms itself, since its histogram would have no mask."""
+    rows: tuple[int, ...] = ()
+    """The predictors to multiply with all."""
+    patients: int = 0
+    """In the part, over all its sites. It bounds the number of rows."""
+    by_outcome: bool = True
+    """Without it, the sums over those with the outcome are zero."""
+
+    def shapes(self) -> Shapes:
+        columns = len(self.ranks)
+        return {"products": (len(self.rows), columns)} | dict.fromkeys(("sums", "squares", "event_sums"), (columns,))
+
+
+class DescribeRanks(RankMoments):
+    """The same for the cohort table, and so rounded. Only a study that selects predictors can ask for exact sums."""
+
+    kind = "describe_ranks"

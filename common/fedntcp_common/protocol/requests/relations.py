@@ -1,0 +1,23 @@
+"""The request that finds terms which follow from others in all of a fit's patients."""
+
+from fedntcp_common.io.wire import Array
+from fedntcp_common.protocol.requests.base import Reply, Shapes
+from fedntcp_common.protocol.requests.training import DesignRequest
+
+
+class SketchSums(Reply):
+    """Random mixtures of the training patients of a fit, which show whether a predictor follows from others."""
+
+    mixtures: Array
+    """For each mixture, the sum of each predictor, with a secret random weight for each patient and no outcome."""
+
+
+class Sketch(DesignRequest[SketchSums]):
+    """It has the rank of the design. Unlike the information, two sketches cannot be subtracted."""
+
+    kind = "sketch"
+    reply = SketchSums
+
+    def shapes(self) -> Shapes:
+        columns = 1 + len(self.inputs.terms)
+        return {"mixtures": (columns + 1, columns)}

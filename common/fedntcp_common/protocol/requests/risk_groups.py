@@ -1,0 +1,145 @@
+"""Requests for groups of patients by predicted risk. Every group has enough events and non-events."""
+
+from pydantic import Field, PositiveInt
+
+from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.protocol.requests.base import CountCheck, Digest, Reply, Shapes, SummaryRequest, SumRequest
+
+MAX_CUTS = 2000
+POOLED_GROUP_COUNTS = (12, 8, 6, 5, 4, 3, 2)
+"""The numbers of pooled groups that are tried."""
+
+
+class Group(Message):
+    patients: PositiveInt
+    events: PositiveInt
+    mean_risk: float = Field(ge=0, le=1)
+
+
+class Answer(Reply):
+    """Yes or no: whether a table or a mean of this site rests on enough patients."""
+
+    releasable: bool
+    """The answer."""
+
+
+class ThresholdIsReleasable(SummaryRequest[Answer]):
+    """Can the site release its two-by-two table at the study's threshold?"""
+
+    kind = "threshold_is_releasable"
+    reply = Answer
+
+    name: Digest
+
+
+class SiteGroups(Reply):
+    """The site's patients in groups by predicted risk, for the calibration plot and the table at the threshold."""
+
+    groups: tuple[Group, ...] = Field(min_length=1)
+    """Each group's size, number of events and rounded mean risk. Each has enough events and non-events."""
+    below_threshold: PositiveInt | None = None
+    """How many of the groups lie below the study's threshold, if that is a boundary."""
+
+
+class GroupSite(SummaryRequest[SiteGroups]):
+    kind = "group_site"
+    reply = SiteGroups
+
+    name: Digest
+    at_threshold: tuple[str, ...] = ()
+    """The sites that make the study's threshold a boundary."""
+    in_tenths: bool = True
+    """Without it, the threshold is the only boundary."""
+
+
+class Cut(Message):
+    """The patients with at least this logit."""
+
+    name: Digest
+    logit: float
+
+
+class GroupsAreSmall(CountCheck):
+    """Would any of the groups between these cuts have too few events or non-events?"""
+
+    kind = "groups_are_small"
+
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+
+    def tables(self) -> tuple[int, int]:
+        return 1, 2 * (len(self.cuts) + 1)
+
+
+class CutsAreClose(CountCheck):
+    """For each cut: does it differ by only a few patients from a known set, or from another model's earlier cut?
+
+    Each site counts from the nearest such set of its own, since the sets of different sites can be added up.
+    """
+
+    kind = "cuts_are_close"
+
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.cuts), 1
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class CutsAreNested(CountCheck):
+    """For each ordered pair of cuts: is nobody in the first without being in the second?"""
+
+    kind = "cuts_are_nested"
+
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.cuts) ** 2, 1
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1)
+
+
+class GapsAreSmall(CountCheck):
+    """For each pair (outer, inner) of nested cuts: are there too few events or non-events between them?"""
+
+    kind = "gaps_are_small"
+
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+    pairs: Array
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.pairs), 2
+
+
+class GroupSums(Reply):
+    """Pooled groups by predicted risk, asked for once a blinded check has shown that none is small."""
+
+    patients: Array
+    """The site's share of each group."""
+    events: Array
+    """Its share of each group's events."""
+    risks: Array
+    """Its share of each group's summed risk, rounded."""
+
+    def groups(self) -> tuple[Group, ...]:
+        """Another model's cut can leave an empty group, which is none."""
+        return tuple(
+            Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1))
+            for patients, events, risks in zip(self.patients, self.events, self.risks, strict=True)
+            if patients
+        )
+
+
+class GroupTotals(SumRequest[GroupSums]):
+    """A patient's group is the number of cuts that hold the patient."""
+
+    kind = "group_totals"
+    reply = GroupSums
+
+    name: Digest
+    cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+
+    def shapes(self) -> Shapes:
+        return dict.fromkeys(("patients", "events", "risks"), (len(self.cuts) + 1,))

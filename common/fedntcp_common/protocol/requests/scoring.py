@@ -1,0 +1,159 @@
+"""Requests that apply models at the sites and measure how well they do. The predictions stay at the site."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.protocol.requests.base import Digest, Part, Reply, Shapes, SummaryRequest, SumRequest
+from fedntcp_common.protocol.requests.training import LikelihoodSums, likelihood_shapes
+from fedntcp_common.statistics.calibration import CalibrationBasis, CalibrationFit
+from fedntcp_common.variables.declarations import SetAside
+
+NAME_LENGTH = 32
+
+
+class Scorer(Message):
+    part: Part
+    model: Fitted
+
+
+class Done(Reply):
+    """An empty acknowledgement."""
+
+
+class Score(SummaryRequest[Done]):
+    """The site keeps each patient's mean risk, over the scorers that cover the patient, under `name`."""
+
+    kind = "score"
+    reply = Done
+    describes_site = False
+
+    name: Digest
+    scorers: tuple[Scorer, ...]
+    earlier: tuple[Digest, ...] = ()
+    """Kept scores that count as further scorers."""
+    for_ranking: bool = False
+    """The site also keeps each scorer's logits of all its patients, to rank the covered ones among."""
+    repeats: int = Field(default=0, ge=0, le=100)
+    """The site also keeps each of so many repeats of a cross-validation by itself."""
+
+
+def repeat_name(name: str, repeat: int) -> str:
+    return f"{name}{repeat:02x}"
+
+
+def is_repeat_name(name: str) -> bool:
+    return len(name) > NAME_LENGTH
+
+
+class Subgroup(Message):
+    """One level of a variable that the study declares under `subgroups`."""
+
+    variable: str
+    level: int
+    set_aside: SetAside = "nobody"
+
+
+class Scores(Message):
+    """Logits that the sites keep."""
+
+    name: Digest
+    subgroup: Subgroup | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.subgroup.variable}/{self.subgroup.level}" if self.subgroup else self.name
+
+
+class ScoreSums(Reply):
+    """The sums behind Brier score, log loss, O:E and their intervals. All but the counts are rounded."""
+
+    patients: float
+    """The number of patients."""
+    events: float
+    """How many had the outcome."""
+    risk: Array
+    """The sum of the predicted risks, and of their squares."""
+    logit: Array
+    """The same for the logits of the risks."""
+    brier: Array
+    """The same for the squared errors."""
+    log_loss: Array
+    """The same for the log losses."""
+    event_logit: float
+    """The sum of the logits of those with the outcome."""
+
+
+class ScoreTotals(SumRequest[ScoreSums]):
+    kind = "score_totals"
+    reply = ScoreSums
+    SHAPES: ClassVar[Shapes] = dict.fromkeys(("risk", "logit", "brier", "log_loss"), (2,))
+
+    scores: Scores
+
+    def shapes(self) -> Shapes:
+        return self.SHAPES
+
+
+class Performance(Message):
+    sums: ScoreSums
+    auc: float
+    auc_se: float
+    calibration: tuple[CalibrationFit, ...]
+    group_logits: tuple[float, ...]
+
+
+class SitePerformance(Reply):
+    """How well one model does at this site."""
+
+    performance: Performance | None
+    """The sums behind Brier score, log loss and O:E; the AUC and its standard error; calibration intercept and slope
+    (and a spline where events allow); the mean logit of equal groups of patients, regardless of outcome. All but the
+    counts are rounded. Withheld if the model gives so few different risks that a small count would follow."""
+
+
+class MeasureSite(SummaryRequest[SitePerformance]):
+    kind = "measure_site"
+    reply = SitePerformance
+
+    name: Digest
+    ranked_by: Digest | None = None
+    """Other scores that give the AUC."""
+
+
+class ResidualSums(Reply):
+    """The sums behind a pooled calibration curve."""
+
+    residuals: Array
+    """For each of the curve's one to three coefficients, a weighted sum of outcome less risk, rounded."""
+
+
+class CalibrationResiduals(SumRequest[ResidualSums]):
+    kind = "calibration_residuals"
+    reply = ResidualSums
+
+    scores: Scores
+    basis: CalibrationBasis
+    coefficients: Array
+    directions: Array
+    """They turn the basis into uncorrelated columns, each with an information of about one for each patient."""
+
+    def shapes(self) -> Shapes:
+        return {"residuals": (self.basis.columns,)}
+
+
+class CalibrationStep(SumRequest[LikelihoodSums]):
+    """A step of a model's recalibration."""
+
+    kind = "calibration_step"
+    reply = LikelihoodSums
+    trains = True
+
+    scores: Scores
+    basis: CalibrationBasis
+    coefficients: Array
+
+    def shapes(self) -> Shapes:
+        return likelihood_shapes(self.basis.columns)

@@ -1,0 +1,60 @@
+"""Blinded checks for terms that only a few patients have, whose sums would be those patients' values."""
+
+from pydantic import Field
+
+from fedntcp_common.protocol.requests.base import CountCheck
+from fedntcp_common.variables.inputs import Inputs
+
+
+class SparsenessCheck(CountCheck):
+    """Its answer decides what a fit may use, so it can be asked of a fold. A count of zero shows nobody."""
+
+    of_folds = True
+
+    inputs: Inputs
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min_count)
+
+
+class TermsAreSparse(SparsenessCheck):
+    """For each term: do a few patients alone differ from 0, from 1, or from their site's commonest value?"""
+
+    kind = "terms_are_sparse"
+
+    by_outcome: bool
+    below: int | None = Field(default=None, ge=2)
+    """What counts as a few, if it is less than `min_count`."""
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.inputs.terms), 3 * (1 + self.by_outcome)
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1, min(self.below or min_count, min_count))
+
+
+class TermsAreClose(SparsenessCheck):
+    """A square of answers about pairs of terms.
+
+    Above the diagonal: do two differ in a few patients alone? Below: do they add up to one in all but a few? On it:
+    do a few alone have none of the levels of that variable, as with a rare first level?
+    """
+
+    kind = "terms_are_close"
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.inputs.terms) ** 2, 1
+
+
+class TermsLackSpikes(CountCheck):
+    """For each term: is there no site where many patients share one value of it while others differ?"""
+
+    kind = "terms_lack_spikes"
+
+    inputs: Inputs
+
+    def tables(self) -> tuple[int, int]:
+        return len(self.inputs.terms), 1
+
+    def small_counts(self, min_count: int) -> range:
+        return range(1)

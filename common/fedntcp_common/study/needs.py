@@ -1,0 +1,33 @@
+"""What a study asks of each site's data."""
+
+from dataclasses import dataclass
+
+from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
+from fedntcp_common.dosimetry.map_definition import MapDefinition
+from fedntcp_common.outcomes.endpoint import Endpoint
+from fedntcp_common.segmentation.model import Contouring, Layout
+from fedntcp_common.variables.declarations import Predictor, Variable
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    """Everything that a cohort is built from. Prediction needs no outcome."""
+
+    outcome: str | Endpoint | None
+    predictors: tuple[Predictor, ...]
+    variables: dict[str, Variable]
+    features: FeatureDefinition
+    maps: tuple[MapDefinition, ...] = ()
+    contours: Contouring | None = None
+    segmentation: Layout | None = None
+    """Of the network that a segmentation study trains."""
+    optional: frozenset[Predictor] = frozenset()
+    """The predictors that no model uses. A patient without one stays in the cohort."""
+    model_terms: tuple[tuple[tuple[str, Predictor], ...], ...] = ()
+    """Of each model and gland, every term with its predictor."""
+
+    @property
+    def structures(self) -> list[str]:
+        """All that the dose features and the maps are of."""
+        features = (parse_feature(predictor.name) for predictor in self.predictors if predictor.dose)
+        return [*(f.structure for f in features if f), *(name for maps in self.maps for name in maps.structures)]

@@ -1,0 +1,253 @@
+"""The study file: what is modelled, how it is validated, and the fingerprint that sites approve."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
+from fedntcp_common.io.errors import suggest
+from fedntcp_common.io.settings import Name, Settings
+from fedntcp_common.io.wire import digest, encode
+from fedntcp_common.models.forest import ForestSpec
+from fedntcp_common.models.knn import KnnSpec
+from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.model_file import read_segmenter
+from fedntcp_common.models.naive_bayes import NaiveBayesSpec
+from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.svm import SvmSpec
+from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint, describe_outcome
+from fedntcp_common.segmentation.model import Contouring, SegmentationSpec, organs_of
+from fedntcp_common.statistics.links import logit
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.study.privacy import StudyPrivacy
+from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
+from fedntcp_common.variables.inputs import DistinctNames, Inputs
+from fedntcp_common.variables.terms import expand_all, parse_term
+
+MAX_MODELS = 50
+MAX_TERMS = 5000
+"""Of one model, once wildcards and levels are written out."""
+_SEGMENTATION_KEYS = ("format", "name", "segmentation", "external_sites", "seed", "privacy")
+
+AnySpec = Annotated[
+    LogisticSpec | PublishedSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec,
+    Field(discriminator="kind"),
+]
+
+
+class CrossValidation(Settings):
+    folds: int = Field(default=5, ge=2, le=20)
+    repeats: int = Field(default=1, ge=1, le=100)
+
+
+class Study(Settings):
+    format: Literal[1] = 1
+    name: Name
+    outcome: str | Endpoint | None = None
+    models: dict[Name, AnySpec] = Field(default_factory=dict, max_length=MAX_MODELS)
+    segmentation: SegmentationSpec | None = None
+    """In place of an outcome and its models."""
+    contours: Contouring | None = None
+    external_sites: tuple[Name, ...] = ()
+    leave_one_site_out: bool = False
+    cross_validation: CrossValidation | None = None
+    inner_folds: int = Field(default=5, ge=2, le=10)
+    """For tuning and calibration inside each training set."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    design: Literal["cohort", "case-control"] = "cohort"
+    prevalence: float | None = Field(default=None, gt=0, lt=1)
+    subgroups: DistinctNames = ()
+    describe: DistinctNames = ()
+    """Variables for the cohort table, beyond the models' own."""
+    variables: dict[str, Variable] = Field(default_factory=dict)
+    features: FeatureDefinition = Field(default_factory=FeatureDefinition)
+    privacy: StudyPrivacy = Field(default_factory=StudyPrivacy)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers every setting, defaults included, and nothing of the file's layout or comments."""
+        return digest(encode(self))
+
+    @cached_property
+    def all_variables(self) -> dict[str, Variable]:
+        """The study's declarations, over those that its published models bring."""
+        declared: dict[str, Variable] = {}
+        for _, spec in self._published():
+            declared |= spec.model.variables
+        return declared | self.variables
+
+    @cached_property
+    def inputs(self) -> tuple[Inputs, ...]:
+        """Every term that the study can ask a site about."""
+        variables = self.all_variables
+        used = [side for spec in self.models.values() for side in spec.inputs(variables).sides()]
+        used.append(Inputs(terms=expand_all(self.describe + self.subgroups, variables), dose="eqd2"))
+        untransformed = [
+            Inputs(terms=expand_all((parse_term(term).name for term in inputs.terms), variables), dose=inputs.dose)
+            for inputs in used
+        ]
+        return (*used, *untransformed)
+
+    @cached_property
+    def centroid_inputs(self) -> tuple[Inputs, ...]:
+        """The columns of the one centroid that each block has; none where no model needs them."""
+        terms: dict[DoseConvention, dict[str, None]] = {}
+        for spec in self.models.values():
+            for side in spec.inputs(self.all_variables).sides() if spec.needs_centroids else ():
+                terms.setdefault(side.dose, {}).update(dict.fromkeys(side.terms))
+        return tuple(Inputs(terms=tuple(own), dose=dose) for dose, own in terms.items())
+
+    @cached_property
+    def needs(self) -> DataNeeds:
+        """One cohort serves all models, so that they are compared on the same patients."""
+        predictors = _predictors(self.inputs)
+        sides = [side for spec in self.models.values() for side in spec.inputs(self.all_variables).sides()]
+        optional = frozenset(predictors).difference(_predictors(sides))
+        terms = tuple(tuple((term, parse_term(term).predictor(side.dose)) for term in side.terms) for side in sides)
+        maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
+        layout = self.segmentation.layout if self.segmentation else None
+        return DataNeeds(
+            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, layout, optional, terms
+        )
+
+    @property
+    def outcome_in_words(self) -> str:
+        if self.segmentation:
+            return f"contours of {', '.join(self.segmentation.organs)}"
+        assert self.outcome is not None
+        return describe_outcome(self.outcome)
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.segmentation) or any(spec.learns for spec in self.models.values())
+
+    @property
+    def uses_dose_features(self) -> bool:
+        return bool(self.needs.maps) or any(parse_feature(predictor.name) for predictor in self.needs.predictors)
+
+    @property
+    def folding(self) -> CrossValidation | None:
+        """The cross-validation that runs. A study that asks for no validation at all gets five folds."""
+        if self.segmentation or not self.learns:
+            return None
+        unvalidated = not (self.external_sites or self.leave_one_site_out)
+        return self.cross_validation or (CrossValidation() if unvalidated else None)
+
+    @property
+    def threshold_logit(self) -> float:
+        """A little below the threshold's, so that a risk equal to it is positive whatever the rounding."""
+        return float(logit(self.threshold)) - 1e-11
+
+    def trains_at(self, site: str) -> bool:
+        return self.learns and site not in self.external_sites
+
+    def _published(self) -> list[tuple[str, PublishedSpec]]:
+        return [(name, spec) for name, spec in self.models.items() if isinstance(spec, PublishedSpec)]
+
+    @field_validator("contours", mode="before")
+    @classmethod
+    def _read_the_network(cls, table: Any, info: ValidationInfo) -> Any:
+        if isinstance(table, dict) and isinstance(table.get("model"), str) and "file" in (info.context or {}):
+            assert info.context
+            return table | {"model": read_segmenter(info.context["file"].parent / Path(table["model"]).expanduser())}
+        return table
+
+    @model_validator(mode="after")
+    def _has_one_purpose(self) -> Self:
+        if not self.segmentation:
+            for key in ("outcome", "models"):
+                if not getattr(self, key):
+                    raise ValueError(f"the key '{key}' is missing. Add it")
+            return self
+        for key, field in type(self).model_fields.items():
+            if key not in _SEGMENTATION_KEYS and getattr(self, key) != field.get_default(call_default_factory=True):
+                raise ValueError(
+                    f"{key}: a study with [segmentation] only trains that network. Move it to another study"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _contours_are_used(self) -> Self:
+        if self.contours:
+            drawn = self.contours.model.layout.organs
+            if not any(organ in drawn for structure in self.needs.structures for organ in organs_of(structure)):
+                raise ValueError(f"contours: its network draws {', '.join(drawn)}, and the study measures none of them")
+        for name, spec in self._published():
+            own, used = spec.model.contours, self.contours
+            if (
+                own
+                and own.use == "replace"
+                and not (used and (used.use, used.model.digest) == (own.use, own.model.digest))
+            ):
+                raise ValueError(
+                    f"models.{name}: it was trained on automatic contours alone. Add a [contours] table with "
+                    'use = "replace", and this model\'s folder as its model'
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.outcome is None:
+            return self
+        if self.prevalence is not None and self.design != "case-control":
+            raise ValueError("'prevalence' is for a case-control study. Add design = \"case-control\", or remove it")
+        for name, count in Counter(name.casefold() for name in self.models).items():
+            if count > 1:
+                raise ValueError(f"two models are named '{name}' but for letter case. Rename one")
+        endpoint = as_endpoint(self.outcome)
+        for visit in endpoint.visits:
+            endpoint.threshold(visit, self.all_variables)
+        for name, spec in self.models.items():
+            try:
+                terms = spec.inputs(self.all_variables).terms
+            except ValueError as error:
+                raise ValueError(f"models.{name}.predictors: {error}") from None
+            if len(terms) > MAX_TERMS:
+                raise ValueError(
+                    f"models.{name}.predictors: with wildcards and levels they give {len(terms):,} terms, "
+                    f"and the limit is {MAX_TERMS:,}. Remove some"
+                )
+            for column in {parse_term(term).name for term in terms}.intersection(endpoint.columns):
+                raise ValueError(f"models.{name}.predictors: '{column}' is part of the outcome. Remove it")
+            if "intercept" in terms:
+                raise ValueError(f"models.{name}.predictors: 'intercept' names the model's constant. Rename the column")
+            if spec.recalibrate == "isotonic" and not isinstance(spec, PublishedSpec):
+                raise ValueError(
+                    f"models.{name}.recalibrate: isotonic recalibration needs a fixed model. Use 'platt', or save "
+                    'the model and recalibrate it in a second study, as kind = "published"'
+                )
+        used = [*(predictor.name for predictor in self.needs.predictors), *endpoint.columns]
+        for name in self.variables:
+            if name not in used:  # a typing error here would silently drop the variable's range and levels
+                raise ValueError(
+                    f"variables.{name}: nothing in the study uses it. Remove it, or list it under 'describe'. "
+                    f"{suggest(name, used)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _published_models_fit_the_study(self) -> Self:
+        for name, spec in self._published():
+            if spec.model.features not in (None, self.features):
+                raise ValueError(
+                    f"models.{name}: its feature definitions ({spec.model.features}) differ from the study's "
+                    f"({self.features}). Give the study's [features] the same values"
+                )
+            for variable, own in spec.model.variables.items():
+                used = self.all_variables[variable]
+                if set(own.levels or ()) != set(used.levels or ()) or own.unit not in (None, used.unit):
+                    raise ValueError(
+                        f"models.{name}: it declares '{variable}' with other levels or another unit than the study "
+                        "or another model does. Make them the same, or rename the variable in one"
+                    )
+        return self
+
+
+def _predictors(inputs: Iterable[Inputs]) -> tuple[Predictor, ...]:
+    return tuple(dict.fromkeys(parse_term(term).predictor(own.dose) for own in inputs for term in own.terms))

@@ -1,0 +1,1 @@
+"""The variables of a study, the terms that models make of them, and the inputs of a model."""

@@ -1,0 +1,80 @@
+"""Predictors, and the variables that a study declares."""
+
+import unicodedata
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fedntcp_common.dosimetry.features import parse_feature
+from fedntcp_common.io.errors import suggest
+from fedntcp_common.io.settings import Settings
+
+MAX_LEVELS = 1000
+
+DoseConvention = Literal["eqd2", "physical"]
+SetAside = Literal["nobody", "by_count", "by_outcome"]
+"""Whom a site leaves out of a variable's summaries, to hide the few patients who have no value.
+
+It picks at random until `min_count` patients are left out, or until `min_count` of each outcome are.
+"""
+
+
+class Predictor(NamedTuple):
+    """A clinical column, or `<structure>.<metric>`. Only the latter has a dose convention."""
+
+    name: str
+    dose: DoseConvention | None = None
+
+
+def predictor(name: str, dose: DoseConvention) -> Predictor:
+    """The predictor that `name` stands for in a model with this dose convention.
+
+    A name that only resembles a dose metric may be a column at the sites (`ct.volume`, `pet.mean`), so it counts as
+    clinical. A site that has no such column suggests the metric.
+    """
+    try:
+        return Predictor(name, dose if parse_feature(name) else None)
+    except ValueError:
+        return Predictor(name)
+
+
+def fold_code(text: str) -> str:
+    """What is left of a code when letter case, spacing and the spelling of a number are set aside."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    whole, _, decimals = text.replace(",", ".").partition(".")
+    # Three zeros could be thousands.
+    return whole if whole.removeprefix("-").isdecimal() and decimals in ("0", "00") else text
+
+
+def _as_code(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Code = Annotated[str, BeforeValidator(_as_code)]
+"""Text, which may be typed as a bare number."""
+
+
+class Variable(Settings):
+    """A `[variables.<name>]` table of a study. The first of `levels` is the reference."""
+
+    unit: str | None = None
+    range: tuple[float, float] | None = None
+    levels: tuple[Code, ...] | None = Field(default=None, max_length=MAX_LEVELS)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range must be [lowest, highest], in that order")
+        if self.levels is not None:
+            if self.range or self.unit:
+                raise ValueError("a variable has either levels, or a unit and a range. Remove one")
+            if len(self.levels) < 2 or len({fold_code(level) for level in self.levels} - {""}) < len(self.levels):
+                raise ValueError("levels must list two or more names that differ by more than letter case")
+        return self
+
+    def level_index(self, level: str) -> int:
+        """Raises ValueError, with the nearest level, for a name that is none."""
+        folded = [fold_code(known) for known in self.levels or ()]
+        if fold_code(level) not in folded:
+            raise ValueError(f"'{level}' is not a level. {suggest(level, self.levels or ())}")
+        return folded.index(fold_code(level))

@@ -1,0 +1,83 @@
+"""The sites of one run, once they have joined and shown that they use the same definitions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fedntcp_common.io.errors import InputError
+from fedntcp_common.models.nca import NcaSettings
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.joining import Standing
+from fedntcp_common.study.toxicity import Study
+from fedntcp_common.variables.declarations import Predictor
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_common.variables.terms import levels_of, parse_term
+from fedntcp_server.federation.centroids import CentroidTable
+from fedntcp_server.federation.coverage import Coverage
+from fedntcp_server.federation.federation import Federation
+from fedntcp_server.results import NcaDetails, Role
+
+if TYPE_CHECKING:
+    from fedntcp_server.training.term_checks import Survey
+
+
+class StudyError(InputError):
+    """The study cannot run as written. The text starts with the key at fault; the caller adds the file."""
+
+
+@dataclass(frozen=True)
+class Consortium:
+    study: Study
+    federation: Federation
+    standings: dict[str, Standing]
+    training: tuple[str, ...]
+    external: tuple[str, ...]
+    """Neither holds a site that declined. Where the study fits nothing, every site is external."""
+    coverage: dict[Predictor, Coverage] = field(default_factory=dict)
+    centroids: CentroidTable | None = None
+    nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
+    """Models with the same predictors share each training set's NCA."""
+    surveys: dict[Inputs, "Survey"] = field(default_factory=dict)
+    """A network's is made for its plan, and serves its training too."""
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(sorted(self.training + self.external))
+
+    @cached_property
+    def all_training(self) -> Part:
+        """The patients of each model's final fit."""
+        return Part(sites=self.training)
+
+    @property
+    def pools(self) -> dict[Role, tuple[str, ...]]:
+        """Those that have a site."""
+        pools: dict[Role, tuple[str, ...]] = {"training": self.training, "external": self.external}
+        return {role: sites for role, sites in pools.items() if sites}
+
+    @property
+    def min_count(self) -> int:
+        return self.federation.min_count
+
+    def reporting(self, sites: Sequence[str]) -> Part:
+        """Those of the sites that may describe themselves."""
+        return Part(sites=tuple(site for site in sites if self.standings[site].status == "full"))
+
+    def why_silent(self, site: str) -> str:
+        standing = self.standings[site]
+        rule = f"fewer than {standing.min_count} events or fewer than {standing.min_count} non-events"
+        if self.study.segmentation:
+            return f"The site declined: it has fewer than {standing.min_count} patients with a CT and a contour."
+        if standing.status == "declined":
+            return f"The site declined: it has {rule}, or too few patients in all."
+        return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
+
+    def levels(self, variable: str) -> tuple[str, ...]:
+        """The names of a variable's or an indicator's levels; empty for a continuous one."""
+        term = parse_term(variable)
+        if term.is_indicator:
+            return "no", "yes"
+        if term.is_plain and all(term.name in self.standings[site].binary for site in self.sites):
+            return levels_of(term.name, self.study.all_variables) or ("0", "1")
+        return levels_of(term.name, self.study.all_variables)

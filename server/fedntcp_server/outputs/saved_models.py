@@ -1,0 +1,57 @@
+"""A trained model as the file that `fedntcp predict` and other studies read."""
+
+from fedntcp_common import __version__
+from fedntcp_common.dosimetry import FEATURE_VERSION
+from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.model_file import ModelFile
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.recalibration import LinearRecalibration
+from fedntcp_common.statistics.links import logit
+from fedntcp_common.study.toxicity import Study
+from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.terms import parse_term
+from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.results import Pool, Role
+
+
+def sampling_offset(study: Study, pool: Pool) -> float:
+    """What case-control sampling adds to every logit. Zero where it is unknown, or the study is of a cohort."""
+    if study.prevalence is None or not pool.n or not pool.events:
+        return 0.0
+    return float(logit(pool.events / pool.n) - logit(study.prevalence))
+
+
+def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Role, Pool]) -> ModelFile:
+    study = consortium.study
+    spec = study.models[name]
+    if isinstance(spec, PublishedSpec) and not spec.learns:
+        return spec.model
+    training = pools["training"]
+    if study.prevalence is not None:
+        model = model.recalibrated(
+            LinearRecalibration(method="prevalence", intercept=-sampling_offset(study, training))
+        )
+    synthetic = any(consortium.standings[site].synthetic for site in training.sites)
+    source = (
+        f"{'Recalibrated' if isinstance(spec, PublishedSpec) else 'Trained'} with fedntcp {__version__} in study "
+        f"'{study.name}' ({study.fingerprint[:16]}) on {training.n} {'synthetic ' * synthetic}patients with "
+        f"{training.events} events."
+    )
+    predictors = [parse_term(term).predictor(model.dose) for term in model.inputs().terms]
+    # A column of 0 and 1 is declared as such, so that `predict` refuses a site's 1 and 2.
+    binary = {p.name: Variable(range=(0, 1)) for p in predictors if consortium.levels(p.name) == ("0", "1")}
+    declared = {p.name: study.all_variables[p.name] for p in predictors if p.name in study.all_variables}
+    uses_dose = model.inputs().maps or any(predictor.dose for predictor in predictors)
+    return ModelFile(
+        **dict(model),
+        title=f"{study.name}: {name}",
+        endpoint=study.outcome_in_words,
+        source=f"{source} The original: {spec.model.source}" if isinstance(spec, PublishedSpec) else source,
+        evidence=spec.model.evidence if isinstance(spec, PublishedSpec) else "",
+        output="score" if study.design == "case-control" and study.prevalence is None else "risk",
+        training_sites=tuple(training.sites),
+        variables=binary | declared,
+        features=study.features if uses_dose else None,
+        feature_version=FEATURE_VERSION if uses_dose else None,
+        contours=study.contours if uses_dose else None,
+    )
