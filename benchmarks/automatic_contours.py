@@ -24,7 +24,7 @@ from fedntcp_client.intake.images.discovery import discover
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.models.model_file import read_segmenter
 from fedntcp_common.segmentation.agreement import agreement
-from fedntcp_common.segmentation.drawing import Draughtsman
+from fedntcp_common.segmentation.drawing import ContourPredictor
 from fedntcp_common.segmentation.scan import spacing_mm
 from openkbp_sites import DATA, write_site
 
@@ -86,12 +86,12 @@ def in_a_whole_scan(ct):
 
 
 def compare_with_whole_scans(work, patients=8):
-    draughtsman = Draughtsman(read_segmenter(work / "contours" / "models" / "segmentation"))
+    contour_predictor = ContourPredictor(read_segmenter(work / "contours" / "models" / "segmentation"))
     export, rows = discover([work / "west" / "images"], None), []
     for patient in pd.read_csv(work / "west" / "clinical.csv").patient_id[:patients]:
         case = Case(export.sources(patient, PatientChoices(), None), Reading({}, "Gy"))
         for scan, ct in (("cropped", case.ct_hu), ("padded", in_a_whole_scan(case.ct_hu))):
-            for organ, drawn in draughtsman.draw(ct).items():
+            for organ, drawn in contour_predictor.draw(ct).items():
                 dice = (
                     agreement(drawn.occupancy, case.finder.find(organ).occupancy, ct.grid)["dice"] if drawn.mask else 0
                 )

@@ -26,7 +26,7 @@ from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.extraction import choose_sources, measure_patients
-from fedntcp_client.intake.images.patient_features import Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest
 from fedntcp_client.intake.tabulation import METRIC_SETS
 from fedntcp_common.dosimetry.clusters import dose_levels, largest_clusters
 from fedntcp_common.dosimetry.features import FeatureDefinition
@@ -93,7 +93,7 @@ def against_peers(case, scratch):
     def ours(path=case):
         export = discover([path], None)
         patients = choose_sources(export, ImageSettings(), dict.fromkeys(export.patient_ids))
-        request = Request(tuple(PREDICTORS), FeatureDefinition(), Reading({}, "Gy"))
+        request = FeatureRequest(tuple(PREDICTORS), FeatureDefinition(), Reading({}, "Gy"))
         return dict(measure_patients(request, patients, None, None))
 
     print("One patient, one core, imports excluded. fedntcp: 37 DVH metrics of six organs, and parotid clusters.")

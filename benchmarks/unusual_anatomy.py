@@ -24,7 +24,7 @@ from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_common.dosimetry.geometry import Grid, Image
 from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.segmentation.drawing import Draughtsman
+from fedntcp_common.segmentation.drawing import ContourPredictor
 from fedntcp_common.segmentation.scan import spacing_mm
 from openkbp_sites import DATA
 
@@ -78,13 +78,13 @@ def turned(ct, rotation, in_air):
 def judge(model, data, only, patient):
     torch.set_num_threads(1)
     case = Case(discover([data], None).sources(patient, PatientChoices(), None), Reading({}, "Gy"))
-    ct, draughtsman = case.ct_hu, Draughtsman(read_segmenter(model))
+    ct, contour_predictor = case.ct_hu, ContourPredictor(read_segmenter(model))
     organs = {organ: case.finder.find(organ).occupancy for organ in read_segmenter(model).layout.organs}
     masks, dose_gy = {organ: own.mask_on(ct.grid) for organ, own in organs.items()}, case.dose.at(ct.grid, None)
 
     def rows(change, scan, true, rotation=None):
         back = Grid(rotation.apply(ct.grid.axes), ct.grid.positions_mm) if rotation else ct.grid
-        for organ, drawn in draughtsman.draw(scan).items():
+        for organ, drawn in contour_predictor.draw(scan).items():
             found = drawn.occupancy.mask_on(back) if drawn.mask else np.zeros_like(true[organ])
             both = (found & true[organ]).sum()
             yield {"patient": patient, "change": change, "organ": organ, "doubt": drawn.doubt} | {

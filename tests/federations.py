@@ -16,7 +16,7 @@ from fedntcp_client.records.keys import site_keys
 from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.io.wire import decode, digest
 from fedntcp_common.protocol.rounds import Round, RoundReply
-from fedntcp_common.protocol.vectors import Layout
+from fedntcp_common.protocol.vectors import RoundVectors
 from fedntcp_common.statistics import rounding
 from fedntcp_common.study.study_file import read_study
 from fedntcp_server.federation.federation import Federation
@@ -107,7 +107,10 @@ class Recording:
 
     def masked(self):
         for payload, replies in zip(self.sent, self.received, strict=True):
-            yield Layout(decode(payload, Round)), {site: decode(reply, RoundReply) for site, reply in replies.items()}
+            yield (
+                RoundVectors(decode(payload, Round)),
+                {site: decode(reply, RoundReply) for site, reply in replies.items()},
+            )
 
 
 @dataclass
@@ -134,13 +137,13 @@ def run(folder, table, body, site_extra="", out="out"):
 def participations(folder, link):
     """The sites of a finished run, to be asked as no coordinator could."""
     study = read_study(folder / "test.toml")
-    seats = decode(link.sent[-1], Round).seats
+    participants = decode(link.sent[-1], Round).participants
     sites = {}
-    for name in seats:
+    for name in participants:
         approvals = Approvals(folder / name / "site.toml")
         approvals.approve(study, cohort_for(approvals.site, study), {})
         sites[name] = approvals.participation(study.fingerprint, joining=False)
-        sites[name].first_fold = seats[name].first_fold
+        sites[name].first_fold = participants[name].first_fold
     return sites
 
 

@@ -17,7 +17,7 @@ from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.cohort.flow import pool_of, site_results
 from fedntcp_server.cohort.table import cohort_table
@@ -84,7 +84,7 @@ def run_study(
         outcome=study.outcome_in_words,
         study=_plain(study.model_copy(update={"cross_validation": study.folding, "variables": study.all_variables})),
         simulated=simulated,
-        synthetic=any(standing.synthetic for standing in consortium.standings.values()),
+        synthetic=any(join_reply.synthetic for join_reply in consortium.join_replies.values()),
         phantom_checked=study.uses_dose_features,
         min_count=consortium.min_count,
         rounds=federation.rounds,

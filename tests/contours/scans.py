@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.anatomy import Anatomy
 from fedntcp_common.dosimetry.geometry import Grid, Image
 
 GLANDS = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R")
@@ -36,7 +36,7 @@ class Patient:
     seed: int
 
     def __post_init__(self):
-        self.glands = Head.draw(np.random.default_rng(self.seed)).glands
+        self.glands = Anatomy.draw(np.random.default_rng(self.seed)).glands
 
     def mean_gy(self, organ):
         return dose_gy(*self.glands[organ].centre_mm)

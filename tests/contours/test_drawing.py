@@ -9,7 +9,7 @@ from fedntcp_common.dosimetry.geometry import AXIAL, Grid, Image
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.segmentation.drawing import Draughtsman, _drawing
+from fedntcp_common.segmentation.drawing import ContourPredictor, _drawing
 from fedntcp_common.segmentation.scan import working_ct
 
 PATIENT = Patient(30)
@@ -33,22 +33,22 @@ def dice(drawing, organ):
 
 @pytest.mark.parametrize("grid", [WHOLE, UNEVEN, TURNED, FINE], ids=["whole", "uneven", "turned", "fine"])
 def test_any_extent_spacing_and_orientation(model, grid):
-    drawings = Draughtsman(model).draw(PATIENT.ct(grid))
+    drawings = ContourPredictor(model).draw(PATIENT.ct(grid))
     for organ in GLANDS:
         assert drawings[organ].doubt == "" and dice(drawings[organ], organ) > LEAST_DICE[organ], organ
 
 
 def test_a_chest_alone_gives_no_plausible_pair(model):
     chest = Grid.centred(np.array([0.0, 0.0, -340.0]), (40, 60, 90), (4.0,) * 3)
-    drawings = Draughtsman(model).draw(PATIENT.ct(chest))
+    drawings = ContourPredictor(model).draw(PATIENT.ct(chest))
     assert all(drawing.doubt for drawing in drawings.values())
 
 
 def test_a_gland_that_is_gone_or_cut_off_is_in_doubt(model):
-    drawings = Draughtsman(model).draw(PATIENT.ct(glands=GLANDS[1:]))
+    drawings = ContourPredictor(model).draw(PATIENT.ct(glands=GLANDS[1:]))
     assert drawings["Parotid_L"].doubt and not drawings["Parotid_R"].doubt
     short = Grid(AXIAL, (HEAD.positions_mm[0][HEAD.positions_mm[0] < 14], *HEAD.positions_mm[1:]))
-    assert "edge of the CT" in Draughtsman(model).draw(PATIENT.ct(short))["Parotid_L"].doubt
+    assert "edge of the CT" in ContourPredictor(model).draw(PATIENT.ct(short))["Parotid_L"].doubt
 
 
 def test_each_doubt():
@@ -73,7 +73,7 @@ def test_a_larger_but_fainter_look_alike_is_passed_over():
 
 def test_swapped_sides_are_in_doubt(model):
     layout = model.layout.model_copy(update={"organs": (GLANDS[1], GLANDS[0], *GLANDS[2:])})
-    drawings = Draughtsman(model.model_copy(update={"layout": layout})).draw(PATIENT.ct())
+    drawings = ContourPredictor(model.model_copy(update={"layout": layout})).draw(PATIENT.ct())
     assert all("do not lie on their sides" in drawings[organ].doubt for organ in GLANDS[:2])
 
 
@@ -84,4 +84,4 @@ def test_what_is_no_ct_or_no_network_is_refused(model):
     with pytest.raises(NotComputable, match="too large to contour"):
         working_ct(Image(ct.values, Grid(AXIAL, tuple(1000 * at for at in HEAD.positions_mm))), 3)
     with pytest.raises(InputError, match="do not fit its layout"):
-        Draughtsman(model.model_copy(update={"layout": model.layout.model_copy(update={"channels": 16})}))
+        ContourPredictor(model.model_copy(update={"layout": model.layout.model_copy(update={"channels": 16})}))

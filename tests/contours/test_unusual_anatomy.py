@@ -14,7 +14,7 @@ from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.dosimetry.geometry import Grid
 from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.segmentation.drawing import Draughtsman, _drawing
+from fedntcp_common.segmentation.drawing import ContourPredictor, _drawing
 from fedntcp_common.segmentation.pose import Pose, find_pose
 from fedntcp_common.study.study_file import read_study
 
@@ -73,7 +73,7 @@ def test_the_search_ends_within_the_turns_that_a_network_learns(degrees):
 @pytest.mark.parametrize("degrees", [(0, 0, 25), (0, 0, -40), (0, 35, 0), (-35, 0, 0), (20, -20, 30), (0, 0, 90)])
 def test_a_turned_head_gets_its_glands(trained, degrees):
     turn = Rotation.from_euler("xyz", degrees, degrees=True)
-    drawings = Draughtsman(read_segmenter(trained.model)).draw(PATIENT.turned_ct(turn))
+    drawings = ContourPredictor(read_segmenter(trained.model)).draw(PATIENT.turned_ct(turn))
     for organ in GLANDS:
         assert drawings[organ].doubt == "", organ
         found = drawings[organ].occupancy.mask_on(Grid(turn.apply(FINE.axes), FINE.positions_mm))
@@ -84,7 +84,7 @@ def test_a_turned_head_gets_its_glands(trained, degrees):
 def test_a_pose_that_the_network_is_unsure_of_is_named(trained, monkeypatch):
     guess = Pose(Rotation.from_euler("x", 30, degrees=True), np.zeros(3), 0.4)
     monkeypatch.setattr("fedntcp_common.segmentation.drawing.find_pose", lambda look, centre_mm: guess)
-    drawings = Draughtsman(read_segmenter(trained.model)).draw(PATIENT.ct())
+    drawings = ContourPredictor(read_segmenter(trained.model)).draw(PATIENT.ct())
     assert all("turned or tilted too far" in drawing.doubt for drawing in drawings.values())
 
 
@@ -110,8 +110,10 @@ def test_contours_that_an_earlier_method_cached_are_drawn_again(trained, tmp_pat
     with monkeypatch.context() as patch:
         patch.setattr(automatic_contours, "DrawRequest", Earlier)
         cohort_for(site, study)
-    calls, draughtsman = [], automatic_contours.draughtsman
-    monkeypatch.setattr(automatic_contours, "draughtsman", lambda model: calls.append(model) or draughtsman(model))
+    calls, contour_predictor = [], automatic_contours.contour_predictor
+    monkeypatch.setattr(
+        automatic_contours, "draughtsman", lambda model: calls.append(model) or contour_predictor(model)
+    )
     cohort_for(site, study)
     cohort_for(site, study)
     assert len(calls) == 1

@@ -19,8 +19,7 @@ from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.model_file import read_model, read_segmenter, write_model
 from fedntcp_common.models.published import shipped_models
 from fedntcp_common.study.exclusions import ExclusionReason
-from fedntcp_common.study.study_file import read_study
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study, read_study
 
 
 def cohort(site, *study, **options):
@@ -128,7 +127,7 @@ def test_the_fingerprint_and_the_cache_follow_the_weights_and_the_ct(trained, tm
     first = volume_cc("copy")
     assert volume_cc("wide") > first
     with monkeypatch.context() as patch:
-        patch.delattr("fedntcp_client.intake.images.automatic_contours.draughtsman")
+        patch.delattr("fedntcp_client.intake.images.automatic_contours.contour_predictor")
         assert volume_cc("copy") == first
     write_volume(tmp_path / "images" / "p30" / "ct.nii", Patient(31).ct().values)
     assert volume_cc("copy") != first

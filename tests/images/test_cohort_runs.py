@@ -17,7 +17,7 @@ from fedntcp_client.intake.exports.image_settings import ImageSettings
 from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images import extraction
 from fedntcp_client.intake.images.cache import open_cache
-from fedntcp_client.intake.images.patient_features import Request, measure_patient
+from fedntcp_client.intake.images.patient_features import FeatureRequest, measure_patient
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.variables.declarations import Predictor
@@ -80,7 +80,7 @@ def run_cached(cohort, tmp_path, monkeypatch):
         settings, folder = settings or ImageSettings(), tmp_path / "cache"
         export = extraction.discover_site(tmp_path / images, settings, folder)
         patients = extraction.choose_sources(export, settings, dict.fromkeys(IDS[:4]))
-        request = Request((MEAN,), definition or FeatureDefinition(), extraction.reading_of(settings))
+        request = FeatureRequest((MEAN,), definition or FeatureDefinition(), extraction.reading_of(settings))
         with open_cache(folder) as cache:
             results = dict(extraction.measure_patients(request, patients, cache, progress))
         return {name: result.values[0] for name, result in results.items()}, computed

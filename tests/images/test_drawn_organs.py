@@ -34,7 +34,7 @@ def test_organs_are_filled_in_or_replaced(tmp_path, monkeypatch, replace, doubt,
     write_model(Segmenter(layout=Layout(organs=ORGANS), weights={}, **about), tmp_path / "model")
     drawings = {"Parotid_L": drawn_at(30, doubt), "Parotid_R": drawn_at(-30)}
     network = SimpleNamespace(draw=lambda ct_hu: drawings)
-    monkeypatch.setattr("fedntcp_client.intake.images.automatic_contours.draughtsman", lambda model: network)
+    monkeypatch.setattr("fedntcp_client.intake.images.automatic_contours.contour_predictor", lambda model: network)
 
     table = fedntcp.extract(tmp_path / "p1", None, "Dmean", True, contours=tmp_path / "model", replace_contours=replace)
     ((_, *found_gy, named, problems),) = table.to_numpy()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.anatomy import Anatomy
 from fedntcp.synthetic.dicom_rt import save
 from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.images.case import Case, Reading
@@ -27,7 +27,7 @@ def simulated_scan(field_mm):
     across = np.linspace(-field_mm / 2, field_mm / 2, 96)
     z, y, x = np.meshgrid(np.arange(-60, 40, 5.0), across, across, indexing="ij")
     rng = np.random.default_rng(0)
-    return Head.draw(rng).ct_hu(x, y, z) + rng.normal(0, 15, x.shape)
+    return Anatomy.draw(rng).ct_hu(x, y, z) + rng.normal(0, 15, x.shape)
 
 
 def padded(ct, padding):

@@ -8,7 +8,7 @@ import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
 from fedntcp_client.intake.exports.image_settings import ImageSettings
 from fedntcp_client.intake.images.extraction import choose_sources, discover_site, measure_patients, reading_of
-from fedntcp_client.intake.images.patient_features import Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.variables.declarations import Predictor
@@ -117,7 +117,9 @@ def test_one_dose_over_fraction_groups_needs_the_sites_consent(tmp_path):
 
     def run(settings):
         patients = choose_sources(discover_site(tmp_path, settings, tmp_path / ".cache"), settings, {"p1": 35})
-        return dict(measure_patients(Request((mean,), FeatureDefinition(), reading_of(settings)), patients, None, None))
+        return dict(
+            measure_patients(FeatureRequest((mean,), FeatureDefinition(), reading_of(settings)), patients, None, None)
+        )
 
     assert "25 + 7 + 3" in run(ImageSettings())["p1"].problems[0]
     (accepted,) = run(ImageSettings(patients=choices(tmp_path, fractions=35))).values()

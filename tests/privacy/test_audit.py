@@ -130,8 +130,8 @@ def test_ranks_sent_back_cover_enough_patients(study):
 
 
 def test_no_sites_share_of_a_sum_can_be_read(study):
-    for layout, replies in study[2].masked():
-        for site in layout.sites:
+    for round_vectors, replies in study[2].masked():
+        for site in round_vectors.sites:
             assert np.median(np.abs(VECTORS["exact"].total([replies[site].exact]))) > 1e18
 
 
@@ -154,8 +154,8 @@ def test_withheld_and_declined_sites_describe_nothing(study):
         if isinstance(replies, dict) and {"d", "g"} & set(replies):
             assert request.kind in ("join", "score")
     for site in ("d", "g"):
-        standing = answers[0][1][site]
-        assert (standing.patients, standing.events, standing.excluded) == (None, None, None)
+        join_reply = answers[0][1][site]
+        assert (join_reply.patients, join_reply.events, join_reply.excluded) == (None, None, None)
 
 
 def test_marker_ids_and_paths_reach_nothing_that_the_coordinator_has(tmp_path, monkeypatch, caplog):

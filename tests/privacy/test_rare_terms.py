@@ -73,7 +73,7 @@ def test_no_fit_sums_a_term_that_few_of_its_patients_have(study):
     assert results["models"]["plain"]["validation_fits"]["left_out"] == {"v70": 1}
 
 
-def test_only_all_training_patients_have_moments_of_a_term_with_a_spike(study):
+def test_only_all_training_patients_have_moments_of_a_term_with_many_ties(study):
     moments = [request for request in study[1] if request.kind == "moments" and request.outcome is None]
     assert {term for request in moments if request.part != EVERYONE for term in request.inputs.terms} == {"dose"}
 
@@ -152,7 +152,7 @@ def test_a_small_count_of_summed_fractions_stays_at_the_site(tmp_path, monkeypat
         lambda site, *rest: replace(build_cohort(site, *rest), summed_fractions=counts[site.name]),
     )
     results, link = run(tmp_path, made_up_cohort(SIZES), logistic("m", ["dose"]))
-    _, standings = next(link.answers())
-    assert [standing.summed_fractions for standing in standings.values()] == [0, None, 7]
+    _, join_replies = next(link.answers())
+    assert [join_reply.summed_fractions for join_reply in join_replies.values()] == [0, None, 7]
     texts = [caution["text"].partition(" of the patients")[0] for caution in results["cautions"]]
     assert [text for text in texts if ": for" in text] == ["b: for fewer than 5", "c: for 7"]

@@ -65,7 +65,7 @@ class World:
         self.join()
 
     def join(self):
-        self.federation.seats = {}
+        self.federation.participants = {}
         self.federation.run(convene(self.study, self.federation, list(self.sites)))
 
     def restart(self):
@@ -134,7 +134,7 @@ REFUSED = {
     "a fold's histogram": (Histogram(part=folded(), of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
     "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "WEAKER_PRIVACY"),
     "a table with a small cell": (CountLevelsAtSite(part=Part(sites=("b",)), category=SMOKER), "WEAKER_PRIVACY"),
-    "a sum with a site that has no seat": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
+    "a sum with a site that is no participant": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
 }
 
 
@@ -155,7 +155,7 @@ def test_scores_cannot_be_narrowed(world):
 
 def test_a_site_that_declined_answers_nothing(world):
     approval = world.sites["tiny"].find(world.study.fingerprint).id
-    world.federation.seats["tiny"] = world.federation.seats["b"].model_copy(update={"approval": approval})
+    world.federation.participants["tiny"] = world.federation.participants["b"].model_copy(update={"approval": approval})
     assert world.refusal(CountOutcomes(part=Part(sites=("a", "tiny")))) == RefusalCode.WEAKER_PRIVACY
 
 
@@ -293,7 +293,7 @@ def test_each_changed_character_of_the_study_or_the_approval_is_refused(world):
     honest = world.link.sent[-1]
     for text, code in (
         (world.study.fingerprint, "NOT_APPROVED"),
-        (world.federation.seats["a"].approval, "APPROVAL_CHANGED"),
+        (world.federation.participants["a"].approval, "APPROVAL_CHANGED"),
     ):
         for position in range(start := honest.index(text.encode()), start + len(text)):
             other = b"1" if honest[position : position + 1] == b"0" else b"0"

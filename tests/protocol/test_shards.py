@@ -12,29 +12,29 @@ def cohort(events, others):
 
 
 @given(st.integers(5, 80), st.integers(5, 80), st.integers(2, 10), st.integers(0, 9))
-def test_folds_are_stratified_and_no_difference_of_folds_splits_a_block(events, others, count, first):
+def test_folds_are_stratified_and_no_difference_of_folds_splits_a_shard(events, others, count, first):
     ids, outcome = cohort(events, others)
     of_patient = random_shards(ids, outcome, 5, None, b"secret")
-    blocks = Shards(np.bincount(of_patient, outcome) > 0, b"folds")
+    shards = Shards(np.bincount(of_patient, outcome) > 0, b"folds")
     members = []
     for repeat in range(3):
         held = []
         for training, held_out in Part(sites=()).split(count, repeat):
-            inside, outside = (blocks.within(part.folds, (first, first)) for part in (training, held_out))
-            inner = [blocks.within(part.folds, (first, first)) for _, part in training.split(3)]
+            inside, outside = (shards.within(part.folds, (first, first)) for part in (training, held_out))
+            inner = [shards.within(part.folds, (first, first)) for _, part in training.split(3)]
             assert (inside != outside).all()
             assert (np.sum(inner, axis=0) == inside).all()
             held.append(outside)
             members += [own[of_patient] for own in (outside, *inner)]
         assert (np.sum(held, axis=0) == 1).all()
-        assert np.ptp(np.array(held)[:, blocks.outcome].sum(axis=1)) <= 1
+        assert np.ptp(np.array(held)[:, shards.outcome].sum(axis=1)) <= 1
     # Patients whom no fold tells apart are the finest sets that sums over folds can isolate.
     _, sizes = np.unique(np.array([*members, outcome]), axis=1, return_counts=True)
     assert sizes.min() >= 5
 
 
-def test_blocks_follow_from_the_secret_and_not_from_the_order_of_rows():
+def test_shards_follow_from_the_secret_and_not_from_the_order_of_rows():
     ids, outcome = cohort(30, 40)
-    blocks = random_shards(ids, outcome, 5, None, b"secret")
-    assert (random_shards(ids[::-1], outcome[::-1], 5, None, b"secret")[::-1] == blocks).all()
-    assert (random_shards(ids, outcome, 5, None, b"another") != blocks).any()
+    shards = random_shards(ids, outcome, 5, None, b"secret")
+    assert (random_shards(ids[::-1], outcome[::-1], 5, None, b"secret")[::-1] == shards).all()
+    assert (random_shards(ids, outcome, 5, None, b"another") != shards).any()

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 import fedntcp
 from federations import command
-from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.anatomy import Anatomy
 from fedntcp.synthetic.hospitals import HOSPITALS, write_ct
 
 
@@ -64,7 +64,7 @@ def test_hospitals_without_cts_are_not_passed_off_as_having_them(demo, tmp_path)
 
 
 def test_the_synthetic_ct_shows_each_organ_inside_its_contour(tmp_path):
-    hospital, head = HOSPITALS[1], Head.draw(np.random.default_rng(0))
+    hospital, head = HOSPITALS[1], Anatomy.draw(np.random.default_rng(0))
     write_ct(tmp_path, hospital, head)
     reader = sitk.ImageSeriesReader()
     reader.SetFileNames(reader.GetGDCMSeriesFileNames(str(tmp_path)))

@@ -15,7 +15,7 @@ from federations import made_up_cohort, model, run
 from fedntcp_client.prediction import predict_site
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.settings import validate_settings
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 
 KINDS = ("logistic", "svm", "knn", "naive_bayes", "random_forest")
 VALUES = [0, -1, 1e308, -1e308, 1e-320, float("nan"), 2**62, True, "", "x", "age", [], [1], [[]], {}, {"array": "0"}]
@@ -78,7 +78,9 @@ def test_a_made_up_predictor(saved, name, key):
     table = {"name": "s", "outcome": "outcome", "variables": {"sex": {"levels": ["F", "M"]}}}
     table |= {"models": {"m": {"kind": "logistic", "predictors": ["sex", *[name] * (key == "predictors")]}}}
     try:
-        study = validate_settings(table | {"subgroups": [name] * (key == "subgroups")}, Study, saved / "study.toml")
+        study = validate_settings(
+            table | {"subgroups": [name] * (key == "subgroups")}, ToxicityStudy, saved / "study.toml"
+        )
     except InputError as error:
         assert str(error).startswith(str(saved))
     else:

@@ -12,8 +12,7 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.model_file import read_model, write_model
 from fedntcp_common.models.published import shipped_models
-from fedntcp_common.study.study_file import read_study
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study, read_study
 
 EQD2 = 'dose = "eqd2"\nalpha_beta_gy = 3'
 GLANDS = {"Parotid_L.Dmean": 26, "Parotid_R.Dmean": 26, "Glnd_Submands.Dmean": 50}

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from fedntcp_client.cohort.build_cohort import build_cohort
 from fedntcp_client.intake.site_file import read_site_file
-from fedntcp_client.intake.tables.table_settings import fold_name
+from fedntcp_client.intake.tables.table_settings import normalised_name
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.outcomes.endpoint import Endpoint
@@ -55,10 +55,10 @@ def test_a_faulty_declaration_is_refused(schema, keys, message):
 
 
 def test_headers_match_loosely_but_keep_their_meaning():
-    assert len(set(map(fold_name, ["T-stage", "t_stage", " T  Stage", "TStage"]))) == 1
-    assert fold_name("grade 1 2") == fold_name("grade_1_2")
+    assert len(set(map(normalised_name, ["T-stage", "t_stage", " T  Stage", "TStage"]))) == 1
+    assert normalised_name("grade 1 2") == normalised_name("grade_1_2")
     different = ["grade_1_2", "grade_12", "HPV", "HPV-", "HPV+", "D0.5cc", "D05cc"]
-    assert len(set(map(fold_name, different))) == len(different)
+    assert len(set(map(normalised_name, different))) == len(different)
 
 
 def test_the_example_site_file_works_as_it_stands():

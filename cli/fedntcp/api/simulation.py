@@ -14,8 +14,7 @@ from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import digest
-from fedntcp_common.study.study_file import read_study
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study, read_study
 from fedntcp_server.federation.consortium import StudyError
 from fedntcp_server.federation.federation import OnRound
 from fedntcp_server.federation.joining import check_sites

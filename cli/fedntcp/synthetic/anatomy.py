@@ -40,7 +40,7 @@ class Ellipsoid:
 
 
 @dataclass(frozen=True)
-class Head:
+class Anatomy:
     size: float
     glands: dict[str, Ellipsoid]
     tumour: Ellipsoid
@@ -49,7 +49,7 @@ class Head:
     falloff_mm: float
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Head":
+    def draw(cls, rng: np.random.Generator) -> "Anatomy":
         size = rng.uniform(0.93, 1.07)
 
         def near(centre_mm: tuple[float, ...], radii_mm: tuple[float, ...]) -> Ellipsoid:

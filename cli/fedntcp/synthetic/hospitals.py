@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedntcp.synthetic.anatomy import Head
+from fedntcp.synthetic.anatomy import Anatomy
 from fedntcp.synthetic.clinical import draw_baseline, draw_details
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
 from fedntcp_common.io.files import write_atomically
@@ -31,7 +31,7 @@ class Hospital:
     prescription_gy: float
     fractions: int
 
-    def eqd2_gy(self, head: Head, points_mm: Floats) -> Floats:
+    def eqd2_gy(self, head: Anatomy, points_mm: Floats) -> Floats:
         doses_gy = self.prescription_gy * head.dose_share(*points_mm.T)
         return doses_gy * (doses_gy / self.fractions + 3) / 5
 
@@ -56,7 +56,7 @@ def write_hospitals(folder: Path, progress: Progress, *, with_ct: bool) -> None:
     for hospital in HOSPITALS:
         rows = []
         for number in range(1, hospital.patients + 1):
-            patient_id, head = f"{hospital.name}-{number:03}", Head.draw(rng)
+            patient_id, head = f"{hospital.name}-{number:03}", Anatomy.draw(rng)
             export = folder / hospital.name / "dicom" / patient_id
             write_patient(export, hospital, head)
             if with_ct:
@@ -70,7 +70,7 @@ def write_hospitals(folder: Path, progress: Progress, *, with_ct: bool) -> None:
         write_atomically(folder / hospital.name / "clinical.csv", to_csv(list(rows[0]), (row.values() for row in rows)))
 
 
-def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
+def write_patient(folder: Path, hospital: Hospital, head: Anatomy) -> None:
     writer = DicomWriter(folder.name)
     contours = {organ: gland.contours(hospital.slice_mm) for organ, gland in head.glands.items()}
     contours["Bone_Mandible"] = head.mandible(hospital.slice_mm)
@@ -89,7 +89,7 @@ def write_patient(folder: Path, hospital: Hospital, head: Head) -> None:
         save(folder, RP2=writer.plan([hospital.fractions], "Replan"), RD2=replan)
 
 
-def write_ct(folder: Path, hospital: Hospital, head: Head) -> None:
+def write_ct(folder: Path, hospital: Hospital, head: Anatomy) -> None:
     """The slices lie at the contours' heights."""
     low_mm, spacing_mm = _CT_LOW_CORNER_MM.copy(), [hospital.slice_mm, _CT_PIXEL_MM, _CT_PIXEL_MM]
     low_mm[2] -= low_mm[2] % hospital.slice_mm
@@ -104,7 +104,7 @@ def _lattice(low_mm: Floats, high_mm: Floats, spacing_mm: list[float]) -> tuple[
     return np.ix_(*(np.arange(low, high + step, step, dtype=np.float32) for low, high, step in axes))[::-1]
 
 
-def true_mean_eqd2_gy(hospital: Hospital, head: Head, stem: str) -> float:
+def true_mean_eqd2_gy(hospital: Hospital, head: Anatomy, stem: str) -> float:
     """Of a pair of glands. It comes from the formulas, so a study has to recover it through the whole intake."""
     pair = [head.glands[f"{stem}_{side}"] for side in "LR"]
     means_gy = [hospital.eqd2_gy(head, gland.points_mm()).mean() for gland in pair]

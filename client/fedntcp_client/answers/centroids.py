@@ -6,7 +6,7 @@ import numpy as np
 
 from fedntcp_common.statistics.arrays import Floats, Ints
 from fedntcp_common.statistics.rounding import rounded
-from fedntcp_common.study.privacy import SOLVABLE_VALUES, SPIKE_SHARE
+from fedntcp_common.study.privacy import SOLVABLE_VALUES, TIED_SHARE
 
 
 def block_means(values: Floats, blocks: Sequence[Ints], shards: Ints) -> Floats:
@@ -34,7 +34,7 @@ def block_means(values: Floats, blocks: Sequence[Ints], shards: Ints) -> Floats:
 def _spike(column: Floats) -> float:
     """The value that many of the site's patients share, or NaN."""
     distinct, counts = np.unique(column, return_counts=True)
-    return float(distinct[counts.argmax()]) if counts.max() > SPIKE_SHARE * len(column) else np.nan
+    return float(distinct[counts.argmax()]) if counts.max() > TIED_SHARE * len(column) else np.nan
 
 
 def _common(values: Floats, spikes: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import covered_by, fold_logits, kept_array, whole_site_logits
+from fedntcp_client.answers.stored_scores import covered_by, fold_logits, stored_array, whole_site_logits
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
@@ -37,14 +37,14 @@ def _rank_folds(request: RankFolds, site: Participation) -> RowCounts:
     require_pooling(request.part)
     logits, held_out = _folds(request.scores, covered_by(request.scores, request.part, site), site)
     by_repeat = _by_repeat(percentiles(logits, request.models.edges, request.models.shares), held_out, request.repeats)
-    site.kept.put(f"percentiles/{request.scores.key}", by_repeat)
+    site.arrays.put(f"percentiles/{request.scores.key}", by_repeat)
     return _counts(by_repeat, PERCENTILE_EDGES)
 
 
 @answer.register
 def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
     chosen = covered_by(request.scores, request.part, site)
-    if (rows := site.kept.get(f"percentiles/{request.scores.key}")) is None:
+    if (rows := site.arrays.get(f"percentiles/{request.scores.key}")) is None:
         rows = site.logits(request.scores.name)[None, chosen]
     ranks, outcome = percentiles(rows, request.rows.edges, request.rows.shares), site.outcome[chosen]
     above, below = (np.interp(ranks, np.linspace(0, 1, len(own)), own).mean(axis=0) for own in request.placements)
@@ -54,13 +54,13 @@ def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
             np.where(outcome, below * (request.patients - request.events), above * request.events),
         ]
     )
-    site.kept.put(f"concordance/{request.scores.key}", terms)
+    site.arrays.put(f"concordance/{request.scores.key}", terms)
     return _concordance_sums(terms, outcome)
 
 
 @answer.register
 def _compare_concordance(request: CompareConcordance, site: Participation) -> ConcordanceSums:
-    first, second = (kept_array(f"concordance/{name}", site) for name in (request.first, request.second))
+    first, second = (stored_array(f"concordance/{name}", site) for name in (request.first, request.second))
     return _concordance_sums(first - second, site.outcome)
 
 
@@ -73,14 +73,14 @@ def _compare_at_site(request: CompareAtSite, site: Participation) -> SiteCompari
 
 def site_placements(name: str, site: Participation) -> Floats:
     """DeLong's placement values among the site's own patients, averaged over the repeats of a cross-validation."""
-    if (placed := site.kept.get(f"placements/{name}")) is None:
+    if (placed := site.arrays.get(f"placements/{name}")) is None:
         rows = whole_site_logits(name, site)[None]
         if folds := fold_logits(name, site):
             used = folds[1].any(axis=1)
             logits, held_out = folds[0][used], folds[1][used]
             rows = _by_repeat(np.array([share_below(row, row) for row in logits]), held_out, held_out[:, 0].sum())
         placed = np.mean([placements(row, site.outcome) for row in rows], axis=0)
-        site.kept.put(f"placements/{name}", placed)
+        site.arrays.put(f"placements/{name}", placed)
     return placed
 
 

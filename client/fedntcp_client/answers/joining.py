@@ -7,16 +7,16 @@ import numpy as np
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.study.participation import Participation
 from fedntcp_common import __version__
-from fedntcp_common.protocol.requests.joining import Join, Standing, reference_values
+from fedntcp_common.protocol.requests.joining import Join, JoinReply, reference_values
 from fedntcp_common.protocol.rounds import roster_digest
 from fedntcp_common.study.privacy import unless_small
 
 
 @answer.register
-def _join(request: Join, site: Participation) -> Standing:
+def _join(request: Join, site: Participation) -> JoinReply:
     cohort = site.cohort
     described = site.status != "declined"
-    standing = Standing(
+    join_reply = JoinReply(
         status=site.status,
         approval=site.approval.id,
         roster=roster_digest(site.approval.roster),
@@ -43,10 +43,10 @@ def _join(request: Join, site: Participation) -> Standing:
         },
     )
     if site.status != "full":
-        return standing
+        return join_reply
     reasons = Counter(sorted(exclusion.reason for exclusion in cohort.exclusions))
     countable = len(reasons) == 1 or all(count >= site.min_count for count in reasons.values())  # one is the total
-    return standing.model_copy(
+    return join_reply.model_copy(
         update={
             "patients": len(site.outcome),
             "events": int(site.outcome.sum()),

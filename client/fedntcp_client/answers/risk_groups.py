@@ -37,9 +37,9 @@ FEWEST_RISKS = 100
 @answer.register
 def _threshold_is_releasable(request: ThresholdIsReleasable, site: Participation) -> Answer:
     cut = whole_site_logits(request.name, site) >= site.study.threshold_logit
-    reserved = site.kept.starting_with("thresholds/reserved/")
+    reserved = site.arrays.starting_with("thresholds/reserved/")
     releasable = 0 < cut.sum() < len(cut) and _is_clear(cut, reserved, site)
-    site.kept.put(f"thresholds/{'reserved' if releasable else 'withheld'}/{request.name}", cut)
+    site.arrays.put(f"thresholds/{'reserved' if releasable else 'withheld'}/{request.name}", cut)
     return Answer(releasable=releasable)
 
 
@@ -48,7 +48,7 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
     logits = whole_site_logits(request.name, site)
     cuts, threshold = [], None
     if site.name in request.at_threshold:
-        if (threshold := site.kept.get(f"thresholds/reserved/{request.name}")) is None:
+        if (threshold := site.arrays.get(f"thresholds/reserved/{request.name}")) is None:
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
         cuts.append(threshold)
     # With many ties, the site's boundaries would be the pooled ones, and the difference another site's small groups.
@@ -105,7 +105,7 @@ def _with_tenths(cuts: list[Bools], logits: Floats, site: Participation) -> list
 
     They keep away from every threshold too, so that none stands in the way of a pooled table.
     """
-    reserved, thresholds = site.kept.starting_with("thresholds/reserved/"), site.kept.starting_with("thresholds/")
+    reserved, thresholds = site.arrays.starting_with("thresholds/reserved/"), site.arrays.starting_with("thresholds/")
     cuts = list(cuts)
     for level in np.unique(np.quantile(logits, np.arange(1, 10) / 10, method="higher")):
         cut = logits >= level

@@ -43,12 +43,12 @@ def _score(request: Score, site: Participation) -> Done:
         applied += zip(*(fold_logits(name, site) or (logits, ~np.isnan(logits))), strict=True)
     logits, covered = map(np.array, zip(*applied, strict=True))
     if request.for_ranking:
-        site.kept.put(f"fold logits/{request.name}", logits)
-        site.kept.put(f"held out/{request.name}", covered)
+        site.arrays.put(f"fold logits/{request.name}", logits)
+        site.arrays.put(f"held out/{request.name}", covered)
     for repeat in range(request.repeats):
         rows = [scorer.part.folds[0].repeat == repeat for scorer in request.scorers]
-        site.kept.put(f"scores/{repeat_name(request.name, repeat)}", _of_mean_risk(logits[rows], covered[rows]))
-    site.kept.put(f"scores/{request.name}", _of_mean_risk(logits, covered))
+        site.arrays.put(f"scores/{repeat_name(request.name, repeat)}", _of_mean_risk(logits[rows], covered[rows]))
+    site.arrays.put(f"scores/{request.name}", _of_mean_risk(logits, covered))
     return Done()
 
 

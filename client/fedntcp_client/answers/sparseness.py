@@ -6,9 +6,9 @@ from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.cohort.columns import Rows
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts
-from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackSpikes
+from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackTies
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.study.privacy import SPIKE_SHARE
+from fedntcp_common.study.privacy import TIED_SHARE
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import parse_term
 
@@ -42,9 +42,9 @@ def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
 
 
 @answer.register
-def _terms_lack_spikes(request: TermsLackSpikes, site: Participation) -> Counts:
+def _terms_lack_ties(request: TermsLackTies, site: Participation) -> Counts:
     _, shares = site.columns.modes(request.inputs)
-    return Counts(cells=((shares > SPIKE_SHARE) & (shares < 1)).sum(axis=1, keepdims=True))
+    return Counts(cells=((shares > TIED_SHARE) & (shares < 1)).sum(axis=1, keepdims=True))
 
 
 def _by_term(rows: Rows, inputs: Inputs) -> Floats:

@@ -13,8 +13,8 @@ from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats
 
 
-def kept_array(key: str, site: Participation) -> NDArray[Any]:
-    if (array := site.kept.get(key)) is None:
+def stored_array(key: str, site: Participation) -> NDArray[Any]:
+    if (array := site.arrays.get(key)) is None:
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
     return array
 
@@ -29,8 +29,8 @@ def whole_site_logits(name: str, site: Participation) -> Floats:
 
 def fold_logits(name: str, site: Participation) -> tuple[Floats, Bools] | None:
     """Every patient's logit under each fold's model, and whom that model did not see. Both are (models, patients)."""
-    logits = site.kept.get(f"fold logits/{name}")
-    return None if logits is None else (logits, kept_array(f"held out/{name}", site))
+    logits = site.arrays.get(f"fold logits/{name}")
+    return None if logits is None else (logits, stored_array(f"held out/{name}", site))
 
 
 def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:

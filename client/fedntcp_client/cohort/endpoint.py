@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedntcp_client.cohort.screening import Screening
-from fedntcp_client.intake.clinical_table import ClinicalTable, Column, Rules
+from fedntcp_client.intake.clinical_table import ClinicalTable, Rules, TableColumn
 from fedntcp_client.intake.tables.units import conversion
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.outcomes.endpoint import GRADE_RANGE, Endpoint
@@ -109,7 +109,7 @@ def _visit_rules(endpoint: Endpoint, visit: str, variables: dict[str, Variable])
 
 def _read_months(
     clinical: ClinicalTable, name: str, variables: dict[str, Variable], screening: Screening, *, may_be_empty: bool
-) -> Column:
+) -> TableColumn:
     """To the nearest tenth, so that 365 days and 52 weeks are 12 months."""
     declared = variables.get(name, Variable())
     unit = declared.unit or "months"

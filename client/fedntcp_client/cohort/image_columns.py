@@ -15,7 +15,7 @@ from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.extraction import choose_sources, discover_site, measure_patients, reading_of
 from fedntcp_client.intake.images.image_matching import Matching, match_ids
 from fedntcp_client.intake.images.map_files import MapRequest, extract_maps
-from fedntcp_client.intake.images.patient_features import Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest
 from fedntcp_client.intake.images.stored import Folder
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_common.dosimetry.map_definition import MapDefinition
@@ -77,7 +77,7 @@ class ImageColumns:
         patients = choose_sources(export, site.imaging, counts, drawn, needs.features.proton_dose)
         reading = reading_of(site.imaging)
         if predictors:
-            self._measure(Request(tuple(predictors), needs.features, reading), self._still_in(patients), needs)
+            self._measure(FeatureRequest(tuple(predictors), needs.features, reading), self._still_in(patients), needs)
         if needs.maps:
             request = MapRequest(needs.maps, needs.features.alpha_beta_gy, reading, Folder.within(site.cache))
             self._map(request, self._still_in(patients))
@@ -86,7 +86,7 @@ class ImageColumns:
         included = set(self._screening.included())
         return [sources for sources in patients if self._rows[sources.patient_id] in included]
 
-    def _measure(self, request: Request, patients: list[Sources], needs: DataNeeds) -> None:
+    def _measure(self, request: FeatureRequest, patients: list[Sources], needs: DataNeeds) -> None:
         problems = {}
         with open_cache(self._site.cache) as cache:
             for patient, measured in measure_patients(request, patients, cache, self._progress):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedntcp_client.intake.clinical_table import ClinicalTable, Column, Rules
+from fedntcp_client.intake.clinical_table import ClinicalTable, Rules, TableColumn
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.intake.tables.units import conversion
 from fedntcp_common.dosimetry.features import Metric, parse_feature
@@ -23,7 +23,7 @@ def metric_of(predictor: Predictor) -> Metric | None:
     return feature.metric if feature else None
 
 
-def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, predictor: Predictor) -> Column:
+def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, predictor: Predictor) -> TableColumn:
     name, metric = predictor.name, metric_of(predictor)
     declared = needs.variables.get(name, Variable())
     optional = predictor in needs.optional
@@ -43,7 +43,7 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
     return _read(clinical, name, Rules(variable, remedy, may_be_empty=optional))
 
 
-def _read(clinical: ClinicalTable, name: str, rules: Rules) -> Column:
+def _read(clinical: ClinicalTable, name: str, rules: Rules) -> TableColumn:
     column = clinical.read(name, rules)
     in_percent = conversion(rules.variable.unit or "", "%") == 1
     if in_percent and clinical.settings(name).unit is None and 0 < np.nanmax(np.abs(column.values), initial=0) <= 1:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedntcp_client.cohort.cohort import Exclusion
-from fedntcp_client.intake.clinical_table import Column
+from fedntcp_client.intake.clinical_table import TableColumn
 from fedntcp_client.intake.tables.table import Table
 from fedntcp_common.statistics.arrays import Bools
 from fedntcp_common.study.exclusions import ExclusionReason
@@ -30,11 +30,11 @@ class Screening:
         place = "" if reason in _OF_IMAGES else f"{self._table.place(index)}: "
         return Exclusion(self._table.ids[index], reason, place + detail)
 
-    def exclude_invalid(self, column: Column) -> None:
+    def exclude_invalid(self, column: TableColumn) -> None:
         for index, problem in column.invalid.items():
             self.exclude(index, ExclusionReason.INVALID_VALUE, f"in column '{column.header}', {problem}")
 
-    def exclude_empty(self, column: Column, reason: ExclusionReason, among: Bools | bool = True) -> None:
+    def exclude_empty(self, column: TableColumn, reason: ExclusionReason, among: Bools | bool = True) -> None:
         for index in np.flatnonzero(np.isnan(column.values) & among).tolist():
             self.exclude(index, reason, f"no value in column '{column.header}'")
 

@@ -8,7 +8,7 @@ import numpy as np
 from fedntcp_client.cohort.predictor_columns import metric_of
 from fedntcp_common.statistics.arrays import Floats, Ints
 from fedntcp_common.study.needs import DataNeeds
-from fedntcp_common.study.privacy import SPIKE_SHARE, may_sum_products
+from fedntcp_common.study.privacy import TIED_SHARE, may_sum_products
 from fedntcp_common.variables.declarations import Predictor, Variable
 from fedntcp_common.variables.terms import Term, parse_term
 
@@ -72,7 +72,7 @@ def broken_relations(
 def _is_continuous(values: Floats) -> bool:
     counts = np.unique_counts(values).counts
     enough = len(values) >= MIN_PATIENTS and len(counts) >= MIN_DISTINCT_VALUES
-    return enough and bool(counts.max() <= SPIKE_SHARE * len(values))
+    return enough and bool(counts.max() <= TIED_SHARE * len(values))
 
 
 def _is_varied(values: Floats, min_count: int) -> bool:

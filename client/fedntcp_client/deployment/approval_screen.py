@@ -15,9 +15,10 @@ from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
 from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.proposal import Proposal
-from fedntcp_common.protocol.requests.joining import Join, Status
+from fedntcp_common.protocol.requests.joining import Join, SiteStatus
 from fedntcp_common.study.privacy import SitePrivacy, stricter
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 
 _WIDTH = 100
 _Line = tuple[int, str]
@@ -65,26 +66,34 @@ def _outgoing(budget: Counter[str], why_alone: str | None, sites: int) -> Iterat
 
 
 def _study(study: Study) -> Iterator[_Line]:
-    if study.segmentation:
+    if study.segmentation is not None:
         yield 1, f"It trains a network to draw {study.outcome_in_words}, in {study.segmentation.rounds} rounds."
         yield 1, "Data read: each patient's whole CT, those contours, and the dose. No outcome."
     else:
-        names = [predictor.name for predictor in study.needs.predictors]
-        yield 1, f"Outcome: {study.outcome_in_words}"
-        yield 1, f"Data read: {_listed([*names, *(maps.describe() for maps in study.needs.maps)])}"
+        yield from _toxicity_study(study)
+    yield from _further_settings(study)
+
+
+def _toxicity_study(study: ToxicityStudy) -> Iterator[_Line]:
+    names = [predictor.name for predictor in study.needs.predictors]
+    yield 1, f"Outcome: {study.outcome_in_words}"
+    yield 1, f"Data read: {_listed([*names, *(maps.describe() for maps in study.needs.maps)])}"
     if study.contours:
         yield 1, f"Automatic contours, drawn here from the CT: {study.contours.describe()}"
     for name, spec in study.models.items():
         inputs = spec.inputs(study.all_variables)
         maps = ["dose maps"] if inputs.maps else []
         yield 1, f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *maps])}"
-    if study.external_sites:
-        yield 1, f"External validation at: {', '.join(study.external_sites)}"
     if study.leave_one_site_out and study.learns:
         yield 1, "Each training site is left out in turn, so the coordinator can work out each site's own sums."
     if folding := study.folding:
         times = "once" if folding.repeats == 1 else f"{folding.repeats} times"
         yield 1, f"Cross-validation: {folding.folds} folds, {times}"
+
+
+def _further_settings(study: Study) -> Iterator[_Line]:
+    if study.external_sites:
+        yield 1, f"External validation at: {', '.join(study.external_sites)}"
     told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
     for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
         yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
@@ -111,7 +120,7 @@ def _roster(proposal: Proposal, site: str, pinned: dict[str, bytes]) -> Iterator
 
 
 def _this_site(
-    study: Study, site: str, cohort: Cohort, privacy: SitePrivacy, status: Status, budget: Counter[str]
+    study: Study, site: str, cohort: Cohort, privacy: SitePrivacy, status: SiteStatus, budget: Counter[str]
 ) -> Iterator[_Line]:
     yield 1, f"Role: {'training and validation' if study.trains_at(site) else 'validation only; it shapes no model'}"
     yield 1, f"Cohort: {cohort.headcount()}"

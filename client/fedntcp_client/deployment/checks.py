@@ -22,7 +22,7 @@ from fedntcp_common.io.progress import Progress
 from fedntcp_common.protocol.greeting import Welcome
 from fedntcp_common.protocol.rounds import RefusalError
 from fedntcp_common.study.privacy import stricter
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
 MIN_FREE_MIB = 500
 _CLOCK_SLACK = timedelta(hours=1)

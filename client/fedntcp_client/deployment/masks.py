@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from fedntcp_common.protocol.disclosure import Form
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
 _ALONE = {
     Form.MASKED: "Not masked: this site is asked alone, so the coordinator reads its own sums",

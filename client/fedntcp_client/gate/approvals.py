@@ -11,7 +11,7 @@ from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.cohort.shards import random_shards, shard_secret
 from fedntcp_client.intake.site_file import SiteFile, read_site_file
 from fedntcp_client.records.answers import answers_path
-from fedntcp_client.records.array_store import count_kept_files
+from fedntcp_client.records.array_store import count_array_files
 from fedntcp_client.records.history import LOST_FILES, ApprovalHistory, History
 from fedntcp_client.records.keys import site_keys
 from fedntcp_client.records.ledger import Ledger
@@ -25,7 +25,7 @@ from fedntcp_common.io.wire import MalformedError, decode, encode
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Ints
 from fedntcp_common.study.privacy import stricter
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
 _Stamp = tuple[tuple[int, int], ...]
 
@@ -127,7 +127,7 @@ class Approvals:
             own.id
             for own in self._history.approvals().values()
             if not own.is_lost
-            and (names & set(own.answers.values()) or count_kept_files(self._folder(own.id)) < own.kept_files)
+            and (names & set(own.answers.values()) or count_array_files(self._folder(own.id)) < own.array_files)
         ]
         recorded = {name for event in events if event["kind"] == LOST_FILES for name in event["answers"]}
         return sorted(names - recorded), approvals
@@ -172,7 +172,7 @@ class Approvals:
 
     def _is_current(self, loaded: _Loaded) -> bool:
         try:
-            return loaded.stamp == self._stamp(loaded.participation.study.fingerprint)
+            return loaded.stamp == self._stamp(loaded.participation.approval.study.fingerprint)
         except FileNotFoundError:  # the site file may now name another table
             return False
 

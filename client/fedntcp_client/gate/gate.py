@@ -69,7 +69,7 @@ class Gate:
 
     def _reply(self, batch: Round, round_digest: str) -> bytes:
         joining = any(isinstance(request, Join) for request in batch.requests)
-        if batch.seats and batch.version != __version__:
+        if batch.participants and batch.version != __version__:
             raise RefusalError(RefusalCode.OTHER_VERSION)
         site = self._approvals.participation(batch.study, joining)
         asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
@@ -101,11 +101,11 @@ class Gate:
                 "approval": site.approval.id,
                 "round": round_digest,
                 "run": batch.run,
-                "sites": sorted(batch.seats),
+                "sites": sorted(batch.participants),
                 "requests": dict(kinds),
                 "repeated": name == stored,
                 "answers": name,
-                "kept": site.kept.files,
+                "kept": site.arrays.files,
                 "bytes": len(reply),
             }
         )
@@ -116,7 +116,7 @@ class Gate:
         if self._unrecorded and self._unrecorded[:2] == (site, round_digest):
             return self._unrecorded[2]
         self._unrecorded = None
-        site.kept.discard()
+        site.arrays.discard()
         answers = Answers(
             kinds=tuple(request.kind for request in asked),
             replies=tuple(_checked_answer(request, site) for request in asked),
@@ -126,7 +126,7 @@ class Gate:
         return answers
 
     def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
-        site.kept.save()
+        site.arrays.save()
         return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
 
     def _recall(self, site: Participation, name: str) -> Answers:
@@ -137,7 +137,7 @@ class Gate:
 
     def _check_budget(self, site: Participation, history: ApprovalHistory, run: str, kinds: Counter[str]) -> None:
         if history.id not in self._budgets:
-            self._budgets[history.id] = request_budget(site.study, site.name, len(site.approval.roster))
+            self._budgets[history.id] = request_budget(site.approval.study, site.name, len(site.approval.roster))
         budget = self._budgets[history.id]
         if not kinds.keys() <= budget.keys():
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
@@ -175,16 +175,17 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
     if len(batch.requests) == 1 and isinstance(asked[0], Join):
         return
     named = {name for request in batch.requests for name in request.part.sites}
-    if not site.approval.roster.keys() >= batch.seats.keys() >= named:
+    if not site.approval.roster.keys() >= batch.participants.keys() >= named:
         raise RefusalError(RefusalCode.UNKNOWN_PEER)
-    if batch.seats[site.name].approval != site.approval.id:
+    if batch.participants[site.name].approval != site.approval.id:
         raise RefusalError(RefusalCode.APPROVAL_CHANGED)
     if site.status == "declined" or batch.min_count < site.min_count:
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    site.first_fold = batch.seats[site.name].first_fold
-    site.pool = {name for name in batch.seats if site.study.trains_at(name) == site.study.trains_at(site.name)}
+    site.first_fold = batch.participants[site.name].first_fold
+    trains_at = site.approval.study.trains_at
+    site.pool = {name for name in batch.participants if trains_at(name) == trains_at(site.name)}
     for request in asked:
-        if request.trains and not site.study.trains_at(site.name):
+        if request.trains and not trains_at(site.name):
             raise RefusalError(RefusalCode.VALIDATION_ONLY)
         if isinstance(request, Join) or (request.part.folds and not request.of_folds):
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)

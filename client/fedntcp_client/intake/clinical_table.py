@@ -12,12 +12,12 @@ from fedntcp_client.intake.tables.codes import is_castor_code, is_not_known, num
 from fedntcp_client.intake.tables.labels import meant_texts
 from fedntcp_client.intake.tables.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
 from fedntcp_client.intake.tables.redcap import Events, boxes_not_known
-from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, fold_id, read_table
-from fedntcp_client.intake.tables.table_settings import ColumnSettings, fold_name
-from fedntcp_client.intake.tables.units import conversion, fold_unit, rival_unit
+from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, normalised_id, read_table
+from fedntcp_client.intake.tables.table_settings import ColumnSettings, normalised_name
+from fedntcp_client.intake.tables.units import conversion, normalised_unit, rival_unit
 from fedntcp_common.io.errors import InputError, abridged, shortened
 from fedntcp_common.statistics.arrays import Bools, Floats
-from fedntcp_common.variables.declarations import Variable, fold_code
+from fedntcp_common.variables.declarations import Variable, normalised_code
 
 _ROWS_FOR_DECIMAL_MARK = 200
 _ANY_NUMBER = (-1e15, 1e15)
@@ -25,7 +25,7 @@ _A_CODE = "lies far from the other values, and looks like a code for 'not known'
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     header: str
     values: Floats
     """By row of the table, in the study's unit or as the index of a level. NaN where missing or invalid."""
@@ -47,9 +47,9 @@ class Rules:
 class ClinicalTable:
     def __init__(self, site: SiteFile) -> None:
         self._site = site
-        self._settings = {fold_name(name): entry for name, entry in site.columns.items()}
+        self._settings = {normalised_name(name): entry for name, entry in site.columns.items()}
         self._file = file = read_table(site.clinical, self.header("patient_id"), site.table, allow_events=True)
-        patients = list(filter(None, map(fold_id, file.ids))) if any(map(file.has, REDCAP_HEADERS)) else []
+        patients = list(filter(None, map(normalised_id, file.ids))) if any(map(file.has, REDCAP_HEADERS)) else []
         asks_for_events = any(entry.event or entry.instance for entry in site.columns.values())
         self._events = Events(file) if asks_for_events or len(set(patients)) < len(patients) else None
         self.table = self._events.patients if self._events else file
@@ -59,7 +59,7 @@ class ClinicalTable:
                 self._file_cells(name)
 
     def settings(self, name: str) -> ColumnSettings:
-        return self._settings.get(fold_name(name), ColumnSettings())
+        return self._settings.get(normalised_name(name), ColumnSettings())
 
     def header(self, name: str) -> str:
         return self.settings(name).header or name
@@ -71,11 +71,11 @@ class ClinicalTable:
         """Whether two variables read one column, at the same event."""
         events = [self.settings(name).event for name in (first, second)]
         instances = {self.settings(name).instance for name in (first, second)}
-        if instances == {"first", "last"} or (all(events) and len({fold_name(own or "") for own in events}) > 1):
+        if instances == {"first", "last"} or (all(events) and len({normalised_name(own or "") for own in events}) > 1):
             return False
-        return fold_name(self.header(first)) == fold_name(self.header(second))
+        return normalised_name(self.header(first)) == normalised_name(self.header(second))
 
-    def read(self, name: str, rules: Rules) -> Column:
+    def read(self, name: str, rules: Rules) -> TableColumn:
         """A few bad values are returned as such. Many are a fault of the column, and raise InputError."""
         cells, row_numbers = self._cells(name, rules)
         counts = Counter(cells)
@@ -94,7 +94,7 @@ class ClinicalTable:
         by_text |= dict.fromkeys(problems, np.nan)
         by_row = np.fromiter(map(by_text.__getitem__, cells), np.float64, len(cells))
         invalid = [at for at in np.flatnonzero(np.isnan(by_row)).tolist() if cells[at] in problems]
-        column = Column(
+        column = TableColumn(
             self.header(name), by_row, {at: f"'{shortened(cells[at], 60)}' {problems[cells[at]]}" for at in invalid}
         )
         self._refuse_faulty(name, column, row_numbers, Counter({text: counts[text] for text in problems}), rules)
@@ -118,7 +118,7 @@ class ClinicalTable:
         """Each patient's text, with labels in place of codes where those are meant, and the row that it is in."""
         cells, settings, file = self._file_cells(name), self.settings(name), self._file
         declared_missing = self._declared_missing(name)
-        expected = set(map(fold_code, settings.codes or rules.variable.levels or ()))
+        expected = set(map(normalised_code, settings.codes or rules.variable.levels or ()))
         place = f'under [columns."{name}"] in the site file.'
         if labels := file.value_labels.get(file.position(self.header(name))):
             try:
@@ -132,8 +132,8 @@ class ClinicalTable:
             return cells, file.row_numbers
 
         def is_value(text: str) -> bool:
-            absent = fold_code(text) in declared_missing or is_not_known(text, among_numbers=False)
-            return fold_code(text) in expected or not (absent or is_not_known(text, among_numbers=not expected))
+            absent = normalised_code(text) in declared_missing or is_not_known(text, among_numbers=False)
+            return normalised_code(text) in expected or not (absent or is_not_known(text, among_numbers=not expected))
 
         try:
             rows = self._events.choose(cells, settings, is_value, one_event=rules.decides_outcome)
@@ -150,7 +150,7 @@ class ClinicalTable:
         except InputError as error:
             if self.has(name):
                 raise
-            if fold_name(name) in self._settings:
+            if normalised_name(name) in self._settings:
                 raise InputError(f"{error} Correct the entry '{name}' under [columns] in the site file.") from None
             raise InputError(
                 f'{error} If the table calls it something else, add "{name}" = "its header" under [columns] '
@@ -158,13 +158,13 @@ class ClinicalTable:
             ) from None
 
     def _declared_missing(self, name: str) -> set[str]:
-        return set(map(fold_code, (*self._site.table.missing, *self.settings(name).missing)))
+        return set(map(normalised_code, (*self._site.table.missing, *self.settings(name).missing)))
 
     def _decode(self, name: str, texts: list[str], variable: Variable) -> tuple[dict[str, float], dict[str, str]]:
         """A site's codes replace the levels: with 1 and 2 mapped to 0 and 1, a stray 0 must not pass."""
         codes = self.settings(name).codes or {level: level for level in variable.levels or ()}
         try:
-            meanings = {fold_code(code): _meaning(meaning, variable) for code, meaning in codes.items()}
+            meanings = {normalised_code(code): _meaning(meaning, variable) for code, meaning in codes.items()}
         except ValueError as error:
             raise self.fault(name, f"its codes in the site file do not fit the study: {error}") from None
         if not self.settings(name).codes:
@@ -174,7 +174,7 @@ class ClinicalTable:
         unknown = f"is not one of {abridged(codes)}"
         values, problems = {}, {}
         for text in texts:
-            if (code := fold_code(text)) in meanings:
+            if (code := normalised_code(text)) in meanings:
                 values[text] = meanings[code]
             elif code not in missing and not is_not_known(text, among_numbers=False):
                 problems[text] = unknown
@@ -185,8 +185,8 @@ class ClinicalTable:
     ) -> tuple[dict[str, float], dict[str, str]]:
         texts, settings, declared_missing = list(counts), self.settings(name), self._declared_missing(name)
         if declared_missing:
-            texts = [text for text in texts if fold_code(text) not in declared_missing]
-        unit = fold_unit(settings.unit or variable.unit or "")
+            texts = [text for text in texts if normalised_code(text) not in declared_missing]
+        unit = normalised_unit(settings.unit or variable.unit or "")
         mark = settings.decimal or self._site.table.decimal
         values = parse_numbers(texts, unit, mark, self.table.stored_numbers, self._usual_decimal_mark)
         if isinstance(values, AmbiguousNumber):
@@ -254,7 +254,7 @@ class ClinicalTable:
         return factor
 
     def _refuse_faulty(
-        self, name: str, column: Column, row_numbers: list[int], bad: Counter[str], rules: Rules
+        self, name: str, column: TableColumn, row_numbers: list[int], bad: Counter[str], rules: Rules
     ) -> None:
         """Dropping many patients, or all who share a code, would change the cohort and not just trim it."""
         valid = int(np.isfinite(column.values).sum())

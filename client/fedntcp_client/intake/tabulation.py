@@ -14,7 +14,7 @@ from fedntcp_client.intake.feature_table import FeatureTable, TableRequest
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.discovery import discover
 from fedntcp_client.intake.images.extraction import choose_sources, measure_patients, reading_of
-from fedntcp_client.intake.images.patient_features import Measured, Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest, Measured
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, FeatureDefinition, cluster_metrics, parse_metric
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
@@ -51,7 +51,7 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
     structures = list(dict.fromkeys(wanted.structures)) or export.usual_organs([*settings.roi_names, *drawable])
     columns = [f"{structure}.{metric}" for structure in structures for metric in metrics]
     predictors = tuple(Predictor(column, "physical" if wanted.physical else "eqd2") for column in columns)
-    request = Request(predictors, FeatureDefinition(), reading_of(settings))
+    request = FeatureRequest(predictors, FeatureDefinition(), reading_of(settings))
     counts = dict.fromkeys(patient_ids, wanted.fractions)
     patients = choose_sources(export, settings, counts, proton_dose=wanted.proton_dose)
     drawn, remarks = {}, {}

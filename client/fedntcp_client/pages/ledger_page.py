@@ -18,7 +18,7 @@ from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.io.wire import decode_untyped
 from fedntcp_common.protocol.disclosure import Disclosure, disclosures
 from fedntcp_common.protocol.rounds import REQUESTS
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
 MAX_SHOWN_VALUES = 2000
 """Of one array. A network's weights are of no use on a page."""

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from fedntcp_common.io.files import write_atomically
 
 
-class Kept:
+class ArrayStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._saved: dict[str, NDArray[Any]] = {}
         self._new: dict[str, NDArray[Any]] = {}
-        self.files = count_kept_files(folder)
+        self.files = count_array_files(folder)
         for number in range(self.files):
             self._saved |= safetensors.numpy.load(_path(folder, number).read_bytes())
 
@@ -41,7 +41,7 @@ class Kept:
         self._new = {}
 
 
-def count_kept_files(folder: Path) -> int:
+def count_array_files(folder: Path) -> int:
     """Up to the first that is missing."""
     return next(number for number in count() if not _path(folder, number).exists())
 

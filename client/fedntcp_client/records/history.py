@@ -19,7 +19,7 @@ class ApprovalHistory:
     """The requests of each run."""
     answers: dict[str, str] = field(default_factory=dict)
     """The digest of the stored answers, by that of the round."""
-    kept_files: int = 0
+    array_files: int = 0
     ran_out: bool = False
     is_lost: bool = False
     """Part of its record is gone. The site might then put an old mask on a new answer, so it answers nothing."""
@@ -72,7 +72,7 @@ class History:
             own.ran_out |= event["code"] == RefusalCode.BUDGET_SPENT.name
         elif own and kind == "replied" and event["approval"] == own.id and not event["repeated"]:
             own.answers[event["round"]] = event["answers"]
-            own.kept_files = event.get("kept", 0)
+            own.array_files = event.get("kept", 0)
             if Join.kind not in event["requests"]:
                 run = event.get("run") or " ".join(event["sites"])  # version 0.1.0 recorded only the sites
                 own.spent.setdefault(run, Counter()).update(event["requests"])

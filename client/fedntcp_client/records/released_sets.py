@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from fedntcp_client.records.array_store import Kept
+from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_common.statistics.arrays import Bools, Ints
 
 _PREFIX = "released sets/"
@@ -23,21 +23,21 @@ _PATIENTS = "patients of the released sets"
 class ReleasedSets:
     """They are kept with each approval's other arrays, so `folder` lies beside those of the earlier approvals."""
 
-    def __init__(self, patient_ids: Sequence[str], kept: Kept, folder: Path) -> None:
+    def __init__(self, patient_ids: Sequence[str], store: ArrayStore, folder: Path) -> None:
         self._patient_ids = patient_ids
-        self._kept = kept
+        self._arrays = store
         self._folder = folder
 
     def add(self, members: Bools, pooled: bool) -> None:
-        if self._kept.get(_PATIENTS) is None:
-            self._kept.put(_PATIENTS, self._patients)
+        if self._arrays.get(_PATIENTS) is None:
+            self._arrays.put(_PATIENTS, self._patients)
         name = hashlib.sha256(members.tobytes()).hexdigest()[:16]
-        self._kept.put(f"{_PREFIX}{'pooled' if pooled else 'open'}/{name}", members)
+        self._arrays.put(f"{_PREFIX}{'pooled' if pooled else 'open'}/{name}", members)
 
     @property
     def open(self) -> list[Bools]:
         """Those of this study that the site counted by itself."""
-        return self._kept.starting_with(f"{_PREFIX}open/")
+        return self._arrays.starting_with(f"{_PREFIX}open/")
 
     def distance(self, members: Bools, others: Sequence[Bools] = ()) -> int:
         """The fewest patients by which this set, or the rest, differs from one whose count is known.

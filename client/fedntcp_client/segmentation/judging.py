@@ -8,7 +8,7 @@ import numpy as np
 
 from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_client.intake.exports.sources import Sources
-from fedntcp_client.intake.images.automatic_contours import draughtsman
+from fedntcp_client.intake.images.automatic_contours import contour_predictor
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.extraction import reading_of
 from fedntcp_client.intake.images.stored import Folder
@@ -43,7 +43,7 @@ class Judged:
 def judge_patient(request: JudgeRequest, sources: Sources) -> Judged:
     """An implausible contour counts as it was drawn, and one that was not found has a Dice of zero."""
     case, labels = Case(sources, request.reading), Sample.read(request.samples[sources.patient_id].path).labels
-    drawings = draughtsman(request.model).draw(case.ct_hu)
+    drawings = contour_predictor(request.model).draw(case.ct_hu)
     measures = {organ: {"dice": 0.0} for organ in labels}
     for organ, label in labels.items():
         if drawings[organ].mask:

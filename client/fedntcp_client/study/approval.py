@@ -12,9 +12,10 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import Message
 from fedntcp_common.protocol.requests.base import Digest
-from fedntcp_common.protocol.requests.joining import Status
+from fedntcp_common.protocol.requests.joining import SiteStatus
 from fedntcp_common.study.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS, SitePrivacy
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 
 WHY_SET_ASIDE = (
     "This cohort differs from that of an earlier study in only a few patients or values, which a comparison of the "
@@ -37,6 +38,10 @@ class Approval(Message):
     shards: tuple[int, ...] = ()
     """Each patient's. An approval of version 0.1.0 has none: they follow from the site's secret."""
 
+    @property
+    def toxicity_study(self) -> ToxicityStudy:
+        return self.study
+
 
 def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -> Cohort:
     """The patients that the site would contribute. Raises InputError for a study that it must not approve."""
@@ -55,7 +60,7 @@ def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -
     return cohort
 
 
-def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> Status:
+def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> SiteStatus:
     patients, events = len(cohort.outcome), int(cohort.outcome.sum())
     if cohort.scans is not None:
         return "full" if patients >= privacy.min_count else "declined"

@@ -13,11 +13,11 @@ from typing import Literal, Self
 import numpy as np
 
 from fedntcp_client.cohort.cohort import Cohort
-from fedntcp_client.intake.tables.table import fold_id
+from fedntcp_client.intake.tables.table import normalised_id
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_common.variables.terms import levels_of, parse_term
 
 _OUTCOME = ""
@@ -45,8 +45,8 @@ class CohortRecord(Message):
         values |= {key: np.array([zlib.crc32(name.encode()) for name in names]) for key, names in files.items()}
         groups, size = list(_groups(study, cohort)), len(cohort.outcome)
         return cls(
-            patient_ids=tuple(map(fold_id, cohort.patient_ids)),
-            set_aside=tuple(map(fold_id, cohort.set_aside)),
+            patient_ids=tuple(map(normalised_id, cohort.patient_ids)),
+            set_aside=tuple(map(normalised_id, cohort.set_aside)),
             outcome=cohort.outcome,
             shards=np.array(shards, np.int64),
             variables=tuple(values),
@@ -58,7 +58,7 @@ class CohortRecord(Message):
     def rows_of(self, patient_ids: Sequence[str]) -> Ints:
         """-1 for a patient whom it lacks."""
         rows = {patient: row for row, patient in enumerate(self.patient_ids)}
-        return np.array([rows.get(fold_id(patient), -1) for patient in patient_ids], np.int64)
+        return np.array([rows.get(normalised_id(patient), -1) for patient in patient_ids], np.int64)
 
 
 def _groups(study: Study, cohort: Cohort) -> Iterator[tuple[str, Bools]]:

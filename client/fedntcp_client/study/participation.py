@@ -11,7 +11,7 @@ from fedntcp_client.cohort.columns import Columns, Rows
 from fedntcp_client.cohort.coverage import covered
 from fedntcp_client.cohort.shards import random_shards, shard_secret
 from fedntcp_client.intake.site_file import SiteFile
-from fedntcp_client.records.array_store import Kept
+from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_client.records.keys import SiteKeys
 from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.study.approval import Approval, status_of
@@ -22,6 +22,7 @@ from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.terms import expand, parse_term
 
 
@@ -29,23 +30,33 @@ class Participation:
     def __init__(self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, folder: Path) -> None:
         self.approval = approval
         self.name = approval.site
-        self.study = approval.study
         self.min_count = approval.privacy.min_count
         self.site_file = site
         self.cohort = cohort
-        self.outcome = cohort.outcome
-        self.status = status_of(cohort, approval.privacy, self.study.trains_at(self.name))
-        self.columns = Columns(cohort, self.study.inputs, self.study.all_variables, site.clinical)
+        self.status = status_of(cohort, approval.privacy, approval.study.trains_at(self.name))
         self.folder = folder
         """For what the site keeps between this approval's rounds."""
-        self.kept = Kept(folder)
-        self.released_sets = ReleasedSets(cohort.patient_ids, self.kept, folder)
+        self.arrays = ArrayStore(folder)
+        self.released_sets = ReleasedSets(cohort.patient_ids, self.arrays, folder)
         self.sealer = Sealer(approval, keys.mask)
         self.first_fold = (0, 0)
         self.pool = {self.name}
-        """The sites with this one's role. Both are from the seats of the current round."""
-        self._block_secret = shard_secret(keys)
+        """The sites with this one's role. Both are from the participants of the current round."""
+        self._shard_secret = shard_secret(keys)
         self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
+
+    @cached_property
+    def study(self) -> ToxicityStudy:
+        """What also serves a segmentation study reads `approval.study`, and neither `outcome` nor `columns`."""
+        return self.approval.toxicity_study
+
+    @cached_property
+    def outcome(self) -> Bools:
+        return self.cohort.outcome
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.cohort, self.study.inputs, self.study.all_variables, self.site_file.clinical)
 
     @cached_property
     def shard_of_patient(self) -> Ints:
@@ -53,7 +64,7 @@ class Participation:
         # Blocks of similar patients need large shards to choose from: just enough shards to fill the folds.
         most = max(study.inner_folds, study.folding.folds if study.folding else 0) if study.centroid_inputs else None
         stored = np.array(self.approval.shards) if self.approval.shards else None
-        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._block_secret, stored)
+        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._shard_secret, stored)
 
     @cached_property
     def shards(self) -> Shards:
@@ -63,7 +74,7 @@ class Participation:
         return Shards(outcome, self.secret(purpose, str(self.study.seed)))
 
     def secret(self, *purpose: str) -> bytes:
-        return derive_key(self._block_secret, *purpose)
+        return derive_key(self._shard_secret, *purpose)
 
     def rows(self, part: Part) -> Rows:
         if not part.folds:
@@ -82,7 +93,7 @@ class Participation:
 
     def logits(self, name: str) -> Floats:
         """One for every patient; NaN where no model scored the patient."""
-        logits = self.kept.get(f"scores/{name}")
+        logits = self.arrays.get(f"scores/{name}")
         if logits is None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return logits

@@ -13,7 +13,7 @@ from fedntcp_common.protocol.blinding import blind
 from fedntcp_common.protocol.masking import derive_key, pair_secret
 from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round, RoundReply
-from fedntcp_common.protocol.vectors import VECTORS, Layout
+from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
 
 
 class Sealer:
@@ -34,22 +34,22 @@ class Sealer:
 
     def seal(self, batch: Round, digest: str, answers: Mapping[int, Reply]) -> RoundReply:
         """`answers` is keyed by the position of the request."""
-        layout = Layout(batch)
-        summaries = tuple(answer for index, answer in answers.items() if index not in layout.slots)
-        if self._site not in layout.sites:
+        round_vectors = RoundVectors(batch)
+        summaries = tuple(answer for index, answer in answers.items() if index not in round_vectors.slots)
+        if self._site not in round_vectors.sites:
             return RoundReply(summaries=summaries)
         vectors: dict[str, NDArray[np.floating[Any]]] = {
             name: np.zeros(length, np.float32 if name == "compact" else float)
-            for name, length in layout.lengths.items()
+            for name, length in round_vectors.lengths.items()
         }
-        for index in answers.keys() & layout.slots.keys():
+        for index in answers.keys() & round_vectors.slots.keys():
             answer, request = answers[index], batch.requests[index]
             if isinstance(request, CountCheck) and isinstance(answer, Counts):
                 sites = sorted(request.part.sites)
                 key = derive_key(self._shared_seed(batch), digest, str(index))
                 small = request.small_counts(batch.min_count)
                 answer = Counts(cells=blind(answer.cells, small, key, sites.index(self._site), len(sites)))
-            slot = layout.slots[index]
+            slot = round_vectors.slots[index]
             for field, where, shape in slot.fields():
                 value = np.asarray(getattr(answer, field))
                 if value.shape != shape:
@@ -58,7 +58,7 @@ class Sealer:
         masked = {}
         for name, values in vectors.items():
             if values.size:
-                peers = layout.sites - {self._site}
+                peers = round_vectors.sites - {self._site}
                 keys = {peer: derive_key(self._pair_secrets[peer], "mask", name, digest) for peer in peers}
                 try:
                     masked[name] = VECTORS[name].mask(values, self._site, keys)
@@ -72,11 +72,11 @@ class Sealer:
         return {peer: pair_secret(self._mask_key, bytes.fromhex(key)) for peer, key in peers}
 
     def _shared_seed(self, batch: Round) -> bytes:
-        first = min(batch.seats)
+        first = min(batch.participants)
         if first == self._site:
             return self._own_seed
-        sealed = bytes.fromhex(batch.seats[self._site].sealed_seed or "")
-        return self._padded(sealed, first, batch.seats[first].approval)
+        sealed = bytes.fromhex(batch.participants[self._site].sealed_seed or "")
+        return self._padded(sealed, first, batch.participants[first].approval)
 
     def _padded(self, seed: bytes, peer: str, approval: str) -> bytes:
         pad = derive_key(self._pair_secrets[peer], "blinding seed", approval)

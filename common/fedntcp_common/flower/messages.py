@@ -9,7 +9,7 @@ from flwr.app import Message as Message
 from flwr.app.message.message import make_message
 from flwr.clientapp import ClientApp as ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.serverapp import Grid as Grid
+from flwr.serverapp import Grid
 
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
@@ -19,6 +19,9 @@ _MESSAGE_TYPE = f"query.{_ACTION}"
 _PAYLOAD = "payload"
 _LIFETIME_S = 30 * 24 * 3600.0  # a paused study waits for its sites; Flower's default is 12 hours
 _UNANSWERED = "A message could not be answered. The coordinator is told only that."
+
+FlowerGrid = Grid
+"""Flower's name for the connection to all nodes. Elsewhere in fedntcp a grid is one of voxels."""
 
 log = logging.getLogger(__name__)
 

@@ -65,7 +65,7 @@ Name = Annotated[str, AfterValidator(_usable_as_a_name)]
 """Names a site, study or model, and so must also be safe as a file name."""
 
 T = TypeVar("T")
-Grid = Annotated[
+Candidates = Annotated[
     tuple[T, ...],
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     Field(min_length=1, max_length=20),

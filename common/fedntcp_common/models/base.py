@@ -14,7 +14,7 @@ from fedntcp_common.variables.declarations import DoseConvention, Variable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs, Patients, distinct_terms
 from fedntcp_common.variables.terms import EACH_GLAND, with_wildcards_expanded
 
-SURVEY_REQUESTS = Counter(terms_lack_spikes=1, moments=1)
+TERM_CHECK_REQUESTS = Counter(terms_lack_spikes=1, moments=1)
 
 
 class Equation(Settings):
@@ -91,7 +91,7 @@ class PredictorSpec(ModelSpec):
         return Inputs(terms=distinct_terms(self.names, variables), dose=self.dose)
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        return SURVEY_REQUESTS + screening_requests(terms)
+        return TERM_CHECK_REQUESTS + screening_requests(terms)
 
 
 def screening_requests(terms: int) -> Counter[str]:

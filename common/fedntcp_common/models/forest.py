@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fedntcp_common.io.settings import Grid
+from fedntcp_common.io.settings import Candidates
 from fedntcp_common.io.wire import Array
 from fedntcp_common.models.learners import LearnerSpec, PredictorEquation
 from fedntcp_common.statistics.arrays import Floats
@@ -20,7 +20,7 @@ Trees = Annotated[int, Field(ge=10, le=5000)]
 class ForestSpec(LearnerSpec):
     kind: Literal["random_forest"]
     trees: Trees = 100
-    max_depth: Grid[Depth] = (2, 4, 8)
+    max_depth: Candidates[Depth] = (2, 4, 8)
 
     @property
     def needs_centroids(self) -> bool:

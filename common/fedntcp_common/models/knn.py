@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
-from fedntcp_common.io.settings import Grid
+from fedntcp_common.io.settings import Candidates
 from fedntcp_common.io.wire import Array
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
 from fedntcp_common.statistics.arrays import Floats
@@ -17,7 +17,7 @@ _DISTANCES_AT_ONCE = 2**21
 
 class KnnSpec(LearnerSpec):
     kind: Literal["knn"]
-    neighbours: Grid[PositiveInt] = (31, 15, 7, 3)
+    neighbours: Candidates[PositiveInt] = (31, 15, 7, 3)
     """Counted in centroids."""
 
     @property

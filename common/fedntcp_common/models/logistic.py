@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.models.base import Equation, PredictorSpec, screening_requests, times
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
@@ -20,7 +20,7 @@ FALLBACK_RIDGE = 1.0
 
 class LogisticSpec(PredictorSpec):
     kind: Literal["logistic"]
-    ridge: Grid[NonNegativeFloat] = (0.0,)
+    ridge: Candidates[NonNegativeFloat] = (0.0,)
     """Penalises the log-likelihood by ridge / 2 times the squared coefficients of the standardised terms."""
     stepwise: Annotated[Literal["p", "aic"] | None, AnyCase] = None
     p_enter: float = Field(default=0.05, gt=0, lt=1)

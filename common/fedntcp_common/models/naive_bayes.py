@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from fedntcp_common.io.settings import Grid
+from fedntcp_common.io.settings import Candidates
 from fedntcp_common.models.base import PredictorSpec, times
 from fedntcp_common.models.learners import PredictorEquation
 from fedntcp_common.statistics.arrays import Floats
@@ -17,7 +17,7 @@ from fedntcp_common.variables.inputs import Patients
 
 class NaiveBayesSpec(PredictorSpec):
     kind: Literal["naive_bayes"]
-    smoothing: Grid[PositiveFloat] = (1e-9,)
+    smoothing: Candidates[PositiveFloat] = (1e-9,)
     """The share of the largest predictor's variance that is added to every variance."""
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:

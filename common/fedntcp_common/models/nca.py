@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from fedntcp_common.io.settings import Grid, Settings
+from fedntcp_common.io.settings import Candidates, Settings
 
 
 class NcaSettings(Settings):
-    penalty: Grid[PositiveFloat] = (0.003, 0.01, 0.03, 0.1, 0.3)
+    penalty: Candidates[PositiveFloat] = (0.003, 0.01, 0.03, 0.1, 0.3)
     """Lambda: what each squared weight costs, against the mean chance of a neighbour with the right outcome."""
     tolerance: float = Field(default=0.2, gt=0, lt=1)
     """A predictor is kept if its weight is at least this share of the largest."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
-from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.io.wire import Message
-from fedntcp_common.models.base import SURVEY_REQUESTS, ModelSpec, screening_requests, times
+from fedntcp_common.models.base import TERM_CHECK_REQUESTS, ModelSpec, screening_requests, times
 from fedntcp_common.models.network import DoseScale
 from fedntcp_common.networks.definition import Architecture, Width
 from fedntcp_common.variables.declarations import DoseConvention, Variable
@@ -24,8 +24,8 @@ _AlongEachAxis = BeforeValidator(lambda mm: mm if isinstance(mm, list | tuple) e
 _Side = Annotated[float, Field(ge=16, le=600)]
 Box = Annotated[tuple[_Side, _Side, _Side], _AlongEachAxis]
 Voxel = Annotated[tuple[VoxelSize, VoxelSize, VoxelSize], _AlongEachAxis]
-Dropouts = Grid[Annotated[float, Field(ge=0, lt=1)]]
-Decays = Grid[Annotated[float, Field(ge=0, le=1)]]
+Dropouts = Candidates[Annotated[float, Field(ge=0, lt=1)]]
+Decays = Candidates[Annotated[float, Field(ge=0, le=1)]]
 Optimiser = Annotated[Literal["adam", "sgd"], AnyCase]
 Rounds = Annotated[int, Field(ge=1, le=2000)]
 Patience = Annotated[int, Field(ge=0)]
@@ -57,11 +57,11 @@ class NetworkSpec(ModelSpec):
     width: Width = 1.0
 
     optimiser: Optimiser
-    learning_rate: Grid[Annotated[float, Field(gt=0)]] = (0.001,)
-    batch_size: Grid[Annotated[int, Field(ge=1, le=256)]]
+    learning_rate: Candidates[Annotated[float, Field(gt=0)]] = (0.001,)
+    batch_size: Candidates[Annotated[int, Field(ge=1, le=256)]]
     weight_decay: Decays
     dropout: Dropouts
-    epochs: Grid[Annotated[int, Field(ge=1, le=100_000)]] | None = None
+    epochs: Candidates[Annotated[int, Field(ge=1, le=100_000)]] | None = None
     iterations: int | None = Field(default=None, ge=1, le=10**7)
     """Optimiser steps, over all sites together."""
     decay_after: Share
@@ -156,7 +156,7 @@ class NetworkSpec(ModelSpec):
         return times(2, once + times(self.kind == "densenet40", {"network_statistics": checks}))
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        return times(2, Counter(network_speed=1) + SURVEY_REQUESTS + screening_requests(terms))
+        return times(2, Counter(network_speed=1) + TERM_CHECK_REQUESTS + screening_requests(terms))
 
     def _grids(self) -> list[tuple[float | None, ...]]:
         return [self.dropout, self.learning_rate, self.batch_size, self.weight_decay, self.epochs or (None,)]
@@ -173,7 +173,7 @@ class DenseNetSpec(NetworkSpec):
     box_mm: Box = (160.0, 160.0, 160.0)
     voxel_mm: Voxel = (2.5, 2.5, 2.5)
     optimiser: Optimiser = "adam"
-    batch_size: Grid[Annotated[int, Field(ge=2, le=256)]] = (10,)
+    batch_size: Candidates[Annotated[int, Field(ge=2, le=256)]] = (10,)
     weight_decay: Decays = (0.001,)
     dropout: Dropouts = (0.6,)
     decay_after: Share = 1.0
@@ -206,7 +206,7 @@ class RcnnSpec(NetworkSpec):
     box_mm: Box = (224.0, 224.0, 80.0)
     voxel_mm: Voxel = (2.0, 2.0, 5.0)
     optimiser: Optimiser = "sgd"
-    batch_size: Grid[Annotated[int, Field(ge=1, le=256)]] = (1,)
+    batch_size: Candidates[Annotated[int, Field(ge=1, le=256)]] = (1,)
     weight_decay: Decays = (0.00005,)
     dropout: Dropouts = (0.0,)
     decay_after: Share = 0.5

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
-from fedntcp_common.io.settings import AnyCase, Grid
+from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.io.wire import Array
 from fedntcp_common.models.base import screening_requests, times
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
@@ -24,9 +24,9 @@ RandomFeatures = Annotated[int, Field(ge=2, le=4096, multiple_of=2)]
 
 class SvmSpec(LearnerSpec):
     kind: Literal["svm"]
-    kernel: Grid[Kernel] = ("rbf",)
-    c: Grid[PositiveFloat] = (0.03, 0.3, 3.0)
-    gamma: Grid[PositiveFloat] = (1.0,)
+    kernel: Candidates[Kernel] = ("rbf",)
+    c: Candidates[PositiveFloat] = (0.03, 0.3, 3.0)
+    gamma: Candidates[PositiveFloat] = (1.0,)
     """In units of one over the number of terms, which are standardised: 1 is scikit-learn's "scale"."""
     random_features: RandomFeatures = 128
 

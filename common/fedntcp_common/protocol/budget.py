@@ -6,7 +6,7 @@ from fedntcp_common.models.base import times
 from fedntcp_common.protocol.requests.risk_groups import POOLED_GROUP_COUNTS
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_common.variables.terms import levels_of
 
 MAX_RUNS = 3
@@ -49,7 +49,7 @@ _PER_NETWORK = {"score": 2}
 def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     """For one run among `sites` sites. Joining is free: its reply is fixed at approval."""
     trains = study.trains_at(site)
-    if study.segmentation:  # twice what one run takes, as for any network
+    if study.segmentation is not None:  # twice what one run takes, as for any network
         training = times(trains, {"organ_volumes": 1, "network_speed": 1, "contour_step": study.segmentation.rounds})
         return times(2, training + Counter(judge_contours=1))
     models = len(study.models)

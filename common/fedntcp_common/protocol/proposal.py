@@ -11,7 +11,7 @@ from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MalformedError, Message, decode, digest, encode
 from fedntcp_common.protocol.enrolment import Identity, spoken
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
 MAX_PROPOSAL_BYTES = 2**28  # a study can hold a trained network
 MAX_SITES = 200

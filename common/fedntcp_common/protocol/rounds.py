@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
 from fedntcp_common.io.wire import Array, MalformedError, Message, decode, digest, encode
 from fedntcp_common.protocol.requests import (
@@ -92,7 +92,7 @@ def _untagged(value: Any, types: dict[str, Any], info: ValidationInfo) -> Any:
     raise ValueError("not a declared type")
 
 
-_REPLIES = {request.reply.__name__: request.reply for request in REQUESTS.values()}
+_REPLIES = {request.reply.tag(): request.reply for request in REQUESTS.values()}
 
 AnyRequest = Annotated[
     Request[Any],
@@ -102,11 +102,11 @@ AnyRequest = Annotated[
 AnyReply = Annotated[
     Reply,
     PlainValidator(lambda value, info: _untagged(value, _REPLIES, info)),
-    PlainSerializer(lambda reply, info: _tagged(reply, type(reply).__name__, info)),
+    PlainSerializer(lambda reply, info: _tagged(reply, reply.tag(), info)),
 ]
 
 
-class Seat(Message):
+class Participant(Message):
     """A site's place in a run."""
 
     approval: Digest
@@ -117,13 +117,15 @@ class Seat(Message):
 
 
 class Round(Message):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     format: Literal[1] = 1
     study: Digest
     roster: Digest | None = None
     """A probe can ask whether the approval is of this roster."""
     version: str | None = Field(default=None, exclude_if=lambda version: version is None)
     """The coordinator's, once the sites have joined. A site that runs another refuses the round."""
-    seats: dict[str, Seat] = Field(default_factory=dict)
+    participants: dict[str, Participant] = Field(default_factory=dict, alias="seats")
     """Empty until the sites have joined."""
     min_count: int = Field(default=1, ge=1, le=1000)
     """For pooled tables: the strictest of the sites' rules."""
@@ -132,7 +134,7 @@ class Round(Message):
     @property
     def run(self) -> str:
         """Names the run. Other sites, a new approval at any of them, or another version starts the study again."""
-        approvals = {site: seat.approval for site, seat in self.seats.items()}
+        approvals = {site: participant.approval for site, participant in self.participants.items()}
         return digest(json.dumps([self.version, approvals], sort_keys=True).encode())[:32]
 
 

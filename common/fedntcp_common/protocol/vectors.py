@@ -26,7 +26,7 @@ class Slot:
             yield name, slice(start, start := start + math.prod(shape)), shape
 
 
-class Layout:
+class RoundVectors:
     """All sites that any sum of the round names mask the whole round together, with zeros where they are not asked."""
 
     def __init__(self, batch: Round) -> None:

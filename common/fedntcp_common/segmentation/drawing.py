@@ -33,7 +33,7 @@ _NO_HEAD = "The CT may lack part of the head, or the head may be turned or tilte
 
 
 @dataclass(frozen=True)
-class Drawing:
+class DrawnOrgan:
     mask: Image | None
     """On the CT's voxels, with an empty one all round. None where nothing was found."""
     doubt: str
@@ -44,12 +44,12 @@ class Drawing:
         assert self.mask
         return Occupancy.of_mask(self.mask)
 
-    def along(self, axes: Floats) -> "Drawing":
+    def along(self, axes: Floats) -> "DrawnOrgan":
         """The same voxels of a CT that lies along other axes."""
         return replace(self, mask=self.mask and Image(self.mask.values, Grid(axes, self.mask.grid.positions_mm)))
 
 
-class Draughtsman:
+class ContourPredictor:
     """Always in float32, so that a contour does not depend on the site's computer."""
 
     def __init__(self, model: Segmenter) -> None:
@@ -57,7 +57,7 @@ class Draughtsman:
         self._network = self._engine.prepare(build(model.layout, model.weights)).eval()
         self._usual_cc = np.array([_usual_cc(model.plausible_cc[organ]) for organ in model.layout.organs])
 
-    def draw(self, ct_hu: Image) -> dict[str, Drawing]:
+    def draw(self, ct_hu: Image) -> dict[str, DrawnOrgan]:
         """Finds the organs' box and the head's pose. A head that is not upright is set upright, and drawn again."""
         voxel_mm = self._layout.voxel_mm
         working = working_ct(ct_hu, voxel_mm)
@@ -77,7 +77,7 @@ class Draughtsman:
             drawings = {organ: replace(drawing, doubt=doubt) for organ, drawing in drawings.items()}
         return {organ: drawing.along(ct_hu.grid.axes) for organ, drawing in drawings.items()}
 
-    def _draw_in(self, box: Image, direct: Voxels, ct: Grid) -> dict[str, Drawing]:
+    def _draw_in(self, box: Image, direct: Voxels, ct: Grid) -> dict[str, DrawnOrgan]:
         """From the network's view of the box as it is, and its view in a mirror."""
         layout = self._layout
         mirrored = self._directly(box.values[..., ::-1].copy())[layout.mirrored, ..., ::-1]
@@ -144,8 +144,8 @@ def _drawing(
     ct: Grid,
     plausible_cc: tuple[float, float],
     partner: Voxels | None = None,
-) -> Drawing:
-    nothing = Drawing(None, "the network found nothing like it")
+) -> DrawnOrgan:
+    nothing = DrawnOrgan(None, "the network found nothing like it")
     probability = (direct + mirrored) / 2
     widest_gap_mm = _WIDEST_GAP * math.cbrt(1000 * _usual_cc(plausible_cc))
     pieces = choose_pieces(probability * ct.covers(grid), spacing_mm(grid), widest_gap_mm, partner)
@@ -160,7 +160,7 @@ def _drawing(
         return nothing
     grown = ndimage.maximum_filter(inside, 3)
     (box,) = ndimage.find_objects(grown.astype(np.uint8))
-    drawing = Drawing(Image(inside[box].astype(np.float32), part_of(own, box)), "")
+    drawing = DrawnOrgan(Image(inside[box].astype(np.float32), part_of(own, box)), "")
 
     first, second = ((view > INSIDE) & near for view in (direct, mirrored))
     dice, volume_cc = 2 * (first & second).sum() / (first.sum() + second.sum()), drawing.occupancy.volume_cc
@@ -181,7 +181,7 @@ def _drawing(
     return replace(drawing, doubt=doubt)
 
 
-def _together(drawings: dict[str, Drawing]) -> dict[str, str]:
+def _together(drawings: dict[str, DrawnOrgan]) -> dict[str, str]:
     """Doubts about organs that each look right alone."""
     x_mm = {organ: own.occupancy.bounds_mm[:, 0].mean() for organ, own in drawings.items() if not own.doubt}
     if 2 * len(x_mm) < len(drawings):

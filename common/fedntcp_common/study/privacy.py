@@ -7,7 +7,7 @@ from pydantic import Field
 from fedntcp_common.io.settings import Settings
 
 MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
-SPIKE_SHARE = 0.25
+TIED_SHARE = 0.25
 """Where more of a site's patients share one value of a term, those who differ can be alone in a fold."""
 SOLVABLE_VALUES = 2
 """So many values follow exactly from their sum and the sum of their squares."""

@@ -45,7 +45,7 @@ class CrossValidation(Settings):
     repeats: int = Field(default=1, ge=1, le=100)
 
 
-class Study(Settings):
+class ToxicityStudy(Settings):
     format: Literal[1] = 1
     name: Name
     outcome: str | Endpoint | None = None

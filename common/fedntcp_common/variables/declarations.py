@@ -38,7 +38,7 @@ def predictor(name: str, dose: DoseConvention) -> Predictor:
         return Predictor(name)
 
 
-def fold_code(text: str) -> str:
+def normalised_code(text: str) -> str:
     """What is left of a code when letter case, spacing and the spelling of a number are set aside."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     whole, _, decimals = text.replace(",", ".").partition(".")
@@ -68,13 +68,13 @@ class Variable(Settings):
         if self.levels is not None:
             if self.range or self.unit:
                 raise ValueError("a variable has either levels, or a unit and a range. Remove one")
-            if len(self.levels) < 2 or len({fold_code(level) for level in self.levels} - {""}) < len(self.levels):
+            if len(self.levels) < 2 or len({normalised_code(level) for level in self.levels} - {""}) < len(self.levels):
                 raise ValueError("levels must list two or more names that differ by more than letter case")
         return self
 
     def level_index(self, level: str) -> int:
         """Raises ValueError, with the nearest level, for a name that is none."""
-        folded = [fold_code(known) for known in self.levels or ()]
-        if fold_code(level) not in folded:
+        folded = [normalised_code(known) for known in self.levels or ()]
+        if normalised_code(level) not in folded:
             raise ValueError(f"'{level}' is not a level. {suggest(level, self.levels or ())}")
-        return folded.index(fold_code(level))
+        return folded.index(normalised_code(level))

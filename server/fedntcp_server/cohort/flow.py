@@ -15,21 +15,21 @@ async def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[
     counted = consortium.reporting(consortium.sites if consortium.study.contours else ())
     automatic = await consortium.federation.each(CountAutomatic(part=counted))
     results = {}
-    for site in sorted([*consortium.standings, *left_out]):
+    for site in sorted([*consortium.join_replies, *left_out]):
         result = results[site] = SiteResult(
             role="training" if consortium.study.trains_at(site) else "external",
             status="left out",
             reason="The coordinator chose to go on without this site.",
         )
-        if standing := consortium.standings.get(site):
-            result.status = standing.status
-            result.reason = None if standing.status == "full" else consortium.why_silent(site)
-            result.n, result.excluded = standing.patients, standing.excluded
-            result.events = None if consortium.study.segmentation else standing.events
-            result.exclusions = {reason.value: count for reason, count in (standing.exclusions or {}).items()}
-            result.summed_fractions = standing.summed_fractions
-            result.not_checked_by_phantom = list(standing.tabulated)
-            result.synthetic, result.min_count = standing.synthetic, standing.min_count
+        if join_reply := consortium.join_replies.get(site):
+            result.status = join_reply.status
+            result.reason = None if join_reply.status == "full" else consortium.why_silent(site)
+            result.n, result.excluded = join_reply.patients, join_reply.excluded
+            result.events = None if consortium.study.segmentation else join_reply.events
+            result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}
+            result.summed_fractions = join_reply.summed_fractions
+            result.not_checked_by_phantom = list(join_reply.tabulated)
+            result.synthetic, result.min_count = join_reply.synthetic, join_reply.min_count
             result.automatic_contours = automatic[site].organs if site in automatic else None
     return results
 

@@ -62,7 +62,7 @@ async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
         non_events=by_outcome[0],
         events=by_outcome[1],
         pools=dict.fromkeys(consortium.pools, _NO_VALUES) | pools,
-        sites={site: sites.get(site) or _silent(consortium, coverage, site) for site in consortium.standings},
+        sites={site: sites.get(site) or _silent(consortium, coverage, site) for site in consortium.join_replies},
     )
 
 
@@ -87,7 +87,7 @@ async def _sites_to_describe(
     able = await sites_to_ask(consortium, pool, answers, is_releasable)
     partial = [site for site in able if site in coverage.partial]
     if partial and await coverage.shows_few(consortium.federation, (site for site in pool if site not in able)):
-        smallest = min(partial, key=lambda site: consortium.standings[site].patients or 0)
+        smallest = min(partial, key=lambda site: consortium.join_replies[site].patients or 0)
         able = tuple(site for site in able if site != smallest)
     return Part(sites=able)
 
@@ -95,7 +95,7 @@ async def _sites_to_describe(
 def _silent(consortium: Consortium, coverage: Coverage, site: str) -> Summary:
     if site in consortium.sites and site not in coverage.sites:
         return _NO_VALUES
-    return _SMALL if consortium.standings[site].status == "full" else Summary(reason=consortium.why_silent(site))
+    return _SMALL if consortium.join_replies[site].status == "full" else Summary(reason=consortium.why_silent(site))
 
 
 def _counted(counts: list[int]) -> Summary:
@@ -164,7 +164,7 @@ async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
         )
         asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
         sites = dict.fromkeys(answers, _SMALL if coverage.partial else _FEW_DIFFER) | {
-            site: Summary(n=reply.patients or consortium.standings[site].patients, mean=reply.mean, sd=reply.sd)
+            site: Summary(n=reply.patients or consortium.join_replies[site].patients, mean=reply.mean, sd=reply.sd)
             for site, reply in (await federation.each(DescribeAtSite(part=asked, column=column))).items()
         }
         if len(pool) == 1:

@@ -14,7 +14,7 @@ from fedntcp_common.protocol.enrolment import Identity, split_address
 from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_server.deployment.front import serving
 from fedntcp_server.deployment.state import CoordinatorState
-from fedntcp_server.deployment.status import Status, read_status, write_status
+from fedntcp_server.deployment.status import ServerStatus, read_status, write_status
 from fedntcp_server.federation.link import GridLink
 
 _HANDOVER_S = 30
@@ -36,7 +36,9 @@ class Host:
     def turn_to(self, proposal: Proposal) -> None:
         """Make the status be about this proposal."""
         if self.status.proposal != proposal.fingerprint:
-            self.status = Status(online=self.status.online, proposal=proposal.fingerprint, study=proposal.study.name)
+            self.status = ServerStatus(
+                online=self.status.online, proposal=proposal.fingerprint, study=proposal.study.name
+            )
 
     def is_due(self) -> bool:
         """Rounds can follow each other far faster than anyone reads a status."""

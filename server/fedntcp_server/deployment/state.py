@@ -18,7 +18,7 @@ from fedntcp_common.protocol.enrolment import Admission, Document, Identity, Inv
 from fedntcp_common.protocol.greeting import Revocation
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.proposal import MAX_PROPOSAL_BYTES, MAX_SITES, Proposal, read_proposal
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_server.deployment.certificates import issue_certificate, server_context
 
 
@@ -29,7 +29,7 @@ class Certificate(Settings):
     key: RelativePath
 
 
-class Record(Document):
+class StateFile(Document):
     description = "a coordinator's state, which the `fedntcp server` commands keep"
     kind: Literal["coordinator"] = "coordinator"
     invitation: Invitation
@@ -69,7 +69,7 @@ class CoordinatorState:
     def exists(self) -> bool:
         return self._path.exists()
 
-    def read(self) -> Record:
+    def read(self) -> StateFile:
         record = self._stored()
         return _with_revoked(record, self._forgotten(record))
 
@@ -80,14 +80,14 @@ class CoordinatorState:
                 self.read().write(self._path)
         return [identity.site for identity in forgotten]
 
-    def _forgotten(self, record: Record) -> list[Identity]:
+    def _forgotten(self, record: StateFile) -> list[Identity]:
         revoked = _Revoked.read(self._outside_path).revoked if self._outside_path.exists() else ()
         return [identity for identity in revoked if identity not in record.revoked]
 
-    def _stored(self) -> Record:
+    def _stored(self) -> StateFile:
         if not self.exists():
             raise InputError(f"{self.folder}: no federation here. Run `fedntcp server init`, or give its --state.")
-        return Record.read(self._path)
+        return StateFile.read(self._path)
 
     def create(self, invitation: Invitation, listen: str, certificate: Certificate | None) -> Invitation:
         """Start the federation, or give it a new address or certificate. Enrolments are kept."""
@@ -105,7 +105,7 @@ class CoordinatorState:
                 authority, pem = issue_certificate(split_address(invitation.address)[0])
                 invitation = invitation.model_copy(update={"authority": authority})
                 write_atomically(self._own_pem, pem, private=True)
-            Record(invitation=invitation, listen=listen, certificate=certificate, **sites).write(self._path)
+            StateFile(invitation=invitation, listen=listen, certificate=certificate, **sites).write(self._path)
         return invitation
 
     def listen_on(self, listen: str) -> None:
@@ -231,7 +231,7 @@ class CoordinatorState:
         return FileLock(self.folder / "federation.lock")
 
 
-def _with_revoked(record: Record, identities: Sequence[Identity]) -> Record:
+def _with_revoked(record: StateFile, identities: Sequence[Identity]) -> StateFile:
     enrolled = tuple(identity for identity in record.enrolled if identity not in identities)
     return record.model_copy(update={"enrolled": enrolled, "revoked": (*record.revoked, *identities)})
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from fedntcp_common.io.files import write_atomically
 
 
-class Status(BaseModel):
+class ServerStatus(BaseModel):
     format: Literal[1] = 1
     online: list[str] = Field(default_factory=list)
     proposal: str = ""
@@ -22,14 +22,14 @@ class Status(BaseModel):
     """Still true after the study's process was killed."""
 
 
-def read_status(folder: Path) -> Status:
+def read_status(folder: Path) -> ServerStatus:
     try:
-        return Status.model_validate_json((folder / "status.json").read_bytes())
+        return ServerStatus.model_validate_json((folder / "status.json").read_bytes())
     except (FileNotFoundError, ValidationError):  # the server works all of it out again
-        return Status()
+        return ServerStatus()
 
 
-def write_status(folder: Path, status: Status) -> None:
+def write_status(folder: Path, status: ServerStatus) -> None:
     if status != read_status(folder):
         with suppress(OSError):  # a full disk, or Windows while someone reads the file; the next update catches up
             write_atomically(folder / "status.json", status.model_dump_json(), private=True)

@@ -44,7 +44,7 @@ class CentroidTable:
                 raise BadReplyError(site)
         self._column = {column: index for index, column in enumerate(columns)}
         self._replies = replies
-        self._seats = federation.seats
+        self._participants = federation.participants
         self._shards = {
             site: Shards(reply.shard_outcomes, bytes.fromhex(reply.fold_seed)) for site, reply in replies.items()
         }
@@ -56,7 +56,8 @@ class CentroidTable:
     def points(self, part: Part, inputs: Inputs) -> Points:
         if part not in self._blocks:
             inside = [
-                self._shards[site].within(part.folds, self._seats[site].first_fold)[reply.shards] & (site in part.sites)
+                self._shards[site].within(part.folds, self._participants[site].first_fold)[reply.shards]
+                & (site in part.sites)
                 for site, reply in self._replies.items()
             ]
             self._blocks[part] = np.flatnonzero(np.concatenate(inside))

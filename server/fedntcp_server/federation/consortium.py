@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.nca import NcaSettings
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.joining import Standing
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.protocol.requests.joining import JoinReply
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import levels_of, parse_term
@@ -19,7 +19,7 @@ from fedntcp_server.federation.federation import Federation
 from fedntcp_server.results import NcaDetails, Role
 
 if TYPE_CHECKING:
-    from fedntcp_server.training.term_checks import Survey
+    from fedntcp_server.training.term_checks import TermChecks
 
 
 class StudyError(InputError):
@@ -28,9 +28,9 @@ class StudyError(InputError):
 
 @dataclass(frozen=True)
 class Consortium:
-    study: Study
+    study: ToxicityStudy
     federation: Federation
-    standings: dict[str, Standing]
+    join_replies: dict[str, JoinReply]
     training: tuple[str, ...]
     external: tuple[str, ...]
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
@@ -38,7 +38,7 @@ class Consortium:
     centroids: CentroidTable | None = None
     nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
     """Models with the same predictors share each training set's NCA."""
-    surveys: dict[Inputs, "Survey"] = field(default_factory=dict)
+    term_checks: dict[Inputs, "TermChecks"] = field(default_factory=dict)
     """A network's is made for its plan, and serves its training too."""
 
     @property
@@ -62,14 +62,14 @@ class Consortium:
 
     def reporting(self, sites: Sequence[str]) -> Part:
         """Those of the sites that may describe themselves."""
-        return Part(sites=tuple(site for site in sites if self.standings[site].status == "full"))
+        return Part(sites=tuple(site for site in sites if self.join_replies[site].status == "full"))
 
     def why_silent(self, site: str) -> str:
-        standing = self.standings[site]
-        rule = f"fewer than {standing.min_count} events or fewer than {standing.min_count} non-events"
+        join_reply = self.join_replies[site]
+        rule = f"fewer than {join_reply.min_count} events or fewer than {join_reply.min_count} non-events"
         if self.study.segmentation:
-            return f"The site declined: it has fewer than {standing.min_count} patients with a CT and a contour."
-        if standing.status == "declined":
+            return f"The site declined: it has fewer than {join_reply.min_count} patients with a CT and a contour."
+        if join_reply.status == "declined":
             return f"The site declined: it has {rule}, or too few patients in all."
         return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
 
@@ -78,6 +78,6 @@ class Consortium:
         term = parse_term(variable)
         if term.is_indicator:
             return "no", "yes"
-        if term.is_plain and all(term.name in self.standings[site].binary for site in self.sites):
+        if term.is_plain and all(term.name in self.join_replies[site].binary for site in self.sites):
             return levels_of(term.name, self.study.all_variables) or ("0", "1")
         return levels_of(term.name, self.study.all_variables)

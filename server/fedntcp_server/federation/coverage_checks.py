@@ -30,7 +30,7 @@ async def coverages(consortium: Consortium) -> dict[Predictor, Coverage]:
 
 def _reported(consortium: Consortium, predictor: Predictor) -> Coverage:
     optional = predictor in consortium.study.needs.optional
-    lacking = {site: consortium.standings[site].lacking.get(predictor.name) for site in consortium.sites if optional}
+    lacking = {site: consortium.join_replies[site].lacking.get(predictor.name) for site in consortium.sites if optional}
     return Coverage(
         Column(term=predictor.name, dose=predictor.dose or "eqd2"),
         sites=tuple(site for site in consortium.sites if lacking.get(site) != "all"),
@@ -53,13 +53,13 @@ async def _settle(consortium: Consortium, coverage: Coverage, in_subgroups: bool
 
 def _costs_little(consortium: Consortium, coverage: Coverage) -> bool:
     """Whether setting aside `min_count` of each outcome, at each site with missing values, should take few patients."""
-    standings, expected = consortium.standings, 0.0
+    join_replies, expected = consortium.join_replies, 0.0
     for site in coverage.partial:
-        patients, events = standings[site].patients or 0, standings[site].events or 0
-        if (rarer := min(events, patients - events)) < 3 * standings[site].min_count:
+        patients, events = join_replies[site].patients or 0, join_replies[site].events or 0
+        if (rarer := min(events, patients - events)) < 3 * join_replies[site].min_count:
             return False
-        expected += standings[site].min_count * patients / rarer
-    return expected <= _SMALL_SHARE * sum(standings[site].patients or 0 for site in coverage.sites)
+        expected += join_replies[site].min_count * patients / rarer
+    return expected <= _SMALL_SHARE * sum(join_replies[site].patients or 0 for site in coverage.sites)
 
 
 async def _compare(consortium: Consortium, incomplete: dict[Predictor, Coverage]) -> None:

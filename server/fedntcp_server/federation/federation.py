@@ -14,8 +14,8 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, encode
 from fedntcp_common.protocol.blinding import has_small_cell
 from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, SummaryRequest, SumRequest
-from fedntcp_common.protocol.rounds import MAX_REQUESTS, RefusalCode, Round, RoundReply, Seat
-from fedntcp_common.protocol.vectors import VECTORS, Layout
+from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCode, Round, RoundReply
+from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
 from fedntcp_common.statistics.arrays import Bools
 from fedntcp_server.federation.batching import Task, ask, drive
 from fedntcp_server.federation.merging import exchange_merged
@@ -60,7 +60,7 @@ class Federation:
         self.checkpoints = checkpoints
         """The folder where long fits keep their state."""
         self.min_count = 1
-        self.seats: dict[str, Seat] = {}
+        self.participants: dict[str, Participant] = {}
         self._link = link
         self._fingerprint = fingerprint
         self._on_round = on_round
@@ -91,8 +91,10 @@ class Federation:
             )
         return Round(
             study=self._fingerprint,
-            version=__version__ if self.seats else None,  # any version can read a request to join, and name its own
-            seats=self.seats,
+            version=__version__
+            if self.participants
+            else None,  # any version can read a request to join, and name its own
+            participants=self.participants,
             min_count=self.min_count,
             requests=tuple(requests),
         )
@@ -105,17 +107,17 @@ class Federation:
         batch = self.envelope(requests)
         sites = sorted({site for request in requests for site in request.part.sites})
         payloads = self._link.exchange(dict.fromkeys(sites, _encoded(batch)))
-        layout = Layout(batch)
-        replies = {site: _checked(site, payloads[site], batch, layout) for site in sites}
+        round_vectors = RoundVectors(batch)
+        replies = {site: _checked(site, payloads[site], batch, round_vectors) for site in sites}
         totals = {
-            name: VECTORS[name].total([getattr(replies[site], name) for site in layout.sites])
-            for name, length in layout.lengths.items()
+            name: VECTORS[name].total([getattr(replies[site], name) for site in round_vectors.sites])
+            for name, length in round_vectors.lengths.items()
             if length
         }
         summaries = {site: iter(reply.summaries) for site, reply in replies.items()}
         return [
-            _unpacked(request, layout, index, totals)
-            if index in layout.slots
+            _unpacked(request, round_vectors, index, totals)
+            if index in round_vectors.slots
             else {site: next(summaries[site]) for site in request.part.sites}
             for index, request in enumerate(requests)
         ]
@@ -131,7 +133,7 @@ def _encoded(batch: Round) -> bytes:
         ) from None
 
 
-def _checked(site: str, payload: bytes, batch: Round, layout: Layout) -> RoundReply:
+def _checked(site: str, payload: bytes, batch: Round, round_vectors: RoundVectors) -> RoundReply:
     try:
         reply = decode(payload, RoundReply)
     except MalformedError:
@@ -143,16 +145,16 @@ def _checked(site: str, payload: bytes, batch: Round, layout: Layout) -> RoundRe
     ]
     if [type(summary) for summary in reply.summaries] != [request.reply for request in asked]:
         raise BadReplyError(site)
-    for name, length in layout.lengths.items():
+    for name, length in round_vectors.lengths.items():
         words = getattr(reply, name)
-        expected = (np.uint32, (length, VECTORS[name].limbs)) if length and site in layout.sites else None
+        expected = (np.uint32, (length, VECTORS[name].limbs)) if length and site in round_vectors.sites else None
         if (None if words is None else (words.dtype, words.shape)) != expected:
             raise BadReplyError(site)
     return reply
 
 
-def _unpacked(request: Request[Any], layout: Layout, index: int, totals: dict[str, NDArray[Any]]) -> Reply:
-    slot = layout.slots[index]
+def _unpacked(request: Request[Any], round_vectors: RoundVectors, index: int, totals: dict[str, NDArray[Any]]) -> Reply:
+    slot = round_vectors.slots[index]
     vector = totals.get(slot.vector, np.zeros(0))
     fields = {
         name: vector[where].reshape(shape) if shape else vector[where].item() for name, where, shape in slot.fields()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from fedntcp_common.flower.grids import InProcessGrid
-from fedntcp_common.flower.messages import Grid, Message, client_app, payload_of, request_message
+from fedntcp_common.flower.messages import FlowerGrid, Message, client_app, payload_of, request_message
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
 from fedntcp_common.protocol.greeting import without_head
@@ -21,13 +21,13 @@ class LinkError(InputError):
 
 
 class GridLink:
-    """A link over any Flower `Grid`. `nodes` gives each site's node ID.
+    """A link over any Flower `FlowerGrid`. `nodes` gives each site's node ID.
 
     While it waits, it keeps passing `on_wait` the sites that owe a reply. That may raise, to give up.
     """
 
     def __init__(
-        self, grid: Grid, nodes: Mapping[str, int], on_wait: Callable[[list[str]], None] = lambda sites: None
+        self, grid: FlowerGrid, nodes: Mapping[str, int], on_wait: Callable[[list[str]], None] = lambda sites: None
     ) -> None:
         self.on_head: Callable[[str, bytes], None] = lambda site, head: None
         """Gets the head of a site's ledger, before its reply is used."""

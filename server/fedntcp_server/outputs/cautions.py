@@ -6,7 +6,7 @@ from fedntcp_common.io.lists import some
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.outcomes.endpoint import Endpoint
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3

@@ -10,7 +10,7 @@ from fedntcp_common.io.files import write_atomically
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.models.model_file import ModelFile, write_model
 from fedntcp_common.segmentation.model import Segmenter
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 from fedntcp_server.outputs.model_card import CARD_FILE, model_card
 from fedntcp_server.results import Results
 

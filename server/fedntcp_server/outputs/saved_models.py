@@ -7,14 +7,14 @@ from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.statistics.links import logit
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool, Role
 
 
-def sampling_offset(study: Study, pool: Pool) -> float:
+def sampling_offset(study: ToxicityStudy, pool: Pool) -> float:
     """What case-control sampling adds to every logit. Zero where it is unknown, or the study is of a cohort."""
     if study.prevalence is None or not pool.n or not pool.events:
         return 0.0
@@ -31,7 +31,7 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
         model = model.recalibrated(
             LinearRecalibration(method="prevalence", intercept=-sampling_offset(study, training))
         )
-    synthetic = any(consortium.standings[site].synthetic for site in training.sites)
+    synthetic = any(consortium.join_replies[site].synthetic for site in training.sites)
     source = (
         f"{'Recalibrated' if isinstance(spec, PublishedSpec) else 'Trained'} with fedntcp {__version__} in study "
         f"'{study.name}' ({study.fingerprint[:16]}) on {training.n} {'synthetic ' * synthetic}patients with "

@@ -101,7 +101,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Fold:
+class Collapsible:
     """Detail that the screen shows on request, and paper always."""
 
     title: str
@@ -109,7 +109,7 @@ class Fold:
     open: bool = False
 
 
-Block = Text | Heading | Formula | Facts | Cautions | Verdict | Table | Figure | Fold
+Block = Text | Heading | Formula | Facts | Cautions | Verdict | Table | Figure | Collapsible
 
 
 @dataclass(frozen=True)

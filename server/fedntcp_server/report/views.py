@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from fedntcp_common.dosimetry.features import Feature, parse_feature
 from fedntcp_common.variables.declarations import predictor
-from fedntcp_server.report.blocks import Block, Fold
+from fedntcp_server.report.blocks import Block, Collapsible
 from fedntcp_server.report.charts.styles import SERIES, Style
 from fedntcp_server.report.charts.svg import FULL_WIDTH
 from fedntcp_server.report.wording import quoted
@@ -25,7 +25,7 @@ STAGE_TITLES: dict[StageName, str] = {
 POOLED = "All sites (pooled)"
 """No site can have this name."""
 FEW_MODELS = 3
-"""With more, each model's detail starts folded."""
+"""With more, each model's detail starts collapsed."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def shown_views(results: Results) -> list[View]:
     return [view for view in views if view.stage_name != "apparent" or view.name not in validated]
 
 
-def most_telling(results: Results) -> list[View]:
+def primary_views(results: Results) -> list[View]:
     """One for each model."""
     chosen: dict[str, View] = {}
     for view in all_views(results):
@@ -142,12 +142,12 @@ def by_connectivity(views: Sequence[View]) -> dict[str, list[View]]:
     return groups
 
 
-def fold_by_model(results: Results, build: Callable[[View], Iterable[Block]]) -> list[Block]:
+def collapsed_by_model(results: Results, build: Callable[[View], Iterable[Block]]) -> list[Block]:
     blocks: dict[str, list[Block]] = {name: [] for name in results.models}
     for view in shown_views(results):
         blocks[view.name] += build(view)
-    unfolded = len(blocks) <= FEW_MODELS
-    return [Fold(f"Model {quoted(name)}, by site", own, open=unfolded) for name, own in blocks.items() if own]
+    opened = len(blocks) <= FEW_MODELS
+    return [Collapsible(f"Model {quoted(name)}, by site", own, open=opened) for name, own in blocks.items() if own]
 
 
 @lru_cache(maxsize=4096)

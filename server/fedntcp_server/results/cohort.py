@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedntcp_common.protocol.requests.joining import Status
+from fedntcp_common.protocol.requests.joining import SiteStatus
 from fedntcp_common.variables.declarations import DoseConvention, SetAside
 from fedntcp_server.results.record import Record, Role
 
@@ -64,7 +64,7 @@ class CohortTable(Record):
 
 class SiteResult(Record):
     role: Role
-    status: Status | Literal["left out"]
+    status: SiteStatus | Literal["left out"]
     reason: str | None = None
     n: int | None = None
     events: int | None = None

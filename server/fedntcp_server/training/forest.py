@@ -14,7 +14,7 @@ from fedntcp_server.federation.centroids import Points
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.predictors import training_points
-from fedntcp_server.training.term_checks import survey_of
+from fedntcp_server.training.term_checks import term_checks_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 MIN_TREES = 10
@@ -24,14 +24,14 @@ DRAWS_PER_BLOCK = 3
 @trainer_for.register
 async def _random_forest(spec: ForestSpec, consortium: Consortium) -> Trainer:
     study = consortium.study
-    survey = await survey_of(consortium, spec.inputs(study.all_variables))
+    term_checks = await term_checks_of(consortium, spec.inputs(study.all_variables))
 
     async def fit(part: Part, inputs: Inputs, chosen: int | None) -> list[Fitted]:
         # The inner folds share one forest's worth of trees. A tree cut short is a tree of that depth, so one forest
         # serves every candidate.
         trees = max(spec.trees // study.inner_folds, MIN_TREES) if chosen is None else spec.trees
         depths = spec.max_depth if chosen is None else [spec.max_depth[chosen]]
-        points, scaling = training_points(consortium, part, inputs), await survey.scaling(part, inputs)
+        points, scaling = training_points(consortium, part, inputs), await term_checks.scaling(part, inputs)
         centred = points.values - np.average(points.values, axis=0, weights=points.patients)
         between = np.average(centred**2, axis=0, weights=points.patients)
         forest = grow(points, np.sqrt(np.maximum(scaling.sds**2 - between, 0)), trees, max(depths), study.seed)

@@ -20,7 +20,7 @@ from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.relations import aliased_terms
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
-from fedntcp_server.training.term_checks import Survey, require_terms, survey_of
+from fedntcp_server.training.term_checks import TermChecks, require_terms, term_checks_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt, trainer_for
 from fedntcp_server.training.tuning import tune
 
@@ -29,9 +29,9 @@ from fedntcp_server.training.tuning import tune
 async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
     variables = consortium.study.all_variables
     candidates = {name: expand(name, variables) for name in spec.names}
-    survey = await survey_of(consortium, spec.inputs(variables))
-    usable = survey.usable
-    require_terms(consortium, usable.inputs, survey.overall.inputs)
+    term_checks = await term_checks_of(consortium, spec.inputs(variables))
+    usable = term_checks.usable
+    require_terms(consortium, usable.inputs, term_checks.overall.inputs)
     moments = dict(zip(usable.inputs.terms, zip(usable.means, usable.scales, strict=True), strict=True))
     # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
     ranks = {
@@ -42,7 +42,7 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
         if spec.max_correlation and not others and term in moments
     }
     return _LogisticTrainer(
-        spec, consortium, survey, candidates, *await both(by_key(ranks), design_of(consortium, usable))
+        spec, consortium, term_checks, candidates, *await both(by_key(ranks), design_of(consortium, usable))
     )
 
 
@@ -50,7 +50,7 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
 class _LogisticTrainer:
     spec: LogisticSpec
     consortium: Consortium
-    survey: Survey
+    term_checks: TermChecks
     candidates: dict[str, tuple[str, ...]]
     ranks: dict[str, Steps | Column]
     design: Design
@@ -58,7 +58,7 @@ class _LogisticTrainer:
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
         choice = choose_predictors(spec, self.consortium, part)
-        scaling = await self.survey.screened(part, choice.inputs)
+        scaling = await self.term_checks.screened(part, choice.inputs)
         usable = set(scaling.inputs.terms)
         details = FitDetails(n=scaling.patients, events=scaling.events, nca=choice.nca)
         details.left_out = list(choice.inputs.without(usable).terms)
@@ -104,13 +104,15 @@ class _LogisticTrainer:
             return Trained((await fit(determined, ridge=FALLBACK_RIDGE)).model(), details, penalised=True)
 
     async def _determined(self, part: Part, scaling: Scaling) -> Scaling:
-        """Any term can be the same at all sites but one. Only one with a spike can be so in all folds but one."""
-        suspects = scaling.inputs if part.sites != self.consortium.training else self.survey.with_spikes(scaling.inputs)
+        """Any term can be the same at all sites but one. In all folds but one, only a term with many ties can."""
+        suspects = (
+            scaling.inputs if part.sites != self.consortium.training else self.term_checks.with_ties(scaling.inputs)
+        )
         aliased = await aliased_terms(self.consortium.federation, part, scaling.only(suspects.terms))
         return scaling.without(aliased)
 
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
-        scaling = await self.survey.screened(part, inputs(part))
+        scaling = await self.term_checks.screened(part, inputs(part))
         determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling)
         fits = await together(
             attempt(fit_logistic(self.design, part, scaling if ridge else determined, ridge=ridge))

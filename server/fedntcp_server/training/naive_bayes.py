@@ -17,7 +17,7 @@ from fedntcp_server.results import Candidate, FitDetails
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.scaling import Scaling, require_both_outcomes
 from fedntcp_server.training.splits import held_out_sets, validation_splits
-from fedntcp_server.training.term_checks import require_terms, sparse_terms, survey_of
+from fedntcp_server.training.term_checks import require_terms, sparse_terms, term_checks_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 from fedntcp_server.training.tuning import tune
 
@@ -72,9 +72,9 @@ async def _screen_for(consortium: Consortium, inputs: Inputs) -> Callable[[Part,
     This model is its patients' moments by outcome, so two fits give those of the fold or site between them. Where
     that would be the values of one or two patients, the fits of that split leave the term out.
     """
-    survey = await survey_of(consortium, inputs)
-    spiked = survey.with_spikes(inputs).without(survey.rare)
-    measured = spiked.only(term for term in spiked.terms if not consortium.levels(term))
+    term_checks = await term_checks_of(consortium, inputs)
+    tied = term_checks.with_ties(inputs).without(term_checks.rare)
+    measured = tied.only(term for term in tied.terms if not consortium.levels(term))
 
     async def solvable(held_out: tuple[Part, ...]) -> frozenset[str]:
         checks = (
@@ -88,8 +88,8 @@ async def _screen_for(consortium: Consortium, inputs: Inputs) -> Callable[[Part,
 
     async def screen(part: Part, wanted: Inputs) -> frozenset[str]:
         sets = held_out_sets(consortium, part)
-        own = TermsAreSparse(part=part, inputs=survey.with_spikes(wanted), by_outcome=True)
+        own = TermsAreSparse(part=part, inputs=term_checks.with_ties(wanted), by_outcome=True)
         found = await together([sparse_terms(consortium, own), *(solvable(own) for own in sets if own not in known)])
-        return survey.rare.union(*found, *(known[own] for own in sets if own in known))
+        return term_checks.rare.union(*found, *(known[own] for own in sets if own in known))
 
     return screen

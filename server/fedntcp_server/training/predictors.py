@@ -12,7 +12,7 @@ from fedntcp_server.federation.centroids import CentroidTable, Points
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import NcaDetails
 from fedntcp_server.training.nca import weigh
-from fedntcp_server.training.term_checks import require_terms, survey_of
+from fedntcp_server.training.term_checks import require_terms, term_checks_of
 from fedntcp_server.training.trainer import FitError
 
 
@@ -51,11 +51,11 @@ async def screened_centroids(consortium: Consortium) -> CentroidTable:
     """The sites are asked only for the terms that pass the checks of any fit: a rare one would show its patients."""
     study, federation = consortium.study, consortium.federation
     wanted = dict.fromkeys(spec.inputs(study.all_variables) for spec in study.models.values() if spec.needs_centroids)
-    surveys = await together(survey_of(consortium, inputs) for inputs in wanted)
+    term_checks = await together(term_checks_of(consortium, inputs) for inputs in wanted)
     usable = {
         (term, side.dose)
-        for inputs, survey in zip(wanted, surveys, strict=True)
-        for side in inputs.without(survey.rare).sides()
+        for inputs, term_checks in zip(wanted, term_checks, strict=True)
+        for side in inputs.without(term_checks.rare).sides()
         for term in side.terms
     }
     asked = tuple(own.only(term for term in own.terms if (term, own.dose) in usable) for own in study.centroid_inputs)
@@ -69,7 +69,7 @@ def without_centroids(spec: ModelSpec, consortium: Consortium) -> list[str]:
     if not spec.needs_centroids:
         return []
     inputs = spec.inputs(consortium.study.all_variables)
-    return [term for term in inputs.terms if term in consortium.surveys[inputs].rare]
+    return [term for term in inputs.terms if term in consortium.term_checks[inputs].rare]
 
 
 def training_points(consortium: Consortium, part: Part, inputs: Inputs) -> Points:

@@ -38,7 +38,7 @@ def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Seg
     study, federation, training = consortium.study, consortium.federation, consortium.all_training
     plausible_cc = _plausible_cc(spec, consortium)
     state, weights = _fit(spec, consortium)
-    synthetic = any(consortium.standings[site].synthetic for site in training.sites)
+    synthetic = any(consortium.join_replies[site].synthetic for site in training.sites)
     model = Segmenter(
         title=study.name,
         source=f"Trained with fedntcp {__version__} in study '{study.name}' ({study.fingerprint[:16]}) on "
@@ -56,14 +56,14 @@ def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Seg
         training_loss=list(state.training_loss),
         plausible_cc=plausible_cc,
         sites={
-            site: {organ: _at_site(reply, organ, consortium.standings[site].min_count) for organ in spec.organs}
+            site: {organ: _at_site(reply, organ, consortium.join_replies[site].min_count) for organ in spec.organs}
             for site, reply in replies.items()
         },
     )
 
 
 def _patients(consortium: Consortium, sites: Sequence[str]) -> int:
-    return sum(consortium.standings[site].patients or 0 for site in sites)
+    return sum(consortium.join_replies[site].patients or 0 for site in sites)
 
 
 def _plausible_cc(spec: SegmentationSpec, consortium: Consortium) -> dict[str, tuple[float, float]]:

@@ -16,7 +16,7 @@ from fedntcp_server.results import Candidate
 from fedntcp_server.training.learners import LearnerTrainer
 from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.starts import random_slopes
-from fedntcp_server.training.term_checks import require_terms, survey_of
+from fedntcp_server.training.term_checks import require_terms, term_checks_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 
 TOLERANCE = 3e-4
@@ -26,7 +26,7 @@ MEMORY = 10
 
 @trainer_for.register
 async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
-    survey = await survey_of(consortium, spec.inputs(consortium.study.all_variables))
+    term_checks = await term_checks_of(consortium, spec.inputs(consortium.study.all_variables))
 
     async def machines(
         part: Part, scaling: Scaling, kernel: Kernel, gamma: float, costs: tuple[float, ...]
@@ -59,7 +59,7 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
         return [Fitted(dose=dose, equation=equation) for equation in equations]
 
     async def fit(part: Part, inputs: Inputs, chosen: int | None) -> list[Fitted]:
-        scaling = await survey.screened(part, inputs)
+        scaling = await term_checks.screened(part, inputs)
         require_terms(consortium, scaling.inputs, inputs)
         if chosen is not None:
             kernel, cost = divmod(chosen, len(spec.c))

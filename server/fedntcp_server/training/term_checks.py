@@ -1,8 +1,8 @@
 """What a model's fits may ask about its terms, so that no sum, nor the difference of two, is a few patients' own.
 
 A term that few of a fit's patients have is left out of that fit: its gradients would spell out their rows. A term
-with a spike, such as a 0/1 term or a V70 that is mostly zero, has its moments summed only over all training patients:
-those of a fold or a site would follow by subtraction, and could be one patient's.
+with many ties, such as a 0/1 term or a V70 that is mostly zero, has its moments summed only over all training
+patients: those of a fold or a site would follow by subtraction, and could be one patient's.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackSpikes
+from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackTies
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.federation.batching import both
@@ -21,53 +21,53 @@ from fedntcp_server.training.trainer import FitError
 
 
 @dataclass(frozen=True)
-class Survey:
+class TermChecks:
     """Of all training patients."""
 
     consortium: Consortium
     overall: Scaling
     """A term that is too rare to measure stands as a constant zero."""
-    spiked: frozenset[str]
+    tied: frozenset[str]
     rare: frozenset[str]
 
     @property
     def usable(self) -> Scaling:
         return self.overall.without(self.rare)
 
-    def with_spikes(self, inputs: Inputs) -> Inputs:
-        return inputs.only(term for term in inputs.terms if term in self.spiked)
+    def with_ties(self, inputs: Inputs) -> Inputs:
+        return inputs.only(term for term in inputs.terms if term in self.tied)
 
     async def scaling(self, part: Part, inputs: Inputs) -> Scaling:
-        """A term with a spike keeps its overall mean and deviation, which owe nothing to any outcome."""
+        """A term with many ties keeps its overall mean and deviation, which owe nothing to any outcome."""
         overall = self.overall.only(inputs.terms)
         if part == self.consortium.all_training:
             return overall
-        return overall.updated(await training_scaling(self.consortium, inputs.without(self.spiked), part))
+        return overall.updated(await training_scaling(self.consortium, inputs.without(self.tied), part))
 
     async def screened(self, part: Part, inputs: Inputs) -> Scaling:
         """The scaling of those terms that a fit may sum gradients of."""
         inputs = inputs.without(self.rare)
         if part == self.consortium.all_training:
             return self.overall.only(inputs.terms)
-        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, self.with_spikes(inputs)))
+        scaling, rare = await both(self.scaling(part, inputs), _rare(self.consortium, part, self.with_ties(inputs)))
         return scaling.without(rare)
 
 
-async def survey_of(consortium: Consortium, inputs: Inputs) -> Survey:
-    if (inputs := inputs.only(inputs.terms)) not in consortium.surveys:
-        consortium.surveys[inputs] = await _survey(consortium, inputs)
-    return consortium.surveys[inputs]
+async def term_checks_of(consortium: Consortium, inputs: Inputs) -> TermChecks:
+    if (inputs := inputs.only(inputs.terms)) not in consortium.term_checks:
+        consortium.term_checks[inputs] = await _check_terms(consortium, inputs)
+    return consortium.term_checks[inputs]
 
 
-async def _survey(consortium: Consortium, inputs: Inputs) -> Survey:
+async def _check_terms(consortium: Consortium, inputs: Inputs) -> TermChecks:
     part = consortium.all_training
     smooth, rare = await both(
-        consortium.federation.check(TermsLackSpikes(part=part, inputs=inputs)), _rare(consortium, part, inputs)
+        consortium.federation.check(TermsLackTies(part=part, inputs=inputs)), _rare(consortium, part, inputs)
     )
     measured = await training_scaling(consortium, inputs.without(rare), part)
     zeros = np.zeros(len(inputs.terms))
     overall = replace(measured, inputs=inputs, means=zeros, sds=zeros).updated(measured)
-    return Survey(consortium, overall, rare.union(compress(inputs.terms, ~smooth)), rare)
+    return TermChecks(consortium, overall, rare.union(compress(inputs.terms, ~smooth)), rare)
 
 
 def require_terms(consortium: Consortium, kept: Inputs, wanted: Inputs) -> None:

@@ -17,7 +17,7 @@ from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.federation import Federation
-from fedntcp_server.validation.pooled import Spread, spread_of
+from fedntcp_server.validation.pooled import PooledScores, pooled_scores_of
 from fedntcp_server.validation.stages import Ranking
 
 _FOLD_QUANTILES = 16
@@ -25,24 +25,24 @@ _PLACEMENT_POINTS = 65
 _PLACEMENT_STEP = 2**-8
 
 
-async def pooled_auc(consortium: Consortium, spread: Spread, ranking: Ranking) -> tuple[float, float]:
+async def pooled_auc(consortium: Consortium, pooled_scores: PooledScores, ranking: Ranking) -> tuple[float, float]:
     """With repeats, it is the mean of their AUCs."""
-    federation, scores = consortium.federation, spread.scores.model_copy(update={"name": ranking.name})
-    if scores != spread.scores:
-        spread = await spread_of(consortium, spread.part, scores)
+    federation, scores = consortium.federation, pooled_scores.scores.model_copy(update={"name": ranking.name})
+    if scores != pooled_scores.scores:
+        pooled_scores = await pooled_scores_of(consortium, pooled_scores.part, scores)
     if ranking.models > 1:
-        rows = await _rank_folds(federation, spread, ranking)
+        rows = await _rank_folds(federation, pooled_scores, ranking)
     else:
-        rows = Distributions(edges=spread.histogram.edges, shares=spread.histogram.shares[None])
+        rows = Distributions(edges=pooled_scores.histogram.edges, shares=pooled_scores.histogram.shares[None])
     request = Concordance(
-        part=spread.part,
+        part=pooled_scores.part,
         scores=scores,
         rows=rows,
-        placements=_placements(spread),
-        patients=round(spread.sums.patients),
-        events=round(spread.sums.events),
+        placements=_placements(pooled_scores),
+        patients=round(pooled_scores.sums.patients),
+        events=round(pooled_scores.sums.events),
     )
-    above_chance, se = auc_of(await federation.total(request), spread.sums)
+    above_chance, se = auc_of(await federation.total(request), pooled_scores.sums)
     return min(max(0.5 + above_chance, 0), 1), se
 
 
@@ -56,9 +56,9 @@ def auc_of(sums: ConcordanceSums, counts: ScoreSums) -> tuple[float, float]:
     return sums.concordance / math.prod(sizes), math.sqrt(squares) / math.prod(sizes)
 
 
-async def _rank_folds(federation: Federation, spread: Spread, ranking: Ranking) -> Distributions:
+async def _rank_folds(federation: Federation, pooled_scores: PooledScores, ranking: Ranking) -> Distributions:
     """Each fold's model ranks all patients. A patient keeps the percentile from the model that held it out."""
-    histogram, part, scores = spread.histogram, spread.part, spread.scores
+    histogram, part, scores = pooled_scores.histogram, pooled_scores.part, pooled_scores.scores
     edges = histogram.edges[:: max(1, math.ceil(len(histogram.edges) / _FOLD_QUANTILES))]
     if edges.size:  # evenly spaced ones too, since a fold's risks can lie where no averaged risk does
         edges = np.union1d(edges, np.linspace(edges[0], edges[-1], len(edges)))
@@ -73,9 +73,11 @@ def _distributions(edges: Floats, counts: Floats) -> Distributions:
     return Distributions(edges=edges, shares=below / below[:, -1:])
 
 
-def _placements(spread: Spread) -> Floats:
+def _placements(pooled_scores: PooledScores) -> Floats:
     """DeLong's placement values by percentile, with the events spread along the calibration line."""
-    events = spread.counts * expit(spread.calibrated_logits.clip(-30, 30))
-    patients, *below = (np.r_[0, np.cumsum(own)] / own.sum() for own in (spread.counts, events, spread.counts - events))
+    events = pooled_scores.counts * expit(pooled_scores.calibrated_logits.clip(-30, 30))
+    patients, *below = (
+        np.r_[0, np.cumsum(own)] / own.sum() for own in (pooled_scores.counts, events, pooled_scores.counts - events)
+    )
     events_below, others_below = (np.interp(np.linspace(0, 1, _PLACEMENT_POINTS), patients, own) for own in below)
     return np.asarray(np.rint(np.array([1 - events_below, others_below]) / _PLACEMENT_STEP) * _PLACEMENT_STEP)

@@ -14,7 +14,7 @@ from fedntcp_server.results import STAGES, Comparison, Metrics, PairedTest, Stag
 from fedntcp_server.validation.discrimination import auc_of
 from fedntcp_server.validation.meta_analysis import meta_analyses
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of, paired_test
-from fedntcp_server.validation.pooled import spread_of
+from fedntcp_server.validation.pooled import pooled_scores_of
 from fedntcp_server.validation.pooled_groups import is_releasable, pooled_groupings
 from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
 from fedntcp_server.validation.stages import Scoring
@@ -104,7 +104,7 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
             for site in performances
         }
 
-    # All thresholds are settled before any groups, and groups are asked for in one round, the most telling first.
+    # All thresholds are settled before any groups, and groups are asked for in one round, the primary ones first.
     splitting = await by_key({scoring: splitting_sites(scoring) for scoring in scorings})
     return await by_key({scoring: measure(scoring, splitting[scoring]) for scoring in scorings})
 
@@ -123,23 +123,25 @@ async def _pooled(
     consortium: Consortium, scorings: Sequence[Scoring], pairs: Sequence[_Pair]
 ) -> tuple[dict[Scoring, Metrics], dict[_Pair, PairedTest]]:
     federation = consortium.federation
-    spreads = await by_key({s: spread_of(consortium, Part(sites=s.pool), Scores(name=s.name)) for s in scorings})
+    all_scores = await by_key(
+        {s: pooled_scores_of(consortium, Part(sites=s.pool), Scores(name=s.name)) for s in scorings}
+    )
 
     async def compare(first: Scoring, second: Scoring) -> PairedTest:
-        request = CompareConcordance(part=spreads[first].part, first=first.ranking.name, second=second.ranking.name)
-        return paired_test(*auc_of(await federation.total(request), spreads[first].sums))
+        request = CompareConcordance(part=all_scores[first].part, first=first.ranking.name, second=second.ranking.name)
+        return paired_test(*auc_of(await federation.total(request), all_scores[first].sums))
 
     async def measure_and_compare() -> tuple[dict[Scoring, Performance | None], dict[_Pair, PairedTest]]:
-        measured = await by_key({s: pooled_performance(consortium, spreads[s], s.ranking) for s in scorings})
+        measured = await by_key({s: pooled_performance(consortium, all_scores[s], s.ranking) for s in scorings})
         return measured, await by_key({pair: compare(*pair) for pair in pairs if all(map(measured.get, pair))})
 
     grouped = [scoring.stage != "apparent" for scoring in scorings]
     (performances, tests), groupings = await both(
         measure_and_compare(),
-        pooled_groupings(federation, list(spreads.values()), grouped, consortium.study.threshold_logit),
+        pooled_groupings(federation, list(all_scores.values()), grouped, consortium.study.threshold_logit),
     )
     return {
-        s: pooled_metrics(spreads[s], performances[s], own) for s, own in zip(scorings, groupings, strict=True)
+        s: pooled_metrics(all_scores[s], performances[s], own) for s, own in zip(scorings, groupings, strict=True)
     }, tests
 
 
@@ -147,7 +149,7 @@ def _with_silent_sites(consortium: Consortium, scoring: Scoring, measured: dict[
     """Every site of the stage's role, those that declined too."""
     return {
         site: measured.get(site) or Metrics().explain(scoring.failures.get(site) or consortium.why_silent(site))
-        for site in consortium.standings
+        for site in consortium.join_replies
         if consortium.study.trains_at(site) == (scoring.stage != "external")
     }
 

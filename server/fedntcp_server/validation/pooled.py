@@ -21,7 +21,7 @@ from fedntcp_server.federation.histograms import Distribution, distribution
 
 
 @dataclass(frozen=True)
-class Spread:
+class PooledScores:
     """How some pooled scores are distributed: their sums, and their outcome-free histogram."""
 
     part: Part
@@ -71,11 +71,11 @@ class Spread:
         return basis.design(self.histogram.centres) @ self.approximate(basis)
 
 
-async def spread_of(consortium: Consortium, part: Part, scores: Scores) -> Spread:
+async def pooled_scores_of(consortium: Consortium, part: Part, scores: Scores) -> PooledScores:
     sums = await consortium.federation.total(ScoreTotals(part=part, scores=scores))
     basis = bases(sums.patients, sums.events, *sums.logit)[0]
-    min_count = max(consortium.standings[site].min_count for site in part.sites)
-    return Spread(
+    min_count = max(consortium.join_replies[site].min_count for site in part.sites)
+    return PooledScores(
         part,
         scores,
         sums,
@@ -83,22 +83,30 @@ async def spread_of(consortium: Consortium, part: Part, scores: Scores) -> Sprea
     )
 
 
-async def pooled_calibration(federation: Federation, spread: Spread) -> tuple[CalibrationFit, ...]:
+async def pooled_calibration(federation: Federation, pooled_scores: PooledScores) -> tuple[CalibrationFit, ...]:
     """Those of the calibration models that have a maximum."""
-    return tuple(filter(None, await together(_calibrate(federation, spread, basis) for basis in spread.bases)))
+    return tuple(
+        filter(None, await together(_calibrate(federation, pooled_scores, basis) for basis in pooled_scores.bases))
+    )
 
 
-async def _calibrate(federation: Federation, spread: Spread, basis: CalibrationBasis) -> CalibrationFit | None:
+async def _calibrate(
+    federation: Federation, pooled_scores: PooledScores, basis: CalibrationBasis
+) -> CalibrationFit | None:
     """The outcomes enter the fit only through the residuals' sums at any one point. The histogram gives the rest."""
-    occupied = spread.counts > 0
-    counts, logits, start = spread.counts[occupied], spread.histogram.centres[occupied], spread.approximate(basis)
+    occupied = pooled_scores.counts > 0
+    counts, logits, start = (
+        pooled_scores.counts[occupied],
+        pooled_scores.histogram.centres[occupied],
+        pooled_scores.approximate(basis),
+    )
     design, offset = basis.design(logits), basis.offset(logits)
     risks = expit(offset + design @ start)
     weights = counts * risks * (1 - risks) / counts.sum()
     with suppress(NoMaximumError, np.linalg.LinAlgError):
         directions = np.linalg.inv(np.linalg.cholesky((design.T * weights) @ design)).T
         request = CalibrationResiduals(
-            part=spread.part, scores=spread.scores, basis=basis, coefficients=start, directions=directions
+            part=pooled_scores.part, scores=pooled_scores.scores, basis=basis, coefficients=start, directions=directions
         )
         events = counts * risks + weights * (design @ directions @ (await federation.total(request)).residuals)
         newton = fit_locally(design, events, offset, counts)

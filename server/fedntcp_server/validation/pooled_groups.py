@@ -20,7 +20,7 @@ from fedntcp_common.statistics.ranks import bin_of
 from fedntcp_server.federation.batching import both, together
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.validation.metrics import Grouping
-from fedntcp_server.validation.pooled import Spread
+from fedntcp_server.validation.pooled import PooledScores
 
 _CELLS = max(POOLED_GROUP_COUNTS)
 
@@ -30,19 +30,21 @@ async def is_releasable(federation: Federation, part: Part, cuts: Sequence[Cut])
 
 
 async def pooled_groupings(
-    federation: Federation, spreads: Sequence[Spread], for_calibration: Sequence[bool], threshold_logit: float
+    federation: Federation, all_scores: Sequence[PooledScores], for_calibration: Sequence[bool], threshold_logit: float
 ) -> list[Grouping]:
     """The spreads are of the same patients. Where two cuts clash, a threshold stays, and else the earlier one."""
-    if not spreads:
+    if not all_scores:
         return []
-    part = spreads[0].part
-    at_threshold = [Cut(name=spread.scores.name, logit=threshold_logit) for spread in spreads]
+    part = all_scores[0].part
+    at_threshold = [Cut(name=pooled_scores.scores.name, logit=threshold_logit) for pooled_scores in all_scores]
     allowed = await together(is_releasable(federation, part, [cut]) for cut in at_threshold)
     thresholds = [[cut] if ok else [] for cut, ok in zip(at_threshold, allowed, strict=True)]
-    probes = [_probes(spread) if own else [] for spread, own in zip(spreads, for_calibration, strict=True)]
+    probes = [
+        _probes(pooled_scores) if own else [] for pooled_scores, own in zip(all_scores, for_calibration, strict=True)
+    ]
     cuts = tuple(dict.fromkeys(cut for own in thresholds + probes for cut in own))
     chosen, subset = await both(
-        together(_finest(federation, *own) for own in zip(spreads, probes, thresholds, strict=True)),
+        together(_finest(federation, *own) for own in zip(all_scores, probes, thresholds, strict=True)),
         federation.check(CutsAreNested(part=part, cuts=cuts)),
     )
     subset = subset.reshape(len(cuts), len(cuts))
@@ -62,35 +64,41 @@ async def pooled_groupings(
         usable_cuts = [
             cut for cut in usable if nested[position[cut], [position[other] for other in chosen[index]]].all()
         ]
-        sums = await federation.total(GroupTotals(part=part, name=spreads[index].scores.name, cuts=tuple(usable_cuts)))
+        sums = await federation.total(
+            GroupTotals(part=part, name=all_scores[index].scores.name, cuts=tuple(usable_cuts))
+        )
         below = None
         if at_threshold[index] in usable_cuts:
             wider = subset[position[at_threshold[index]], [position[cut] for cut in usable_cuts]].sum()
             below = int(np.count_nonzero(sums.patients[:wider]))
         return Grouping(sums.groups(), below, for_calibration[index])
 
-    return await together(grouping(index) for index in range(len(spreads)))
+    return await together(grouping(index) for index in range(len(all_scores)))
 
 
-def _balance(spread: Spread) -> Floats:
+def _balance(pooled_scores: PooledScores) -> Floats:
     """The share of the outcome's variance up to each edge. Equal shares have enough of both outcomes, if any have."""
-    risks = expit(spread.calibrated_logits.clip(-12, 12))
-    variance = np.cumsum(spread.counts * risks * (1 - risks))
+    risks = expit(pooled_scores.calibrated_logits.clip(-12, 12))
+    variance = np.cumsum(pooled_scores.counts * risks * (1 - risks))
     return np.asarray(variance[:-1] / variance[-1])
 
 
-def _probes(spread: Spread) -> list[Cut]:
+def _probes(pooled_scores: PooledScores) -> list[Cut]:
     """The boundaries of the finest grouping. Every coarser one is a choice from them."""
-    balance = _balance(spread)
+    balance = _balance(pooled_scores)
     edges = np.abs(balance - np.arange(1, _CELLS)[:, None] / _CELLS).argmin(axis=1)
-    return [Cut(name=spread.scores.name, logit=logit) for logit in spread.histogram.request.edges()[edges]]
+    return [
+        Cut(name=pooled_scores.scores.name, logit=logit) for logit in pooled_scores.histogram.request.edges()[edges]
+    ]
 
 
-async def _finest(federation: Federation, spread: Spread, probes: list[Cut], threshold: list[Cut]) -> list[Cut]:
+async def _finest(
+    federation: Federation, pooled_scores: PooledScores, probes: list[Cut], threshold: list[Cut]
+) -> list[Cut]:
     """Each grouping is checked as a whole: answers about single groups would add up to their counts."""
     if not probes:
         return threshold
-    balance, edges = _balance(spread), spread.histogram.request.edges()
+    balance, edges = _balance(pooled_scores), pooled_scores.histogram.request.edges()
 
     def share(cut: Cut) -> float:
         return float(balance[max(bin_of(np.array([cut.logit]), edges)[0] - 1, 0)])
@@ -102,7 +110,7 @@ async def _finest(federation: Federation, spread: Spread, probes: list[Cut], thr
         return (*threshold, *clear)
 
     options = sorted(dict.fromkeys(map(boundaries, POOLED_GROUP_COUNTS)), key=len, reverse=True)
-    passed = await together(is_releasable(federation, spread.part, cuts) for cuts in options)
+    passed = await together(is_releasable(federation, pooled_scores.part, cuts) for cuts in options)
     return next((list(cuts) for cuts, ok in zip(options, passed, strict=True) if ok), threshold)
 
 

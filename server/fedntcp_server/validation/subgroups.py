@@ -11,7 +11,7 @@ from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.results import STAGES, Metrics
-from fedntcp_server.validation.pooled import spread_of
+from fedntcp_server.validation.pooled import pooled_scores_of
 from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
 from fedntcp_server.validation.stages import Ranking, Scoring
 
@@ -19,7 +19,7 @@ Subgroups = dict[str, dict[str, Metrics]]
 
 
 async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict[Scoring, Subgroups]:
-    """For each model's most telling stage that pools two or more sites."""
+    """For each model's most independent stage that pools two or more sites."""
     chosen: dict[str, Scoring] = {}
     for scoring in sorted(scorings, key=lambda s: (len(s.pool) < 2, bool(s.failures), STAGES.index(s.stage))):
         chosen.setdefault(scoring.model, scoring)
@@ -92,6 +92,6 @@ def _category(consortium: Consortium, variable: str) -> Category:
 
 
 async def _measure(consortium: Consortium, part: Part, scores: Scores, ranking: Ranking) -> Metrics:
-    spread = await spread_of(consortium, part, scores)
-    performance = None if spread.level_cuts else await pooled_performance(consortium, spread, ranking)
-    return pooled_metrics(spread, performance, None)
+    pooled_scores = await pooled_scores_of(consortium, part, scores)
+    performance = None if pooled_scores.level_cuts else await pooled_performance(consortium, pooled_scores, ranking)
+    return pooled_metrics(pooled_scores, performance, None)

@@ -22,5 +22,5 @@ async def sites_to_ask(
     able = [site for site, answer in answers.items() if answer.releasable]
     rest = tuple(site for site in pool if site not in able)
     if able and rest and not await is_releasable(Part(sites=rest)):
-        able.remove(min(able, key=lambda site: consortium.standings[site].patients or 0))
+        able.remove(min(able, key=lambda site: consortium.join_replies[site].patients or 0))
     return tuple(able)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedntcp_client.intake.tables.table import read_table
-from fedntcp_client.intake.tables.table_settings import fold_name
+from fedntcp_client.intake.tables.table_settings import normalised_name
 from fedntcp_common.dosimetry.organs import ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.io.errors import InputError
@@ -42,13 +42,15 @@ def read_patient_table(path: Path) -> dict[str, PatientChoices]:
     for index, cause in table.broken.items():
         raise InputError(f"{table.place(index)} {cause}")
     organs: dict[str, list[str]] = {}
-    known = {fold_name(name): name for name in (*_COLUMNS, *ORGANS)}
+    known = {normalised_name(name): name for name in (*_COLUMNS, *ORGANS)}
     for column in table.header:
         if organ := standard_name(column):
             if organ in organs:
                 raise InputError(f"{table.source}: two columns stand for {organ}. Keep one.")
             organs[organ] = table.cells(column)
-        elif fold_name(column) not in known and (near := get_close_matches(fold_name(column), known, 1, 0.8)):
+        elif normalised_name(column) not in known and (
+            near := get_close_matches(normalised_name(column), known, 1, 0.8)
+        ):
             raise InputError(f"{table.source}: unknown column '{column}'. Did you mean '{known[near[0]]}'?")
     if not organs and not any(map(table.has, _COLUMNS)):
         raise InputError(f"{table.source}: needs a column named plan, structure_set, fractions, or after an organ.")

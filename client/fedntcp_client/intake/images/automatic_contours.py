@@ -20,7 +20,7 @@ from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.segmentation.model import Contouring, Segmenter, organs_of
 
 if TYPE_CHECKING:
-    from fedntcp_common.segmentation.drawing import Draughtsman
+    from fedntcp_common.segmentation.drawing import ContourPredictor
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def draw_patient(request: DrawRequest, sources: Sources) -> Stored:
         return Stored({}, [])
     try:
         ct_hu = case.ct_hu
-        drawings = draughtsman(request.model).draw(ct_hu)
+        drawings = contour_predictor(request.model).draw(ct_hu)
     except NotComputable as problem:
         problems.add(f"no automatic contour can be drawn, since {problem}", " and ".join(organs))
         return Stored({}, problems.sentences)
@@ -83,10 +83,10 @@ def draw_patient(request: DrawRequest, sources: Sources) -> Stored:
 
 
 @lru_cache(maxsize=1)
-def draughtsman(model: SourceFile) -> "Draughtsman":
-    from fedntcp_common.segmentation.drawing import Draughtsman  # torch takes seconds to import
+def contour_predictor(model: SourceFile) -> "ContourPredictor":
+    from fedntcp_common.segmentation.drawing import ContourPredictor  # torch takes seconds to import
 
-    return Draughtsman(decode(model.path.read_bytes(), Segmenter))
+    return ContourPredictor(decode(model.path.read_bytes(), Segmenter))
 
 
 def _to_draw(structure: str, case: Case, request: DrawRequest) -> list[str]:

@@ -14,7 +14,7 @@ from fedntcp_client.intake.images.cached_work import map_cached
 from fedntcp_client.intake.images.case import Reading
 from fedntcp_client.intake.images.discovery import Export, discover
 from fedntcp_client.intake.images.image_matching import match_ids
-from fedntcp_client.intake.images.patient_features import Measured, Request, measure_patient
+from fedntcp_client.intake.images.patient_features import FeatureRequest, Measured, measure_patient
 from fedntcp_client.intake.images.workers import Failure
 from fedntcp_common.dosimetry.features import ProtonDose
 from fedntcp_common.dosimetry.roi_names import standard_name
@@ -67,7 +67,7 @@ def choose_sources(
 
 
 def measure_patients(
-    request: Request, patients: Sequence[Sources], cache: Cache | None, progress: Progress | None
+    request: FeatureRequest, patients: Sequence[Sources], cache: Cache | None, progress: Progress | None
 ) -> Iterator[tuple[str, Measured]]:
     for patient_id, result in map_cached(measure_patient, request, patients, cache, progress):
         if isinstance(result, Failure):

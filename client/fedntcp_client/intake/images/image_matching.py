@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from fedntcp_client.intake.tables.table import fold_id
+from fedntcp_client.intake.tables.table import normalised_id
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def match_ids(table_ids: Iterable[str], image_ids: Iterable[str], *, ignore_lead
     """
     in_table, in_images = set(table_ids) - {""}, set(image_ids)
     pairs = {patient: patient for patient in in_table & in_images}
-    key = _without_leading_zeros if ignore_leading_zeros else fold_id
+    key = _without_leading_zeros if ignore_leading_zeros else normalised_id
     rows, images = _group(in_table, key), _group(in_images, key)
     pairs |= {rows[same][0]: images[same][0] for same in rows if len(rows[same]) == 1 == len(images.get(same, ()))}
 
@@ -49,10 +49,10 @@ def _group(ids: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]
 
 
 def _without_leading_zeros(patient_id: str) -> str:
-    return re.sub(r"^0+(?=\d+$)", "", fold_id(patient_id))
+    return re.sub(r"^0+(?=\d+$)", "", normalised_id(patient_id))
 
 
 def _outline(patient_id: str) -> str:
     """The numbers in an ID. Good for a hint, never for a pairing."""
     numbers = re.findall(r"\d+", patient_id.removesuffix(".0"))
-    return " ".join(number.lstrip("0") for number in numbers) if numbers else fold_id(patient_id)
+    return " ".join(number.lstrip("0") for number in numbers) if numbers else normalised_id(patient_id)

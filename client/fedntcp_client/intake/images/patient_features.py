@@ -16,7 +16,7 @@ from fedntcp_common.variables.declarations import Predictor
 
 
 @dataclass(frozen=True)
-class Request:
+class FeatureRequest:
     """What to compute for every patient. Its repr is part of the cache key."""
 
     predictors: tuple[Predictor, ...]
@@ -70,7 +70,7 @@ class Problems:
             self.add(str(problem), problem.organ or structure)
 
 
-def measure_patient(request: Request, sources: Sources) -> Measured:
+def measure_patient(request: FeatureRequest, sources: Sources) -> Measured:
     case = Case(sources, request.reading)
     values, problems = [math.nan] * len(request.predictors), Problems()
     needs = {need for wanted in request.by_structure.values() for need in wanted}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
-from fedntcp_common.variables.declarations import fold_code
+from fedntcp_common.variables.declarations import normalised_code
 
 _NOT_KNOWN = {
     *("", "na", "n/a", "n.a.", "#n/a", "nan", "null", "#null!", "<na>", ".", "?", "unknown", "missing"),
@@ -38,7 +38,7 @@ _LONG_CODES = [
 
 def is_not_known(text: str, *, among_numbers: bool) -> bool:
     """Among numbers, Castor's -95 to -99 are left to `numeric_codes`, since they can be measurements."""
-    code = fold_code(text)
+    code = normalised_code(text)
     if labelled := _LABEL_AND_CODE.fullmatch(code):
         code = labelled[1] if labelled[1] in _NOT_KNOWN else code
     if code in _NOT_KNOWN or _SPELLED_OUT.fullmatch(code):
@@ -52,7 +52,7 @@ def is_castor_code(numbers: Floats) -> Bools:
 
 def yes_or_no(texts: Iterable[str]) -> dict[str, float]:
     """1 or 0, for those of the texts that say yes or no."""
-    codes = {text: fold_code(text) for text in texts}
+    codes = {text: normalised_code(text) for text in texts}
     meanings = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
     for pair in _INITIALS:
         meanings |= pair if pair.keys() <= set(codes.values()) else {}
@@ -63,7 +63,7 @@ def same_answers(texts: Collection[str], levels: Collection[str]) -> dict[str, s
     """Where two levels are no and yes, or 0 and 1: the level that each other spelling stands for, all folded."""
 
     def answers(own: Collection[str]) -> dict[str, float]:
-        codes = set(map(fold_code, own))
+        codes = set(map(normalised_code, own))
         digits = {code for code in codes if code.isdecimal()}
         return yes_or_no(codes) | ({code: float(code) for code in digits} if digits <= {"0", "1"} else {})
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from fedntcp_client.intake.tables.codes import is_not_known, yes_or_no
 from fedntcp_client.intake.tables.numbers import readings
-from fedntcp_common.variables.declarations import fold_code
+from fedntcp_common.variables.declarations import normalised_code
 
 _NUMBERED = re.compile(r"[^\W\d]*\s?(\d+)\b(?![-–]\d)")
 """As in `Grade 2`, `T3` and `1 - mild`."""
@@ -19,18 +19,18 @@ def meant_texts(labels: Mapping[str, str], expected: Collection[str], missing: C
     """
 
     def is_absent(code: str, label: str) -> bool:
-        if fold_code(code) in missing or fold_code(label) in missing:
+        if normalised_code(code) in missing or normalised_code(label) in missing:
             return True
-        return is_not_known(label, among_numbers=False) and fold_code(label) not in expected
+        return is_not_known(label, among_numbers=False) and normalised_code(label) not in expected
 
     absent = {code: "" for code, label in labels.items() if label and is_absent(code, label)}
     named = {code: label for code, label in labels.items() if label and code not in absent}
     says_yes_or_no = len(set(yes_or_no(named.values()).values())) == 2
     if expected:
-        by_label, by_code = (sum(fold_code(text) in expected for text in own) for own in (named.values(), named))
+        by_label, by_code = (sum(normalised_code(text) in expected for text in own) for own in (named.values(), named))
         if by_label >= max(by_code, 1) or (says_yes_or_no and by_code < len(named)):
             return absent | named
-        return {code: "" for code in absent if fold_code(code) not in expected}
+        return {code: "" for code in absent if normalised_code(code) not in expected}
     if says_yes_or_no or all(map(readings, named.values())):
         return absent | named
     numbered = {code: match for code, label in named.items() if code.isdecimal() and (match := _NUMBERED.match(label))}

@@ -7,10 +7,10 @@ from functools import cache
 
 from fedntcp_client.intake.tables.codes import is_not_known
 from fedntcp_client.intake.tables.numbers import readings
-from fedntcp_client.intake.tables.table import EVENT_HEADERS, INSTANCE_HEADERS, Table, fold_id
-from fedntcp_client.intake.tables.table_settings import ColumnSettings, fold_name
+from fedntcp_client.intake.tables.table import EVENT_HEADERS, INSTANCE_HEADERS, Table, normalised_id
+from fedntcp_client.intake.tables.table_settings import ColumnSettings, normalised_name
 from fedntcp_common.io.errors import suggest
-from fedntcp_common.variables.declarations import fold_code
+from fedntcp_common.variables.declarations import normalised_code
 
 _ARM = re.compile(r"_arm_\d+$|\s*\(arm \d+:.*\)$", re.IGNORECASE)
 _BOX = re.compile(r"(.+?)___(\w+)|(.+) \(choice=(.+)\)")
@@ -28,7 +28,7 @@ class Events:
         )
         by_patient: dict[str | int, list[int]] = {}
         for row, patient in enumerate(table.ids):
-            by_patient.setdefault(fold_id(patient) or row, []).append(row)
+            by_patient.setdefault(normalised_id(patient) or row, []).append(row)
         firsts = [rows[0] for rows in by_patient.values()]
         self._table = table
         self._rows = [
@@ -57,7 +57,7 @@ class Events:
         ]
         is_value = cache(is_value)
         known = [[row for row in rows if is_value(cells[row])] for rows in filled]
-        differing = next((rows for rows in known if len({fold_code(cells[row]) for row in rows}) > 1), None)
+        differing = next((rows for rows in known if len({normalised_code(cells[row]) for row in rows}) > 1), None)
         events = list(dict.fromkeys(_ARM.sub("", self._events[row]) for rows in known for row in rows))
         if len(events) > 1 and (differing or one_event) and settings.instance not in ("highest", "lowest"):
             raise ValueError(
@@ -79,7 +79,9 @@ class Events:
         events = dict.fromkeys(self._events)
         if name is None:
             return set(events)
-        if named := {event for event in events if fold_name(name) in map(fold_name, (event, _ARM.sub("", event)))}:
+        if named := {
+            event for event in events if normalised_name(name) in map(normalised_name, (event, _ARM.sub("", event)))
+        }:
             return named
         raise ValueError(f"no row is of the event '{name}'. {suggest(name, filter(None, events))} Correct event")
 
@@ -87,7 +89,7 @@ class Events:
 def _pick(rows: list[int], cells: list[str], instance: str | None) -> int:
     if instance not in ("highest", "lowest"):
         return rows[-1 if instance == "last" else 0]
-    if len({fold_code(cells[row]) for row in rows}) == 1:
+    if len({normalised_code(cells[row]) for row in rows}) == 1:
         return rows[0]
     numbers = {row: set(readings(cells[row]).values()) for row in rows}
     if unclear := [row for row in rows if len(numbers[row]) != 1]:
@@ -111,4 +113,4 @@ def boxes_not_known(table: Table, header: str) -> set[int]:
     if not field or is_marker:
         return set()
     markers = [at for at, name in enumerate(table.header) if field_and_box(name) == (field, True)]
-    return {row for row, own in enumerate(table.rows) for at in markers if fold_code(own[at]) in ("1", "checked")}
+    return {row for row, own in enumerate(table.rows) for at in markers if normalised_code(own[at]) in ("1", "checked")}

@@ -16,7 +16,7 @@ _ZERO_PADDED = re.compile(r"N(\d{1,2})(?:\.0)?|%0(\d{1,2})\.0[fg]")
 
 
 @dataclass(frozen=True)
-class Dataset:
+class LabelledTable:
     header: list[str]
     descriptions: list[str]
     """The variables' labels, which may name a unit."""
@@ -34,7 +34,7 @@ def reader_for(path: Path, content: bytes) -> str | None:
     return {".sav": "read_sav", ".zsav": "read_sav", ".por": "read_por", ".dta": "read_dta"}.get(path.suffix.lower())
 
 
-def read_dataset(path: Path, content: bytes, reader: str, encoding: str | None) -> Dataset:
+def read_dataset(path: Path, content: bytes, reader: str, encoding: str | None) -> LabelledTable:
     """The values that the file declares missing become empty cells, and dates become ISO text."""
     import pyreadstat
 
@@ -64,7 +64,9 @@ def read_dataset(path: Path, content: bytes, reader: str, encoding: str | None) 
         if labels := about.variable_value_labels.get(name):
             value_labels[at] = {_as_text(code, digits, is_single): label.strip() for code, label in labels.items()}
     descriptions = [label or "" for label in about.column_labels]
-    return Dataset(list(about.column_names), descriptions, list(map(list, zip(*columns, strict=True))), value_labels)
+    return LabelledTable(
+        list(about.column_names), descriptions, list(map(list, zip(*columns, strict=True))), value_labels
+    )
 
 
 def _as_text(value: Any, digits: int, is_single: bool) -> str:

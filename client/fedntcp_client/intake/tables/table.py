@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedntcp_client.intake.tables.table_file import read_rows
 from fedntcp_client.intake.tables.table_limits import refuse_many_cells
-from fedntcp_client.intake.tables.table_settings import TableSettings, fold_name
+from fedntcp_client.intake.tables.table_settings import TableSettings, normalised_name
 from fedntcp_common.io.errors import InputError, shortened, suggest
 
 EVENT_HEADERS = ("redcap_event_name", "Event Name")
@@ -52,7 +52,7 @@ class Table:
     """Each row stands for a patient's several rows of the file, and has the number of the first."""
 
     def has(self, name: str) -> bool:
-        return fold_name(name) in self._positions
+        return normalised_name(name) in self._positions
 
     def cells(self, name: str) -> list[str]:
         """A column as text. Letter case and the spaces or underscores between words do not count in its name."""
@@ -64,7 +64,7 @@ class Table:
             raise InputError(
                 f"{self.source}: no column '{shortened(name)}'. {suggest(name, filter(None, self.header))}"
             )
-        return _only_position(self.source, name, self._positions[fold_name(name)])
+        return _only_position(self.source, name, self._positions[normalised_name(name)])
 
     def place(self, index: int) -> str:
         return f"{self.source}, {'rows from' if self.has_events else 'row'} {self.row_numbers[index]}"
@@ -73,7 +73,7 @@ class Table:
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for at, name in enumerate(self.header):
-            positions.setdefault(fold_name(name), []).append(at)
+            positions.setdefault(normalised_name(name), []).append(at)
         return positions
 
 
@@ -84,7 +84,7 @@ def read_table(
     file = read_rows(path, key, settings or TableSettings())
     header = [" ".join(name.split()) for name in file.cells[0]]
     key_at = _only_position(
-        file.source, key, [at for at, name in enumerate(header) if fold_name(name) == fold_name(key)]
+        file.source, key, [at for at, name in enumerate(header) if normalised_name(name) == normalised_name(key)]
     )
     body = {
         number: row
@@ -119,8 +119,8 @@ def read_table(
     if are_many(len(misaligned), len(body)):
         number, cause = next(iter(misaligned.items()))
         raise InputError(f"{file.source}: {len(misaligned)} of {len(body)} rows are out of line. Row {number} {cause}")
-    telling = set(map(fold_name, REDCAP_HEADERS)) if allow_events else set()
-    _check_ids(file.source, key, ids, body, [at for at, name in enumerate(header) if fold_name(name) in telling])
+    telling = set(map(normalised_name, REDCAP_HEADERS)) if allow_events else set()
+    _check_ids(file.source, key, ids, body, [at for at, name in enumerate(header) if normalised_name(name) in telling])
     faults = {number: "has no patient ID. Add it." for number, patient in ids.items() if not patient} | misaligned
     broken = {index: faults[number] for index, number in enumerate(body) if number in faults}
     return Table(
@@ -143,7 +143,7 @@ def are_many(faults: int, total: int) -> bool:
     return faults > total / 2 or faults >= max(3, total / 5)
 
 
-def fold_id(patient_id: str) -> str:
+def normalised_id(patient_id: str) -> str:
     return unicodedata.normalize("NFKC", patient_id).strip().casefold()
 
 
@@ -181,8 +181,8 @@ def _rows_without_patient(body: dict[int, list[str]], ids: dict[int, str], key_a
 
 
 def _is_another_header(row: list[str], header: list[str], key: str) -> bool:
-    names = list(map(fold_name, row))
-    return fold_name(key) in names and names[: len(header)] != list(map(fold_name, header))
+    names = list(map(normalised_name, row))
+    return normalised_name(key) in names and names[: len(header)] != list(map(normalised_name, header))
 
 
 def _misaligned(
@@ -215,8 +215,8 @@ def _check_ids(
                 f"{source}, row {number}: a spreadsheet has rounded the ID to {patient}. "
                 f"Export the table again with the column '{key}' formatted as text."
             )
-        entry = (fold_id(patient), *(body[number][at].strip() for at in event_columns)) if event_columns else None
-        if patient and (first := first_rows.setdefault(entry or fold_id(patient), number)) != number:
+        entry = (normalised_id(patient), *(body[number][at].strip() for at in event_columns)) if event_columns else None
+        if patient and (first := first_rows.setdefault(entry or normalised_id(patient), number)) != number:
             raise InputError(
                 f"{source}: duplicate patient ID '{shortened(patient)}' in rows {first} and {number} "
                 f"of column '{key}'. "

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from fedntcp_client.intake.tables.statistics_files import Dataset, read_dataset, reader_for
+from fedntcp_client.intake.tables.statistics_files import LabelledTable, read_dataset, reader_for
 from fedntcp_client.intake.tables.table_limits import refuse_many_bytes, refuse_many_cells
-from fedntcp_client.intake.tables.table_settings import TableSettings, fold_name
+from fedntcp_client.intake.tables.table_settings import TableSettings, normalised_name
 from fedntcp_client.intake.tables.workbooks import Sheet, StoredNumber, is_workbook, read_sheets
 from fedntcp_common.io.errors import InputError, abridged, suggest
 
@@ -22,7 +22,7 @@ _NAME_THE_IDS = 'Name the column of IDs in the site file, under [columns]: patie
 
 
 @dataclass(frozen=True)
-class Rows:
+class TextRows:
     source: str
     """The file and sheet, for messages."""
     header_number: int
@@ -38,7 +38,7 @@ class Rows:
     """These two are the variable labels and, by column, the value labels of an SPSS or Stata file."""
 
 
-def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
+def read_rows(path: Path, key: str, settings: TableSettings) -> TextRows:
     """The header is the row that names the column `key`. That also settles the separator, or the sheet."""
     try:
         refuse_many_bytes(path, path.stat().st_size)
@@ -63,22 +63,22 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> Rows:
     return _read_text(path, re.sub("[\0\ufeff\u200b]", "", str(decoded)), key)
 
 
-def _from_dataset(path: Path, dataset: Dataset, key: str) -> Rows:
-    names = list(map(fold_name, dataset.header))
-    if fold_name(key) not in names:
+def _from_dataset(path: Path, dataset: LabelledTable, key: str) -> TextRows:
+    names = list(map(normalised_name, dataset.header))
+    if normalised_name(key) not in names:
         raise InputError(f"{path}: no variable '{key}'. {suggest(key, dataset.header)} {_NAME_THE_IDS}")
-    at = names.index(fold_name(key))
+    at = names.index(normalised_name(key))
     ids = dataset.value_labels.get(at, {})
     if all(row[at] in ids for row in dataset.rows if row[at]):  # encoded text: the numbers are only its order
         for row in dataset.rows:
             row[at] = ids.get(row[at], "")
     numbers = frozenset(cell for row in dataset.rows for cell in row if isinstance(cell, StoredNumber))
-    return Rows(
+    return TextRows(
         str(path), 0, [dataset.header, *dataset.rows], None, numbers, dataset.descriptions, dataset.value_labels
     )
 
 
-def _read_text(path: Path, text: str, key: str) -> Rows:
+def _read_text(path: Path, text: str, key: str) -> TextRows:
     if not text.strip():
         raise InputError(f"{path}: the file is empty. Export the table again.")
     lines = io.StringIO(text, newline="").readlines()
@@ -104,7 +104,7 @@ def _read_text(path: Path, text: str, key: str) -> Rows:
         raise _unreadable(f"{path}, row {len(rows) + 1}", error) from None
     if len(rows) < len(lines):
         _refuse_swallowed_rows(path, rows, len(rows[headers[separator]]), separator)
-    return Rows(str(path), headers[separator] + 1, rows[headers[separator] :], separator)
+    return TextRows(str(path), headers[separator] + 1, rows[headers[separator] :], separator)
 
 
 def _unreadable(place: str, error: csv.Error) -> InputError:
@@ -127,7 +127,7 @@ def _refuse_swallowed_rows(path: Path, rows: list[list[str]], width: int, separa
                 )
 
 
-def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> Rows:
+def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> TextRows:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # openpyxl remarks on styles and extensions that hold no data
@@ -140,7 +140,7 @@ def _read_workbook(path: Path, content: bytes, key: str, wanted: str | None) -> 
             f"{path}: not a readable workbook ({error}). Save it again as .xlsx or CSV, with no password."
         ) from None
     numbers = frozenset(cell for row in rows for cell in row if isinstance(cell, StoredNumber))
-    return Rows(f"{path}, sheet '{sheet.title}'", at + 1, rows, None, numbers)
+    return TextRows(f"{path}, sheet '{sheet.title}'", at + 1, rows, None, numbers)
 
 
 def _choose_sheet(path: Path, sheets: list[Sheet], key: str, wanted: str | None) -> tuple[Sheet, int]:
@@ -164,8 +164,8 @@ def _choose_sheet(path: Path, sheets: list[Sheet], key: str, wanted: str | None)
 
 def _find_header(top: list[list[str]], key: str) -> int | None:
     """Of the rows that name the key, the fullest: a title above the table may name it too."""
-    folded = fold_name(key)
-    naming = [at for at, row in enumerate(top) if folded in map(fold_name, row)]
+    folded = normalised_name(key)
+    naming = [at for at, row in enumerate(top) if folded in map(normalised_name, row)]
     return max(naming, key=lambda at: sum(map(bool, top[at])), default=None)
 
 

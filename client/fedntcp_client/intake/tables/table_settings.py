@@ -8,12 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.io.settings import Settings
-from fedntcp_common.variables.declarations import Code, DoseConvention, fold_code
+from fedntcp_common.variables.declarations import Code, DoseConvention, normalised_code
 
 _GAP = re.compile(r"(?<![\d\s_-])[\s_-]++(?=.)|(?<=\d)[\s_-]++(?=\D)")
 
 
-def fold_name(name: str) -> str:
+def normalised_name(name: str) -> str:
     """`Patient ID` equals `patient_id`, but `grade_1_2` is not `grade_12`, nor `HPV-` `HPV`."""
     return _GAP.sub("", unicodedata.normalize("NFKC", name).casefold().strip()).replace(" ", "_")
 
@@ -65,9 +65,9 @@ class ColumnSettings(_Cells):
 
     @model_validator(mode="after")
     def _check_codes(self) -> Self:
-        meanings = dict.fromkeys(map(fold_code, self.missing), "")
+        meanings = dict.fromkeys(map(normalised_code, self.missing), "")
         for code, meaning in (self.codes or {}).items():
-            if meanings.setdefault(fold_code(code), meaning) != meaning:
+            if meanings.setdefault(normalised_code(code), meaning) != meaning:
                 raise ValueError(f"the code '{code}' has two meanings (letter case does not count). Remove one")
         return self
 
@@ -81,10 +81,10 @@ def spell_out_columns(columns: Any) -> Any:
     for name, entry in pending:
         if isinstance(entry, dict) and entry and all(_continues_name(name, *item) for item in entry.items()):
             pending += [(f"{name}.{rest}", inner) for rest, inner in entry.items()]
-        elif fold_name(name) in entries:
+        elif normalised_name(name) in entries:
             raise ValueError(f"'{name}' is given twice. Remove one")
         else:
-            entries[fold_name(name)] = name, {"header": entry} if isinstance(entry, str) else entry
+            entries[normalised_name(name)] = name, {"header": entry} if isinstance(entry, str) else entry
     return dict(entries.values())
 
 

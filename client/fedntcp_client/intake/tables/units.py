@@ -14,13 +14,13 @@ _UNIT_SIZES: tuple[dict[str, float], ...] = (
 )
 
 
-def fold_unit(unit: str) -> str:
+def normalised_unit(unit: str) -> str:
     return unicodedata.normalize("NFKC", unit).casefold().strip()
 
 
 def conversion(source: str, target: str) -> float | None:
     """The factor from one unit to another, or None where there is none."""
-    source, target = fold_unit(source), fold_unit(target)
+    source, target = normalised_unit(source), normalised_unit(target)
     for sizes in _UNIT_SIZES:
         if source in sizes and target in sizes:
             return sizes[source] / sizes[target]
@@ -29,8 +29,8 @@ def conversion(source: str, target: str) -> float | None:
 
 def rival_unit(header: str, unit: str) -> str | None:
     """Another unit that a header names: days in `follow_up_days` for months, or cc in `V20 (cc)` for %."""
-    words = re.findall(r"[a-z]{2,}3?|%", fold_unit(header))
-    bracketed = re.findall(r"[(\[]\s*([a-z]{2,}3?|%)\s*[)\]]", fold_unit(header))
+    words = re.findall(r"[a-z]{2,}3?|%", normalised_unit(header))
+    bracketed = re.findall(r"[(\[]\s*([a-z]{2,}3?|%)\s*[)\]]", normalised_unit(header))
     named = [word for word in bracketed if any(word in sizes for sizes in _UNIT_SIZES)]
     named = named or [word for word in words if conversion(word, unit)]
     return None if any(conversion(word, unit) == 1 for word in named) else next(iter(named), None)

@@ -10,7 +10,7 @@ from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_client.intake.exports.sources import PhaseSource, Sources
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.case import Case
-from fedntcp_client.intake.images.patient_features import Problems, Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest, Problems
 from fedntcp_client.pages.check_page.overlay import draw_overlay
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
@@ -54,7 +54,7 @@ def also_shown(sources: Sources) -> object:
     return sources.ct_identity(), sources.stored_dvhs, sources.notes
 
 
-def inspect_patient(request: Request, sources: Sources) -> Inspection:
+def inspect_patient(request: FeatureRequest, sources: Sources) -> Inspection:
     case, problems = (
         Case(sources, request.reading),
         Problems(list(sources.automatic.problems) if sources.automatic else []),

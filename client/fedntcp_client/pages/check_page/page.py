@@ -17,7 +17,7 @@ from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.cached_work import map_cached
 from fedntcp_client.intake.images.extraction import choose_sources, discover_site, reading_of
 from fedntcp_client.intake.images.image_matching import match_ids
-from fedntcp_client.intake.images.patient_features import Request
+from fedntcp_client.intake.images.patient_features import FeatureRequest
 from fedntcp_client.intake.images.workers import Failure
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.pages.check_page.inspection import Inspection, also_shown, inspect_patient
@@ -133,7 +133,7 @@ def _add_images(
     counts = {own: tabulated.get(in_table.get(own, "")) for own in export.patient_ids}
     chosen = choose_sources(export, site.imaging, counts, proton_dose=(needs or _NO_NEEDS).features.proton_dose)
     usual = [Predictor(f"{organ}.Dmean", "eqd2") for organ in export.usual_organs(site.imaging.roi_names)]
-    request = Request(
+    request = FeatureRequest(
         tuple(_from_images(needs, clinical) if needs else usual), FeatureDefinition(), reading_of(site.imaging)
     )
     if needs and needs.contours:

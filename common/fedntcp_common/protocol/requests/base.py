@@ -39,6 +39,13 @@ class Part(Message):
 class Reply(Message):
     """Each field's docstring tells the approval screen and the data-protection page what it discloses."""
 
+    stored_as: ClassVar[str | None] = None
+    """Its name in messages and stored answers, where that is not the name of its class."""
+
+    @classmethod
+    def tag(cls) -> str:
+        return cls.stored_as or cls.__name__
+
 
 R = TypeVar("R", bound=Reply)
 

@@ -7,15 +7,17 @@ from pydantic import Field, NonNegativeInt
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.protocol.requests.base import Digest, Reply, SummaryRequest
 from fedntcp_common.study.exclusions import ExclusionReason
-from fedntcp_common.study.toxicity import Study
+from fedntcp_common.study.study_file import Study
 
-Status = Literal["full", "withheld", "declined"]
+SiteStatus = Literal["full", "withheld", "declined"]
 
 
-class Standing(Reply):
+class JoinReply(Reply):
     """Whether and how the site takes part."""
 
-    status: Status
+    stored_as = "Standing"
+
+    status: SiteStatus
     """Whether the site has enough events and non-events to report on itself, only to add to sums, or neither."""
     approval: Digest
     """A random number that identifies this approval."""
@@ -51,9 +53,9 @@ class Standing(Reply):
     """The number of patients whose EQD2 rests on a summed fraction count, unless it is small or withheld."""
 
 
-class Join(SummaryRequest[Standing]):
+class Join(SummaryRequest[JoinReply]):
     kind = "join"
-    reply = Standing
+    reply = JoinReply
     describes_site = False
 
 

@@ -46,7 +46,7 @@ class TermsAreClose(SparsenessCheck):
         return len(self.inputs.terms) ** 2, 1
 
 
-class TermsLackSpikes(CountCheck):
+class TermsLackTies(CountCheck):
     """For each term: is there no site where many patients share one value of it while others differ?"""
 
     kind = "terms_lack_spikes"

@@ -13,9 +13,9 @@ from fedntcp_server.report.views import (
     View,
     all_views,
     by_stage,
-    fold_by_model,
-    most_telling,
+    collapsed_by_model,
     panel_pages,
+    primary_views,
     shown_views,
 )
 from fedntcp_server.report.wording import by_reason
@@ -71,12 +71,12 @@ def calibration(results: Results) -> Section:
 
     blocks: list[Block] = [Text(_KEY)]
     if len(results.models) > FEW_MODELS:  # each model's figures start folded
-        for title, views in by_stage(most_telling(results)).items():
+        for title, views in by_stage(primary_views(results)).items():
             quantity = " or ".join(sorted({view.quantity for view in views}))
             pools = {view.name: view.stage.pooled for view in views}
             caption = f"Calibration of each model, pooled over sites: {title.lower()}."
             blocks += figures(views[0].stage_name, caption, pools, quantity)
-    return Section("Calibration", [*blocks, *fold_by_model(results, by_site)])
+    return Section("Calibration", [*blocks, *collapsed_by_model(results, by_site)])
 
 
 def _highest(metrics: Metrics) -> float:

@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 
-from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Fold, Footnotes, Section, Table, Text, grouped_rows
+from fedntcp_server.report.blocks import (
+    Block,
+    Cell,
+    Collapsible,
+    Data,
+    Figure,
+    Footnotes,
+    Section,
+    Table,
+    Text,
+    grouped_rows,
+)
 from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.heatmap import Entry, heatmap
 from fedntcp_server.report.records import flat
@@ -38,7 +49,7 @@ def comparisons(results: Results) -> Section:
             blocks.append(_matrix(stage, own, list(results.models), data))
             if across := [one for one in own if (one.first in clustered) != (one.second in clustered)]:
                 title = f"{STAGE_TITLES[stage]}: cluster models against the others"
-                blocks.append(Fold(title, [_table(stage, across, data)]))
+                blocks.append(Collapsible(title, [_table(stage, across, data)]))
         if len(own[0].sites) > 1:
             blocks.append(_by_site(stage, own, data))
     return Section("Comparisons", blocks)
@@ -80,7 +91,7 @@ def _by_site(stage: StageName, own: Sequence[Comparison], data: Data) -> Block:
     )
     caption = f"Differences in AUC at each site: {STAGE_TITLES[stage].lower()}."
     table = Table(caption, ["Site", *_HEADER], rows, data, _UNADJUSTED)
-    return Fold(f"{STAGE_TITLES[stage]}, at each site", [table], open=len(own) == 1)
+    return Collapsible(f"{STAGE_TITLES[stage]}, at each site", [table], open=len(own) == 1)
 
 
 def _matrix(stage: StageName, own: Sequence[Comparison], models: Sequence[str], data: Data) -> Figure:

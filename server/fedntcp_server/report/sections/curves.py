@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fedntcp_server.report.blocks import Block, Cautions, Data, Figure, Fold, Section, Text
+from fedntcp_server.report.blocks import Block, Cautions, Collapsible, Data, Figure, Section, Text
 from fedntcp_server.report.charts.arrangement import annotated, column, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
 from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, Style, legend
@@ -91,7 +91,7 @@ def roc_and_decision_curves(results: Results) -> Section:
         blocks += (_pooled(title, group, kinds) for group in groups)
         at_sites = [block for group in groups for block in _at_sites(title, group, kinds)]
         if at_sites and len(own[0].stage.sites) > 1:
-            blocks.append(Fold(f"{title}, at each site", at_sites, open=len(results.models) <= FEW_MODELS))
+            blocks.append(Collapsible(f"{title}, at each site", at_sites, open=len(results.models) <= FEW_MODELS))
     return Section("ROC and decision curves", blocks)
 
 

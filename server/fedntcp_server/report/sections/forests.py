@@ -8,7 +8,7 @@ from fedntcp_server.report.blocks import Cell, Data, Figure, Footnotes, Noted, S
 from fedntcp_server.report.charts.arrangement import annotated
 from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
 from fedntcp_server.report.records import flat
-from fedntcp_server.report.views import POOLED, View, all_views, by_stage, fold_by_model, shown_views
+from fedntcp_server.report.views import POOLED, View, all_views, by_stage, collapsed_by_model, shown_views
 from fedntcp_server.report.wording import estimate, metric_cell, missing, number, number_cell, size_cell, span
 from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Results
 
@@ -27,7 +27,7 @@ def between_sites(results: Results) -> Section:
         if len(view.stage.sites) > 1:
             yield _sites_forest(view)
 
-    forests = fold_by_model(results, figure)
+    forests = collapsed_by_model(results, figure)
     return Section("Between sites", [_meta_table(results), *forests] if forests else [])
 
 

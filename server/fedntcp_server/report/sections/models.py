@@ -5,7 +5,7 @@ from typing import Any
 
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.variables.terms import parse_term
-from fedntcp_server.report.blocks import Block, Facts, Fold, Formula, Section, Text
+from fedntcp_server.report.blocks import Block, Collapsible, Facts, Formula, Section, Text
 from fedntcp_server.report.sections.equations import formula, terms_of
 from fedntcp_server.report.sections.fitting import fitting_tables
 from fedntcp_server.report.views import FEW_MODELS, feature_of
@@ -24,7 +24,9 @@ def models(results: Results) -> Section:
             blocks.append(Text(f"Passed the Spearman pre-selection: {listed(model.preselected or ['none'])}."))
         if model.steps == []:
             blocks.append(Text("Stepwise selection let no predictor in, so every patient gets the same prediction."))
-        folds.append(Fold(f"Model {quoted(name)}", blocks + fitting[name], open=len(results.models) <= FEW_MODELS))
+        folds.append(
+            Collapsible(f"Model {quoted(name)}", blocks + fitting[name], open=len(results.models) <= FEW_MODELS)
+        )
     return Section("Models", folds)
 
 

@@ -6,7 +6,7 @@ from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.blocks import Block, Cell, Data, Section, Table, Text, grouped_rows
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.sections.cohort import coverage_notes
-from fedntcp_server.report.views import View, all_views, by_stage, fold_by_model
+from fedntcp_server.report.views import View, all_views, by_stage, collapsed_by_model
 from fedntcp_server.report.wording import metric_cell, missing, size_cell
 from fedntcp_server.results import Confusion, Metrics, Results
 
@@ -108,5 +108,5 @@ def _tables(
     )
     return [
         Table(f"{topic}, pooled over sites.", ["Model", *header], rows, data, note),
-        *fold_by_model(results, by_site),
+        *collapsed_by_model(results, by_site),
     ]

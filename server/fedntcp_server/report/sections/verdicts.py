@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from fedntcp_common.io.lists import listed
-from fedntcp_server.report.blocks import Block, Cautions, Fold, Section, Text, Verdict
+from fedntcp_server.report.blocks import Block, Cautions, Collapsible, Section, Text, Verdict
 from fedntcp_server.report.sections.evidence import (
     AUC_LIMITS,
     AUC_WORDS,
@@ -13,7 +13,7 @@ from fedntcp_server.report.sections.evidence import (
     faults_at_sites,
 )
 from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
-from fedntcp_server.report.views import FEW_MODELS, View, all_views, judges_risks, most_telling, why_rate_is_biased
+from fedntcp_server.report.views import FEW_MODELS, View, all_views, judges_risks, primary_views, why_rate_is_biased
 from fedntcp_server.report.wording import NO_REASON, counted, estimate, number, quoted, span
 from fedntcp_server.results import Metrics, Results
 
@@ -23,7 +23,7 @@ _FEW_SITE_NOTES = 3
 def verdicts(results: Results) -> Section:
     general = [caution for caution in results.cautions if caution.model is None]
     about_sites = [caution.text for caution in general if caution.topic in ("sites", "data")]
-    views = most_telling(results)
+    views = primary_views(results)
     shared = _shared_cautions(results)
     on_top = [caution.text for caution in general if caution.text not in about_sites]
     on_top += (f"For {listed(map(quoted, names))}: {text}" for text, names in shared.items())
@@ -36,7 +36,7 @@ def verdicts(results: Results) -> Section:
         for name, cause in results.failed_models.items()
     )
     if len(about_sites) > _FEW_SITE_NOTES:
-        blocks.append(Fold(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
+        blocks.append(Collapsible(f"{len(about_sites)} cautions about single sites", [Cautions(about_sites)]))
     else:
         blocks.append(Cautions(about_sites))
     bands = ", ".join(f"{word} from {limit}" for word, limit in zip(AUC_WORDS[1:], AUC_LIMITS, strict=True))
@@ -47,7 +47,7 @@ def verdicts(results: Results) -> Section:
         "validation is named. A measure differs between sites when Cochran's Q has p < 0.05, or when one site's "
         "calibration-in-the-large departs from the others' by more than chance allows (5%, Bonferroni)."
     )
-    return Section("Verdict", [*blocks, Fold("How the verdicts are worded", [Text(key)])])
+    return Section("Verdict", [*blocks, Collapsible("How the verdicts are worded", [Text(key)])])
 
 
 def _shared_cautions(results: Results) -> dict[str, list[str]]:

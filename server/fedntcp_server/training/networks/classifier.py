@@ -19,7 +19,7 @@ from fedntcp_server.federation.consortium import Consortium, StudyError
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
-from fedntcp_server.training.term_checks import Survey, survey_of
+from fedntcp_server.training.term_checks import TermChecks, term_checks_of
 from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
 
 
@@ -27,18 +27,18 @@ from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_
 async def _network(spec: NetworkSpec, consortium: Consortium) -> Trainer:
     name = next(name for name, own in consortium.study.models.items() if own is spec)
     architecture = spec.architecture(consortium.study.all_variables)
-    return _NetworkTrainer(name, spec, architecture, consortium, await checked_survey(name, consortium))
+    return _NetworkTrainer(name, spec, architecture, consortium, await passed_term_checks(name, consortium))
 
 
-async def checked_survey(name: str, consortium: Consortium) -> Survey:
+async def passed_term_checks(name: str, consortium: Consortium) -> TermChecks:
     """Sites approve a network's very architecture, so it cannot leave a rare term out as other models do."""
-    survey = await survey_of(consortium, consortium.study.models[name].inputs(consortium.study.all_variables))
-    if survey.rare:
+    term_checks = await term_checks_of(consortium, consortium.study.models[name].inputs(consortium.study.all_variables))
+    if term_checks.rare:
         raise StudyError(
             f"models.{name}.predictors: fewer than {consortium.min_count} training patients differ from the rest in "
-            f"'{min(survey.rare)}', so its weights would show them. Remove it, or merge its rare levels."
+            f"'{min(term_checks.rare)}', so its weights would show them. Remove it, or merge its rare levels."
         )
-    return survey
+    return term_checks
 
 
 def shared_runs(spec: NetworkSpec) -> dict[Recipe, list[Recipe]]:
@@ -81,7 +81,7 @@ class _NetworkTrainer:
     spec: NetworkSpec
     architecture: Architecture
     consortium: Consortium
-    survey: Survey
+    term_checks: TermChecks
 
     async def __call__(self, part: Part) -> Trained:
         recipes = self.spec.recipes()
@@ -132,7 +132,7 @@ class _NetworkTrainer:
 
     async def _sample(self, training: Part, validation: Part | None) -> _Sample:
         federation, spec = self.consortium.federation, self.spec
-        scaling = await self.survey.scaling(training, self.survey.overall.inputs)
+        scaling = await self.term_checks.scaling(training, self.term_checks.overall.inputs)
         validating = validation and await federation.total(Moments(part=validation, inputs=self._no_terms))
         scale_gy = spec.dose_scale_gy
         if scale_gy == "training":

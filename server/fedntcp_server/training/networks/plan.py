@@ -11,7 +11,7 @@ from fedntcp_common.protocol.requests.networks import NetworkSpeed
 from fedntcp_common.segmentation.model import SegmentationSpec
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool
-from fedntcp_server.training.networks.classifier import checked_survey, shared_runs
+from fedntcp_server.training.networks.classifier import passed_term_checks, shared_runs
 
 _PREDICTION_COST = 0.5
 """Of a pass without gradients, beside a training step."""
@@ -42,7 +42,9 @@ async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium
 
     spec = consortium.study.models[name]
     assert isinstance(spec, NetworkSpec) and pool.n and pool.events
-    await checked_survey(name, consortium)  # a fault must show now, and not after the other networks' days of training
+    await passed_term_checks(
+        name, consortium
+    )  # a fault must show now, and not after the other networks' days of training
     parameters = sum(p.numel() for p in skeleton(spec.architecture(consortium.study.all_variables)).parameters())
     per_patient = max(1.0, 2 * (pool.n - pool.events) / pool.n) if spec.oversample else 1.0
     checks = (1 + (spec.kind == "densenet40")) * bool(spec.patience)
@@ -95,7 +97,7 @@ async def _in_words(
 
 
 def _patients(consortium: Consortium, site: str) -> int:
-    return consortium.standings[site].patients or consortium.min_count
+    return consortium.join_replies[site].patients or consortium.min_count
 
 
 def _fits(spec: NetworkSpec, parts: Sequence[Part], inner_folds: int) -> Iterator[_Fit]:
