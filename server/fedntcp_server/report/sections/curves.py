@@ -113,7 +113,7 @@ def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
         for view in views
         if (pooled := view.stage.pooled).roc and pooled.auc is not None
     }
-    panels = flow(kind.draw(kind.title, series, 0.45 * FULL_WIDTH) for kind in kinds)
+    panels = flow(kind.draw(f"{kind.title}{_mark(series)}", series, 0.45 * FULL_WIDTH) for kind in kinds)
     return Figure(
         f"curves-{views[0].stage_name}",
         f"ROC and decision curves{_mark(series)}, pooled over sites: {title.lower()}.",

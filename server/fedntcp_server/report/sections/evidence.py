@@ -43,11 +43,10 @@ def discrimination_in_words(views: Sequence[View]) -> str:
 def calibration_in_words(views: Sequence[View]) -> str:
     """A fault in any of the views is named."""
     pools = [view.stage.pooled for view in views]
-    sentences = [
-        f"{f'In {view.stage_title.lower()}, its' if len(views) > 1 else 'Its'} risks are {faults}."
-        for view in views
-        if (faults := _faults(view.stage.pooled))
-    ]
+    faults = {view.stage_title.lower(): own for view in views if (own := _faults(view.stage.pooled))}
+    sentences = [f"In {title}, its risks are {own}." for title, own in faults.items()]
+    if len(faults) == len(views) and len(set(faults.values())) == 1:
+        sentences = [f"Its risks are {_faults(pools[0])}."]
     if _differs_between_sites(views):
         sentences.append("Calibration differs between sites.")
     if sentences:

@@ -32,7 +32,14 @@ def verdicts(results: Results) -> Section:
         blocks.append(models_forest(views))
     blocks += (_verdict(results, view, shared) for view in views)
     blocks += (
-        Verdict(name, "No results.", False, "This model could not be fitted.", {"Cause": f"{cause}."}, ())
+        Verdict(
+            name,
+            "No results.",
+            False,
+            "This model could not be fitted.",
+            {"Cause": f"{cause[0].upper()}{cause[1:]}."},
+            (),
+        )
         for name, cause in results.failed_models.items()
     )
     if len(about_sites) > _FEW_SITE_NOTES:
