@@ -1,6 +1,7 @@
 """From stored maps to a network's input, and to its logits."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -8,16 +9,32 @@ from torch import Tensor
 
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY
 from fedntcp_common.io.errors import InputError
-from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.networks.architectures import build
+from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.engine import exact_engine
+from fedntcp_common.networks.weights import Weights
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.inputs import Patients
 
 _VOXELS_IN_A_BATCH = 2**19
 
 
-def scaled_maps(equation: NetworkEquation, patients: Patients, rows: Iterable[int], device: torch.device) -> Tensor:
+class TrainedNetwork(Protocol):
+    @property
+    def architecture(self) -> Architecture: ...
+
+    @property
+    def dose_scale_gy(self) -> float: ...
+
+    @property
+    def weights(self) -> Weights: ...
+
+    def standardised(self, patients: Patients) -> Floats:
+        """The terms that join the image features."""
+        ...
+
+
+def scaled_maps(equation: TrainedNetwork, patients: Patients, rows: Iterable[int], device: torch.device) -> Tensor:
     """With their margin, and the dose on the model's own scale."""
     definition = equation.architecture.maps
     stored = torch.from_numpy(np.stack([patients.maps(definition, row) for row in rows]))
@@ -29,12 +46,12 @@ def scaled_maps(equation: NetworkEquation, patients: Patients, rows: Iterable[in
     return maps
 
 
-def centred_maps(equation: NetworkEquation, patients: Patients, rows: Iterable[int], device: torch.device) -> Tensor:
+def centred_maps(equation: TrainedNetwork, patients: Patients, rows: Iterable[int], device: torch.device) -> Tensor:
     z, y, x = equation.architecture.maps.box
     return scaled_maps(equation, patients, rows, device)[..., z, y, x]
 
 
-def logits(equation: NetworkEquation, patients: Patients) -> Floats:
+def logits(equation: TrainedNetwork, patients: Patients) -> Floats:
     """Always in float32, so that a patient's risk does not depend on the site's computer."""
     engine = exact_engine()
     terms = torch.tensor(equation.standardised(patients), dtype=torch.float32)

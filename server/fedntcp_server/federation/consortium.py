@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 from fedntcp_common.io.errors import InputError
-from fedntcp_common.models.nca import NcaSettings
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.joining import JoinReply
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor
-from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import levels_of, parse_term
 from fedntcp_server.federation.centroids import CentroidTable
 from fedntcp_server.federation.coverage import Coverage
 from fedntcp_server.federation.federation import Federation
-from fedntcp_server.results import NcaDetails, Role
+from fedntcp_server.results import Role
 
-if TYPE_CHECKING:
-    from fedntcp_server.training.term_checks import TermChecks
+T = TypeVar("T")
 
 
 class StudyError(InputError):
@@ -36,10 +33,7 @@ class Consortium:
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
     coverage: dict[Predictor, Coverage] = field(default_factory=dict)
     centroids: CentroidTable | None = None
-    nca: dict[tuple[Inputs, NcaSettings, Part], NcaDetails] = field(default_factory=dict)
-    """Models with the same predictors share each training set's NCA."""
-    term_checks: dict[Inputs, "TermChecks"] = field(default_factory=dict)
-    """A network's is made for its plan, and serves its training too."""
+    _shared: dict[type, Any] = field(default_factory=dict)
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -72,6 +66,11 @@ class Consortium:
         if join_reply.status == "declined":
             return f"The site declined: it has {rule}, or too few patients in all."
         return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
+
+    def shared(self, kind: type[T]) -> T:
+        """The run's one instance of `kind`, in which several models' fits keep what they have in common."""
+        instance: T = self._shared.setdefault(kind, kind())
+        return instance
 
     def levels(self, variable: str) -> tuple[str, ...]:
         """The names of a variable's or an indicator's levels; empty for a continuous one."""

@@ -12,7 +12,7 @@ from fedntcp_server.federation.centroids import CentroidTable, Points
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import NcaDetails
 from fedntcp_server.training.nca import weigh
-from fedntcp_server.training.term_checks import require_terms, term_checks_of
+from fedntcp_server.training.term_checks import CheckedInputs, require_terms, term_checks_of
 from fedntcp_server.training.trainer import FitError
 
 
@@ -31,6 +31,10 @@ class Choice:
         return _choose(self._spec, settings, self._consortium, inner).inputs
 
 
+class _Weighed(dict[tuple[Inputs, NcaSettings, Part], NcaDetails]):
+    """Models with the same predictors share each training set's NCA."""
+
+
 def choose_predictors(spec: PredictorSpec, consortium: Consortium, part: Part) -> Choice:
     return _choose(spec, spec.nca, consortium, part)
 
@@ -41,9 +45,10 @@ def _choose(spec: PredictorSpec, settings: NcaSettings | None, consortium: Conso
     require_terms(consortium, inputs, wanted)
     if settings is None:
         return Choice(inputs, None, spec, consortium)
-    if (key := (inputs, settings, part)) not in consortium.nca:
-        consortium.nca[key] = weigh(training_points(consortium, part, inputs), settings, consortium.study.seed)
-    nca = consortium.nca[key]
+    weighed = consortium.shared(_Weighed)
+    if (key := (inputs, settings, part)) not in weighed:
+        weighed[key] = weigh(training_points(consortium, part, inputs), settings, consortium.study.seed)
+    nca = weighed[key]
     return Choice(inputs.only(nca.selected), nca, spec, consortium)
 
 
@@ -69,7 +74,7 @@ def without_centroids(spec: ModelSpec, consortium: Consortium) -> list[str]:
     if not spec.needs_centroids:
         return []
     inputs = spec.inputs(consortium.study.all_variables)
-    return [term for term in inputs.terms if term in consortium.term_checks[inputs].rare]
+    return [term for term in inputs.terms if term in consortium.shared(CheckedInputs)[inputs].rare]
 
 
 def training_points(consortium: Consortium, part: Part, inputs: Inputs) -> Points:

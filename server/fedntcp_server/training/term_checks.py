@@ -53,10 +53,15 @@ class TermChecks:
         return scaling.without(rare)
 
 
+class CheckedInputs(dict[Inputs, TermChecks]):
+    """Inputs are checked once in a run: for a network's plan or for the centroids, and then for training."""
+
+
 async def term_checks_of(consortium: Consortium, inputs: Inputs) -> TermChecks:
-    if (inputs := inputs.only(inputs.terms)) not in consortium.term_checks:
-        consortium.term_checks[inputs] = await _check_terms(consortium, inputs)
-    return consortium.term_checks[inputs]
+    checked = consortium.shared(CheckedInputs)
+    if (inputs := inputs.only(inputs.terms)) not in checked:
+        checked[inputs] = await _check_terms(consortium, inputs)
+    return checked[inputs]
 
 
 async def _check_terms(consortium: Consortium, inputs: Inputs) -> TermChecks:
