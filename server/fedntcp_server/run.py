@@ -18,13 +18,14 @@ from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
 from fedntcp_common.study.study_file import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.cohort.flow import pool_of, site_results
 from fedntcp_server.cohort.table import cohort_table
 from fedntcp_server.federation.batching import both, by_key, together
-from fedntcp_server.federation.consortium import Consortium, StudyError
+from fedntcp_server.federation.consortium import Consortium, Members, StudyError
 from fedntcp_server.federation.federation import Federation, OnRound
-from fedntcp_server.federation.joining import check_sites, convene
+from fedntcp_server.federation.joining import check_sites, convene, join
 from fedntcp_server.outputs.cautions import cautions
 from fedntcp_server.outputs.results_folder import check_output, write_output
 from fedntcp_server.outputs.saved_models import model_file, sampling_offset
@@ -67,13 +68,14 @@ def run_study(
     federation = Federation(link, study.fingerprint, on_round, checkpoints or out / UNFINISHED)
     try:
         check_sites(study, sites, left_out)
-        consortium = federation.run(convene(study, federation, sites))
-        by_site = federation.run(site_results(consortium, left_out))
-        found = (
-            _segmentation(study.segmentation, consortium, simulated, on_plan)
-            if study.segmentation
-            else _toxicity(consortium, simulated, on_plan)
-        )
+        if study.segmentation is not None:
+            members = federation.run(join(study, federation, sites))
+            by_site = federation.run(site_results(members, left_out))
+            found = _segmentation(study.segmentation, members, simulated, on_plan)
+        else:
+            members = consortium = federation.run(convene(study, federation, sites))
+            by_site = federation.run(site_results(members, left_out))
+            found = _toxicity(consortium, simulated, on_plan)
     except StudyError as error:
         raise InputError(f"{study_file or f'Study {study.name!r}'}: {error}") from None
     results = Results(
@@ -82,11 +84,11 @@ def run_study(
         name=study.name,
         fingerprint=study.fingerprint,
         outcome=study.outcome_in_words,
-        study=_plain(study.model_copy(update={"cross_validation": study.folding, "variables": study.all_variables})),
+        study=_plain(_as_run(study)),
         simulated=simulated,
-        synthetic=any(join_reply.synthetic for join_reply in consortium.join_replies.values()),
-        phantom_checked=study.uses_dose_features,
-        min_count=consortium.min_count,
+        synthetic=any(join_reply.synthetic for join_reply in members.join_replies.values()),
+        phantom_checked=study.needs.uses_dose_features,
+        min_count=members.min_count,
         rounds=federation.rounds,
         sites=by_site,
         pools=found.pools,
@@ -116,11 +118,11 @@ class _Findings:
 
 
 def _segmentation(
-    spec: SegmentationSpec, consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]
+    spec: SegmentationSpec, members: Members, simulated: bool, on_plan: Callable[[str], None]
 ) -> _Findings:
-    on_plan(consortium.federation.run(segmentation_plan(spec, consortium, simulated)))
-    model, result = train_segmenter(spec, consortium)
-    return _Findings(segmentation_pools(consortium), {"segmentation": model}, CohortTable(rows=[]), {}, [], result)
+    on_plan(members.federation.run(segmentation_plan(spec, members, simulated)))
+    model, result = train_segmenter(spec, members)
+    return _Findings(segmentation_pools(members), {"segmentation": model}, CohortTable(rows=[]), {}, [], result)
 
 
 def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]) -> _Findings:
@@ -141,7 +143,7 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
     return replace(found, cohort=cohort)
 
 
-def _networks(study: Study) -> list[str]:
+def _networks(study: ToxicityStudy) -> list[str]:
     return [name for name, spec in study.models.items() if isinstance(spec, NetworkSpec)]
 
 
@@ -206,6 +208,12 @@ def _result(consortium: Consortium, name: str, developed: Developed, file: Model
         validation_fits=developed.validation_fits(),
         **dict(details) | {"left_out": [*without_centroids(spec, consortium), *details.left_out]},
     )
+
+
+def _as_run(study: Study) -> Study:
+    if study.segmentation is not None:
+        return study
+    return study.model_copy(update={"cross_validation": study.folding, "variables": study.all_variables})
 
 
 def _plain(settings: BaseModel) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from fedntcp_common.segmentation.model import Layout
 from fedntcp_common.segmentation.unet import build, contouring_engine, initial_weights
 from fedntcp_common.study.study_file import read_study
 from fedntcp_server.federation.federation import Federation, SiteRefusedError
-from fedntcp_server.federation.joining import convene
+from fedntcp_server.federation.joining import join
 from fedntcp_server.federation.link import in_process_link
 
 
@@ -128,7 +128,7 @@ def test_the_gate_refuses_what_the_study_does_not_describe(trained, tmp_path):
     study, model = read_study(tmp_path / "study.toml"), read_segmenter(trained.model)
     link = in_process_link(approved_sites(study, trained.sites, tmp_path, Observer()))
     federation = Federation(link, study.fingerprint)
-    federation.run(convene(study, federation, list(trained.sites)))
+    federation.run(join(study, federation, list(trained.sites)))
 
     def refusal(task):
         with pytest.raises(SiteRefusedError) as caught:
@@ -154,7 +154,7 @@ def test_a_changed_contour_needs_a_new_approval(tmp_path):
     federation = Federation(
         in_process_link(approved_sites(study, {"a": site}, tmp_path, Observer())), study.fingerprint
     )
-    federation.run(convene(study, federation, ["a"]))
+    federation.run(join(study, federation, ["a"]))
     (tmp_path / "a" / "images" / "p1" / "Parotid_L.nii").unlink()
     with pytest.raises(SiteRefusedError, match="cohort has changed"):
-        federation.run(convene(study, federation, ["a"]))
+        federation.run(join(study, federation, ["a"]))

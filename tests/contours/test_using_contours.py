@@ -19,7 +19,8 @@ from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.model_file import read_model, read_segmenter, write_model
 from fedntcp_common.models.published import shipped_models
 from fedntcp_common.study.exclusions import ExclusionReason
-from fedntcp_common.study.study_file import Study, read_study
+from fedntcp_common.study.study_file import read_study
+from fedntcp_common.study.toxicity import ToxicityStudy
 
 
 def cohort(site, *study, **options):
@@ -119,7 +120,7 @@ def test_the_fingerprint_and_the_cache_follow_the_weights_and_the_ct(trained, tm
     shutil.copytree(trained.model, tmp_path / "copy")
     studies = [read_study(write_study(tmp_path, folder)) for folder in (trained.model, "copy", "wide")]
     assert studies[0].fingerprint == studies[1].fingerprint != studies[2].fingerprint
-    assert decode(encode(studies[0]), Study).fingerprint == studies[0].fingerprint
+    assert decode(encode(studies[0]), ToxicityStudy).fingerprint == studies[0].fingerprint
 
     def volume_cc(folder):
         return values(cohort(site, folder, "fill", ["Parotid_L.volume_cc"]))["p30"]

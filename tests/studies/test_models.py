@@ -12,7 +12,8 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import decode, encode
 from fedntcp_common.models.model_file import read_model, write_model
 from fedntcp_common.models.published import shipped_models
-from fedntcp_common.study.study_file import Study, read_study
+from fedntcp_common.study.study_file import read_study
+from fedntcp_common.study.toxicity import ToxicityStudy
 
 EQD2 = 'dose = "eqd2"\nalpha_beta_gy = 3'
 GLANDS = {"Parotid_L.Dmean": 26, "Parotid_R.Dmean": 26, "Glnd_Submands.Dmean": 50}
@@ -87,7 +88,7 @@ def test_a_study_carries_its_models_to_the_sites(tmp_path):
     (tmp_path / "two.toml").write_text(text + "horizon_months = 24\n")
     five, two = read_study(tmp_path / "five.toml"), read_study(tmp_path / "two.toml")
     assert [study.models["m"].model.equation.horizon_months for study in (five, two)] == [60, 24]
-    assert decode(encode(two), Study).fingerprint == two.fingerprint != five.fingerprint
+    assert decode(encode(two), ToxicityStudy).fingerprint == two.fingerprint != five.fingerprint
 
 
 def test_a_table_in_another_dose_convention_is_refused(tmp_path):

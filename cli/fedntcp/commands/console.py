@@ -73,10 +73,9 @@ def progress_bars() -> Iterator[Bars]:
         yield Bars(display)
 
 
-def show_cohort(site: str, cohort: Cohort, with_outcome: bool = True) -> None:
+def show_cohort(site: str, cohort: Cohort) -> None:
     """For the site's own eyes: it names patients."""
-    included = cohort.headcount() if with_outcome else f"{len(cohort.patient_ids)} patients"
-    console.print(f"{site}: {included}, {len(cohort.exclusions)} excluded.")
+    console.print(f"{site}: {cohort.headcount()}, {len(cohort.exclusions)} excluded.")
     if cohort.automatic:
         console.print(f"  Included with an automatic contour: {len(cohort.automatic)}.")
     others = [exclusion for exclusion in cohort.exclusions if exclusion not in cohort.wild]

@@ -77,7 +77,7 @@ def predict(
     with progress_bars() as bars:
         predictions = predict_site(model, site, bars.bar("Reading images"))
     write_predictions(predictions, out)
-    show_cohort(predictions.site.name, predictions.cohort, with_outcome=False)
+    show_cohort(predictions.site.name, predictions.cohort)
     console.print(f"Endpoint: {predictions.model.full_endpoint}")
     if predictions.model.output == "score":
         console.print("The model comes from a case-control sample, so it gives scores that rank patients, not risks.")

@@ -21,7 +21,7 @@ def _join(request: Join, site: Participation) -> JoinReply:
         approval=site.approval.id,
         roster=roster_digest(site.approval.roster),
         version=__version__,
-        phantom=reference_values(site.study),
+        phantom=reference_values(site.approval.study),
         min_count=site.min_count,
         synthetic=site.site_file.synthetic,
         sealed_seeds=site.sealer.sealed_seeds(),
@@ -48,8 +48,8 @@ def _join(request: Join, site: Participation) -> JoinReply:
     countable = len(reasons) == 1 or all(count >= site.min_count for count in reasons.values())  # one is the total
     return join_reply.model_copy(
         update={
-            "patients": len(site.outcome),
-            "events": int(site.outcome.sum()),
+            "patients": len(cohort.patient_ids),
+            "events": cohort.events,
             "excluded": len(cohort.exclusions),
             "exclusions": {reason: count if countable else None for reason, count in reasons.items()},
             "summed_fractions": unless_small(cohort.summed_fractions, site.min_count),

@@ -33,8 +33,8 @@ def _speed(request: NetworkSpeed, site: Participation) -> Speed:
     from fedntcp_client.networks import classification
     from fedntcp_client.segmentation import training
 
-    if site.study.segmentation:
-        return training.measure_speed(site.study.segmentation)
+    if segmentation := site.approval.study.segmentation:
+        return training.measure_speed(segmentation)
     spec = _spec(request.model, site)
     return classification.measure_speed(spec, spec.architecture(site.study.all_variables))
 
@@ -108,4 +108,4 @@ def weighted_change(loss: float, change: NDArray[np.float32], share: float, site
 
 def round_random(site: Participation, round: int) -> np.random.Generator:
     """A function of the round, so that a resumed run equals an undisturbed one."""
-    return np.random.default_rng([site.study.seed, round, *site.name.encode()])
+    return np.random.default_rng([site.approval.study.seed, round, *site.name.encode()])

@@ -73,8 +73,9 @@ def _count(request: CountAutomatic, site: Participation) -> AutomaticCounts:
 
 
 def _segmentation(site: Participation) -> tuple[SegmentationSpec, tuple[Scan, ...]]:
-    assert site.study.segmentation and site.cohort.scans, "the budget has these requests only then"
-    return site.study.segmentation, site.cohort.scans
+    spec, scans = site.approval.study.segmentation, site.cohort.scans
+    assert spec and scans, "the budget has these requests only then"
+    return spec, scans
 
 
 def _taught(scans: tuple[Scan, ...], min_count: int) -> dict[str, list[float]]:

@@ -40,9 +40,8 @@ def build_cohort(
     screening = Screening(table)
     outcome_columns = as_endpoint(needs.outcome).columns if needs.outcome else ()
     clinical.require([*outcome_columns, *(own.name for own in needs.predictors if not metric_of(own))])
-    if needs.outcome is None:
-        outcome = np.zeros(len(table.ids), dtype=np.bool_)
-    else:
+    outcome = None
+    if needs.outcome:
         outcome = read_outcome(clinical, as_endpoint(needs.outcome), needs.variables, screening)
 
     columns, optional = {}, []
@@ -86,7 +85,7 @@ def build_cohort(
     for own in passes:
         columns |= own.values
         automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
-    # Without an outcome the cohort is for prediction, and nothing of it leaves the site.
+    # Without an outcome, no sum of these values leaves the site.
     wild = _settle_wild_values(columns, clinical, screening, needs, site.privacy.min_count) if needs.outcome else ()
 
     rows = np.array(screening.included(), dtype=np.int64)
@@ -94,7 +93,7 @@ def build_cohort(
     summed_ids = frozenset(table.ids[row] for own in passes for row in rows[own.summed_fractions[rows]])
     return Cohort(
         patient_ids=patient_ids,
-        outcome=outcome[rows],
+        had_event=None if outcome is None else outcome[rows],
         columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
         tabulated=tabulated,

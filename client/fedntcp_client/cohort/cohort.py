@@ -26,8 +26,8 @@ class Cohort:
     """Rows are sorted by patient ID, so the order of the site's files changes nothing."""
 
     patient_ids: tuple[str, ...]
-    outcome: Bools
-    """All false where no outcome was asked for."""
+    had_event: Bools | None
+    """None where no outcome was asked for: in a segmentation study, and for prediction."""
     columns: dict[Predictor, Floats]
     """A variable with levels holds the index of the level. Only one that no model uses can hold NaN."""
     exclusions: tuple[Exclusion, ...]
@@ -44,7 +44,7 @@ class Cohort:
     maps: dict[MapDefinition, tuple[Path, ...]] = field(default_factory=dict)
     """A file for each patient, named by the digest of its content."""
     scans: tuple[Scan, ...] | None = None
-    """Only in a segmentation study, which has no outcome."""
+    """Only in a segmentation study."""
     automatic: tuple[tuple[str, ...], ...] = ()
     """For each included patient who has any, the organs with an automatic contour."""
     automatic_ids: tuple[str, ...] = ()
@@ -53,9 +53,23 @@ class Cohort:
     wild: tuple[Exclusion, ...] = ()
     """Values that the site should correct. Their patients are among `exclusions`, unless no model uses the value."""
 
+    @property
+    def outcome(self) -> Bools:
+        assert self.had_event is not None, "this cohort was built without an outcome"
+        return self.had_event
+
+    @property
+    def events(self) -> int | None:
+        return None if self.had_event is None else int(self.had_event.sum())
+
+    @property
+    def strata(self) -> Bools:
+        """The classes that the privacy rules count apart: the two outcomes, or one class of all patients."""
+        return np.zeros(len(self.patient_ids), bool) if self.had_event is None else self.had_event
+
     def headcount(self) -> str:
-        events = f", {self.outcome.sum()} with the outcome" * (self.scans is None)
-        return f"{len(self.patient_ids)} patients{events}"
+        patients = f"{len(self.patient_ids)} patients"
+        return patients if self.events is None else f"{patients}, {self.events} with the outcome"
 
     @property
     def set_aside(self) -> tuple[str, ...]:
@@ -71,7 +85,7 @@ class Cohort:
         return replace(
             self,
             patient_ids=tuple(compress(self.patient_ids, kept)),
-            outcome=self.outcome[kept],
+            had_event=None if self.had_event is None else self.had_event[kept],
             columns={predictor: values[kept] for predictor, values in self.columns.items()},
             exclusions=(*self.exclusions, *exclusions),
             summed_fractions=len(self.summed_ids - aside),

@@ -25,7 +25,7 @@ def why_asked_alone(study: Study, site: str, sites: Collection[str]) -> str | No
     peers, trains = peers_in_role(study, site, sites), study.trains_at(site)
     if not peers:
         return f"This is the only {'training' if trains else 'validating'} site"
-    if peers == 1 and trains and study.leave_one_site_out:
+    if peers == 1 and trains and study.segmentation is None and study.leave_one_site_out:
         return "The only other training site is left out in turn"
     return None
 

@@ -95,7 +95,7 @@ class Approvals:
                 "approval": approval.id,
                 "roster": approval.roster,
                 "privacy": approval.privacy.model_dump(),
-                "patients": len(cohort.outcome),
+                "patients": len(cohort.patient_ids),
             }
         )
         self._remember(approval, cohort)
@@ -221,6 +221,8 @@ class Approvals:
         return records
 
     def _shards(self, approval: Approval, cohort: Cohort, earlier: Ints | None) -> tuple[int, ...]:
+        if approval.study.segmentation:
+            return ()
         min_count, secret = approval.privacy.min_count, shard_secret(self.keys)
         return tuple(random_shards(cohort.patient_ids, cohort.outcome, min_count, None, secret, earlier).tolist())
 

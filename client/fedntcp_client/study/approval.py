@@ -13,6 +13,7 @@ from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import Message
 from fedntcp_common.protocol.requests.base import Digest
 from fedntcp_common.protocol.requests.joining import SiteStatus
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.study.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS, SitePrivacy
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -36,10 +37,13 @@ class Approval(Message):
     """Without those who are set aside."""
     set_aside: tuple[str, ...] = ()
     shards: tuple[int, ...] = ()
-    """Each patient's. An approval of version 0.1.0 has none: they follow from the site's secret."""
+    """Each patient's. A segmentation study has no folds. Those of version 0.1.0 follow from the site's secret."""
 
     @property
     def toxicity_study(self) -> ToxicityStudy:
+        """For a request about outcomes or toxicity models, which lies outside any other study."""
+        if self.study.segmentation is not None:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return self.study
 
 
@@ -56,13 +60,14 @@ def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -
             f"Add '{site.name}' to the study's external_sites."
         )
     cohort = build_cohort(site, study.needs, progress)
-    Columns(cohort, study.inputs, study.all_variables, site.clinical)  # refuses an undefined transform
+    if study.segmentation is None:
+        Columns(cohort, study.inputs, study.all_variables, site.clinical)  # refuses an undefined transform
     return cohort
 
 
 def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> SiteStatus:
-    patients, events = len(cohort.outcome), int(cohort.outcome.sum())
-    if cohort.scans is not None:
+    patients, events = len(cohort.patient_ids), cohort.events
+    if events is None:
         return "full" if patients >= privacy.min_count else "declined"
     if min(events, patients - events) >= privacy.min_count:
         return "full"
@@ -72,7 +77,7 @@ def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> SiteStatus:
 
 def cohort_digest(cohort: Cohort) -> str:
     """Changes with any patient, outcome or value. It stays at the site."""
-    content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.outcome.tobytes())
+    content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.strata.tobytes())
     for values in cohort.columns.values():
         content.update(values.astype("<f8").tobytes())
     content.update("".join(path.name for paths in cohort.maps.values() for path in paths).encode())

@@ -43,11 +43,11 @@ class CohortRecord(Message):
         files |= {"scan": [scan.sample.name for scan in cohort.scans]} if cohort.scans else {}
         values = {f"{own.name} {own.dose}": column for own, column in cohort.columns.items()}
         values |= {key: np.array([zlib.crc32(name.encode()) for name in names]) for key, names in files.items()}
-        groups, size = list(_groups(study, cohort)), len(cohort.outcome)
+        groups, size = list(_groups(study, cohort)), len(cohort.patient_ids)
         return cls(
             patient_ids=tuple(map(normalised_id, cohort.patient_ids)),
             set_aside=tuple(map(normalised_id, cohort.set_aside)),
-            outcome=cohort.outcome,
+            outcome=cohort.strata,
             shards=np.array(shards, np.int64),
             variables=tuple(values),
             values=np.array(list(values.values()), np.float32).reshape(len(values), size),
@@ -65,8 +65,9 @@ def _groups(study: Study, cohort: Cohort) -> Iterator[tuple[str, Bools]]:
     def sides(name: str, values: Floats, members: Bools) -> Iterator[tuple[str, Bools]]:
         return ((name, side) for side in (members, ~members & ~np.isnan(values)))
 
-    if cohort.scans is None:
-        yield from sides(_OUTCOME, cohort.outcome.astype(float), cohort.outcome)
+    if study.segmentation is not None:
+        return
+    yield from sides(_OUTCOME, cohort.outcome.astype(float), cohort.outcome)
     for own, values in cohort.columns.items():
         distinct = np.unique(values[~np.isnan(values)])
         if levels_of(own.name, study.all_variables) or len(distinct) <= 2:
@@ -179,9 +180,9 @@ def to_set_aside(today: CohortRecord, earlier: Sequence[CohortRecord], min_count
 
 def earlier_shards(cohort: Cohort, earlier: Sequence[CohortRecord]) -> Ints:
     """Each patient's shard in the earlier cohort that is most like this one; -1 for a patient without."""
-    best = np.full(len(cohort.outcome), -1)
-    for own in earlier:
+    best = np.full(len(cohort.patient_ids), -1)
+    for own in filter(lambda record: record.shards.size, earlier):
         rows = own.rows_of(cohort.patient_ids)
-        shards = np.where((rows >= 0) & (own.outcome[rows] == cohort.outcome), own.shards[rows], -1)
+        shards = np.where((rows >= 0) & (own.outcome[rows] == cohort.strata), own.shards[rows], -1)
         best = shards if (shards >= 0).sum() > (best >= 0).sum() else best
     return best

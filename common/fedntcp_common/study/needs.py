@@ -11,7 +11,7 @@ from fedntcp_common.variables.declarations import Predictor, Variable
 
 @dataclass(frozen=True)
 class DataNeeds:
-    """Everything that a cohort is built from. Prediction needs no outcome."""
+    """Everything that a cohort is built from. Prediction and segmentation need no outcome."""
 
     outcome: str | Endpoint | None
     predictors: tuple[Predictor, ...]
@@ -25,6 +25,10 @@ class DataNeeds:
     """The predictors that no model uses. A patient without one stays in the cohort."""
     model_terms: tuple[tuple[tuple[str, Predictor], ...], ...] = ()
     """Of each model and gland, every term with its predictor."""
+
+    @property
+    def uses_dose_features(self) -> bool:
+        return bool(self.maps) or any(parse_feature(predictor.name) for predictor in self.predictors)
 
     @property
     def structures(self) -> list[str]:

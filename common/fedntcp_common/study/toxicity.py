@@ -1,4 +1,4 @@
-"""The study file: what is modelled, how it is validated, and the fingerprint that sites approve."""
+"""A toxicity study: what is modelled, how it is validated, and the fingerprint that sites approve."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
+from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import suggest
 from fedntcp_common.io.settings import Name, Settings
 from fedntcp_common.io.wire import digest, encode
@@ -21,7 +21,7 @@ from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.svm import SvmSpec
 from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint, describe_outcome
-from fedntcp_common.segmentation.model import Contouring, SegmentationSpec, organs_of
+from fedntcp_common.segmentation.model import Contouring, organs_of
 from fedntcp_common.statistics.links import logit
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.study.privacy import StudyPrivacy
@@ -32,7 +32,6 @@ from fedntcp_common.variables.terms import expand_all, parse_term
 MAX_MODELS = 50
 MAX_TERMS = 5000
 """Of one model, once wildcards and levels are written out."""
-_SEGMENTATION_KEYS = ("format", "name", "segmentation", "external_sites", "seed", "privacy")
 
 AnySpec = Annotated[
     LogisticSpec | PublishedSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec,
@@ -48,10 +47,10 @@ class CrossValidation(Settings):
 class ToxicityStudy(Settings):
     format: Literal[1] = 1
     name: Name
-    outcome: str | Endpoint | None = None
+    outcome: str | Endpoint
     models: dict[Name, AnySpec] = Field(default_factory=dict, max_length=MAX_MODELS)
-    segmentation: SegmentationSpec | None = None
-    """In place of an outcome and its models."""
+    segmentation: None = None
+    """A file that has this table holds a `SegmentationStudy`."""
     contours: Contouring | None = None
     external_sites: tuple[Name, ...] = ()
     leave_one_site_out: bool = False
@@ -111,30 +110,22 @@ class ToxicityStudy(Settings):
         optional = frozenset(predictors).difference(_predictors(sides))
         terms = tuple(tuple((term, parse_term(term).predictor(side.dose)) for term in side.terms) for side in sides)
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
-        layout = self.segmentation.layout if self.segmentation else None
         return DataNeeds(
-            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, layout, optional, terms
+            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, None, optional, terms
         )
 
     @property
     def outcome_in_words(self) -> str:
-        if self.segmentation:
-            return f"contours of {', '.join(self.segmentation.organs)}"
-        assert self.outcome is not None
         return describe_outcome(self.outcome)
 
     @property
     def learns(self) -> bool:
-        return bool(self.segmentation) or any(spec.learns for spec in self.models.values())
-
-    @property
-    def uses_dose_features(self) -> bool:
-        return bool(self.needs.maps) or any(parse_feature(predictor.name) for predictor in self.needs.predictors)
+        return any(spec.learns for spec in self.models.values())
 
     @property
     def folding(self) -> CrossValidation | None:
         """The cross-validation that runs. A study that asks for no validation at all gets five folds."""
-        if self.segmentation or not self.learns:
+        if not self.learns:
             return None
         unvalidated = not (self.external_sites or self.leave_one_site_out)
         return self.cross_validation or (CrossValidation() if unvalidated else None)
@@ -159,17 +150,10 @@ class ToxicityStudy(Settings):
         return table
 
     @model_validator(mode="after")
-    def _has_one_purpose(self) -> Self:
-        if not self.segmentation:
-            for key in ("outcome", "models"):
-                if not getattr(self, key):
-                    raise ValueError(f"the key '{key}' is missing. Add it")
-            return self
-        for key, field in type(self).model_fields.items():
-            if key not in _SEGMENTATION_KEYS and getattr(self, key) != field.get_default(call_default_factory=True):
-                raise ValueError(
-                    f"{key}: a study with [segmentation] only trains that network. Move it to another study"
-                )
+    def _predicts_something(self) -> Self:
+        for key in ("outcome", "models"):
+            if not getattr(self, key):
+                raise ValueError(f"the key '{key}' is missing. Add it")
         return self
 
     @model_validator(mode="after")
@@ -193,8 +177,6 @@ class ToxicityStudy(Settings):
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
-        if self.outcome is None:
-            return self
         if self.prevalence is not None and self.design != "case-control":
             raise ValueError("'prevalence' is for a case-control study. Add design = \"case-control\", or remove it")
         for name, count in Counter(name.casefold() for name in self.models).items():

@@ -7,25 +7,24 @@ from scipy.special import chdtrc
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
 from fedntcp_common.protocol.requests.segmentation import CountAutomatic
-from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.consortium import Consortium, Members
 from fedntcp_server.results import Pool, SiteResult
 
 
-async def site_results(consortium: Consortium, left_out: Sequence[str]) -> dict[str, SiteResult]:
-    counted = consortium.reporting(consortium.sites if consortium.study.contours else ())
-    automatic = await consortium.federation.each(CountAutomatic(part=counted))
+async def site_results(members: Members, left_out: Sequence[str]) -> dict[str, SiteResult]:
+    counted = members.reporting(members.sites if members.study.needs.contours else ())
+    automatic = await members.federation.each(CountAutomatic(part=counted))
     results = {}
-    for site in sorted([*consortium.join_replies, *left_out]):
+    for site in sorted([*members.join_replies, *left_out]):
         result = results[site] = SiteResult(
-            role="training" if consortium.study.trains_at(site) else "external",
+            role="training" if members.study.trains_at(site) else "external",
             status="left out",
             reason="The coordinator chose to go on without this site.",
         )
-        if join_reply := consortium.join_replies.get(site):
+        if join_reply := members.join_replies.get(site):
             result.status = join_reply.status
-            result.reason = None if join_reply.status == "full" else consortium.why_silent(site)
-            result.n, result.excluded = join_reply.patients, join_reply.excluded
-            result.events = None if consortium.study.segmentation else join_reply.events
+            result.reason = None if join_reply.status == "full" else members.why_silent(site)
+            result.n, result.events, result.excluded = join_reply.patients, join_reply.events, join_reply.excluded
             result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}
             result.summed_fractions = join_reply.summed_fractions
             result.not_checked_by_phantom = list(join_reply.tabulated)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.joining import JoinReply
+from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor
 from fedntcp_common.variables.terms import levels_of, parse_term
@@ -24,16 +25,15 @@ class StudyError(InputError):
 
 
 @dataclass(frozen=True)
-class Consortium:
-    study: ToxicityStudy
+class Members:
+    """What a run of either type of study knows of its sites."""
+
+    study: Study
     federation: Federation
     join_replies: dict[str, JoinReply]
     training: tuple[str, ...]
     external: tuple[str, ...]
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
-    coverage: dict[Predictor, Coverage] = field(default_factory=dict)
-    centroids: CentroidTable | None = None
-    _shared: dict[type, Any] = field(default_factory=dict)
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -66,6 +66,16 @@ class Consortium:
         if join_reply.status == "declined":
             return f"The site declined: it has {rule}, or too few patients in all."
         return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
+
+
+@dataclass(frozen=True)
+class Consortium(Members):
+    """The members of a toxicity study."""
+
+    study: ToxicityStudy
+    coverage: dict[Predictor, Coverage] = field(default_factory=dict)
+    centroids: CentroidTable | None = None
+    _shared: dict[type, Any] = field(default_factory=dict)
 
     def shared(self, kind: type[T]) -> T:
         """The run's one instance of `kind`, in which several models' fits keep what they have in common."""

@@ -12,7 +12,8 @@ from fedntcp_common.protocol.requests.joining import Join, JoinReply, reference_
 from fedntcp_common.protocol.rounds import Participant
 from fedntcp_common.study.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS
 from fedntcp_common.study.study_file import Study
-from fedntcp_server.federation.consortium import Consortium, StudyError
+from fedntcp_common.study.toxicity import ToxicityStudy
+from fedntcp_server.federation.consortium import Consortium, Members, StudyError
 from fedntcp_server.federation.coverage_checks import coverages
 from fedntcp_server.federation.federation import BadReplyError, Federation
 
@@ -26,22 +27,30 @@ def check_sites(study: Study, sites: Sequence[str], left_out: Sequence[str] = ()
             raise StudyError(f"external_sites: there is no site named '{site}'. {suggest(site, sites)}")
 
 
-async def convene(study: Study, federation: Federation, sites: Sequence[str]) -> Consortium:
+async def join(study: Study, federation: Federation, sites: Sequence[str]) -> Members:
     join_replies = await federation.each(Join(part=Part(sites=tuple(sorted(sites)))))
     _check_definitions(study, join_replies)
     _check_rosters(join_replies)
-    joined = {site: join_reply for site, join_reply in join_replies.items() if join_reply.status != "declined"}
+    for site, reply in join_replies.items():
+        if reply.status == "full" and (reply.patients is None or (reply.events is None and not study.segmentation)):
+            raise BadReplyError(site)
+    joined = {site: reply for site, reply in join_replies.items() if reply.status != "declined"}
     training = tuple(site for site in joined if study.trains_at(site))
-    consortium = Consortium(
-        study, federation, join_replies, training, tuple(site for site in joined if site not in training)
-    )
-    _check_size(consortium)
-    _check_coding(study, joined)
+    members = Members(study, federation, join_replies, training, tuple(site for site in joined if site not in training))
+    _check_size(members)
+    federation.min_count = max(reply.min_count for reply in joined.values())
+    federation.participants = _participants(joined, training)
+    return members
+
+
+async def convene(study: ToxicityStudy, federation: Federation, sites: Sequence[str]) -> Consortium:
+    """Joining, and then what a toxicity study has to settle about its variables."""
+    members = await join(study, federation, sites)
+    consortium = Consortium(study, federation, members.join_replies, members.training, members.external)
+    _check_coding(study, {site: members.join_replies[site] for site in members.sites})
     for variable in study.subgroups:
         if not consortium.levels(variable):
             raise StudyError(f"subgroups: '{variable}' is continuous. Give a limit, as in '{variable}>=65'.")
-    federation.min_count = max(join_reply.min_count for join_reply in joined.values())
-    federation.participants = _participants(joined, training)
     consortium.coverage.update(await coverages(consortium))
     return consortium
 
@@ -78,7 +87,7 @@ def _check_rosters(join_replies: dict[str, JoinReply]) -> None:
         )
 
 
-def _check_coding(study: Study, joined: dict[str, JoinReply]) -> None:
+def _check_coding(study: ToxicityStudy, joined: dict[str, JoinReply]) -> None:
     """No site can tell by itself that its 1 and 2 are the others' 0 and 1, or 1 and 0."""
     for name in dict.fromkeys(name for join_reply in joined.values() for name in join_reply.one_or_two):
         declared = study.all_variables.get(name)
@@ -93,24 +102,24 @@ def _check_coding(study: Study, joined: dict[str, JoinReply]) -> None:
             )
 
 
-def _check_size(consortium: Consortium) -> None:
-    study = consortium.study
-    declined = [site for site, join_reply in consortium.join_replies.items() if join_reply.status == "declined"]
+def _check_size(members: Members) -> None:
+    study = members.study
+    declined = [site for site, join_reply in members.join_replies.items() if join_reply.status == "declined"]
     remedy = ""
     if declined and study.segmentation:
         remedy = f" Too few patients with a CT and a contour: {', '.join(declined)}."
     elif declined:
-        min_count = max(consortium.join_replies[site].min_count for site in declined)
+        min_count = max(members.join_replies[site].min_count for site in declined)
         remedy = (
             f" Too small to take part: {', '.join(declined)}. A site needs {min_count} events and {min_count} "
             f"non-events; with {MIN_PATIENTS_WITH_INFERABLE_COUNTS} patients or more it can still add to training by "
             "setting allow_inferable_counts = true under [privacy] in its site file."
         )
-    if not consortium.sites:
+    if not members.sites:
         raise StudyError(f"no site can take part.{remedy}")
-    if study.learns and not consortium.training:
+    if (study.segmentation is not None or study.learns) and not members.training:
         raise StudyError(f"external_sites: no site is left to train on.{remedy or ' Remove one from the list.'}")
-    if study.learns and study.leave_one_site_out and len(consortium.training) < 2:
+    if study.segmentation is None and study.learns and study.leave_one_site_out and len(members.training) < 2:
         raise StudyError(
             f"leave_one_site_out: needs two or more training sites. Set it to false, or add a site.{remedy}"
         )
@@ -125,8 +134,6 @@ def _participants(joined: dict[str, JoinReply], training: tuple[str, ...]) -> di
             raise InputError(f"Site '{first}' has approved a roster without '{site}'. It must approve the study again.")
         sealed_seed = joined[first].sealed_seeds.get(site)
         participants[site] = Participant(approval=join_reply.approval, sealed_seed=sealed_seed, first_fold=shards)
-        if join_reply.status == "full" and (join_reply.patients is None or join_reply.events is None):
-            raise BadReplyError(site)
         if site in training and join_reply.patients and join_reply.events:
             counts = (join_reply.patients - join_reply.events, join_reply.events)
             shards = (shards[0] + counts[0] // join_reply.min_count, shards[1] + counts[1] // join_reply.min_count)

@@ -7,6 +7,7 @@ from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.outcomes.endpoint import Endpoint
 from fedntcp_common.study.study_file import Study
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3
@@ -15,6 +16,8 @@ EVENTS_FOR_VALIDATION = 100
 
 
 def cautions(study: Study, results: Results) -> list[Caution]:
+    if study.segmentation is not None:
+        return [*_about_sites(results), *_about_segmentation(results)]
     found = [*_about_sites(results), *_about_design(study), *_about_contours(study, results)]
     found += (
         Caution(topic="not validated", model=name, text=f"This model could not be fitted. The cause is: {cause}.")
@@ -56,13 +59,16 @@ def _about_sites(results: Results) -> Iterator[Caution]:
             )
 
 
-def _about_contours(study: Study, results: Results) -> Iterator[Caution]:
-    if study.segmentation and "external" not in results.pools:
+def _about_segmentation(results: Results) -> Iterator[Caution]:
+    if "external" not in results.pools:
         yield Caution(
             topic="not validated",
             text="No external site took part, so the network was judged only on its training patients, which is "
             "optimistic. Name a site under external_sites.",
         )
+
+
+def _about_contours(study: ToxicityStudy, results: Results) -> Iterator[Caution]:
     counts = (count for site in results.sites.values() for count in (site.automatic_contours or {}).values())
     if study.contours and study.contours.use == "fill" and any(count != 0 for count in counts):
         yield Caution(
@@ -71,7 +77,7 @@ def _about_contours(study: Study, results: Results) -> Iterator[Caution]:
         )
 
 
-def _about_design(study: Study) -> Iterator[Caution]:
+def _about_design(study: ToxicityStudy) -> Iterator[Caution]:
     if isinstance(study.outcome, Endpoint) and study.outcome.keep_early_events:
         yield Caution(
             topic="sampling",
@@ -95,7 +101,7 @@ def _about_design(study: Study) -> Iterator[Caution]:
     yield Caution(topic="case-control", text=text)
 
 
-def _about_model(study: Study, results: Results, name: str, model: ModelResult) -> Iterator[Caution]:
+def _about_model(study: ToxicityStudy, results: Results, name: str, model: ModelResult) -> Iterator[Caution]:
     spec = study.models[name]
     if all(
         stage == "apparent" or not any(m.auc is not None for m in (own.pooled, *own.sites.values()))

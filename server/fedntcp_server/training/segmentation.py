@@ -17,7 +17,7 @@ from fedntcp_common.protocol.requests.segmentation import (
     OrganVolumes,
 )
 from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
-from fedntcp_server.federation.consortium import Consortium, StudyError
+from fedntcp_server.federation.consortium import Members, StudyError
 from fedntcp_server.results import OrganAccuracy, Pool, Role, SegmentationResult, Summary
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
@@ -27,54 +27,53 @@ PLAUSIBLE_DEVIATIONS = 4.0
 _LEAST_DEVIATION = 0.15
 
 
-def segmentation_pools(consortium: Consortium) -> dict[Role, Pool]:
+def segmentation_pools(members: Members) -> dict[Role, Pool]:
     return {
-        role: Pool(sites=list(sites), n=_patients(consortium, sites), events=None)
-        for role, sites in consortium.pools.items()
+        role: Pool(sites=list(sites), n=_patients(members, sites), events=None) for role, sites in members.pools.items()
     }
 
 
-def train_segmenter(spec: SegmentationSpec, consortium: Consortium) -> tuple[Segmenter, SegmentationResult]:
-    study, federation, training = consortium.study, consortium.federation, consortium.all_training
-    plausible_cc = _plausible_cc(spec, consortium)
-    state, weights = _fit(spec, consortium)
-    synthetic = any(consortium.join_replies[site].synthetic for site in training.sites)
+def train_segmenter(spec: SegmentationSpec, members: Members) -> tuple[Segmenter, SegmentationResult]:
+    study, federation, training = members.study, members.federation, members.all_training
+    plausible_cc = _plausible_cc(spec, members)
+    state, weights = _fit(spec, members)
+    synthetic = any(members.join_replies[site].synthetic for site in training.sites)
     model = Segmenter(
         title=study.name,
         source=f"Trained with fedntcp {__version__} in study '{study.name}' ({study.fingerprint[:16]}) on "
-        f"{_patients(consortium, training.sites)} {'synthetic ' * synthetic}patients.",
+        f"{_patients(members, training.sites)} {'synthetic ' * synthetic}patients.",
         training_sites=training.sites,
         layout=spec.layout,
         plausible_cc=plausible_cc,
         weights=weights,
     )
     federation.activity = "contouring each site's patients"
-    replies = federation.run(federation.each(JudgeContours(part=Part(sites=consortium.sites), model=model)))
+    replies = federation.run(federation.each(JudgeContours(part=Part(sites=members.sites), model=model)))
     federation.activity = ""
     return model, SegmentationResult(
         parameters=sum(array.size for array in weights.values()),
         training_loss=list(state.training_loss),
         plausible_cc=plausible_cc,
         sites={
-            site: {organ: _at_site(reply, organ, consortium.join_replies[site].min_count) for organ in spec.organs}
+            site: {organ: _at_site(reply, organ, members.join_replies[site].min_count) for organ in spec.organs}
             for site, reply in replies.items()
         },
     )
 
 
-def _patients(consortium: Consortium, sites: Sequence[str]) -> int:
-    return sum(consortium.join_replies[site].patients or 0 for site in sites)
+def _patients(members: Members, sites: Sequence[str]) -> int:
+    return sum(members.join_replies[site].patients or 0 for site in sites)
 
 
-def _plausible_cc(spec: SegmentationSpec, consortium: Consortium) -> dict[str, tuple[float, float]]:
+def _plausible_cc(spec: SegmentationSpec, members: Members) -> dict[str, tuple[float, float]]:
     """The range of volumes that each organ's training contours make plausible."""
-    federation = consortium.federation
-    total = federation.run(federation.total(OrganVolumes(part=consortium.all_training, organs=len(spec.organs))))
+    federation = members.federation
+    total = federation.run(federation.total(OrganVolumes(part=members.all_training, organs=len(spec.organs))))
     plausible_cc = {}
     for organ, count, sums, squares in zip(spec.organs, total.patients.round(), total.sums, total.squares, strict=True):
         if not count:
             raise StudyError(
-                f"segmentation.organs: no training site has {consortium.min_count} patients with a contour of "
+                f"segmentation.organs: no training site has {members.min_count} patients with a contour of "
                 f"{organ}. Remove it, or see each site's check page for why its contours were not found."
             )
         mean = sums / count
@@ -84,18 +83,18 @@ def _plausible_cc(spec: SegmentationSpec, consortium: Consortium) -> dict[str, t
     return plausible_cc
 
 
-def _fit(spec: SegmentationSpec, consortium: Consortium) -> tuple[Checkpoint, Weights]:
+def _fit(spec: SegmentationSpec, members: Members) -> tuple[Checkpoint, Weights]:
     from fedntcp_common.segmentation.unet import initial_weights
 
-    federation, patients = consortium.federation, _patients(consortium, consortium.training)
+    federation, patients = members.federation, _patients(members, members.training)
 
     def step(fit: str, round: int, weights: Weights) -> ContourStep:
-        return ContourStep(part=consortium.all_training, weights=weights, fit=fit, round=round, patients=patients)
+        return ContourStep(part=members.all_training, weights=weights, fit=fit, round=round, patients=patients)
 
     averaging = Averaging(
         label="segmentation",
         rounds=spec.rounds,
-        initial=lambda: initial_weights(spec.layout, consortium.study.seed),
+        initial=lambda: initial_weights(spec.layout, members.study.seed),
         step=step,
         settle=lambda fit, weights: weights,
         validate=lambda weights: math.nan,

@@ -61,7 +61,7 @@ class Join(SummaryRequest[JoinReply]):
 
 def reference_values(study: Study) -> dict[str, float]:
     """What this installation computes for the phantom. A study without dose features has nothing to compare."""
-    if not study.uses_dose_features:
+    if not study.needs.uses_dose_features:
         return {}
     from fedntcp_common.dosimetry.maps import phantom_map_values
     from fedntcp_common.dosimetry.phantom import phantom_values
@@ -71,5 +71,5 @@ def reference_values(study: Study) -> dict[str, float]:
     return {
         f"maps{number}.{name}": value
         for number, definition in enumerate(study.needs.maps, 1)
-        for name, value in phantom_map_values(definition, study.features.alpha_beta_gy).items()
-    } | phantom_values(study.features, clusters=clusters)
+        for name, value in phantom_map_values(definition, study.needs.features.alpha_beta_gy).items()
+    } | phantom_values(study.needs.features, clusters=clusters)

@@ -9,7 +9,7 @@ from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.networks import NetworkSpeed
 from fedntcp_common.segmentation.model import SegmentationSpec
-from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.consortium import Consortium, Members
 from fedntcp_server.results import Pool
 from fedntcp_server.training.networks.classifier import passed_term_checks, shared_runs
 
@@ -60,22 +60,22 @@ async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium
     return await _in_words(name, parameters, fits, consortium, one_machine, at_most)
 
 
-async def segmentation_plan(spec: SegmentationSpec, consortium: Consortium, one_machine: bool) -> str:
+async def segmentation_plan(spec: SegmentationSpec, members: Members, one_machine: bool) -> str:
     from fedntcp_common.segmentation.unet import initial_weights
 
     parameters = sum(array.size for array in initial_weights(spec.layout, seed=0).values())
-    samples = {site: float(spec.rounds * _patients(consortium, site)) for site in consortium.training}
+    samples = {site: float(spec.rounds * _patients(members, site)) for site in members.training}
     fit = _Work(spec.rounds, samples, 1 + 2 * spec.rounds)
-    return await _in_words("segmentation", parameters, [fit], consortium, one_machine, at_most=False)
+    return await _in_words("segmentation", parameters, [fit], members, one_machine, at_most=False)
 
 
 async def _in_words(
-    name: str, parameters: int, fits: Sequence[_Work], consortium: Consortium, one_machine: bool, at_most: bool
+    name: str, parameters: int, fits: Sequence[_Work], members: Members, one_machine: bool, at_most: bool
 ) -> str:
-    asked = consortium.training[:1] if one_machine else consortium.training
-    consortium.federation.activity = f"{name}: checking and timing a trial step"
-    speeds = await consortium.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
-    consortium.federation.activity = ""
+    asked = members.training[:1] if one_machine else members.training
+    members.federation.activity = f"{name}: checking and timing a trial step"
+    speeds = await members.federation.each(NetworkSpeed(part=Part(sites=asked), model=name))
+    members.federation.activity = ""
     seconds, traffic = 0.0, Counter[str]()
     for fit in fits:
         moved = 4 * parameters * fit.transfers
@@ -96,8 +96,8 @@ async def _in_words(
     )
 
 
-def _patients(consortium: Consortium, site: str) -> int:
-    return consortium.join_replies[site].patients or consortium.min_count
+def _patients(members: Members, site: str) -> int:
+    return members.join_replies[site].patients or members.min_count
 
 
 def _fits(spec: NetworkSpec, parts: Sequence[Part], inner_folds: int) -> Iterator[_Fit]:
