@@ -102,7 +102,7 @@ class Recording:
         for payload, replies in zip(self.sent, self.received, strict=True):
             batch = decode(payload, Round)
             replay = Federation(_Fixed(replies), batch.study)
-            replay.min_count = batch.min_count
+            replay.min_count, replay.participants = batch.min_count, batch.participants
             yield from zip(batch.requests, replay._exchange(list(batch.requests)), strict=True)
 
     def masked(self):
@@ -143,6 +143,7 @@ def participations(folder, link):
         approvals = Approvals(folder / name / "site.toml")
         approvals.approve(study, cohort_for(approvals.site, study), {})
         sites[name] = approvals.participation(study.fingerprint, joining=False)
+        sites[name].begin(decode(link.sent[-1], Round).model_copy(update={"totals": ()}))
         sites[name].first_fold = participants[name].first_fold
     return sites
 

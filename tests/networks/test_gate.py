@@ -84,7 +84,7 @@ def test_a_site_trains_only_what_it_approved(world):
     ):
         assert world.refusal(request) == RefusalCode.OUTSIDE_STUDY
     assert world.refusal(world.step(), world.step(fit="e" * 32)) == RefusalCode.OUTSIDE_STUDY
-    assert world.refusal(world.step(part=Part(sites=("a", "ext")))) == RefusalCode.VALIDATION_ONLY
+    assert world.refusal(world.step(part=Part(sites=("ext",)))) == RefusalCode.VALIDATION_ONLY
 
 
 def test_the_rounds_are_bounded(world):
@@ -102,7 +102,7 @@ def test_a_sites_words_are_masked_and_only_their_sum_is_small(world):
 
 def test_an_update_never_rests_on_a_few_patients(tmp_path, sites):
     rare = write_site(tmp_path / "rare", 10, 1, "min_count = 3\nallow_inferable_counts = true")
-    world = World(tmp_path, sites | {"rare": rare})
+    world = World(tmp_path, {"ext": sites["ext"], "rare": rare})
     alone = Part(sites=("rare",))
     assert world.ask(world.step(part=alone, oversampling=2)).change.any()
     dominated = world.ask(world.step(part=alone, oversampling=20))

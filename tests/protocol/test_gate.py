@@ -105,19 +105,22 @@ def folded(**fold):
 
 
 REFUSED = {
-    "a column that the study lacks": (Moments(part=BOTH, inputs=Inputs(terms=("age",), dose="eqd2")), "OUTSIDE_STUDY"),
-    "a filter": (Moments(part=BOTH, inputs=Inputs(terms=("dose>=55",), dose="eqd2")), "OUTSIDE_STUDY"),
-    "finer folds": (Moments(part=folded(count=12), inputs=INPUTS), "OUTSIDE_STUDY"),
-    "more repeats": (Moments(part=folded(repeat=1), inputs=INPUTS), "OUTSIDE_STUDY"),
+    "a column that the study lacks": (
+        Moments(part=TRAINING, inputs=Inputs(terms=("age",), dose="eqd2")),
+        "OUTSIDE_STUDY",
+    ),
+    "a filter": (Moments(part=TRAINING, inputs=Inputs(terms=("dose>=55",), dose="eqd2")), "OUTSIDE_STUDY"),
+    "finer folds": (Moments(part=folded(count=12), inputs=INPUTS), "DEPARTED"),
+    "more repeats": (Moments(part=folded(repeat=1), inputs=INPUTS), "DEPARTED"),
     "a kind that the study does not need": (Loss(part=BOTH, models=(MODEL,)), "OUTSIDE_STUDY"),
     "a summary of a fold": (DescribeAtSite(part=folded(), column=DOSE), "OUTSIDE_STUDY"),
     "scores that were never made": (MeasureSite(part=A, name="0" * 32), "OUTSIDE_STUDY"),
     "training at an external site": (step(Part(sites=("ext",))), "VALIDATION_ONLY"),
-    "a second moment without a site": (step(BOTH), "WEAKER_PRIVACY"),
+    "a second moment without a site": (step(BOTH), "DEPARTED"),
     "a second moment of a fold": (step(TRAINING.split(4)[0][0]), "WEAKER_PRIVACY"),
     "a second moment of few patients": (step(TRAINING, patients=8), "WEAKER_PRIVACY"),
     "a sketch of few patients": (
-        Sketch(part=BOTH, inputs=INPUTS, centres=np.zeros(2), scales=np.ones(2), patients=8),
+        Sketch(part=TRAINING, inputs=INPUTS, centres=np.zeros(2), scales=np.ones(2), patients=8),
         "WEAKER_PRIVACY",
     ),
     "a mean where few patients differ": (
@@ -131,7 +134,7 @@ REFUSED = {
         "WEAKER_PRIVACY",
     ),
     "a histogram without a mask": (Histogram(part=A, of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
-    "a fold's histogram": (Histogram(part=folded(), of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
+    "a fold's histogram": (Histogram(part=folded(), of=DOSE, centre=30, scale=10), "DEPARTED"),
     "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "WEAKER_PRIVACY"),
     "a table with a small cell": (CountLevelsAtSite(part=Part(sites=("b",)), category=SMOKER), "WEAKER_PRIVACY"),
     "a sum with a site that is no participant": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
@@ -142,7 +145,7 @@ def test_requests_that_break_a_rule_are_refused(world):
     assert {name: world.refusal(request).name for name, (request, _) in REFUSED.items()} == {
         name: code for name, (_, code) in REFUSED.items()
     }
-    assert world.ask(Moments(part=BOTH, inputs=INPUTS)).patients == 120
+    assert world.ask(Moments(part=TRAINING, inputs=INPUTS)).patients == 150
 
 
 def test_scores_cannot_be_narrowed(world):
@@ -192,11 +195,11 @@ def test_scores_outlive_a_restart(world):
 
 
 def test_the_ledger_shows_what_a_masked_reply_stood_for(world):
-    total = world.ask(Moments(part=BOTH, inputs=INPUTS))
+    total = world.ask(Moments(part=TRAINING, inputs=INPUTS))
     event = world.sites["a"].ledger.entries()[-1].event
     [own] = read_answers(world.sites["a"].records, event["answers"]).replies
     doses = world.table.groupby("site").dose.sum()
-    assert (own.sums[0], total.sums[0]) == pytest.approx((doses["a"], doses["a"] + doses["b"]))
+    assert (own.sums[0], total.sums[0]) == pytest.approx((doses["a"], doses["a"] + doses["b"] + doses["rare"]))
     next(world.sites["a"].records.glob(f"answers/{event['answers']}*")).write_bytes(b"edited")
     with pytest.raises(InputError, match="changed since the ledger"):
         read_answers(world.sites["a"].records, event["answers"])

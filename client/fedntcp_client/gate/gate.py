@@ -15,11 +15,19 @@ from fedntcp_client.study.participation import Participation
 from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
-from fedntcp_common.io.wire import MalformedError, decode, digest, encode
+from fedntcp_common.io.wire import MalformedError, decode, encode
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.requests.base import Reply, Request, SummaryRequest
 from fedntcp_common.protocol.requests.joining import Join
-from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError, Round, RoundReply, roster_digest
+from fedntcp_common.protocol.rounds import (
+    Answers,
+    DepartureError,
+    RefusalCode,
+    RefusalError,
+    Round,
+    RoundReply,
+    roster_digest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +46,21 @@ class Gate:
     def handle(self, payload: bytes) -> bytes:
         """Errors leave as fixed codes, and their text goes to the site's log. Raises only for an edited ledger."""
         study = None
+        why: dict[str, str] = {}
         try:
             batch = _parsed(payload)
             study = batch.study
             self._write_notices()
-            reply = self._reply(batch, digest(payload))
+            reply = self._reply(batch, batch.digest(payload))
             self._last_fault = ""
             return reply
+        except DepartureError as departure:
+            code, why = departure.code, {"why": departure.why}
+            log.error(
+                "The coordinator departed from the approved study: %s. This site refused, and sent nothing. Tell the "
+                "study's lead and the other sites, and withdraw the study unless they can explain it.",
+                departure.why,
+            )
         except RefusalError as refusal:
             code = refusal.code
         except LostEntriesError:
@@ -62,7 +78,7 @@ class Gate:
             log.exception("A request could not be answered.")
             code = RefusalCode.SITE_ERROR
         try:
-            self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value})
+            self._notice({"kind": "refused", "study": study, "code": code.name, "reason": code.value} | why)
         except OSError as error:
             self._log_fault(error)
         return encode(RoundReply(refusal=code))
@@ -79,6 +95,8 @@ class Gate:
             self._notice({"kind": "confirmed approval", "study": batch.study})
             return encode(RoundReply())
         _admit(batch, list(asked.values()), site)
+        for totals in batch.totals:
+            site.sealer.verify(batch, totals)
         history = self._approvals.history_in_force(site.approval)
         kinds: Counter[str] = Counter()
         for request in asked.values():
@@ -91,7 +109,7 @@ class Gate:
         else:
             if not joining:
                 self._check_budget(site, history, batch.run, kinds)
-            answers = self._answer(site, round_digest, list(asked.values()))
+            answers = self._answer(site, batch, round_digest, list(asked.values()))
         reply = encode(site.sealer.seal(batch, round_digest, dict(zip(asked, answers.replies, strict=True))))
         name = recalled or self._store(site, answers, any(request.bulky for request in asked.values()))
         self._approvals.ledger.append(
@@ -112,11 +130,11 @@ class Gate:
         self._unrecorded, self._last_notice = None, {}
         return reply
 
-    def _answer(self, site: Participation, round_digest: str, asked: list[Request[Any]]) -> Answers:
+    def _answer(self, site: Participation, batch: Round, round_digest: str, asked: list[Request[Any]]) -> Answers:
         if self._unrecorded and self._unrecorded[:2] == (site, round_digest):
             return self._unrecorded[2]
         self._unrecorded = None
-        site.arrays.discard()
+        site.begin(batch)
         answers = Answers(
             kinds=tuple(request.kind for request in asked),
             replies=tuple(_checked_answer(request, site) for request in asked),
@@ -173,6 +191,8 @@ def _parsed(payload: bytes) -> Round:
 
 def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None:
     if len(batch.requests) == 1 and isinstance(asked[0], Join):
+        if batch.participants or batch.totals:
+            raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return
     named = {name for request in batch.requests for name in request.part.sites}
     if not site.approval.roster.keys() >= batch.participants.keys() >= named:
@@ -181,6 +201,8 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
         raise RefusalError(RefusalCode.APPROVAL_CHANGED)
     if site.status == "declined" or batch.min_count < site.min_count:
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+    if any(own.trains != site.approval.study.trains_at(name) for name, own in batch.participants.items()):
+        raise DepartureError("it gave a site another role than the study does")
     site.first_fold = batch.participants[site.name].first_fold
     trains_at = site.approval.study.trains_at
     site.pool = {name for name in batch.participants if trains_at(name) == trains_at(site.name)}
@@ -196,6 +218,8 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
 
 
 def _checked_answer(request: Request[Any], site: Participation) -> Reply:
+    if not (isinstance(request, Join) or site.approval.study.needs.segmentation):
+        site.run.parts.admit(request)
     try:
         reply = answer(request, site)
     except ValidationError as error:

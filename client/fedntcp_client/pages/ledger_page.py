@@ -128,6 +128,8 @@ def _sentence(entry: Entry, study: str) -> str:
             return f"Approved {study}, with {event['patients']} patients, among: {', '.join(event['roster'])}."
         case "withdrawn":
             return f"Withdrew from {study}."
+        case "refused" if "why" in event:
+            return f"Refused a request for {study}. The coordinator departed from the study: {event['why']}."
         case "refused":
             return f"Refused a request for {study}: {event['reason']}."
         case "replied":

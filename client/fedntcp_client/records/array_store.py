@@ -28,6 +28,10 @@ class ArrayStore:
     def starting_with(self, prefix: str) -> list[NDArray[Any]]:
         return [array for name, array in (self._saved | self._new).items() if name.startswith(prefix)]
 
+    def names(self, prefix: str) -> list[str]:
+        """What follows the prefix."""
+        return [name.removeprefix(prefix) for name in self._saved | self._new if name.startswith(prefix)]
+
     def save(self) -> None:
         """Once a round, before its reply leaves."""
         if self._new:
@@ -36,9 +40,10 @@ class ArrayStore:
             self._saved |= self._new
             self._new = {}
 
-    def discard(self) -> None:
-        """Forget what a round that was not answered has put."""
-        self._new = {}
+    def discard(self) -> bool:
+        """Forget what a round that was not answered has put. Returns whether there was anything."""
+        new, self._new = self._new, {}
+        return bool(new)
 
 
 def count_array_files(folder: Path) -> int:

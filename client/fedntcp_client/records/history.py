@@ -69,7 +69,7 @@ class History:
             for approval in self._approvals.values():
                 approval.is_lost |= kind == LOST_ENTRIES or approval.id in event["approvals"]
         elif own and kind == "refused":
-            own.ran_out |= event["code"] == RefusalCode.BUDGET_SPENT.name
+            own.ran_out |= event["code"] in (RefusalCode.BUDGET_SPENT.name, RefusalCode.DEPARTED.name)
         elif own and kind == "replied" and event["approval"] == own.id and not event["repeated"]:
             own.answers[event["round"]] = event["answers"]
             own.array_files = event.get("kept", 0)

@@ -14,12 +14,14 @@ from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_client.records.keys import SiteKeys
 from fedntcp_client.records.released_sets import ReleasedSets
+from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.approval import Approval, status_of
+from fedntcp_client.study.run import Run
 from fedntcp_client.study.sealing import Sealer
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.requests.base import Fold, Part
 from fedntcp_common.protocol.requests.ranks import Column
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round
 from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -42,6 +44,7 @@ class Participation:
         self.first_fold = (0, 0)
         self.pool = {self.name}
         """The sites with this one's role. Both are from the participants of the current round."""
+        self._run: Run | None = None
         self._shard_secret = shard_secret(keys)
         self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
 
@@ -57,6 +60,24 @@ class Participation:
     @cached_property
     def columns(self) -> Columns:
         return Columns(self.cohort, self.study.inputs, self.study.all_variables, self.site_file.clinical)
+
+    def begin(self, batch: Round) -> None:
+        """Before a new round is answered. Its totals have been verified."""
+        if self.arrays.discard() or (self._run and self._run.terms != batch.terms):
+            self._run = None
+        if batch.participants and not self.approval.study.needs.segmentation:
+            self._run = self._run or Run(self.study, batch, self.arrays)
+            for totals in batch.totals:
+                self.totals.add(totals)
+
+    @property
+    def run(self) -> Run:
+        assert self._run, "a segmentation study has none, nor a request to join"
+        return self._run
+
+    @property
+    def totals(self) -> VerifiedTotals:
+        return self.run.totals
 
     @cached_property
     def shard_of_patient(self) -> Ints:

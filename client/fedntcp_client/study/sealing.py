@@ -1,5 +1,7 @@
 """Turning a round's answers into what leaves the site: open summaries, masked sums and blinded checks."""
 
+import hashlib
+import hmac
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -10,10 +12,11 @@ from numpy.typing import NDArray
 
 from fedntcp_client.study.approval import Approval
 from fedntcp_common.protocol.blinding import blind
-from fedntcp_common.protocol.masking import derive_key, pair_secret
+from fedntcp_common.protocol.masking import EXACT, derive_key, pair_secret
 from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round, RoundReply
-from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
+from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError, ReturnedTotals, Round, RoundReply
+from fedntcp_common.protocol.tags import share_tag, total_tag
+from fedntcp_common.protocol.vectors import VECTORS, RoundVectors, keys_and_sizes
 
 
 class Sealer:
@@ -55,16 +58,40 @@ class Sealer:
                 if value.shape != shape:
                     raise ValueError(f"{request.kind}: '{field}' has shape {value.shape}, not the declared {shape}")
                 vectors[slot.vector][where] = value.ravel()
-        masked = {}
+        masked: dict[str, Any] = {}
+        peers = round_vectors.sites - {self._site}
         for name, values in vectors.items():
             if values.size:
-                peers = round_vectors.sites - {self._site}
                 keys = {peer: derive_key(self._pair_secrets[peer], "mask", name, digest) for peer in peers}
                 try:
                     masked[name] = VECTORS[name].mask(values, self._site, keys)
                 except OverflowError:
                     raise RefusalError(RefusalCode.OUT_OF_RANGE) from None
-        return RoundReply(summaries=summaries, **masked)
+        tags = []
+        for number, bundle in enumerate(round_vectors.bundles):
+            limbs, key = (
+                EXACT.limbs_of(vectors["exact"][bundle.positions]),
+                self._tag_key(batch, digest, bundle.contents),
+            )
+            keys = {peer: derive_key(self._pair_secrets[peer], "tag", str(number), digest) for peer in peers}
+            tags.append(f"{share_tag(limbs, key, self._site == min(round_vectors.sites), self._site, keys):064x}")
+        return RoundReply(summaries=summaries, tags=tuple(tags), **masked)
+
+    def verify(self, batch: Round, totals: ReturnedTotals) -> None:
+        words, contents = totals.words, totals.contents
+        if (words.dtype, words.shape[1:], contents.dtype, contents.ndim) == (np.uint32, (EXACT.limbs,), np.uint8, 1):
+            tag = total_tag(EXACT.limbs_of_words(words), self._tag_key(batch, totals.round, contents))
+            # The tag of some zeros is that of none, so the length is compared too.
+            if hmac.compare_digest(f"{tag:064x}", totals.tag) and len(words) == sum(
+                length for _, length, _ in keys_and_sizes(contents)
+            ):
+                return
+        raise DepartureError("it brought back a total that is not the sum of the sites' answers")
+
+    def _tag_key(self, batch: Round, digest: str, contents: NDArray[np.uint8]) -> bytes:
+        return derive_key(
+            self._shared_seed(batch), "tag", batch.terms, digest, hashlib.sha256(contents.tobytes()).hexdigest()
+        )
 
     @cached_property
     def _pair_secrets(self) -> dict[str, bytes]:

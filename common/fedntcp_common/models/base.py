@@ -49,6 +49,16 @@ class ModelSpec(Settings):
     def needs_centroids(self) -> bool:
         return False
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether a site derives or checks every number of this model's requests. If not, it trusts the coordinator."""
+        return False
+
+    @property
+    def inner_splits(self) -> int:
+        """How many times over a fit can split its training set into inner folds."""
+        return 1 + self.ends_in_recalibration
+
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         """Every term and map that the model may use."""
         raise NotImplementedError
@@ -92,6 +102,11 @@ class PredictorSpec(ModelSpec):
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         return TERM_CHECK_REQUESTS + screening_requests(terms)
+
+
+def trusting_models(models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
+    """Those whose requests hold numbers that a site cannot check. Without any, a study is fully checked."""
+    return tuple(name for name, spec in models.items() if not spec.is_checked)
 
 
 def screening_requests(terms: int) -> Counter[str]:

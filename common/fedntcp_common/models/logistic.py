@@ -37,6 +37,14 @@ class LogisticSpec(PredictorSpec):
             raise ValueError("choose predictors either by 'nca', or by 'stepwise' and 'max_correlation'")
         return self
 
+    @property
+    def is_checked(self) -> bool:
+        return not self.needs_centroids
+
+    @property
+    def inner_splits(self) -> int:
+        return (len(self.ridge) > 1) + self.ends_in_recalibration
+
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         tunings = inner_folds if len(self.ridge) > 1 else 0
         count = len(self.names)

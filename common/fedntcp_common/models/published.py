@@ -55,6 +55,14 @@ class PublishedSpec(ModelSpec):
     def learns(self) -> bool:
         return self.recalibrate is not None
 
+    @property
+    def is_checked(self) -> bool:
+        return True
+
+    @property
+    def inner_splits(self) -> int:
+        return 0
+
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         return self.model.inputs()
 

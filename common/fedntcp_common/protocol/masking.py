@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.arrays import Ints
 
 Words = NDArray[np.uint32]
 
@@ -55,7 +55,7 @@ class FixedPoint:
         streams = [(np.add if site < peer else np.subtract, Stream(key)) for peer, key in keys.items()]
         words = np.empty((len(values), self.limbs), np.uint32)
         for start in range(0, len(values), step := _CHUNK_WORDS // self.limbs):
-            chunk = self._limbs(values[start : start + step])
+            chunk = self.limbs_of(values[start : start + step])
             for combine, stream in streams:
                 combine(chunk, stream.words(chunk.size).reshape(chunk.shape), out=chunk)
             words[start : start + step] = _carried(chunk)
@@ -70,19 +70,27 @@ class FixedPoint:
         words = _carried(words)
         sign = np.where(words[:, -1] >= 2**31, -1, 1)
         # Small negative numbers would lose their digits in a float, so their size is converted instead.
-        size: Floats = _carried(words * sign[:, None]) @ self._weights()
-        return sign * size
+        size = np.zeros(len(words))
+        for limb in _carried(words * sign[:, None]).T[::-1]:  # in a fixed order, so that all machines agree
+            size = size * 2.0**32 + limb
+        return sign * size * 2.0**-self.fraction_bits
 
-    def _limbs(self, values: NDArray[np.floating[Any]]) -> NDArray[Any]:
+    def summed_words(self, masked: Sequence[Words]) -> Words:
+        return _carried(np.sum(masked, axis=0, dtype=np.int64)).astype(np.uint32)
+
+    def limbs_of_words(self, words: Words) -> Ints:
+        """The same numbers, with the sign in the highest limb."""
+        limbs = words.astype(np.int64)
+        limbs[:, -1] -= (limbs[:, -1] >> 31) << 32
+        return limbs
+
+    def limbs_of(self, values: NDArray[np.floating[Any]]) -> NDArray[Any]:
         scaled = np.rint(values * 2.0**self.fraction_bits)
         if self.limbs == 1:  # wraps around by itself, so it needs no room for carries
             return scaled.astype(np.int32).view(np.uint32)[:, None]
         limbs = np.floor(np.abs(scaled)[:, None] / 2.0 ** (32 * np.arange(self.limbs)))
         limbs[:, :-1] -= limbs[:, 1:] * 2.0**32
         return np.asarray(limbs * np.sign(scaled)[:, None], np.int64)
-
-    def _weights(self) -> Floats:
-        return np.ldexp(1.0, 32 * np.arange(self.limbs) - self.fraction_bits)
 
 
 def _carried(limbs: NDArray[Any]) -> NDArray[Any]:

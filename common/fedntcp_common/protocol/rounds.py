@@ -60,6 +60,7 @@ class RefusalCode(StrEnum):
     RULES_CHANGED = "its privacy rules have changed since it approved the study"
     UNKNOWN_PEER = "the sites or their keys are not those of the roster that it approved"
     OUTSIDE_STUDY = "the request is outside the approved study"
+    DEPARTED = "the request does not follow from the approved study and the totals so far"
     WEAKER_PRIVACY = "the request would break its privacy rules"
     VALIDATION_ONLY = "it takes part in validation only"
     BUDGET_SPENT = "the study has used all the requests that were approved"
@@ -77,6 +78,14 @@ class RefusalError(Exception):
     def __init__(self, code: RefusalCode) -> None:
         super().__init__(code.value)
         self.code = code
+
+
+class DepartureError(RefusalError):
+    """No honest coordinator asks this. `why` says what it did, in the site's own words, and stays at the site."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(RefusalCode.DEPARTED)
+        self.why = why
 
 
 def _tagged(message: Request[Any] | Reply, tag: str, info: SerializationInfo) -> tuple[str, Any]:
@@ -114,6 +123,17 @@ class Participant(Message):
     """From the first site by name, which itself needs none."""
     first_fold: tuple[int, int]
     """Where the site starts to deal its non-event and event shards, so that folds are stratified over all sites."""
+    trains: bool = False
+
+
+class ReturnedTotals(Message):
+    """The totals of an earlier round that are for the same sites."""
+
+    round: Digest
+    contents: Array
+    """Each total's key and size; see `vectors.keys_and_sizes`."""
+    words: Array
+    tag: Digest
 
 
 class Round(Message):
@@ -130,6 +150,17 @@ class Round(Message):
     min_count: int = Field(default=1, ge=1, le=1000)
     """For pooled tables: the strictest of the sites' rules."""
     requests: tuple[AnyRequest, ...] = Field(default=(), max_length=MAX_REQUESTS)
+    totals: tuple[ReturnedTotals, ...] = Field(default=(), exclude_if=lambda totals: not totals)
+    """Those that this site has not been brought yet. They alone differ between the sites of a round."""
+
+    def digest(self, payload: bytes) -> str:
+        """The same at all sites of the round, as the masks need."""
+        return digest(encode(self.model_copy(update={"totals": ()})) if self.totals else payload)
+
+    @property
+    def terms(self) -> str:
+        """A digest of all that stays the same during a run."""
+        return digest(self.model_dump_json(include={"study", "version", "participants", "min_count"}).encode())
 
     @property
     def run(self) -> str:
@@ -145,6 +176,8 @@ class RoundReply(Message):
     exact: Array | None = None
     compact: Array | None = None
     """The masked words of all the round's sums and checks."""
+    tags: tuple[Digest, ...] = Field(default=(), exclude_if=lambda tags: not tags)
+    """The masked tag of the site's share of each bundle of totals that will be brought back."""
 
 
 class Answers(Message):

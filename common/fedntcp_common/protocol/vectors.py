@@ -1,16 +1,23 @@
 """Where each answer of a round sits in its masked vectors. The sites and the coordinator work it out alike."""
 
 import math
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fedntcp_common.protocol.masking import COMPACT, EXACT
-from fedntcp_common.protocol.requests.base import CountCheck, Shapes, SumRequest
+from fedntcp_common.protocol.requests.base import KEY_BYTES, CountCheck, Request, Shapes, SumRequest
 from fedntcp_common.protocol.rounds import Round
+from fedntcp_common.statistics.arrays import Ints
 
 VECTORS = {"exact": EXACT, "compact": COMPACT}
 """The fields of a round's reply that hold masked words."""
+_ENTRY = struct.Struct(f"<{KEY_BYTES}sII")
 
 
 @dataclass(frozen=True)
@@ -25,23 +32,76 @@ class Slot:
         for name, shape in self.shapes.items():
             yield name, slice(start, start := start + math.prod(shape)), shape
 
+    @property
+    def length(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    def reply(self, request: Request[Any], vector: NDArray[Any]) -> Any:
+        fields = {
+            name: vector[where].reshape(shape) if shape else vector[where].item()
+            for name, where, shape in self.fields()
+        }
+        return request.reply(**fields)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The totals of a round that go back to the same sites. They share one tag."""
+
+    sites: tuple[str, ...]
+    contents: NDArray[np.uint8]
+    positions: Ints
+    """In the exact vector."""
+
+
+def keys_and_sizes(contents: NDArray[np.uint8]) -> Iterator[tuple[bytes, int, int]]:
+    """For each total of a bundle: its key, its length, and its number of tables if it is of a blinded check."""
+    return _ENTRY.iter_unpack(contents.tobytes())
+
+
+def reply_shapes(request: SumRequest[Any]) -> Shapes:
+    return dict.fromkeys(request.reply.model_fields, ()) | request.shapes()
+
 
 class RoundVectors:
     """All sites that any sum of the round names mask the whole round together, with zeros where they are not asked."""
 
     def __init__(self, batch: Round) -> None:
+        self._batch = batch
         self.slots: dict[int, Slot] = {}
         self.lengths = dict.fromkeys(VECTORS, 0)
         self.sites: set[str] = set()
         for index, request in enumerate(batch.requests):
             if isinstance(request, SumRequest):
-                shapes = dict.fromkeys(request.reply.model_fields, ()) | request.shapes()
-                self._add(index, "compact" if request.compact else "exact", shapes, request)
+                self._add(index, "compact" if request.compact else "exact", reply_shapes(request), request)
             elif isinstance(request, CountCheck):
                 tables, cells = request.tables()
                 self._add(
                     index, "exact", {"cells": (tables, cells * len(request.small_counts(batch.min_count)))}, request
                 )
+
+    @cached_property
+    def bundles(self) -> list[Bundle]:
+        """External sites get no totals of the training sites, nor those of theirs."""
+        participants = self._batch.participants
+        members: dict[frozenset[bool], tuple[list[bytes], list[Ints]]] = {}
+        for index, slot in self.slots.items():
+            request = self._batch.requests[index]
+            if not (request.returned and slot.length):
+                continue
+            asked = participants if request.returned == "to all" else participants.keys() & request.part.sites
+            entries, positions = members.setdefault(frozenset(participants[site].trains for site in asked), ([], []))
+            tables = request.tables()[0] if isinstance(request, CountCheck) else 0
+            entries += (_ENTRY.pack(key, length, tables) for key, length in request.pieces(slot.length))
+            positions.append(np.arange(slot.start, slot.start + slot.length))
+        return [
+            Bundle(
+                tuple(site for site, own in participants.items() if own.trains in roles),
+                np.frombuffer(b"".join(entries), np.uint8),
+                np.concatenate(positions),
+            )
+            for roles, (entries, positions) in members.items()
+        ]
 
     def _add(self, index: int, vector: str, shapes: Shapes, request: SumRequest[Any] | CountCheck) -> None:
         self.slots[index] = Slot(vector, self.lengths[vector], shapes)

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
-from fedntcp_common.io.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, encode
+from fedntcp_common.io.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, digest, encode
 from fedntcp_common.protocol.blinding import has_small_cell
+from fedntcp_common.protocol.masking import EXACT
 from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, SummaryRequest, SumRequest
-from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCode, Round, RoundReply
+from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCode, ReturnedTotals, Round, RoundReply
+from fedntcp_common.protocol.tags import MODULUS
 from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
 from fedntcp_common.statistics.arrays import Bools
 from fedntcp_server.federation.batching import Task, ask, drive
@@ -31,6 +32,8 @@ OnRound = Callable[[int, str], None]
 REMEDIES = {
     RefusalCode.MALFORMED: "Does it run the same fedntcp version?",
     RefusalCode.APPROVAL_CHANGED: "Run the same command, which starts the study again.",
+    RefusalCode.DEPARTED: "Its log says how. If this coordinator runs fedntcp unchanged, have every site approve the "
+    "study again, and run the same command.",
     RefusalCode.BUDGET_SPENT: "Have every site approve the study again, and run the same command.",
 } | dict.fromkeys(
     (RefusalCode.NOT_APPROVED, RefusalCode.COHORT_CHANGED, RefusalCode.RULES_CHANGED, RefusalCode.RESTORED),
@@ -61,6 +64,8 @@ class Federation:
         """The folder where long fits keep their state."""
         self.min_count = 1
         self.participants: dict[str, Participant] = {}
+        self._owed: dict[str, list[ReturnedTotals]] = {}
+        """The totals that each site gets with its next round."""
         self._link = link
         self._fingerprint = fingerprint
         self._on_round = on_round
@@ -106,7 +111,8 @@ class Federation:
             self._on_round(self.rounds, self.activity or kinds.most_common(1)[0][0])
         batch = self.envelope(requests)
         sites = sorted({site for request in requests for site in request.part.sites})
-        payloads = self._link.exchange(dict.fromkeys(sites, _encoded(batch)))
+        plain = _encoded(batch)
+        payloads = self._link.exchange(self._with_totals(batch, plain, sites))
         round_vectors = RoundVectors(batch)
         replies = {site: _checked(site, payloads[site], batch, round_vectors) for site in sites}
         totals = {
@@ -114,13 +120,37 @@ class Federation:
             for name, length in round_vectors.lengths.items()
             if length
         }
+        self._owe(plain, round_vectors, [replies[site] for site in round_vectors.sites])
         summaries = {site: iter(reply.summaries) for site, reply in replies.items()}
         return [
-            _unpacked(request, round_vectors, index, totals)
-            if index in round_vectors.slots
+            slot.reply(request, totals.get(slot.vector, np.zeros(0)))
+            if (slot := round_vectors.slots.get(index))
             else {site: next(summaries[site]) for site in request.part.sites}
             for index, request in enumerate(requests)
         ]
+
+    def _with_totals(self, batch: Round, plain: bytes, sites: list[str]) -> dict[str, bytes]:
+        encoded: dict[tuple[str, ...], bytes] = {(): plain}
+        payloads = {}
+        for site in sites:
+            totals = tuple(self._owed.pop(site, ()))
+            if (tags := tuple(own.tag for own in totals)) not in encoded:
+                encoded[tags] = _encoded(batch.model_copy(update={"totals": totals}))
+            payloads[site] = encoded[tags]
+        return payloads
+
+    def _owe(self, plain: bytes, round_vectors: RoundVectors, replies: list[RoundReply]) -> None:
+        for number, bundle in enumerate(round_vectors.bundles):
+            totals = ReturnedTotals(
+                round=digest(plain),
+                contents=bundle.contents,
+                words=EXACT.summed_words(
+                    [reply.exact[bundle.positions] for reply in replies if reply.exact is not None]
+                ),
+                tag=f"{sum(int(reply.tags[number], 16) for reply in replies) % MODULUS:064x}",
+            )
+            for site in bundle.sites:
+                self._owed.setdefault(site, []).append(totals)
 
 
 def _encoded(batch: Round) -> bytes:
@@ -145,18 +175,11 @@ def _checked(site: str, payload: bytes, batch: Round, round_vectors: RoundVector
     ]
     if [type(summary) for summary in reply.summaries] != [request.reply for request in asked]:
         raise BadReplyError(site)
+    if site in round_vectors.sites and len(reply.tags) != len(round_vectors.bundles):
+        raise BadReplyError(site)
     for name, length in round_vectors.lengths.items():
         words = getattr(reply, name)
         expected = (np.uint32, (length, VECTORS[name].limbs)) if length and site in round_vectors.sites else None
         if (None if words is None else (words.dtype, words.shape)) != expected:
             raise BadReplyError(site)
     return reply
-
-
-def _unpacked(request: Request[Any], round_vectors: RoundVectors, index: int, totals: dict[str, NDArray[Any]]) -> Reply:
-    slot = round_vectors.slots[index]
-    vector = totals.get(slot.vector, np.zeros(0))
-    fields = {
-        name: vector[where].reshape(shape) if shape else vector[where].item() for name, where, shape in slot.fields()
-    }
-    return request.reply(**fields)

@@ -133,7 +133,9 @@ def _participants(joined: dict[str, JoinReply], training: tuple[str, ...]) -> di
         if site != first and site not in joined[first].sealed_seeds:
             raise InputError(f"Site '{first}' has approved a roster without '{site}'. It must approve the study again.")
         sealed_seed = joined[first].sealed_seeds.get(site)
-        participants[site] = Participant(approval=join_reply.approval, sealed_seed=sealed_seed, first_fold=shards)
+        participants[site] = Participant(
+            approval=join_reply.approval, sealed_seed=sealed_seed, first_fold=shards, trains=site in training
+        )
         if site in training and join_reply.patients and join_reply.events:
             counts = (join_reply.patients - join_reply.events, join_reply.events)
             shards = (shards[0] + counts[0] // join_reply.min_count, shards[1] + counts[1] // join_reply.min_count)

@@ -1,13 +1,15 @@
 """What all requests share: whom they ask, about which patients, and how the answers come back."""
 
+import hashlib
 from collections.abc import Hashable, Sequence
-from typing import Annotated, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field
 
-from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.io.wire import Array, Message, encode
 
 Shapes = dict[str, tuple[int, ...]]
+KEY_BYTES = 20
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{16,64}$")]
 
 
@@ -59,8 +61,18 @@ class Request(Message, Generic[R]):
     """It has a round to itself, and a site keeps the arrays of only its latest answer of this kind."""
     of_folds: ClassVar[bool] = False
     """Its part may be narrowed to folds."""
+    returned: ClassVar[Literal["to its pool", "to all"] | None] = None
+    """Whether its total is brought back, tagged: to the sites with the role of those asked, or to all."""
 
     part: Part
+
+    def key(self) -> bytes:
+        """Names its total."""
+        return hashlib.sha256(self.kind.encode() + encode(self)).digest()[:KEY_BYTES]
+
+    def pieces(self, length: int) -> list[tuple[bytes, int]]:
+        """The key and the length of each piece of its total that a site looks up by itself."""
+        return [(self.key(), length)]
 
     @property
     def cost(self) -> int:
@@ -112,6 +124,7 @@ class CountCheck(Request[Counts]):
     """Asks of some tables, summed over the sites, whether they hold a small count. No count is seen."""
 
     reply = Counts
+    returned = "to its pool"
 
     def tables(self) -> tuple[int, int]:
         """The number of tables, and of cells in each."""

@@ -28,6 +28,7 @@ class MomentSums(Reply):
 class Moments(SumRequest[MomentSums]):
     kind = "moments"
     reply = MomentSums
+    returned = "to its pool"
 
     inputs: Inputs
     outcome: bool | None = None
