@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from fedntcp_common import __version__
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.io.errors import InputError
-from fedntcp_common.models.logistic import LogisticEquation
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
 from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
@@ -188,7 +187,7 @@ async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
 
 def _result(consortium: Consortium, name: str, developed: Developed, file: ModelFile) -> ModelResult:
     study, details = consortium.study, developed.trained.details
-    spec, equation = study.models[name], file.equation
+    spec = study.models[name]
     features = (
         feature for term in spec.inputs(study.all_variables).terms if (feature := parse_feature(parse_term(term).name))
     )
@@ -200,9 +199,7 @@ def _result(consortium: Consortium, name: str, developed: Developed, file: Model
         dose=file.dose,
         output=file.output,
         definition=_plain(file),
-        coefficients={"intercept": equation.intercept} | equation.coefficients
-        if isinstance(equation, LogisticEquation)
-        else None,
+        coefficients=file.equation.reported_coefficients(),
         connectivity=connectivities.pop() if len(connectivities) == 1 else None,
         selected_share=developed.selected_share(),
         validation_fits=developed.validation_fits(),

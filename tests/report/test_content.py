@@ -11,7 +11,7 @@ from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.models.network_specs import DenseNetSpec
 from fedntcp_server.report import write_report
 from fedntcp_server.report.wording import NO_REASON
-from fedntcp_server.results import NetworkFit, SiteResult
+from fedntcp_server.results import NetworkFit, Results, SiteResult
 from report.reports import MARKUP, Report
 
 
@@ -189,7 +189,7 @@ def test_a_learning_curve(two_sites, tmp_path):
         kept_round=2,
     )
     results.study["models"]["full"] = DenseNetSpec(kind="densenet40").model_dump(mode="json")
-    write_report(results, tmp_path)
+    write_report(Results.model_validate(results.model_dump()), tmp_path)
     report = Report(tmp_path)
     assert "federated averaging for 2 rounds, with dropout = 0.2" in report.section("methods").text
     assert [(row["epochs"], row["kept"]) for row in report.csv("learning_curves")] == [("2", "False"), ("4", "True")]

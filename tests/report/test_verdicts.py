@@ -5,7 +5,7 @@ import pytest
 import fedntcp
 from federations import fixed, logistic, made_up_cohort, write_sites, write_study
 from fedntcp_server.report.sections.verdicts import verdicts
-from fedntcp_server.results import Caution, Metrics
+from fedntcp_server.results import Caution, Metrics, Results
 from report.reports import Report
 
 
@@ -55,7 +55,7 @@ def test_a_test_on_the_models_own_patients_is_no_validation(two_sites):
     results = two_sites.results
     results.models["too_high"].definition["training_sites"] = ["west"]
     results.cautions.append(Caution(topic="not validated", model="too_high", text="It was trained at west."))
-    own = verdict(results, "too_high")
+    own = verdict(Results.model_validate(results.model_dump()), "too_high")
     assert not own.validated and own.headline.startswith("Not an independent test")
 
 

@@ -16,6 +16,8 @@ MAX_MESSAGE_BYTES = 2**30
 MAX_STRUCTURE_BYTES = 2**26
 _MOST_PACKED = 2**12
 _MOST_AXES = 8
+DESCRIPTION = {"description": True}
+"""The context for reading a model that will only be described, as from results.json. Its arrays come out empty."""
 
 
 class MalformedError(ValueError):
@@ -54,9 +56,15 @@ def _set_aside(array: NDArray[Any], info: SerializationInfo) -> dict[str, Any]:
     return {"array": key}
 
 
+def is_description(info: ValidationInfo) -> bool:
+    return info.context is DESCRIPTION
+
+
 def _look_up(value: Any, info: ValidationInfo) -> NDArray[Any]:
     if isinstance(value, np.ndarray):
         return value
+    if is_description(info):
+        return np.zeros(0)
     return _array_at(value, (info.context or {}).get("arrays", {}))
 
 
@@ -83,6 +91,8 @@ def _set_all_aside(tensors: dict[str, NDArray[Any]], info: SerializationInfo) ->
 
 
 def _look_all_up(value: Any, info: ValidationInfo) -> dict[str, NDArray[Any]]:
+    if is_description(info):
+        return {}
     match value:
         case {"arrays": ""}:
             return {}

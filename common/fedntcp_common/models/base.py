@@ -1,7 +1,7 @@
-"""What every model kind provides: settings in the study file, and an equation that gives a patient's logit."""
+"""What every model kind provides: settings in the study file, an equation for a patient's logit, and their words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -28,6 +28,18 @@ class Equation(Settings):
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         raise NotImplementedError
+
+    def formula(self) -> Iterator[str]:
+        """The lines that work out `S`, the logit, in the report."""
+        raise NotImplementedError
+
+    def reported_coefficients(self) -> dict[str, float] | None:
+        """For results.json, where the equation has a coefficient for each term."""
+        return None
+
+    def endpoint_in_words(self, endpoint: str) -> str:
+        """With whatever the equation itself adds to its meaning."""
+        return endpoint
 
 
 class ModelSpec(Settings):
@@ -58,6 +70,15 @@ class ModelSpec(Settings):
     def inner_splits(self) -> int:
         """How many times over a fit can split its training set into inner folds."""
         return 1 + self.ends_in_recalibration
+
+    @property
+    def sums_by_outcome(self) -> bool:
+        """Whether a term is left out already if it is rare among the patients of one outcome."""
+        return False
+
+    def method(self) -> Iterator[str]:
+        """Sentences for the report's methods: what the model is, and how these settings have it fitted."""
+        raise NotImplementedError
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         """Every term and map that the model may use."""
@@ -95,6 +116,11 @@ class PredictorSpec(ModelSpec):
 
     @property
     def needs_centroids(self) -> bool:
+        return self.nca is not None
+
+    @property
+    def selects(self) -> bool:
+        """Whether its predictors are only candidates."""
         return self.nca is not None
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:

@@ -5,35 +5,17 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from fedntcp_common.io.settings import AnyCase, Settings
-from fedntcp_common.models.forest import ForestEquation
-from fedntcp_common.models.knn import KnnEquation
-from fedntcp_common.models.logistic import LogisticEquation
-from fedntcp_common.models.naive_bayes import NaiveBayesEquation
-from fedntcp_common.models.network import NetworkEquation
-from fedntcp_common.models.parametric import LkbEquation, WeibullEquation
+from fedntcp_common.models.kinds import Equations
 from fedntcp_common.models.recalibration import Recalibration
-from fedntcp_common.models.svm import SvmEquation
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import MAX_LOGIT
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Inputs, Patients
 
-AnyEquation = Annotated[
-    LogisticEquation
-    | LkbEquation
-    | WeibullEquation
-    | SvmEquation
-    | KnnEquation
-    | NaiveBayesEquation
-    | ForestEquation
-    | NetworkEquation,
-    Field(discriminator="kind"),
-]
-
 
 class Fitted(Settings):
     dose: Annotated[DoseConvention, AnyCase]
-    equation: AnyEquation
+    equation: Annotated[Equations, Field(discriminator="kind")]
     recalibration: tuple[Recalibration, ...] = ()
     """Applied to the equation's logit, in order."""
 

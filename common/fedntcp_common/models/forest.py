@@ -1,14 +1,17 @@
 """A random forest grown on block centroids."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from fedntcp_common.io.settings import Candidates
 from fedntcp_common.io.wire import Array
+from fedntcp_common.io.words import options
 from fedntcp_common.models.learners import LearnerSpec, PredictorEquation
+from fedntcp_common.models.notation import in_words
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Patients
@@ -26,6 +29,9 @@ class ForestSpec(LearnerSpec):
     def needs_centroids(self) -> bool:
         return True
 
+    def method(self) -> Iterator[str]:
+        yield f"A random forest of {self.trees} trees, grown on centroids ({options('depth', self.max_depth)})."
+
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         return super().requests_per_fit(terms, inner_folds) + Counter(moments=1 + inner_folds)
 
@@ -42,14 +48,12 @@ class ForestEquation(PredictorEquation):
     values: Array
     """For each node: the threshold, and the share of events."""
 
-    @model_validator(mode="after")
-    def _is_a_forest(self) -> Self:
+    def check_arrays(self) -> None:
         nodes = self.links.size // 3
         shapes = (self.roots.shape, self.links.shape, self.values.shape) == ((self.trees,), (nodes, 3), (nodes, 2))
         limits = ((self.roots, nodes), (self.links, np.array([len(self.predictors), nodes, nodes])))
         if not (shapes and all(at.dtype.kind == "i" and ((at >= 0) & (at < limit)).all() for at, limit in limits)):
             raise ValueError("'roots', 'links' and 'values' do not describe a forest of these predictors")
-        return self
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         """The mean share of events in the patient's leaves."""
@@ -64,3 +68,7 @@ class ForestEquation(PredictorEquation):
                 break
             node = child
         return np.asarray(share[node].mean(axis=1), float)
+
+    def formula(self) -> Iterator[str]:
+        leaves = f"the leaves of {self.trees} trees, each at most {self.max_depth} deep"
+        return in_words(self.kind, f"the mean share of events in {leaves}")

@@ -1,13 +1,16 @@
 """Nearest neighbours among block centroids. The model holds no patient."""
 
-from typing import Literal, Self
+from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt
 
 from fedntcp_common.io.settings import Candidates
 from fedntcp_common.io.wire import Array
+from fedntcp_common.io.words import options
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
+from fedntcp_common.models.notation import in_words
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Patients
@@ -24,6 +27,12 @@ class KnnSpec(LearnerSpec):
     def needs_centroids(self) -> bool:
         return True
 
+    def method(self) -> Iterator[str]:
+        yield (
+            f"Nearest neighbours among centroids ({options('k =', self.neighbours)}), on standardised predictors, "
+            "with each vote weighted by its patients over its distance."
+        )
+
 
 class KnnEquation(StandardisedEquation):
     kind: Literal["knn"] = "knn"
@@ -33,15 +42,13 @@ class KnnEquation(StandardisedEquation):
     votes: Array
     """The number of patients behind each centroid: positive for events, negative for non-events."""
 
-    @model_validator(mode="after")
-    def _arrays_agree(self) -> Self:
+    def check_arrays(self) -> None:
         if (
             self.votes.ndim != 1
             or not self.votes.size
             or self.centroids.shape != (self.votes.size, len(self.predictors))
         ):
             raise ValueError("'centroids' must have a row for each vote, and a column for each predictor")
-        return self
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         """The neighbours' vote, from -1 to 1, each weighted by its patients over its distance."""
@@ -55,3 +62,7 @@ class KnnEquation(StandardisedEquation):
             weights = (distances <= np.partition(distances, last)[:, last, None]) / (distances + 1e-6)
             scores.append((weights * self.votes).sum(axis=1) / (weights * np.abs(self.votes)).sum(axis=1))
         return np.concatenate(scores)
+
+    def formula(self) -> Iterator[str]:
+        voters = f"the {self.neighbours} nearest centroids, weighted by patients over distance"
+        return in_words(self.kind, f"the vote, from -1 to 1, of {voters}")

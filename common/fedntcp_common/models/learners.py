@@ -4,9 +4,10 @@ from collections import Counter
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, ValidationInfo, model_validator
 
 from fedntcp_common.io.settings import AnyCase
+from fedntcp_common.io.wire import is_description
 from fedntcp_common.models.base import Equation, PredictorSpec
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
@@ -29,6 +30,15 @@ class LearnerSpec(PredictorSpec):
 
 class PredictorEquation(Equation):
     predictors: tuple[str, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_fitting_arrays(self, info: ValidationInfo) -> Self:
+        if not is_description(info):
+            self.check_arrays()
+        return self
+
+    def check_arrays(self) -> None:
+        """Raises ValueError for arrays that do not fit the rest, as in a damaged file or message."""
 
     def terms(self) -> tuple[str, ...]:
         return self.predictors

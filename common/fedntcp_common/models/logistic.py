@@ -1,18 +1,22 @@
 """Logistic regression: plain, ridge or forward stepwise."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from fedntcp_common.io.settings import AnyCase, Candidates
+from fedntcp_common.io.words import options
 from fedntcp_common.models.base import Equation, PredictorSpec, screening_requests, times
+from fedntcp_common.models.notation import exact, plus, printed
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Inputs, Patients
+from fedntcp_common.variables.terms import parse_term
 
 FALLBACK_RIDGE = 1.0
 """For a validation fit without a maximum. It is a standard normal prior on each standardised coefficient."""
@@ -45,6 +49,29 @@ class LogisticSpec(PredictorSpec):
     def inner_splits(self) -> int:
         return (len(self.ridge) > 1) + self.ends_in_recalibration
 
+    @property
+    def selects(self) -> bool:
+        return bool(self.stepwise or self.max_correlation) or super().selects
+
+    def method(self) -> Iterator[str]:
+        yield f"{'Ridge' if any(self.ridge) else 'Unpenalised'} logistic regression, with one intercept for all sites."
+        yield "It was fitted by iterating on the sites' summed derivatives, which gives the fit to the pooled patients."
+        if self.max_correlation:
+            yield (
+                f"Of any two candidates with an absolute Spearman correlation above {self.max_correlation:g}, only the "
+                "one more correlated with the outcome was kept. Ranks, which use no outcome, came from all training "
+                "sites."
+            )
+        if self.stepwise == "p":
+            yield f"Predictors entered by forward selection while the likelihood-ratio test gave p < {self.p_enter:g}."
+        elif self.stepwise:
+            yield "Predictors entered by forward selection while the AIC fell."
+        if any(self.ridge):
+            yield (
+                "The log-likelihood was penalised by λ/2 times the squared coefficients of the standardised terms, "
+                f"with {options('λ =', self.ridge)}."
+            )
+
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         tunings = inner_folds if len(self.ridge) > 1 else 0
         count = len(self.names)
@@ -73,9 +100,21 @@ class LinearEquation(Equation):
         # Not a matrix product: BLAS can round equal rows differently, which breaks ties in the AUC.
         return np.asarray(self.intercept + (matrix * np.fromiter(self.coefficients.values(), float)).sum(axis=1))
 
+    def linear_formula(self, symbol: str) -> Iterator[str]:
+        yield f"{symbol} = {exact(self.intercept)}"
+        yield from (f"    {plus(value)} * {printed(term)}" for term, value in self.coefficients.items())
+        if any(parse_term(term).is_indicator for term in self.coefficients):
+            yield "# A square bracket is 1 where it holds, and 0 otherwise."
+
 
 class LogisticEquation(LinearEquation):
     kind: Literal["logistic"] = "logistic"
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         return self.linear_predictor(patients, dose)
+
+    def formula(self) -> Iterator[str]:
+        return self.linear_formula("S")
+
+    def reported_coefficients(self) -> dict[str, float]:
+        return {"intercept": self.intercept} | self.coefficients

@@ -5,16 +5,16 @@ from typing import Any, Literal, Self
 
 import safetensors.numpy
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import write_atomically
 from fedntcp_common.io.settings import read_toml, validate_settings
-from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
+from fedntcp_common.io.wire import MAX_MESSAGE_BYTES, is_description
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.parametric import WeibullEquation
+from fedntcp_common.models.notation import FROM_LOGIT
 from fedntcp_common.segmentation.model import Contouring, Segmenter
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.terms import expand
@@ -41,11 +41,11 @@ class ModelFile(Fitted):
     """The segmentation network that its study used, which prediction then uses in the same way."""
 
     @model_validator(mode="after")
-    def _terms_have_a_meaning(self) -> Self:
+    def _terms_have_a_meaning(self, info: ValidationInfo) -> Self:
         for term in self.equation.terms():
             if expand(term, self.variables) != (term,):
                 raise ValueError(f"'{term}' has levels. Give each level but the first its own term: '{term}=<level>'")
-        if self.feature_version not in (None, FEATURE_VERSION):
+        if self.feature_version not in (None, FEATURE_VERSION) and not is_description(info):
             raise ValueError(
                 f"the model's feature definitions (version {self.feature_version}) differ from this installation's "
                 f"(version {FEATURE_VERSION}). Use the fedntcp release that trained it, or train it again"
@@ -54,9 +54,16 @@ class ModelFile(Fitted):
 
     @property
     def full_endpoint(self) -> str:
-        if isinstance(self.equation, WeibullEquation):
-            return f"{self.endpoint}, within {self.equation.horizon_months:g} months"
-        return self.endpoint
+        return self.equation.endpoint_in_words(self.endpoint)
+
+    def formula(self) -> list[str]:
+        """Each step replaces the logit `S`, and the last line turns it into the model's output."""
+        lines = list(self.equation.formula())
+        if self.inputs().glands > 1:
+            lines += "", "# Work out S for each gland, with _L and then _R in place of _Each.", "S = (S_L + S_R) / 2"
+        for step in self.recalibration:
+            lines += "", *step.formula()
+        return [*lines, "", f"{self.output} = {FROM_LOGIT}"]
 
     def fitted(self) -> Fitted:
         return Fitted(dose=self.dose, equation=self.equation, recalibration=self.recalibration)

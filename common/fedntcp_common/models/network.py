@@ -1,5 +1,6 @@
 """A trained 3D network: its definition, the scaling of its inputs, and its weights."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, MapDefinition
 from fedntcp_common.io.wire import Tensors
 from fedntcp_common.models.base import Equation
+from fedntcp_common.models.notation import in_words
 from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention
@@ -47,3 +49,7 @@ class NetworkEquation(Equation):
         from fedntcp_common.networks.inference import logits  # torch takes seconds to import
 
         return logits(self, patients) + self.offset
+
+    def formula(self) -> Iterator[str]:
+        scale = f"with dose in units of {self.dose_scale_gy:g} Gy"
+        return in_words(self.kind, f"the network's logit, {scale}, plus {self.offset:zg} for any oversampling")

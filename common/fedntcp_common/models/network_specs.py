@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedntcp_common.dosimetry.map_definition import Channel, MapDefinition, Structures, VoxelSize
+from fedntcp_common.io.lists import listed
 from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.io.wire import Message
 from fedntcp_common.models.base import TERM_CHECK_REQUESTS, ModelSpec, screening_requests, times
@@ -142,6 +143,24 @@ class NetworkSpec(ModelSpec):
         epochs = recipe.epochs or math.ceil((self.iterations or 1) * recipe.batch_size / samples)
         rounds = min(epochs, self.max_rounds)
         return [epochs * (n + 1) // rounds - epochs * n // rounds for n in range(rounds)]
+
+    @property
+    def averaging(self) -> str:
+        return f"FedProx (μ = {self.fedprox:g})" if self.fedprox else "federated averaging"
+
+    def method(self) -> Iterator[str]:
+        """The report puts these between its sentences on the fit that ran."""
+        yield f"The optimiser was {'Adam' if self.optimiser == 'adam' else 'stochastic gradient descent'}."
+        if self.decay_after < 1:
+            yield f"The learning rate was set to fall tenfold after {self.decay_after:.0%} of the rounds."
+        augmentations = {
+            f"rotation of up to {self.rotation_degrees:g}°": self.rotation_degrees,
+            f"zoom of up to {self.zoom:.0%}": self.zoom,
+            "left-right flips": self.flip,
+            f"shifts of up to {self.crop_mm:g} mm, rounded to whole voxels": self.crop_mm,
+        }
+        if used := [text for text, amount in augmentations.items() if amount]:
+            yield f"The maps were augmented by {listed(used)}."
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         """Twice what one run takes, so that a study that loses a site or its checkpoints can start again once."""

@@ -1,13 +1,14 @@
 """Models that exist before the study: shipped with fedntcp, written by a user, or saved by another study."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import PositiveFloat, ValidationInfo, field_validator
 
 from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.io.words import quoted
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.model_file import ModelFile, read_model
 from fedntcp_common.models.parametric import WeibullEquation
@@ -62,6 +63,10 @@ class PublishedSpec(ModelSpec):
     @property
     def inner_splits(self) -> int:
         return 0
+
+    def method(self) -> Iterator[str]:
+        yield f"An existing model, {quoted(self.model.title)}, whose parameters were not refitted."
+        yield f"Its source: {self.model.source}"
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         return self.model.inputs()

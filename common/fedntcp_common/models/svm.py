@@ -1,17 +1,20 @@
 """Support vector machines in the primal, so that the model holds weights and no support vector."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat
 
 from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.io.wire import Array
+from fedntcp_common.io.words import options
 from fedntcp_common.models.base import screening_requests, times
 from fedntcp_common.models.learners import LearnerSpec, StandardisedEquation
+from fedntcp_common.models.notation import in_words
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Patients
@@ -33,6 +36,17 @@ class SvmSpec(LearnerSpec):
     def kernels(self) -> list[tuple[Kernel, float]]:
         """Each with its gamma."""
         return [(kernel, gamma) for kernel in self.kernel for gamma in (self.gamma if kernel == "rbf" else (1.0,))]
+
+    def method(self) -> Iterator[str]:
+        yield (
+            "A support vector machine on standardised predictors, with the squared hinge loss, fitted on the sites' "
+            f"summed derivatives ({options('kernel', self.kernel)}; {options('C =', self.c)})."
+        )
+        if "rbf" in self.kernel:
+            yield (
+                f"The RBF kernel was approximated by {self.random_features} seeded random Fourier features, with "
+                f"{options('γ =', self.gamma)} over the number of terms."
+            )
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         steps = MAX_MARGIN_STEPS * (1 + inner_folds * len(self.kernels()))
@@ -79,12 +93,15 @@ class SvmEquation(SvmBasis):
     c: PositiveFloat
     weights: Array
 
-    @model_validator(mode="after")
-    def _one_for_each_feature(self) -> Self:
+    def check_arrays(self) -> None:
         if self.weights.shape != (self.size,):
             raise ValueError("'weights' must hold the intercept and one value for each feature")
-        return self
 
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         """The decision value."""
         return np.asarray(self.features(patients, dose) @ self.weights, float)
+
+    def formula(self) -> Iterator[str]:
+        rbf = f"the RBF kernel (gamma = {self.gamma:g} / number of terms; {self.random_features} random features)"
+        kernel = rbf if self.kernel == "rbf" else "no kernel"
+        return in_words(self.kind, f"the decision value of an SVM with C = {self.c:g} and {kernel}")

@@ -12,14 +12,9 @@ from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import suggest
 from fedntcp_common.io.settings import Name, Settings
 from fedntcp_common.io.wire import digest, encode
-from fedntcp_common.models.forest import ForestSpec
-from fedntcp_common.models.knn import KnnSpec
-from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.kinds import Specs
 from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.models.naive_bayes import NaiveBayesSpec
-from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.published import PublishedSpec
-from fedntcp_common.models.svm import SvmSpec
 from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint, describe_outcome
 from fedntcp_common.segmentation.model import Contouring, organs_of
 from fedntcp_common.statistics.links import logit
@@ -33,10 +28,7 @@ MAX_MODELS = 50
 MAX_TERMS = 5000
 """Of one model, once wildcards and levels are written out."""
 
-AnySpec = Annotated[
-    LogisticSpec | PublishedSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec,
-    Field(discriminator="kind"),
-]
+AnySpec = Annotated[Specs | PublishedSpec, Field(discriminator="kind")]
 
 
 class CrossValidation(Settings):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fedntcp_common.io.lists import some
+from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.outcomes.endpoint import Endpoint
@@ -114,7 +115,7 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
         yield Caution(
             topic="not validated", model=name, text="No external site took part, so there is no external validation."
         )
-    for text in _departures(model, results.min_count):
+    for text in _departures(spec, model, results.min_count):
         yield Caution(topic="few events", model=name, text=text)
     if isinstance(spec, PublishedSpec):
         if seen := [site for site in spec.model.training_sites if site in results.sites]:
@@ -139,12 +140,13 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
             )
 
 
-def _departures(model: ModelResult, min_count: int) -> Iterator[str]:
+def _departures(spec: ModelSpec, model: ModelResult, min_count: int) -> Iterator[str]:
     """Where a fit is not the one that the study file describes."""
     if model.left_out:
+        patients = "patients of one outcome" if spec.sums_by_outcome else "patients"
         yield (
-            f"The final model leaves out {some(model.left_out)}. Each sets fewer than {min_count} patients"
-            f"{' of one outcome' * (model.kind == 'naive_bayes')} apart from the rest, alone or beside other terms, "
+            f"The final model leaves out {some(model.left_out)}. Each sets fewer than {min_count} {patients} "
+            "apart from the rest, alone or beside other terms, "
             "so its sums would show their values. A level that is left out counts as its variable's first."
         )
     if not (fits := model.validation_fits):

@@ -25,7 +25,9 @@ def read_results(path: Path) -> Results:
     if path.stat().st_size > MAX_RESULTS_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_RESULTS_BYTES // 2**20} MiB. Is it the right file?")
     try:
-        return Results.model_validate_json(path.read_bytes())
+        results = Results.model_validate_json(path.read_bytes())
+        _ = results.settings, [model.saved for model in results.models.values()]  # a fault must show here
+        return results
     except ValidationError:
         raise InputError(f"{path}: not results of fedntcp, or from a later version. Check the path.") from None
 

@@ -8,10 +8,10 @@ from itertools import count
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedntcp_common.io.spreadsheet import to_csv
+from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Data, Figure, Footnotes, Section
 from fedntcp_server.report.charts.arrangement import column, notes
 from fedntcp_server.report.charts.svg import document
-from fedntcp_server.report.wording import counted
 from fedntcp_server.results import Results
 
 _MAX_STEM = 60

@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import TypeVar
 
 from fedntcp_common.dosimetry.features import Feature, parse_feature
+from fedntcp_common.io.words import quoted
+from fedntcp_common.outcomes.endpoint import Endpoint
 from fedntcp_common.variables.declarations import predictor
 from fedntcp_server.report.blocks import Block, Collapsible
 from fedntcp_server.report.charts.styles import SERIES, Style
 from fedntcp_server.report.charts.svg import FULL_WIDTH
-from fedntcp_server.report.wording import quoted
 from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
 
 T = TypeVar("T")
@@ -101,7 +102,7 @@ def shown_views(results: Results) -> list[View]:
 
 
 def primary_views(results: Results) -> list[View]:
-    """One for each model."""
+    """For each model, its most independent stage that has a result."""
     chosen: dict[str, View] = {}
     for view in all_views(results):
         if view.name not in chosen or (view.has_result and not chosen[view.name].has_result):
@@ -115,15 +116,15 @@ def judges_risks(results: Results, view: View) -> bool:
 
 
 def why_rate_is_biased(results: Results) -> str | None:
-    if results.study["design"] == "case-control":
+    if results.settings.design == "case-control":
         return "the sampling sets the event rate"
-    if isinstance(outcome := results.study["outcome"], dict) and outcome["keep_early_events"]:
+    if isinstance(outcome := results.settings.outcome, Endpoint) and outcome.keep_early_events:
         return "patients with short follow-up were kept only if they had an event"
     return None
 
 
 def by_stage(views: Sequence[View]) -> dict[str, list[View]]:
-    """Under each stage's title, the most telling first."""
+    """Under each stage's title, the most independent first."""
     stages: dict[str, list[View]] = {}
     for view in sorted(views, key=lambda view: STAGES.index(view.stage_name)):
         stages.setdefault(view.stage_title, []).append(view)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fedntcp_common.io.lists import listed, some
+from fedntcp_common.io.words import setting
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_server.report.blocks import Cell, Noted
 from fedntcp_server.results import Interval, Metrics
@@ -37,21 +38,8 @@ def share(count: int, total: int) -> str:
     return f"{count:,} ({100 * count / total:.1f}%)"
 
 
-def setting(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:g}"
-
-
 def settings(values: Mapping[str, float | str]) -> str:
     return ", ".join(f"{key.replace('_', ' ')} = {setting(value)}" for key, value in values.items())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def quoted(name: str) -> str:
-    """A model's name is often a plain word, which would get lost in a sentence."""
-    return f"“{name}”"
 
 
 def missing(reason: str | None) -> Noted:

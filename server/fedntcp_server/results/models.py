@@ -1,9 +1,12 @@
 """A model, and how it was fitted."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from fedntcp_common.io.wire import DESCRIPTION
+from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_server.results.metrics import Stage
 from fedntcp_server.results.record import STAGES, Record, StageName
@@ -107,6 +110,11 @@ class ModelResult(FitDetails):
     held_out: _OptionalStage = None
     external: _OptionalStage = None
 
+    @cached_property
+    def saved(self) -> ModelFile:
+        """`definition`, with types. It has no arrays, so it cannot predict."""
+        return ModelFile.model_validate(self.definition, context=DESCRIPTION)
+
     def stages(self) -> dict[StageName, Stage]:
-        """Those that ran, the most telling first."""
+        """Those that ran, the most independent first."""
         return {name: stage for name in STAGES if (stage := getattr(self, name))}

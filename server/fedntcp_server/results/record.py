@@ -9,7 +9,7 @@ Interval = tuple[float, float]
 Role = Literal["training", "external"]
 StageName = Literal["external", "cross_validated", "held_out", "apparent"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
-"""The most telling first."""
+"""The most independent of the training patients first."""
 
 
 class Record(BaseModel):

@@ -1,14 +1,17 @@
 """A whole study."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import Field
 
+from fedntcp_common.io.wire import DESCRIPTION
 from fedntcp_server.results.cohort import CohortTable, Pool, SiteResult, Summary
 from fedntcp_server.results.metrics import Comparison
 from fedntcp_server.results.models import ModelResult
 from fedntcp_server.results.record import Record, Role
+from fedntcp_server.results.settings import RecordedSettings
 
 
 class OrganAccuracy(Record):
@@ -66,3 +69,8 @@ class Results(Record):
     cautions: list[Caution]
     segmentation: SegmentationResult | None = None
     """Only in a segmentation study, which has no events, cohort table or other model."""
+
+    @cached_property
+    def settings(self) -> RecordedSettings:
+        """`study`, with types. Its models have no arrays, so they cannot predict."""
+        return RecordedSettings.model_validate(self.study, context=DESCRIPTION)

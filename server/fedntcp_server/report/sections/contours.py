@@ -1,12 +1,13 @@
 """Automatic contours: how well a new segmentation network draws them, and how many a study used."""
 
 from fedntcp_common.io.lists import listed
+from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Block, Cautions, Cell, Data, Figure, Section, Table, Text, grouped_rows
 from fedntcp_server.report.charts.plot import Axis, Plot
 from fedntcp_server.report.charts.styles import SERIES
 from fedntcp_server.report.charts.svg import FULL_WIDTH
 from fedntcp_server.report.sections.methods import federation_and_privacy
-from fedntcp_server.report.wording import counted, missing, number
+from fedntcp_server.report.wording import missing, number
 from fedntcp_server.results import OrganAccuracy, Results, SiteResult, Summary
 
 _MEASURES = {
@@ -88,15 +89,15 @@ def segmentation_training(results: Results) -> Section:
 
 
 def segmentation_methods(results: Results) -> Section:
-    assert results.segmentation
-    spec, training = results.study["segmentation"], results.pools["training"]
+    spec, training = results.settings.segmentation, results.pools["training"]
+    assert spec and results.segmentation
     texts = [
         f"A 3D segmentation network of {results.segmentation.parameters:,} weights (MONAI's SegResNet) learnt "
-        f"{listed(spec['organs'])} from the CT, resampled to {spec['voxel_mm']:g} mm, of "
+        f"{listed(spec.organs)} from the CT, resampled to {spec.voxel_mm:g} mm, of "
         f"{counted(training.n or 0, 'patient')} at {listed(training.sites)}. In each of "
-        f"{counted(spec['rounds'], 'round')} of federated averaging, a site trained on a random patch of each patient, "
+        f"{counted(spec.rounds, 'round')} of federated averaging, a site trained on a random patch of each patient, "
         "two at a time, with rotation, zoom and mirroring. The optimiser was Muon, with a learning rate of up to "
-        f"{spec['learning_rate']:g}. The loss was soft Dice plus cross-entropy, over the patient's contoured organs.",
+        f"{spec.learning_rate:g}. The loss was soft Dice plus cross-entropy, over the patient's contoured organs.",
         "To draw, the network located the organs in the whole CT, set a turned head upright, and averaged its output "
         "over the CT and its mirror image. It kept each organ's surest connected piece above 0.4, with the nearby "
         "pieces that it was about as sure of. Contours were compared on the voxels of the CT. "
@@ -108,10 +109,10 @@ def segmentation_methods(results: Results) -> Section:
 
 
 def automatic_contours(results: Results) -> Section:
-    if not (contours := results.study.get("contours")):
+    if not (contours := results.settings.contours):
         return Section("Automatic contours")
-    model, organs = contours["model"], contours["model"]["layout"]["organs"]
-    use = "replaced the sites' own" if contours["use"] == "replace" else "were used where a patient had none"
+    model, organs = contours.model, contours.model.layout.organs
+    use = "replaced the sites' own" if contours.use == "replace" else "were used where a patient had none"
     rows: list[list[Cell]] = []
     records = []
     for name, site in results.sites.items():
@@ -128,7 +129,7 @@ def automatic_contours(results: Results) -> Section:
     blocks: list[Block] = [
         Text(
             f"Automatic contours of {listed(organs)} {use}. A gland that was removed by surgery was not drawn, and a "
-            f"patient with an implausible contour was excluded. The network: {model['source']}"
+            f"patient with an implausible contour was excluded. The network: {model.source}"
         ),
         Table(
             "Analysed patients with an automatic contour.",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from fedntcp_common.io.words import quoted
 from fedntcp_server.report.blocks import Block, Cautions, Collapsible, Data, Figure, Section, Text
 from fedntcp_server.report.charts.arrangement import annotated, column, flow
 from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
@@ -18,7 +19,7 @@ from fedntcp_server.report.views import (
     shown_views,
     why_rate_is_biased,
 )
-from fedntcp_server.report.wording import by_reason, estimate, quoted
+from fedntcp_server.report.wording import by_reason, estimate
 from fedntcp_server.results import Metrics, Results
 
 _SMOOTHED = (

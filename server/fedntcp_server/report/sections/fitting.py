@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from fedntcp_common.io.words import quoted
 from fedntcp_server.report.blocks import Block, Cell, Data, Table
-from fedntcp_server.report.wording import missing, number, number_cell, p_value, quoted, settings, significant
+from fedntcp_server.report.wording import missing, number, number_cell, p_value, settings, significant
 from fedntcp_server.results import ModelResult, Results
 from fedntcp_server.validation.intervals import two_sided_p, wald
 
@@ -69,7 +70,7 @@ def _coefficient_table(name: str, model: ModelResult, records: Sequence[_Record]
     notes = ["An odds ratio is for one unit of its term."]
     if model.steps or model.preselected or model.nca:
         notes.append("Any intervals and p-values ignore the selection, so they overstate the evidence.")
-    if model.definition["recalibration"]:
+    if model.saved.recalibration:
         notes.append("These values are before recalibration.")
     header = ["Term", "Coefficient", "Standard error", "95% CI", "p", "Odds ratio (95% CI)"]
     rows = [cells(row) for row in records[:MAX_TERMS]]

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from fedntcp_common.io.lists import some
+from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Block, Cell, Data, Figure, Noted, Section, Table, Text
 from fedntcp_server.report.charts.flowchart import Box, flowchart
 from fedntcp_server.report.records import flat
 from fedntcp_server.report.views import joined_sites
-from fedntcp_server.report.wording import counted, missing, number, p_value, share
+from fedntcp_server.report.wording import missing, number, p_value, share
 from fedntcp_server.results import Pool, Results, Role, SiteResult
 
 _STATUS = {"full": "took part", "withheld": "pooled results only", "declined": "declined", "left out": "left out"}
@@ -100,7 +101,9 @@ def _sites(results: Results) -> Table:
             rows.append([f"All {role} sites", role, "", "", "", *counts(pool.n, pool.events, None)])
             fields = ("n", "events", "site_effect_cramers_v", "site_effect_p_value")
             records.append({"scope": "pooled", "role": role} | flat(pool, fields))
-    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", *["Events"] * (not results.segmentation)]
+    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed"]
+    if not results.segmentation:
+        header.append("Events")
     return Table("Patients at each site.", header, rows, Data("flow", records), text_columns=3)
 
 
@@ -111,6 +114,6 @@ def _exclusions(results: Results) -> Table:
         withheld = f"Withheld: one of the site's counts is below {site.min_count}."
         for reason, count in site.exclusions.items():
             rows.append([name, reason, missing(withheld) if count is None else f"{count:,}"])
-            records.append({"site": name, "cause": reason, "n": count, "reasons": withheld * (count is None)})
+            records.append({"site": name, "cause": reason, "n": count, "reasons": withheld if count is None else ""})
     header = ["Site", "Reason", "Patients"]
     return Table("Reasons for exclusion.", header, rows, Data("exclusions", records), text_columns=2)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from fedntcp_common.io.lists import listed, some
+from fedntcp_common.io.words import counted
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Section, Text
 from fedntcp_server.report.sections.model_methods import model_methods
 from fedntcp_server.report.views import all_views, cluster_of, joined_sites
-from fedntcp_server.report.wording import DOSES, counted
+from fedntcp_server.report.wording import DOSES
 from fedntcp_server.results import Results
 
 
@@ -34,10 +35,10 @@ def _with_status(results: Results, status: str) -> list[str]:
 
 
 def _design(results: Results) -> Iterator[str]:
-    study = results.study
+    study = results.settings
     if synthetic := [name for name, site in results.sites.items() if site.synthetic]:
         yield f"The data of {listed(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
-    yield f"This was a {study['design']} study at {counted(len(joined_sites(results)), 'site')}."
+    yield f"This was a {study.design} study at {counted(len(joined_sites(results)), 'site')}."
     yield f"The binary outcome was defined as: {results.outcome}."
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
@@ -51,21 +52,21 @@ def _design(results: Results) -> Iterator[str]:
         "Only complete cases were analysed, and nothing was imputed: a patient who lacked the outcome or any variable "
         "of the study was excluded from all analyses."
     )
-    if study["prevalence"] is not None:
+    if study.prevalence is not None:
         yield (
-            f"Models fitted here were corrected to a population prevalence of {study['prevalence']:g} by a shift of "
+            f"Models fitted here were corrected to a population prevalence of {study.prevalence:g} by a shift of "
             "the logit. For validation, absolute risks were shifted in the same way to each sample's event rate."
         )
-    elif study["design"] == "case-control":
+    elif study.design == "case-control":
         yield "No population prevalence was stated, so models fitted here give scores and not absolute risks."
 
 
 def _dose_features(results: Results) -> Iterator[str]:
     rows = [row for row in results.cohort.rows if row.dose]
-    maps = {model.dose for model in results.models.values() if "architecture" in model.definition["equation"]}
+    maps = {model.dose for model in results.models.values() if model.saved.equation.maps()}
     if not rows and not maps:
         return
-    definition, conventions = results.study["features"], sorted({row.dose for row in rows if row.dose} | maps)
+    definition, conventions = results.settings.features, sorted({row.dose for row in rows if row.dose} | maps)
     tabulated = {
         name: site.not_checked_by_phantom for name, site in results.sites.items() if site.not_checked_by_phantom
     }
@@ -75,19 +76,19 @@ def _dose_features(results: Results) -> Iterator[str]:
         or any(row.variable not in own for row in rows for own in tabulated.values())
     )
     yield f"Dose features were in {listed(DOSES[dose] for dose in conventions)}."
-    if definition.get("proton_dose") == "physical":
+    if definition.proton_dose == "physical":
         yield "The dose of protons and ions was physical dose, not weighted by its biological effectiveness."
     if computed:
         yield "Sites computed them from their own dose grids and contours, with the same code."
         if "eqd2" in conventions:
             yield (
                 "Each voxel's dose D over n fractions was converted to the equivalent dose in 2 Gy fractions, "
-                f"D (D/n + α/β) / (2 + α/β), with α/β = {definition['alpha_beta_gy']:g} Gy."
+                f"D (D/n + α/β) / (2 + α/β), with α/β = {definition.alpha_beta_gy:g} Gy."
             )
         if any(cluster_of(row.variable) for row in rows):
             yield (
                 "A cluster size was the largest connected part of an organ above a dose threshold, as a fraction of "
-                f"the organ, on a {definition['cluster_grid_mm']:g} mm grid."
+                f"the organ, on a {definition.cluster_grid_mm:g} mm grid."
             )
         if results.phantom_checked:
             yield "Before the study, every site's installation reproduced the reference features of a digital phantom."
@@ -96,21 +97,20 @@ def _dose_features(results: Results) -> Iterator[str]:
     summed = [site.summed_fractions for site in results.sites.values() if site.status == "full"]
     if any(count != 0 for count in summed):
         known = sum(filter(None, summed))
-        patients = f"{'more than ' * (None in summed)}{counted(known, 'patient')}" if known else "a few patients"
+        patients = f"{'more than ' if None in summed else ''}{counted(known, 'patient')}" if known else "a few patients"
         yield f"For {patients}, EQD2 rested on a fraction count summed over fraction groups."
 
 
 def _validation(results: Results) -> Iterator[str]:
     views = all_views(results)
     stages = {view.stage_name for view in views if view.model.learns}
-    if "cross_validated" in stages:
-        folding = results.study["cross_validation"]
+    if "cross_validated" in stages and (folding := results.settings.cross_validation):
         yield (
-            f"The training patients were cross-validated in {folding['folds']} folds. "
+            f"The training patients were cross-validated in {folding.folds} folds. "
             "Each site dealt its patients to them by outcome, in small sets that it had drawn once."
         )
-        if folding["repeats"] > 1:
-            yield f"This was repeated {folding['repeats']} times, and the AUCs were averaged."
+        if folding.repeats > 1:
+            yield f"This was repeated {folding.repeats} times, and the AUCs were averaged."
             yield "The other measures used each patient's mean out-of-fold risk."
         yield "Since such folds differ in their event rates, each fold's model was shifted to the overall rate."
     if "held_out" in stages:
@@ -128,7 +128,7 @@ def _validation(results: Results) -> Iterator[str]:
     if any(not view.model.learns for view in views):
         yield "Fixed models were applied unchanged at every site, so each site validated them externally."
     if any(view.stage.subgroups for view in views):
-        yield f"Pooled performance was also assessed in subgroups by {listed(results.study['subgroups'])}."
+        yield f"Pooled performance was also assessed in subgroups by {listed(results.settings.subgroups)}."
 
 
 def _measures(results: Results) -> Iterator[str]:
@@ -159,7 +159,7 @@ def _measures(results: Results) -> Iterator[str]:
     if any(metrics.confusion for metrics in everywhere):
         yield (
             f"Sensitivity, specificity, precision, accuracy and F1 were taken at a threshold of "
-            f"{results.study['threshold']:g}, with Wilson intervals (for F1, by way of the Jaccard index)."
+            f"{results.settings.threshold:g}, with Wilson intervals (for F1, by way of the Jaccard index)."
         )
     if any(len(pool.sites) > 1 for pool in results.pools.values()):
         yield (

@@ -48,7 +48,7 @@ def at_threshold(results: Results) -> Section:
         table = f"{own.tp} / {own.fp} / {own.fn} / {own.tn}" if own else missing(metrics.reasons.get("confusion"))
         return [table, *(_stacked(metrics, name) for name in _AT_THRESHOLD)]
 
-    threshold = results.study["threshold"]
+    threshold = results.settings.threshold
     data = Data("threshold", [key | record(own) for view in all_views(results) for key, own in view.keyed()])
     header = ["TP / FP / FN / TN", *(name.capitalize() for name in _AT_THRESHOLD)]
     tables = _tables(results, f"Classification at a threshold of {threshold:g}", header, cells, data, _THRESHOLD_NOTE)
@@ -74,7 +74,7 @@ def subgroups(results: Results) -> Section:
     )
     caption = "Performance in the study's subgroups, pooled over sites."
     table = Table(caption, ["Subgroup", *_OVERALL_HEADER], rows, Data("subgroups", records), _OVERALL_NOTE)
-    variables = {parse_term(variable).predictor("eqd2") for variable in results.study["subgroups"]}
+    variables = {parse_term(variable).predictor("eqd2") for variable in results.settings.subgroups}
     notes = coverage_notes([row for row in results.cohort.rows if (row.variable, row.dose) in variables])
     return Section("Subgroups", [*map(Text, notes), table])
 
@@ -94,6 +94,9 @@ def _tables(
 ) -> list[Block]:
     """One over all models and stages, then each model's by site."""
 
+    def label(view: View) -> str:
+        return f"{view.name} (score)" if view.quantity == "score" else view.name
+
     def by_site(view: View) -> Iterator[Table]:
         if len(view.stage.sites) > 1:
             rows = [[site, *cells(metrics)] for site, metrics in view.stage.sites.items()]
@@ -101,8 +104,8 @@ def _tables(
 
     rows = grouped_rows(
         (
-            title + " (optimistic)" * (views[0].stage_name == "apparent"),
-            [[view.name + " (score)" * (view.quantity == "score"), *cells(view.stage.pooled)] for view in views],
+            f"{title} (optimistic)" if views[0].stage_name == "apparent" else title,
+            [[label(view), *cells(view.stage.pooled)] for view in views],
         )
         for title, views in by_stage(all_views(results)).items()
     )

@@ -18,7 +18,8 @@ def over_repeats(results: Results) -> Section:
 
     views = [view for view in all_views(results) if view.stage.repeats]
     repeats = {view.name: view.stage.repeats for view in views if view.stage.repeats}
-    if not repeats:
+    folding = results.settings.cross_validation
+    if not (repeats and folding):
         return Section("Over repeats")
     records = [
         {"model": name, "measure": measure, "repeats": own.total, "released": own.released}
@@ -36,8 +37,8 @@ def over_repeats(results: Results) -> Section:
     panels = [Panel(measure.capitalize(), None, (0, 1)) for measure in _MEASURES]
     figure = Figure(
         "repeats",
-        f"Classification at a threshold of {results.study['threshold']:g} in each of the "
-        f"{results.study['cross_validation']['repeats']} repeats of the cross-validation, pooled over sites.",
+        f"Classification at a threshold of {results.settings.threshold:g} in each of the "
+        f"{folding.repeats} repeats of the cross-validation, pooled over sites.",
         annotated(forest(rows, panels), footnotes.lines()),
         "Boxes and numbers give the median and the quartiles, and whiskers the extremes. The repeats share their "
         "patients, so this shows how much the folds matter. It is no confidence interval, and no test.",

@@ -28,9 +28,9 @@ def reporting_guidelines(results: Results) -> Section:
 
 
 def _tripod_ai(results: Results) -> list[_Topic]:
-    models, study = results.models.values(), results.study
+    models, study = results.models.values(), results.settings
     trained = any(model.kind != "published" for model in models)
-    recalibrated = any(spec["recalibrate"] for spec in study["models"].values())
+    recalibrated = any(spec.recalibrate for spec in study.models.values())
     doses = any(row.dose for row in results.cohort.rows)
     both_roles = len(results.pools) > 1
     synthetic = " The data are synthetic." if results.synthetic else ""
@@ -98,19 +98,19 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         (
             "Class imbalance",
             "Methods: any correction to a prevalence."
-            if study["design"] == "case-control"
+            if study.design == "case-control"
             else "Methods: the design. Patient flow: event rates.",
             "Any sampling or matching before the data reached fedntcp.",
         ),
         (
             "Fairness and subgroups",
-            "Subgroups." if study["subgroups"] else "The study declared no subgroups.",
+            "Subgroups." if study.subgroups else "The study declared no subgroups.",
             "Which groups matter, such as by sex, age or ethnicity, and how fairness was addressed.",
         ),
         (
             "Output and threshold",
             "Models: risk or score. At the threshold.",
-            f"Why the threshold is {study['threshold']:g}, and what action follows from it.",
+            f"Why the threshold is {study.threshold:g}, and what action follows from it.",
         ),
         (
             "Training against evaluation data",
@@ -179,7 +179,7 @@ def _tripod_cluster(results: Results) -> list[_Topic]:
         ("Heterogeneity in performance", heterogeneity, "Likely causes, such as case mix or measurement."),
         (
             "Sensitivity analyses",
-            "Subgroups." if results.study["subgroups"] else "",
+            "Subgroups." if results.settings.subgroups else "",
             "Any further analyses, and whether they were planned.",
         ),
         (

@@ -3,6 +3,8 @@
 from collections.abc import Container, Sequence
 
 from fedntcp_common.io.lists import listed
+from fedntcp_common.io.words import counted, quoted
+from fedntcp_common.models.published import PublishedSpec
 from fedntcp_server.report.blocks import Block, Cautions, Collapsible, Section, Text, Verdict
 from fedntcp_server.report.sections.evidence import (
     AUC_LIMITS,
@@ -14,7 +16,7 @@ from fedntcp_server.report.sections.evidence import (
 )
 from fedntcp_server.report.sections.forests import TOO_NARROW, agree_too_well, meta_analysis_of, models_forest
 from fedntcp_server.report.views import FEW_MODELS, View, all_views, judges_risks, primary_views, why_rate_is_biased
-from fedntcp_server.report.wording import NO_REASON, counted, estimate, number, quoted, span
+from fedntcp_server.report.wording import NO_REASON, estimate, number, span
 from fedntcp_server.results import Metrics, Results
 
 _FEW_SITE_NOTES = 3
@@ -79,8 +81,8 @@ def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdic
         if own.name == view.name and own.stage_name != view.stage_name and own.has_result and _is_independent(own)
     ]
     findings |= {own.stage_title: _other_validation(results, own) for own in others}
-    if view.model.kind == "published":
-        endpoint = results.study["models"][view.name]["model"]["endpoint"] if view.model.learns else view.model.endpoint
+    if isinstance(spec := results.settings.models[view.name], PublishedSpec):
+        endpoint = spec.model.endpoint if view.model.learns else view.model.endpoint
         if endpoint != results.outcome:
             findings["Endpoint"] = f"Made for: {endpoint}. Judged against: {results.outcome}. Check that they agree."
     if view.quantity == "score":
@@ -98,7 +100,7 @@ def _verdict(results: Results, view: View, said_above: Container[str]) -> Verdic
 def _is_independent(view: View) -> bool:
     if view.model.learns:
         return view.stage_name != "apparent"
-    return view.stage.sites.keys().isdisjoint(view.model.definition["training_sites"])
+    return view.stage.sites.keys().isdisjoint(view.model.saved.training_sites)
 
 
 def _basis(results: Results, view: View) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fedntcp_common.io.lists import some
+from fedntcp_common.io.words import quoted
 from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
 from fedntcp_server.report.charts.arrangement import annotated, flow
 from fedntcp_server.report.charts.bars import bars
@@ -11,7 +12,6 @@ from fedntcp_server.report.charts.styles import CHOSEN, MAIN, REFERENCE, STEMS
 from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
 from fedntcp_server.report.sections.clusters import MIN_THRESHOLDS
 from fedntcp_server.report.views import cluster_of
-from fedntcp_server.report.wording import quoted
 from fedntcp_server.results import ModelResult, NcaDetails, Results
 
 MAX_BARS = 25
