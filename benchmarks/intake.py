@@ -39,7 +39,7 @@ COHORT = 200
 PREDICTORS = [
     Predictor(f"{organ}.{metric}", "physical")
     for organ in HEAD_AND_NECK
-    for metric in METRIC_SETS["dvh"] + METRIC_SETS["clusters"] * organ.startswith("Parotid")
+    for metric in METRIC_SETS["dvh"] + (METRIC_SETS["clusters"] if organ.startswith("Parotid") else [])
 ]
 COMMAND = """
 import resource, sys

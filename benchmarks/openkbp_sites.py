@@ -28,6 +28,6 @@ def write_site(folder, data, sources, patients=None):
 def study_text(model, seed=0):
     outcome = "xerostomia" if model["kind"] == "rcnn" else "orn"
     lines = ['name = "openkbp"', f'outcome = "{outcome}"', 'external_sites = ["west"]', f"seed = {seed}"]
-    lines += ['variables.sex.levels = ["F", "M"]'] * ("predictors" in model)
+    lines += ['variables.sex.levels = ["F", "M"]'] if "predictors" in model else []
     lines += ["[models.network]", *(f"{key} = {json.dumps(value)}" for key, value in model.items())]
     return "\n".join(lines) + "\n"

@@ -21,7 +21,7 @@ CLUSTER_MODELS = "".join(
         kind,
         kind,
         ["Parotid_Each.cluster1_*"],
-        'dose = "physical"\nnca = true' + "\ntrees = 20" * (kind == "random_forest"),
+        'dose = "physical"\nnca = true' + ("\ntrees = 20" if kind == "random_forest" else ""),
     )
     for kind in KINDS
 )
@@ -132,7 +132,7 @@ def test_blocks_are_disjoint_large_enough_of_one_outcome_and_no_patients_row(see
     blocks = similar_blocks(values, shards, 5)
     members = [patient for block in blocks for patient in block]
     assert len(members) == len(set(members))
-    assert binary or len(members) == others + events * (events >= 5)
+    assert binary or len(members) == others + (events if events >= 5 else 0)
     for block in blocks:
         assert len(block) >= 5
         assert len(set(outcome[block])) == len(set(shards[block])) == 1

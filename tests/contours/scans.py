@@ -88,8 +88,8 @@ def write_site(folder, organs_by_seed, extra=""):
 
 
 def write_study(folder, model, use="fill", predictors=(LEFT,), table='kind = "logistic"\ndose = "physical"'):
-    contours = f"[contours]\nmodel = '{model}'\nuse = '{use}'\n" * bool(model)
-    listed = f"predictors = {json.dumps(predictors)}\n" * bool(predictors)
+    contours = f"[contours]\nmodel = '{model}'\nuse = '{use}'\n" if model else ""
+    listed = f"predictors = {json.dumps(predictors)}\n" if predictors else ""
     path = folder / "study.toml"
     path.write_text(
         f'name = "t"\noutcome = "outcome"\nexternal_sites = ["ext"]\n{contours}[models.m]\n{table}\n{listed}'

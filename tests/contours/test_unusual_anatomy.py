@@ -112,7 +112,7 @@ def test_contours_that_an_earlier_method_cached_are_drawn_again(trained, tmp_pat
         cohort_for(site, study)
     calls, contour_predictor = [], automatic_contours.contour_predictor
     monkeypatch.setattr(
-        automatic_contours, "draughtsman", lambda model: calls.append(model) or contour_predictor(model)
+        automatic_contours, "contour_predictor", lambda model: calls.append(model) or contour_predictor(model)
     )
     cohort_for(site, study)
     cohort_for(site, study)

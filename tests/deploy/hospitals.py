@@ -129,7 +129,7 @@ class Deployment:
             json.loads((self.out.parent / d / "results.json").read_text()) for d in ("results", "simulated")
         )
         assert real["models"]["dvh"]["coefficients"]["Parotids.Dmean"] > 0
-        for key in ("models", "cohort", "pools", "comparisons", *["sites"] * (sites is None)):
+        for key in ("models", "cohort", "pools", "comparisons", *(["sites"] if sites is None else [])):
             assert real[key] == simulated[key], key
 
 

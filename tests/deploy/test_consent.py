@@ -71,7 +71,7 @@ def test_a_site_with_altered_eqd2_is_named_and_the_study_does_not_start(federati
     federation.enrol()
     federation.approve()
     for site in SITES:
-        federation.start_site(site, ALTERED_EQD2 * (site == "south"))
+        federation.start_site(site, ALTERED_EQD2 if site == "south" else "")
     error = finish(federation.start_study(), 1).splitlines()[-1]
     assert "site 'south' computes other values for the test phantom" in error
     assert "north" not in error

@@ -85,7 +85,7 @@ def test_a_crash_while_writing_loses_at_most_the_unfinished_entry(tmp_path, writ
     path.with_suffix(".head").write_bytes(head)
     ledger_in(tmp_path).append({"kind": "after"})
     kinds = [entry.event["kind"] for entry in ledger_in(tmp_path).entries()]
-    assert kinds == ["test", "test", *["interrupted"] * (written is None), "after"]
+    assert kinds == ["test", "test", *(["interrupted"] if written is None else []), "after"]
 
 
 def test_processes_that_start_together_share_one_key_and_one_chain(tmp_path):

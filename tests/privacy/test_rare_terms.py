@@ -123,7 +123,7 @@ def test_a_model_is_exact_in_the_terms_that_it_keeps(tmp_path, predictors, left_
     table["rare"], table["twin"] = few.astype(int), table.smoker ^ few
     table["delivered"] = table.dose - 4 * few
     table["stage"] = np.where(few, "I", np.resize(["II", "III", "IV"], len(table)))
-    levels = '[variables.stage]\nlevels = ["I", "II", "III", "IV"]\n' * ("stage" in predictors)
+    levels = '[variables.stage]\nlevels = ["I", "II", "III", "IV"]\n' if "stage" in predictors else ""
     results, _ = run(tmp_path, table, levels + logistic("m", predictors))
     own = results["models"]["m"]
     assert own["left_out"] == left_out

@@ -84,7 +84,7 @@ def clusters(tmp_path_factory):
         terms = [name for name in sizes if f"cluster{connectivity}" in name]
         for kind in kinds:
             extra = 'dose = "physical"\nnca = { penalty = [0.01, 0.1], folds = 2 }\n'
-            body += model(kind, kind, terms, extra + "trees = 10" * (kind == "random_forest"))
+            body += model(kind, kind, terms, extra + ("trees = 10" if kind == "random_forest" else ""))
     body += model("clinical", "naive_bayes", PREDICTORS, "nca = { penalty = 0.01 }")
     table = pd.concat([table, pd.DataFrame(sizes)], axis=1)
     return Report.of_study(tmp_path_factory.mktemp("clusters"), table, body, '[table]\ndose = "physical"\n')

@@ -42,7 +42,7 @@ document.body.textContent = JSON.stringify({faults, hidden, figures});
 def chromium(folder, *arguments):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --window-size=1100,800"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
     command = [CHROMIUM, *flags.split(), f"--user-data-dir={folder / 'profile'}", *arguments]
     return subprocess.run(command, capture_output=True, check=True, timeout=180).stdout.decode()
 

@@ -76,10 +76,10 @@ PIECES += ["log(", "sqrt(", ")", ">=", "=", "M", "-", " ", "\n", "٣", "mean", "
 @given(st.lists(st.sampled_from(PIECES), max_size=7).map("".join), st.sampled_from(["predictors", "subgroups"]))
 def test_a_made_up_predictor(saved, name, key):
     table = {"name": "s", "outcome": "outcome", "variables": {"sex": {"levels": ["F", "M"]}}}
-    table |= {"models": {"m": {"kind": "logistic", "predictors": ["sex", *[name] * (key == "predictors")]}}}
+    table |= {"models": {"m": {"kind": "logistic", "predictors": ["sex", *([name] if key == "predictors" else [])]}}}
     try:
         study = validate_settings(
-            table | {"subgroups": [name] * (key == "subgroups")}, ToxicityStudy, saved / "study.toml"
+            table | {"subgroups": [name] if key == "subgroups" else []}, ToxicityStudy, saved / "study.toml"
         )
     except InputError as error:
         assert str(error).startswith(str(saved))

@@ -89,7 +89,7 @@ def extract(
         typer.echo(omission, err=True)
     count = len(table.patient_ids)
     typer.echo(
-        f"Wrote {out}: {count} patient{'s' * (count != 1)}, {'physical dose' if physical else 'EQD2'}."
+        f"Wrote {out}: {count} {'patient' if count == 1 else 'patients'}, {'physical dose' if physical else 'EQD2'}."
         + (f" {len(troubled)} with empty values; the problems column says why." if troubled else "")
     )
 

@@ -19,8 +19,8 @@ def block_means(values: Floats, blocks: Sequence[Ints], shards: Ints) -> Floats:
     shape = len(blocks), values.shape[1]
     sizes = np.array([len(block) for block in blocks])
     means = np.array([values[block].mean(axis=0) for block in blocks]).reshape(shape)
-    spikes = np.array([_spike(column) for column in values.T])
-    found = np.array([_common(values[block], spikes) for block in blocks]).reshape(len(blocks), 2, shape[1])
+    tied = np.array([_tied_value(column) for column in values.T])
+    found = np.array([_common(values[block], tied) for block in blocks]).reshape(len(blocks), 2, shape[1])
     common, differing = found[:, 0], found[:, 1]
 
     few = (differing > 0) & (differing <= SOLVABLE_VALUES)
@@ -31,16 +31,16 @@ def block_means(values: Floats, blocks: Sequence[Ints], shards: Ints) -> Floats:
     return rounded(means, values.std(axis=0) / np.sqrt(sizes)[:, None])
 
 
-def _spike(column: Floats) -> float:
+def _tied_value(column: Floats) -> float:
     """The value that many of the site's patients share, or NaN."""
     distinct, counts = np.unique(column, return_counts=True)
     return float(distinct[counts.argmax()]) if counts.max() > TIED_SHARE * len(column) else np.nan
 
 
-def _common(values: Floats, spikes: Floats) -> tuple[Floats, Floats]:
+def _common(values: Floats, tied: Floats) -> tuple[Floats, Floats]:
     """For each term, the value that nearly all of a block has, if any, and how many patients differ from it."""
     candidates = np.sort(values, axis=0)[: SOLVABLE_VALUES + 1]
     # In a block of three, one patient's value is the common one if it is so at the site.
-    support = (values == candidates[:, None]).sum(axis=1) + 0.5 * (candidates == spikes)
+    support = (values == candidates[:, None]).sum(axis=1) + 0.5 * (candidates == tied)
     common = candidates[support.argmax(axis=0), np.arange(values.shape[1])]
     return common, np.where(support.max(axis=0) > 1, (values != common).sum(axis=0), len(values))

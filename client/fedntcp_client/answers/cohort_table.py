@@ -55,7 +55,7 @@ def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
             sets = sets ^ site.covered(own)
     groups = _groups(request.by_outcome, site)
     near = [[_smaller_side(inside[group]) for group in groups] for inside in sets]
-    equal = [[_NEVER_SMALL * bool(_smaller_side(inside))] * len(groups) for inside in sets]
+    equal = [[_NEVER_SMALL if _smaller_side(inside) else 0] * len(groups) for inside in sets]
     return Counts(cells=np.array(near + equal))
 
 

@@ -172,7 +172,9 @@ class NetworkSpec(ModelSpec):
         checks = steps if self.patience else fits
         preparations = {"moments": 2, "dose_bound": int(self.dose_scale_gy == "training")}
         once = times(1, {"network_step": steps, "loss": checks}) + times(1 + tunings, preparations)
-        return times(2, once + times(self.kind == "densenet40", {"network_statistics": checks}))
+        if self.kind == "densenet40":
+            once["network_statistics"] = checks
+        return times(2, once)
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         return times(2, Counter(network_speed=1) + TERM_CHECK_REQUESTS + screening_requests(terms))

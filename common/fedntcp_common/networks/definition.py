@@ -35,8 +35,9 @@ class Architecture(Settings):
 
     def describe(self) -> str:
         name = "3D residual CNN" if self.kind == "rcnn" else "3D DenseNet-40"
-        width = f" at {self.width:g} of its width" * (self.width != 1)
-        return f"{name}{width} on {self.maps.describe()}" + f", joined with {', '.join(self.terms)}" * bool(self.terms)
+        width = f" at {self.width:g} of its width" if self.width != 1 else ""
+        joined = f", joined with {', '.join(self.terms)}" if self.terms else ""
+        return f"{name}{width} on {self.maps.describe()}{joined}"
 
     def inputs(self) -> Inputs:
         return Inputs(terms=self.terms, dose=self.maps.dose, maps=self.maps)

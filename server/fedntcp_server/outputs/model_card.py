@@ -39,7 +39,7 @@ def model_card(name: str, model: ModelFile, results: Results) -> str:
         f"# {_text(model.title)}",
         "",
         "A research model. It is no medical device, and needs validation wherever it is to be used.",
-        *["The data were synthetic, so it says nothing clinical."] * results.synthetic,
+        *(["The data were synthetic, so it says nothing clinical."] if results.synthetic else []),
         "",
         *(f"- **{key}:** {_text(value)}" for key, value in facts.items()),
         "",

@@ -32,9 +32,10 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
             LinearRecalibration(method="prevalence", intercept=-sampling_offset(study, training))
         )
     synthetic = any(consortium.join_replies[site].synthetic for site in training.sites)
+    patients = "synthetic patients" if synthetic else "patients"
     source = (
         f"{'Recalibrated' if isinstance(spec, PublishedSpec) else 'Trained'} with fedntcp {__version__} in study "
-        f"'{study.name}' ({study.fingerprint[:16]}) on {training.n} {'synthetic ' * synthetic}patients with "
+        f"'{study.name}' ({study.fingerprint[:16]}) on {training.n} {patients} with "
         f"{training.events} events."
     )
     predictors = [parse_term(term).predictor(model.dose) for term in model.inputs().terms]

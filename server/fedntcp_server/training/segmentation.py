@@ -41,7 +41,7 @@ def train_segmenter(spec: SegmentationSpec, members: Members) -> tuple[Segmenter
     model = Segmenter(
         title=study.name,
         source=f"Trained with fedntcp {__version__} in study '{study.name}' ({study.fingerprint[:16]}) on "
-        f"{_patients(members, training.sites)} {'synthetic ' * synthetic}patients.",
+        f"{_patients(members, training.sites)} {'synthetic patients' if synthetic else 'patients'}.",
         training_sites=training.sites,
         layout=spec.layout,
         plausible_cc=plausible_cc,
@@ -112,7 +112,8 @@ def _at_site(reply: ContourAccuracy, organ: str, min_count: int) -> OrganAccurac
         if spread := released.get(measure):
             reason = None if spread.n else f"The count is withheld: it is fewer than {min_count} below another count."
             return Summary(n=spread.n, mean=spread.mean, sd=spread.sd, reason=reason)
-        needed = "both contours" + " and a dose" * measure.endswith("_gy") if released else "a contour of this organ"
+        both = "both contours and a dose" if measure.endswith("_gy") else "both contours"
+        needed = both if released else "a contour of this organ"
         return Summary(reason=f"Withheld: fewer than {min_count} patients have {needed}.")
 
     summaries = {measure: summary(measure) for measure in get_args(Measure)}

@@ -20,7 +20,9 @@ def validation_splits(consortium: Consortium) -> dict[StageName, list[tuple[Part
 
 def held_out_sets(consortium: Consortium, part: Part) -> list[tuple[Part, ...]]:
     """For each split that led to a training part, all its held-out parts. Their sums follow by subtraction."""
-    sets = [tuple(Part(sites=(site,)) for site in consortium.training)] * (part.sites != consortium.training)
+    sets = []
+    if part.sites != consortium.training:
+        sets.append(tuple(Part(sites=(site,)) for site in consortium.training))
     for depth, fold in enumerate(part.folds):
         parent = Part(sites=part.sites, folds=part.folds[:depth])
         sets.append(tuple(held_out for _, held_out in parent.split(fold.count, fold.repeat)))

@@ -32,6 +32,7 @@ from fedntcp_client.intake.images.volume_folders import (
 from fedntcp_client.intake.images.walk import stamp, walk
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
+from fedntcp_common.io.words import counted
 
 _Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
 _UNREAD_SUFFIX = re.compile(r"\.(zip|7z|rar|tar|tgz|(tar|dcm)\.(gz|bz2|xz)|mha|mhd|nhdr|hdr)$", re.IGNORECASE)
@@ -84,8 +85,10 @@ class Export:
     ) -> Sources:
         folders = self.volumes.get(patient_id, [])
         dosed = [files for files in folders if doses_among(files)]
-        if len(dosed) + (patient_id in self.dicom) > 1:
-            places = [str(files[0].path.parent) for files in dosed] + ["DICOM files"] * (patient_id in self.dicom)
+        places = [str(files[0].path.parent) for files in dosed]
+        if patient_id in self.dicom:
+            places.append("DICOM files")
+        if len(places) > 1:
             problem = f"this ID has a dose in more than one place: {' and '.join(map(ascii, places))}. Keep one"
             return Sources(patient_id, "volumes", dose_problem=problem, roi_problem=problem)
         if patient_id in self.dicom:
@@ -117,8 +120,8 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
 
 def _passed_over(names: list[str], noun: str, why: str, remedy: str) -> Iterator[str]:
     if names:
-        examples = ", ".join(map(repr, names[:3])) + " and more" * (len(names) > 3)
-        yield f"Passed over {len(names):,} {noun}{'s' * (len(names) > 1)} {why}: {examples}. {remedy}."
+        examples = ", ".join(map(repr, names[:3])) + (" and more" if len(names) > 3 else "")
+        yield f"Passed over {counted(len(names), noun)} {why}: {examples}. {remedy}."
 
 
 def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:

@@ -68,7 +68,7 @@ def _read_volume(file: SourceFile, unit: DoseUnit) -> Image:
     if unit == "cGy" and peak <= most:
         raise NotComputable(f"{file.name} reaches only {peak:g}, so it looks like Gy, though dose_unit is cGy")
     if peak > (100 * _HIGHEST_GY if unit == "cGy" else most):
-        remedy = "Export it in Gy" + ", or set the dose unit to cGy" * (unit == "Gy")
+        remedy = "Export it in Gy, or set the dose unit to cGy" if unit == "Gy" else "Export it in Gy"
         raise NotComputable(f"{file.name} reaches {peak:g}, which is too high for {unit}. {remedy}")
     return Image(image.values / np.float32(100), image.grid) if unit == "cGy" else image
 

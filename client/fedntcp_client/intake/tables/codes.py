@@ -96,7 +96,7 @@ def numeric_codes(numbers: Floats, counts: Ints) -> NumericCodes:
     # Many patients on one round number, well above all the others, as with an age of 99.
     peak = (numbers == numbers.max()) & (counts >= 3) & (len(others) > 1)
     possible |= peak & np.isin(numbers, _NINES) & (numbers > 1.1 * np.max(numbers[~peak], initial=0))
-    possible |= peak & (numbers == 9) & (np.max(numbers[~peak], initial=9 * (len(numbers) < 2)) <= 4)
+    possible |= peak & (numbers == 9) & (np.max(numbers[~peak], initial=9 if len(numbers) < 2 else 0) <= 4)
 
     negatives = set(numbers[short].tolist())
     is_scale = numbers.min() == -numbers.max() and set(others.tolist()) != {0, 1}  # such as -2 to 2, or -1 and 1

@@ -119,8 +119,10 @@ def read_table(
     if are_many(len(misaligned), len(body)):
         number, cause = next(iter(misaligned.items()))
         raise InputError(f"{file.source}: {len(misaligned)} of {len(body)} rows are out of line. Row {number} {cause}")
-    telling = set(map(normalised_name, REDCAP_HEADERS)) if allow_events else set()
-    _check_ids(file.source, key, ids, body, [at for at, name in enumerate(header) if normalised_name(name) in telling])
+    event_headers = set(map(normalised_name, REDCAP_HEADERS)) if allow_events else set()
+    _check_ids(
+        file.source, key, ids, body, [at for at, name in enumerate(header) if normalised_name(name) in event_headers]
+    )
     faults = {number: "has no patient ID. Add it." for number, patient in ids.items() if not patient} | misaligned
     broken = {index: faults[number] for index, number in enumerate(body) if number in faults}
     return Table(

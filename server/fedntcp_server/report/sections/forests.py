@@ -57,7 +57,7 @@ def models_forest(views: Sequence[View]) -> Figure:
         for row in (Row(title, kind="heading"), *(_row(view.name, view.stage.pooled, footnotes) for view in own))
     ]
     drawing = annotated(forest(rows, list(_PANELS.values())), footnotes.lines())
-    caption = "Each model in its most telling stage, pooled over sites."
+    caption = "Each model in its most independent stage, pooled over sites."
     return Figure("models", caption, drawing, "Lines are 95% confidence intervals. Dashes mark chance and the ideal.")
 
 

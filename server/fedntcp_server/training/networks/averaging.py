@@ -53,7 +53,7 @@ class Averaging:
                     state = file.finish(state, weights)
         except SiteRefusedError as error:
             lost = error.code == RefusalCode.TRAINING_LOST
-            remedy = f" Delete {file.path} and run the study again, to train this fit from its start." * lost
+            remedy = f" Delete {file.path} and run the study again, to train this fit from its start." if lost else ""
             raise InputError(f"{federation.activity}: {error}{remedy}") from None
         finally:
             federation.activity = ""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
+from fedntcp_common.io.words import counted
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.networks import NetworkSpeed
@@ -42,12 +43,12 @@ async def training_plan(name: str, parts: Sequence[Part], consortium: Consortium
 
     spec = consortium.study.models[name]
     assert isinstance(spec, NetworkSpec) and pool.n and pool.events
-    await passed_term_checks(
-        name, consortium
-    )  # a fault must show now, and not after the other networks' days of training
+    # A fault must show now, and not after the other networks' days of training.
+    await passed_term_checks(name, consortium)
     parameters = sum(p.numel() for p in skeleton(spec.architecture(consortium.study.all_variables)).parameters())
     per_patient = max(1.0, 2 * (pool.n - pool.events) / pool.n) if spec.oversample else 1.0
-    checks = (1 + (spec.kind == "densenet40")) * bool(spec.patience)
+    passes_per_check = 2 if spec.kind == "densenet40" else 1
+    checks = passes_per_check if spec.patience else 0
     fits = []
     for fit in _fits(spec, parts, consortium.study.inner_folds):
         kept = prod(1 - 1 / fold.count for fold in fit.part.folds)
@@ -86,12 +87,12 @@ async def _in_words(
         seconds += sum(by_site) if one_machine else max(by_site)
         traffic.update(dict.fromkeys(fit.samples, moved))
     computers = "; ".join(
-        f"{site}: " * (not one_machine) + f"{speed.device}, {speed.precision}, {speed.sample_s:.2g} s a sample"
+        ("" if one_machine else f"{site}: ") + f"{speed.device}, {speed.precision}, {speed.sample_s:.2g} s a sample"
         for site, speed in speeds.items()
     )
     return (
-        f"{name}: {len(fits):,} fit{'s' * (len(fits) > 1)} of {parameters:,} weights, in "
-        f"{'at most ' * at_most}{sum(fit.rounds for fit in fits):,} rounds. "
+        f"{name}: {counted(len(fits), 'fit')} of {parameters:,} weights, in "
+        f"{'at most ' if at_most else ''}{sum(fit.rounds for fit in fits):,} rounds. "
         f"About {_size(max(traffic.values()))} to and from a site, and {_duration(seconds)} of computing ({computers})."
     )
 
