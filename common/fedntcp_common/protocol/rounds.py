@@ -101,7 +101,7 @@ def _untagged(value: Any, types: dict[str, Any], info: ValidationInfo) -> Any:
     raise ValueError("not a declared type")
 
 
-_REPLIES = {request.reply.tag(): request.reply for request in REQUESTS.values()}
+_REPLIES = {request.reply.stored_name(): request.reply for request in REQUESTS.values()}
 
 AnyRequest = Annotated[
     Request[Any],
@@ -111,7 +111,7 @@ AnyRequest = Annotated[
 AnyReply = Annotated[
     Reply,
     PlainValidator(lambda value, info: _untagged(value, _REPLIES, info)),
-    PlainSerializer(lambda reply, info: _tagged(reply, reply.tag(), info)),
+    PlainSerializer(lambda reply, info: _tagged(reply, reply.stored_name(), info)),
 ]
 
 

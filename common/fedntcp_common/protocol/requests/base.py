@@ -45,7 +45,7 @@ class Reply(Message):
     """Its name in messages and stored answers, where that is not the name of its class."""
 
     @classmethod
-    def tag(cls) -> str:
+    def stored_name(cls) -> str:
         return cls.stored_as or cls.__name__
 
 
