@@ -104,3 +104,42 @@ def test_a_site_that_writes_1_and_2_for_the_others_1_and_0_stops_the_study_until
     sites["b"].write_text(sites["b"].read_text() + "columns.smoker.codes = { 1 = 1, 2 = 0 }")
     mapped = fedntcp.simulate(study, sites.values(), tmp_path / "out")
     assert mapped.models["m"].coefficients == pytest.approx(clean.models["m"].coefficients)
+
+
+@pytest.mark.parametrize(
+    ("others", "codes"),
+    [
+        (AGES, [98] * 3),
+        (AGES, [97] * 4 + [98, 99]),
+        ([*AGES, 81, 83], [88] * 8),
+        ([1, 2, 3, 4] * 5, [8, 8, 9]),
+        ([*range(-70, 60, 5)], [-99, -99, -96]),
+    ],
+)
+def test_codes_that_far_more_patients_have_than_the_numbers_beside_them_must_be_settled(load, others, codes):
+    table = one_column(codes + others)
+    with pytest.raises(InputError, match=f"'{codes[0]}' may be a value"):
+        load(table)
+    assert values(load(table, site=f"columns.x.missing = {list(map(str, set(codes)))}")) == others
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [*AGES, 88, 99],
+        [*AGES, 84, 86, 88, 88, 88],
+        [91, 93, 94, *[95, 96] * 4, *[97, 98, 99] * 9],
+        [50, 60, 70, 80, 95, 95, 95],
+        [*range(-120, 0)],
+        [*range(10)] * 3,
+        [0, 8] * 5,
+    ],
+)
+def test_ages_saturations_and_counts_that_reach_a_code_are_kept(load, cells):
+    assert values(load(one_column(cells))) == cells
+
+
+def test_a_number_among_yes_and_no_is_invalid_and_the_answers_are_read(load):
+    cohort = load(one_column([99, *["Yes", "No"] * 4]))
+    assert (values(cohort), reasons(cohort)) == ([1, 0] * 4, {"p000": "INVALID_VALUE"})
+    assert "'99' is neither yes nor no" in cohort.exclusions[0].detail

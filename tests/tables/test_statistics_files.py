@@ -105,3 +105,53 @@ def test_faults_of_the_file(load, write, monkeypatch):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"not a readable (SPSS|Stata) file"):
             load(path)
+
+
+@pytest.mark.parametrize(
+    ("code", "label", "reason"),
+    [
+        (99, "Unknown/not stated", "MISSING_VALUE"),
+        (0, "Not measured", "MISSING_VALUE"),
+        (98, "vet inte", "INVALID_VALUE"),
+        (-1, "ei tiedossa", "INVALID_VALUE"),
+        (88, "88 or older", None),
+        (0, "never smoked", None),
+    ],
+)
+def test_a_labelled_code_among_measurements_is_no_number_even_within_the_range(load, write, code, label, reason):
+    cohort = load(write(frame([code, 40, 62, 95]), {"x": {code: label}}), variables="x.range = [-5, 110]")
+    assert (values(cohort), reasons(cohort)) == (([40, 62, 95], {"p0": reason}) if reason else ([code, 40, 62, 95], {}))
+
+
+def test_the_labelled_ends_of_a_scale_are_numbers(load, write):
+    assert values(load(write(frame([-3, -1, 0, 3]), {"x": {-3: "much worse", 3: "much better"}}))) == [-3, -1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("none", "mild", "moderate"),
+        ("No toxicity", "Mild", "Moderate"),
+        ("Grade 0", "Grade I", "Grade II"),
+        ("CTCAE v5 grade 0", "CTCAE v5 grade 1", "CTCAE v5 grade 2"),
+    ],
+)
+def test_grades_that_are_stored_from_1_are_not_taken_for_higher_ones(load, write, names):
+    outcome, table = {"column": "y", "min_grade": 2}, frame([5, 6, 7])
+    from_zero = write(table.assign(y=[0, 1, 2]), {"y": dict(enumerate(names))})
+    assert load(from_zero, outcome=outcome).outcome.tolist() == [False, False, True]
+    from_one = write(table.assign(y=[1, 2, 3]), {"y": dict(enumerate(names, 1))})
+    with pytest.raises(InputError, match=f"1 stands for '{names[0]}'.*codes"):
+        load(from_one, outcome=outcome)
+    codes = ", ".join(f"'{name}' = {grade}" for grade, name in enumerate(names))
+    assert load(from_one, outcome=outcome, site=f"columns.y.codes = {{{codes}}}").outcome.tolist() == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_declared_scale_may_start_at_1(load, write):
+    path = write(frame([5, 6]).assign(y=[1, 3]), {"y": {1: "Not at all", 2: "A little", 3: "Quite a bit"}})
+    cohort = load(path, outcome={"column": "y", "min_grade": 3}, variables="y.range = [1, 4]")
+    assert cohort.outcome.tolist() == [False, True]

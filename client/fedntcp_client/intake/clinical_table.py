@@ -16,6 +16,7 @@ from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, normali
 from fedntcp_client.intake.tables.table_settings import ColumnSettings, normalised_name
 from fedntcp_client.intake.tables.units import conversion, normalised_unit, rival_unit
 from fedntcp_common.io.errors import InputError, abridged, shortened
+from fedntcp_common.outcomes.endpoint import GRADE_RANGE
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.variables.declarations import Variable, normalised_code
 
@@ -42,6 +43,10 @@ class Rules:
     whole_numbers: bool = False
     decides_outcome: bool = False
     may_be_empty: bool = False
+
+    @property
+    def are_grades(self) -> bool:
+        return self.decides_outcome and self.whole_numbers and self.variable.range == GRADE_RANGE
 
 
 class ClinicalTable:
@@ -122,7 +127,7 @@ class ClinicalTable:
         place = f'under [columns."{name}"] in the site file.'
         if labels := file.value_labels.get(file.position(self.header(name))):
             try:
-                meant = meant_texts(labels, expected, declared_missing)
+                meant = meant_texts(labels, expected, declared_missing, are_grades=rules.are_grades)
             except ValueError as error:
                 raise self.fault(name, f"{error} Give each label's number in codes, {place}") from None
             cells = [meant.get(cell, cell) for cell in cells]
@@ -198,10 +203,12 @@ class ClinicalTable:
             )
         words = [text for text in texts if text not in values and not is_not_known(text, among_numbers=True)]
         values, problems = self._without_codes(name, values, counts, variable)
-        if not unit and set(values.values()) <= {0, 1}:
-            answers = yes_or_no(words)
-            if len(answers) > len(words) / 2:  # among other codes, N could be anything
+        answers = {} if unit else yes_or_no(words)
+        if len(answers) > len(words) / 2:  # among other codes, N could be anything
+            if set(values.values()) <= {0, 1}:
                 values |= answers
+            elif sum(map(counts.__getitem__, answers)) > sum(map(counts.__getitem__, values)):
+                values, problems = answers, problems | dict.fromkeys(values, "is neither yes nor no")
         return values, problems | {text: "is not a number" for text in words if text not in values}
 
     def _without_codes(

@@ -14,13 +14,16 @@ _NOT_KNOWN = {
     *("unk", "nask", "asku", "nav", "navu", "msk"),
     *("not known", "not asked", "asked but unknown", "not applicable", "not available", "temporarily unavailable"),
     *("no information", "not done", "measurement failed", "not recorded", "not answered", "no answer", "masked"),
-    *("don't know", "do not know", "refused", "onbekend", "unbekannt", "inconnu"),
+    *("not measured", "not assessed", "not evaluable", "not stated", "not reported", "not specified", "inapplicable"),
+    *("don't know", "do not know", "refused", "no data", "missing value", "missing data", "lost to follow-up"),
+    *("onbekend", "weet niet", "unbekannt", "keine angabe", "fehlend", "inconnu", "manquant", "desconocido"),
 }
 _NO_NUMBER = {"-", "--", "–", "—", "ni", "inv", "oth", "np", "unc", "invalid"}
 """In a column of codes these may be meant: a dash as negative, or INV as invasive."""
 _SPELLED_OUT = re.compile(r"##user_missing_9[5-9]##|missing \(.+\)|\.[a-z]")
 """Castor's codes and labels, and Stata's .a to .z."""
 _LABEL_AND_CODE = re.compile(r"(.+) \(-?\w+\)")
+_EITHER = re.compile(r"(?<=\w) ?/ ?(?=\w)| or ")
 _CASTOR_CODES = (-95, -96, -97, -98, -99)
 
 _YES = {"yes", "y", "true", "checked", "ja", "oui", "si", "sí", "sì", "waar", "wahr", "vrai"}
@@ -41,13 +44,18 @@ def is_not_known(text: str, *, among_numbers: bool) -> bool:
     code = normalised_code(text)
     if labelled := _LABEL_AND_CODE.fullmatch(code):
         code = labelled[1] if labelled[1] in _NOT_KNOWN else code
-    if code in _NOT_KNOWN or _SPELLED_OUT.fullmatch(code):
+    if code in _NOT_KNOWN or _NOT_KNOWN.issuperset(_EITHER.split(code)) or _SPELLED_OUT.fullmatch(code):
         return True
     return code in (_NO_NUMBER if among_numbers else map(str, _CASTOR_CODES))
 
 
 def is_castor_code(numbers: Floats) -> Bools:
     return np.isin(numbers, _CASTOR_CODES)
+
+
+def is_long_code(number: float) -> bool:
+    """Such as 88, -99 or 9998."""
+    return abs(number) in _LONG_CODES
 
 
 def yes_or_no(texts: Iterable[str]) -> dict[str, float]:
@@ -93,10 +101,8 @@ def numeric_codes(numbers: Floats, counts: Ints) -> NumericCodes:
     above = long & (numbers > max(2 * most, 0)) & (len(others) > 1)
     high = above & (numbers > most + 3 * width)
     possible = above & (counts > 1)
-    # Many patients on one round number, well above all the others, as with an age of 99.
-    peak = (numbers == numbers.max()) & (counts >= 3) & (len(others) > 1)
-    possible |= peak & np.isin(numbers, _NINES) & (numbers > 1.1 * np.max(numbers[~peak], initial=0))
-    possible |= peak & (numbers == 9) & (np.max(numbers[~peak], initial=9 if len(numbers) < 2 else 0) <= 4)
+    if len(others) > 1:
+        possible |= _heaps(numbers, counts, long & (numbers > most))
 
     negatives = set(numbers[short].tolist())
     is_scale = numbers.min() == -numbers.max() and set(others.tolist()) != {0, 1}  # such as -2 to 2, or -1 and 1
@@ -109,6 +115,25 @@ def numeric_codes(numbers: Floats, counts: Ints) -> NumericCodes:
     elif negatives <= {-7, -8, -9}:
         low |= short & (numbers < least - 3 * width)
     return NumericCodes(low | high, possible & ~(low | high))
+
+
+def _heaps(numbers: Floats, counts: Ints, highest: Bools) -> Bools:
+    """Codes that far more patients have than the numbers beside them, as with an age of 98 or a stage of 9.
+
+    `highest` are the long codes that lie above all other numbers.
+    """
+
+    def is_heap(own: Bools, low: float, high: float) -> bool:
+        return bool(counts[own].sum() >= 3 + 2 * counts[~own & (numbers > low) & (numbers < high)].sum())
+
+    heaps = np.zeros_like(highest)
+    for number in numbers[highest & (numbers % 5 != 0)]:  # people round to 95
+        heaps |= (own := numbers == number) & is_heap(own, 0.9 * number, number)
+    heaps |= (own := is_castor_code(numbers)) & is_heap(own, -105, -89)
+    rest = numbers[~(own := np.isin(numbers, (8, 9))) & ~highest]
+    if len(rest) > 1 and rest.max() <= 4:
+        heaps |= own & is_heap(own, 4, 8)
+    return heaps
 
 
 def _is_two_codes(values: Collection[float]) -> bool:
