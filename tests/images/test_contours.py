@@ -236,3 +236,28 @@ def test_uniform_dose_gives_exact_metrics(tmp_path):
     assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-4)
     assert np.isnan(row["D5cc"])
     assert "4.20 cc is less than 5 cc" in row["problems"]
+
+
+@pytest.mark.parametrize("closes", [0, 1])
+def test_a_contour_that_goes_round_twice_does_not_cancel_itself(tmp_path, closes):
+    contours = [np.vstack([own, own, own[:closes]]) for own in box()[:3]] + box()[3:]
+    assert_measures(measure_contours(tmp_path, contours))
+
+
+@pytest.mark.parametrize("shift_mm", [0.1, 0.25])
+@pytest.mark.parametrize(
+    ("second", "area_mm2"), [({}, 200), ({"x": (22, 40)}, 300), ({"x": (15, 20), "y": (3, 7)}, 180)]
+)
+def test_contours_of_one_slice_whose_z_was_rounded_differently_are_one_plane(tmp_path, shift_mm, second, area_mm2):
+    row = measure_contours(tmp_path, box() + box(PLANES + shift_mm, **second))
+    assert row["volume_cc"] == pytest.approx(area_mm2 * 0.021, rel=0.005)
+
+
+def test_very_thin_slices_stay_apart(tmp_path):
+    assert_measures(measure_contours(tmp_path, box([*np.arange(-3, -1, 0.2), *np.arange(1.2, 3.1, 0.2)])), 0.8)
+
+
+def test_an_open_outline_between_two_closed_ones_is_not_dropped(tmp_path):
+    pieces = [rectangle(z, x=x) for z in PLANES for x in ((10, 14), (26, 30), (15, 25))]
+    structures = with_types(pieces, "CLOSED_PLANAR", "CLOSED_PLANAR", "OPEN_PLANAR")
+    assert_no_dose(measure(write_export(tmp_path, RS=structures)), "OPEN_PLANAR", "Close or delete")

@@ -134,6 +134,8 @@ def coded_dose(meaning):
         (changed(make_dose(0.9), DoseType="BIOLOGICAL"), "BIOLOGICAL"),
         (changed(make_dose(0.9), DoseComment="Plan EQD2 a/b=3"), "converted dose"),
         (changed(make_dose(0.9), SeriesDescription="BED3 sum"), "converted dose"),
+        (changed(make_dose(0.9), SeriesDescription="Plan BED10"), "converted dose"),
+        (changed(make_dose(0.9), DoseComment="2Gy equivalent dose"), "converted dose"),
         (changed(make_dose(0.9), DerivationCodeSequence=[item(CodeValue="121377")]), "converted dose"),
     ],
 )
@@ -244,3 +246,24 @@ def test_a_treatment_record_or_a_printout_is_no_plan(tmp_path):
     record = changed(WRITER.plan([5], "Record"), SOPClassUID="1.2.246.352.70.1.71", Modality="RTRECORD")
     printout = WRITER._instance(uid.EncapsulatedPDFStorage, "RTPLAN", "Printout")
     assert_measures(measure(write_export(tmp_path, record=record, printout=printout)))
+
+
+def test_a_dose_far_above_its_prescription_is_used_only_on_the_sites_word(tmp_path):
+    write_export(tmp_path, RP=prescribing(70, 35), RD=make_dose(100 / 35))
+    assert_no_dose(measure(tmp_path), "70 Gy were prescribed", "cGy")
+    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="35 of 35")), mean_gy=4700 / 35)
+
+
+def test_one_usual_session_is_no_course_though_the_plan_has_one_fraction(tmp_path):
+    write_export(tmp_path, RP=WRITER.plan([1]), RD=make_dose(1 / 30))
+    assert_no_dose(measure(tmp_path), "one session", "'1 of 1'")
+    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="30 of 1")))
+    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="1 of 1")), mean_gy=47 / 30)
+
+
+@pytest.mark.parametrize(("fractions", "session_gy"), [(1, 8), (2, 2), (5, 2), (5, 4), (10, 1.1), (6, 0.5), (3, 18)])
+def test_small_and_short_courses_that_fit_their_plan_are_read(tmp_path, fractions, session_gy):
+    plan = plan_with_beams((fractions, [1]))
+    plan.FractionGroupSequence[0].ReferencedBeamSequence[0].BeamDose = session_gy
+    share = 1.05 * fractions * session_gy / 66.7
+    assert_measures(measure(write_export(tmp_path, RP=plan, RD=make_dose(share))), mean_gy=47 * share)

@@ -270,3 +270,34 @@ def test_no_path_goes_to_a_library_that_cannot_open_it_on_windows(tmp_path):
         "print(fedntcp.extract(sys.argv[1], 'Parotid_L', 'Dmean', True).iloc[0, 1])"
     )
     assert float(subprocess.check_output([sys.executable, "-c", script, os.fspath(folder)])) == pytest.approx(47)
+
+
+COARSE = RAS @ np.diag([2.5, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("sform", "words"),
+    [
+        (np.diag([-1, -1, 1, 1]) @ COARSE, "LPS"),
+        (COARSE @ np.diag([0.4, 0.4, 1 / 3, 1]), "lost its voxel size"),
+        (scaled(COARSE, 10), "another unit"),
+    ],
+)
+def test_a_mask_of_the_doses_grid_whose_geometry_was_copied_wrongly_is_a_problem(patient, sform, words):
+    write_nifti(patient / "dose.nii.gz", DOSE, COARSE)
+    write_nifti(patient / "Parotid_L.nii.gz", MASK, sform)
+    assert_no_dose(measure(patient), words)
+
+
+def test_a_coarse_mask_in_centimetres_has_no_volume(patient):
+    write_nifti(patient / "Parotid_L.nii.gz", MASK[40:], scaled(COARSE, 10))
+    row = measure(patient)
+    assert_no_dose(row, "another unit")
+    assert np.isnan(row["volume_cc"])
+
+
+def test_one_session_in_cgy_is_not_taken_for_a_course_in_gy(patient):
+    write_nifti(patient / "dose.nii.gz", DOSE * 100 / 28)
+    assert_no_dose(measure(patient), "cGy")
+    assert_no_dose(measure(patient, dose_unit="cGy"), "one session")
+    assert_measures(measure(patient, dose_unit="cGy", patients=choices(patient, fractions="28 of 1")))

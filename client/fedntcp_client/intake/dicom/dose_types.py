@@ -8,7 +8,10 @@ from fedntcp_client.intake.dicom.headers import DoseHeader, PlanHeader
 from fedntcp_common.dosimetry.features import ProtonDose
 from fedntcp_common.dosimetry.problems import NotComputable
 
-_CONVERTED = re.compile(r"(?i:eqd[ _]?2|biologically (effective|equivalent))|^BED(?![a-zA-Z])|BED\W{0,2}(a/b|α/β)")
+_CONVERTED = re.compile(
+    r"(?i:eqd[ _-]?[2₂]|biologically (effective|equivalent)|(?<![\d.])2 ?gy[ _-]?equivalent|equivalent dose in 2 ?gy)"
+    r"|^BED(?![a-zA-Z])|BED\W{0,2}(a/b|α/β)|(?<![a-zA-Z])BED(2|3|10)\b(?! ?Gy)"
+)
 """BED elsewhere in a description is more often a tumour bed."""
 _PHYSICAL_CODES = ("physical", "physical dose", "absorbed dose")
 _ASK_FOR_PHYSICAL = 'ask for physical proton dose (proton_dose = "physical" in the study, or --proton-dose physical)'

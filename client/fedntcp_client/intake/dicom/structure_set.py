@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
+from fedntcp_client.intake.dicom.outlines import lies_within, on_common_planes, traced_once
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, ContourStack, Slices, distinct_planes
@@ -19,7 +20,6 @@ from fedntcp_common.statistics.arrays import Floats
 MAX_POINTS_IN_AN_ROI = 3_000_000
 _FURTHEST_MM = 10_000
 _CLOSED_TYPES = (b"CLOSED", b"INTERPOLATED")
-_BESIDE_MM = 0.2
 
 
 def image_references(file: DicomFile) -> list[tuple[str, float]]:
@@ -94,9 +94,10 @@ class ContourRoi(Roi):
             raise NotComputable("it was drawn in another frame of reference than the dose's")
         if sum(roi.number == self.number for roi in self._set.rois) > 1:
             raise self._set.file.damaged(f"two of its ROIs have the number {self.number}")
-        stack = ContourStack.of(self._points_mm, exclusive=any(b"XOR" in _type_of(c) for c in self.closed_contours))
+        contours_mm = on_common_planes(list(map(traced_once, self._points_mm)))
+        stack = ContourStack.of(contours_mm, exclusive=any(b"XOR" in _type_of(c) for c in self.closed_contours))
         for contour in self._open_contours:
-            if not _lies_among(self._read_points_mm(contour), stack):
+            if not lies_within(self._read_points_mm(contour), stack):
                 raise _not_closed(contour)
         if skipped := stack.skipped + len(self._contours()) - len(self.closed_contours):
             self.notes.append(f"specks and open contours skipped: {skipped}")
@@ -129,15 +130,6 @@ class ContourRoi(Roi):
 
 def _type_of(contour: Dataset) -> bytes:
     return contour.raw(Tag.ContourGeometricType, limit=64).lstrip().upper()
-
-
-def _lies_among(points_mm: Floats, stack: ContourStack) -> bool:
-    """A stray line within the closed contours of its plane is no part of the organ's outline."""
-    along_axes_mm = points_mm @ stack.axes.T
-    plane = np.abs(stack.planes_mm - along_axes_mm[0, 0]).argmin()
-    vertices_mm = stack.vertices_mm[stack.plane_of_vertex == plane]
-    low_mm, high_mm = (np.append(stack.planes_mm[plane], end(vertices_mm, axis=0)) for end in (np.min, np.max))
-    return bool(((along_axes_mm > low_mm - _BESIDE_MM) & (along_axes_mm < high_mm + _BESIDE_MM)).all())
 
 
 def _not_closed(contour: Dataset) -> NotComputable:

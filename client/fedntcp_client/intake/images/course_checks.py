@@ -1,5 +1,6 @@
 """Refusing a dose whose size shows that it is not that of a whole course."""
 
+import math
 from collections.abc import Sequence
 
 from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource
@@ -14,6 +15,8 @@ _PEAK_SHARES = (0.8, 1.7)
 _MOST_SESSION_GY = 25
 """A plan that states more means the whole course."""
 _LEAST_SHARE_OF_PRESCRIPTION = 0.6
+_MOST_TIMES_PRESCRIPTION = 2.6
+"""Radiosurgery prescribes to as little as 40% of the peak."""
 _HIGHEST_EXTERNAL_GY = 250
 
 
@@ -27,6 +30,12 @@ def check_course(phases: Sequence[PhaseSource], peaks_gy: Sequence[float]) -> No
             raise NotComputable(_one_session(phase, peak_gy, count, can_be_whole=False))
         if not phase.vouched_for and _is_one_session(phase, peak_gy, count, peaks_gy):
             raise NotComputable(_one_session(phase, peak_gy, count, can_be_whole=True))
+        if not (phase.vouched_for or phase.brachytherapy) and _exceeds_prescription(phase, peak_gy):
+            raise NotComputable(
+                f"{phase.name} reaches {peak_gy:.0f} Gy, though {phase.prescription_gy:.4g} Gy were prescribed. It may "
+                "be in cGy or percent, or a sum of several plans. Export this plan's dose in Gy or, if it is what was "
+                f"given, say so as in '{count or 5} of {count or 5}' under fractions {SETTLE}"
+            )
 
     if not any(phase.vouched_for or phase.brachytherapy for phase in phases):
         prescribed_gy = max(_prescribed_gy(phase) for phase in phases)
@@ -44,14 +53,23 @@ def _is_too_high(phase: PhaseSource, peak_gy: float, count: int) -> bool:
     return peak_gy > _HIGHEST_EXTERNAL_GY or (was_multiplied and peak_gy > count * phase.prescription_gy)
 
 
+def _exceeds_prescription(phase: PhaseSource, peak_gy: float) -> bool:
+    """A smaller prescription may be that of one session, and each of several plans states only its own."""
+    is_of_the_course = phase.prescription_gy > _MOST_SESSION_GY and len(phase.planned_fractions) == 1
+    return is_of_the_course and peak_gy / phase.given_share > _MOST_TIMES_PRESCRIPTION * phase.prescription_gy
+
+
 def _is_one_session(phase: PhaseSource, peak_gy: float, count: int, peaks_gy: Sequence[float]) -> bool:
-    if count == 1 or phase.one_session:
+    low, high = _PEAK_SHARES
+    if count == 1:  # which a plan also holds where nobody entered a count
+        is_unconfirmed = _planned(phase) == 1 and len(peaks_gy) == 1 and not phase.confirmed
+        return is_unconfirmed and peak_gy < _LEAST_GY_A_PHASE
+    if phase.one_session or (count > 2 and low < peak_gy / (count * phase.session_gy or math.inf) < high):
         return False
     if not _planned(phase) and len(peaks_gy) == 1 and phase.given_share <= 1:
         return peak_gy < _LARGE_SESSION_GY * phase.given_share
     if peak_gy < (min(_USUAL_GY_A_FRACTION * count, _LARGE_SESSION_GY) if count else _LEAST_GY_A_PHASE):
         return True
-    low, high = _PEAK_SHARES
     # A boost's plan may state the prescription of the whole course.
     of_all_phases = len(peaks_gy) > 1 and low < sum(peaks_gy) / (phase.prescription_gy or 1) < high
     planned = _planned(phase) or count
@@ -74,6 +92,12 @@ def _prescribed_gy(phase: PhaseSource) -> float:
 
 
 def _one_session(phase: PhaseSource, peak_gy: float, count: int, *, can_be_whole: bool) -> str:
+    if count == 1:
+        return (
+            f"{phase.name} reaches only {peak_gy:.2f} Gy, which looks like one session of a longer course, though the "
+            f"plan has 1 fraction. Export the dose of the whole course. Or, under fractions {SETTLE}, write the likes "
+            "of '35 of 1' to multiply it, or '1 of 1' if it is all that was given"
+        )
     of = f" of {count}" if count else ", and no plan says otherwise"
     example = count or 5
     whole = f", or '{example} of {example}' if it is all that was given" if can_be_whole else ""

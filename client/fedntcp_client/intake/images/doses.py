@@ -13,8 +13,8 @@ from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.problems import NotComputable
 
 _HIGHEST_GY = 1000
-_UNLABELLED_GY = (1.5, 250)
-"""The peak of a dose that states no unit. Less is a normalised dose or a mask, and more is cGy."""
+_UNLABELLED_GY = (1.5, 180)
+"""The peak of a dose that states no unit. Less is a normalised dose or a mask, and more is cGy, from one session up."""
 _MOST_GY_A_FRACTION = 25
 
 

@@ -17,6 +17,9 @@ from fedntcp_common.dosimetry.roi_names import standard_name
 
 _ITK_SNAP_LABEL = re.compile(r'^\s*(\d+)(?:\s+[\d.]+){6}\s+"(.*)"', re.MULTILINE)
 _SLICER_LABEL = re.compile(r"^(\d+) (\S+)(?: \d+){4}\s*$", re.MULTILINE)
+_LARGE_ORGAN = re.compile("Parotid|Glnd_Submand|Bone_Mandible|Cavity_Oral")
+_COARSEST_IN_CM, _LARGEST_IN_CM = 0.65, 0.3
+"""The voxel size in mm and the volume in cc that such an organ seems to have where its lengths are in centimetres."""
 
 
 class MaskRoi(Roi):
@@ -46,7 +49,15 @@ class MaskRoi(Roi):
                     f"Name one label as the organ's ROI, as in '{self.name}:{most:g}'"
                 )
         first_index = np.array([index[0] - 1 for index in used])
-        return Occupancy.of_mask(self._volume.placed(np.pad(shares, 1), first_index))
+        mask = self._volume.placed(np.pad(shares, 1), first_index)
+        occupancy = Occupancy.of_mask(mask)
+        is_fine = max(along[1] - along[0] for along in mask.grid.positions_mm) < _COARSEST_IN_CM
+        if is_fine and occupancy.volume_cc < _LARGEST_IN_CM and _LARGE_ORGAN.match(standard_name(self.name) or ""):
+            raise NotComputable(
+                f"it has only {occupancy.volume_cc:.2g} cc, so the lengths of {self._volume.file.name} seem to be in "
+                "another unit than it states. Save it in millimetres"
+            )
+        return occupancy
 
     def labelled(self, label: int) -> "MaskRoi":
         return MaskRoi(f"{self.name}:{label}", self._volume, label)

@@ -29,7 +29,7 @@ class Volume:
     """One file. Its header is read first, so that a grid over the limit is refused unread."""
 
     def __init__(self, file: SourceFile, dose: "Volume | None" = None) -> None:
-        """`dose` is the patient's, against which a lost origin shows."""
+        """`dose` is the patient's, against which a geometry that was copied wrongly shows."""
         self.file, self._dose = file, dose
 
     def image(self) -> Image:
@@ -51,7 +51,7 @@ class Volume:
                 "Save it in millimetres"
             )
         if self._dose:
-            self._refuse_lost_origin(self._dose)
+            self._refuse_miscopied_grid(self._dose)
         axes = steps_mm / spacing_mm[:, None]
         offsets_mm = [np.arange(count) * step for count, step in zip(values.shape, spacing_mm, strict=True)]
         corner_mm = origin_mm + first_index * spacing_mm @ axes
@@ -119,20 +119,15 @@ class Volume:
                 )
         return placement_mm
 
-    def _refuse_lost_origin(self, dose: "Volume") -> None:
-        """An array that was given the voxel size of its image, but not the origin or the orientation."""
+    def _refuse_miscopied_grid(self, dose: "Volume") -> None:
         try:
             placements_mm, shape = np.array([self._placement_mm, dose._placement_mm]), dose._header.shape[:3]
         except NotComputable:  # reading the dose reports that
             return
-        if self._header.shape[:3] != shape or placements_mm[:, 3].any(axis=1).all():
-            return
-        spacings_mm = np.linalg.norm(placements_mm[:, :3], axis=2)
-        centres_mm = np.append(np.subtract(shape, 1) / 2, 1) @ placements_mm
-        if np.ptp(spacings_mm, axis=0).max() < 0.005 and np.ptp(centres_mm, axis=0).max() > 0.05:
+        if self._header.shape[:3] == shape and (cause := _miscopied(placements_mm, shape)):
             raise NotComputable(
-                f"{self.file.name} and {dose.file.name} have the same voxels but lie in different places, and an "
-                "origin of 0 shows that one has lost its geometry. Save both with their origin and orientation"
+                f"{self.file.name} and {dose.file.name} have the same voxels but lie in different places, and {cause}. "
+                "Save both with their voxel size, origin and orientation"
             )
 
     @contextmanager
@@ -147,3 +142,19 @@ class Volume:
             raise NotComputable(
                 f"{self.file.name} cannot be read: it is cut short or damaged. Export it again"
             ) from None
+
+
+def _miscopied(placements_mm: Floats, shape: tuple[int, ...]) -> str:
+    """The sign that two grids of one shape are one grid, whose geometry was copied wrongly to one of the files."""
+    spacings_mm, origins_mm = np.linalg.norm(placements_mm[:, :3], axis=2), placements_mm[:, 3]
+    if np.ptp(spacings_mm, axis=0).max() > 0.005:
+        if np.isclose(spacings_mm, 1).all(axis=1).any() and np.allclose(*origins_mm, atol=0.05):
+            return "voxels of 1 mm show that one has lost its voxel size"
+        ratios = spacings_mm.max(axis=0) / spacings_mm.min(axis=0)
+        return "their lengths are in another unit" if np.allclose(ratios, 10, rtol=0.01) else ""
+    if np.ptp(np.append(np.subtract(shape, 1) / 2, 1) @ placements_mm, axis=0).max() <= 0.05:
+        return ""
+    if not origins_mm.any(axis=1).all():
+        return "an origin of 0 shows that one has lost its geometry"
+    is_mirrored = np.allclose(placements_mm[0] * [-1, -1, 1], placements_mm[1], atol=0.005)
+    return "one has DICOM's coordinates (LPS) where NIfTI's (RAS) belong, or the reverse" if is_mirrored else ""
