@@ -104,3 +104,11 @@ def test_a_second_page_is_drawn_from_the_cache(site, tmp_path, monkeypatch):
     first = page_of(site, tmp_path / "check.html")
     monkeypatch.setattr("fedntcp_client.intake.images.workers._Worker", None)
     assert page_of(site, tmp_path / "check.html") == first
+
+
+def test_a_patient_who_is_set_aside_is_out(site, tmp_path):
+    needs = DataNeeds("xerostomia", (Predictor("Parotid_L.Dmean", "eqd2"),), {}, FeatureDefinition())
+    write_check_page(site, needs, tmp_path / "check.html", protect=lambda cohort: cohort.without(["p7"]))
+    page = (tmp_path / "check.html").read_text(encoding="utf-8")
+    assert re.match("out .*Set aside because of an earlier study", summaries(page)["p7"])
+    assert "7 of 13 patients" in page

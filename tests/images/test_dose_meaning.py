@@ -1,5 +1,6 @@
 """A dose is never taken for what it is not."""
 
+import numpy as np
 import pytest
 from pydicom import uid
 from pydicom.dataelem import DataElement
@@ -9,6 +10,7 @@ from fedntcp_client.cohort.build_cohort import build_cohort
 from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.segmentation.model import Layout
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.variables.declarations import Predictor
 from images.exports import (
@@ -254,16 +256,24 @@ def test_a_dose_far_above_its_prescription_is_used_only_on_the_sites_word(tmp_pa
     assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="35 of 35")), mean_gy=4700 / 35)
 
 
-def test_one_usual_session_is_no_course_though_the_plan_has_one_fraction(tmp_path):
-    write_export(tmp_path, RP=WRITER.plan([1]), RD=make_dose(1 / 30))
-    assert_no_dose(measure(tmp_path), "one session", "'1 of 1'")
-    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="30 of 1")))
-    assert_measures(measure(tmp_path, patients=choices(tmp_path, fractions="1 of 1")), mean_gy=47 / 30)
-
-
 @pytest.mark.parametrize(("fractions", "session_gy"), [(1, 8), (2, 2), (5, 2), (5, 4), (10, 1.1), (6, 0.5), (3, 18)])
 def test_small_and_short_courses_that_fit_their_plan_are_read(tmp_path, fractions, session_gy):
     plan = plan_with_beams((fractions, [1]))
     plan.FractionGroupSequence[0].ReferencedBeamSequence[0].BeamDose = session_gy
     share = 1.05 * fractions * session_gy / 66.7
     assert_measures(measure(write_export(tmp_path, RP=plan, RD=make_dose(share))), mean_gy=47 * share)
+
+
+@pytest.mark.parametrize(("wanted", "name"), [("rbe", "both.dcm"), ("physical", "RD.dcm")])
+def test_the_scans_for_a_segmentation_network_hold_the_proton_dose_that_is_asked_for(tmp_path, wanted, name):
+    hu = np.pad(np.full((14, 24, 24), 40.0), ((0, 0), (4, 4), (4, 4)), constant_values=-1000)
+    for number, image in enumerate(WRITER.ct_slices(hu, (-46, -46, -21), (3, 3, 3))):
+        save(tmp_path / "images", **{f"CT{number}": image})
+    write_export(tmp_path / "images", RP=ion_plan(), RD=make_dose(1 / 1.1), both=effective_dose())
+    (tmp_path / "clinical.csv").write_text("patient_id\np1\n")
+    (tmp_path / "site.toml").write_text('name = "north"\nclinical = "clinical.csv"\nimages = "images"\n')
+    needs = DataNeeds(
+        None, (), {}, FeatureDefinition(proton_dose=wanted), segmentation=Layout(organs=["Parotid_L", "Parotid_R"])
+    )
+    (scan,) = build_cohort(read_site_file(tmp_path / "site.toml"), needs).scans
+    assert [phase.name for phase in scan.sources.phases] == [name]

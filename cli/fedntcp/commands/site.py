@@ -1,6 +1,7 @@
 """`fedntcp site`: a hospital's commands."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -72,8 +73,9 @@ def check(
     failed = list(dict.fromkeys(finding.topic for finding in findings if finding.verdict == "FAIL"))
     if "data" not in failed and "disk" not in failed:  # else the page cannot be made, or has no room
         page = page or member.site.state / "check.html"
+        needs, protect = (study.needs, partial(member.approvals.protected, study)) if study else (None, None)
         with progress_bars() as bars:
-            write_check_page(member.site, study.needs if study else None, page, bars.bar("Drawing the page"))
+            write_check_page(member.site, needs, page, bars.bar("Drawing the page"), protect)
         typer.echo(f"The data as fedntcp reads them, with patient IDs: {page}")
     if failed:
         raise InputError(f"Not ready: {', '.join(failed)}.")

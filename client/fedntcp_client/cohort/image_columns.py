@@ -67,7 +67,7 @@ class ImageColumns:
                 detail = f"No files for this ID in {images}. {self.matching.doubts.get(ids[row], '')}"
                 screening.exclude(row, ExclusionReason.NO_IMAGES, detail.strip())
 
-        imaged = ImagedPatients(site, export, screening, self._rows)
+        imaged = ImagedPatients(site, export, screening, self._rows, needs.features.proton_dose)
         self.scans = imaged.scans(needs.segmentation, progress) if needs.segmentation else {}
         structures = replace(needs, predictors=tuple(predictors)).structures
         drawn = imaged.automatic(needs.contours, structures, progress) if needs.contours else {}

@@ -12,6 +12,7 @@ from fedntcp_client.intake.images.stored import Folder, stored_for_each
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.segmentation.samples import Sample, SampleRequest, sample_patient
 from fedntcp_client.segmentation.scan import Scan
+from fedntcp_common.dosimetry.features import ProtonDose
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.segmentation.model import Contouring, Layout
@@ -25,6 +26,7 @@ class ImagedPatients:
     screening: Screening
     rows: Mapping[str, int]
     """Of the patients who are still included, by their ID in the images."""
+    proton_dose: ProtonDose
 
     def scans(self, layout: Layout, progress: Progress | None) -> dict[int, Scan]:
         """By row. A patient with no CT, or with none of the organs, is excluded."""
@@ -63,4 +65,4 @@ class ImagedPatients:
         return drawn
 
     def _sources(self) -> list[Sources]:
-        return choose_sources(self.export, self.site.imaging, dict.fromkeys(self.rows))
+        return choose_sources(self.export, self.site.imaging, dict.fromkeys(self.rows), proton_dose=self.proton_dose)

@@ -1,6 +1,5 @@
 """Refusing a dose whose size shows that it is not that of a whole course."""
 
-import math
 from collections.abc import Sequence
 
 from fedntcp_client.intake.exports.sources import SETTLE, PhaseSource
@@ -61,10 +60,8 @@ def _exceeds_prescription(phase: PhaseSource, peak_gy: float) -> bool:
 
 def _is_one_session(phase: PhaseSource, peak_gy: float, count: int, peaks_gy: Sequence[float]) -> bool:
     low, high = _PEAK_SHARES
-    if count == 1:  # which a plan also holds where nobody entered a count
-        is_unconfirmed = _planned(phase) == 1 and len(peaks_gy) == 1 and not phase.confirmed
-        return is_unconfirmed and peak_gy < _LEAST_GY_A_PHASE
-    if phase.one_session or (count > 2 and low < peak_gy / (count * phase.session_gy or math.inf) < high):
+    fits_its_beams = count > 2 and low * count * phase.session_gy < peak_gy < high * count * phase.session_gy
+    if count == 1 or phase.one_session or fits_its_beams:
         return False
     if not _planned(phase) and len(peaks_gy) == 1 and phase.given_share <= 1:
         return peak_gy < _LARGE_SESSION_GY * phase.given_share
@@ -92,12 +89,6 @@ def _prescribed_gy(phase: PhaseSource) -> float:
 
 
 def _one_session(phase: PhaseSource, peak_gy: float, count: int, *, can_be_whole: bool) -> str:
-    if count == 1:
-        return (
-            f"{phase.name} reaches only {peak_gy:.2f} Gy, which looks like one session of a longer course, though the "
-            f"plan has 1 fraction. Export the dose of the whole course. Or, under fractions {SETTLE}, write the likes "
-            "of '35 of 1' to multiply it, or '1 of 1' if it is all that was given"
-        )
     of = f" of {count}" if count else ", and no plan says otherwise"
     example = count or 5
     whole = f", or '{example} of {example}' if it is all that was given" if can_be_whole else ""

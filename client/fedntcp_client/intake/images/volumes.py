@@ -148,7 +148,7 @@ def _miscopied(placements_mm: Floats, shape: tuple[int, ...]) -> str:
     """The sign that two grids of one shape are one grid, whose geometry was copied wrongly to one of the files."""
     spacings_mm, origins_mm = np.linalg.norm(placements_mm[:, :3], axis=2), placements_mm[:, 3]
     if np.ptp(spacings_mm, axis=0).max() > 0.005:
-        if np.isclose(spacings_mm, 1).all(axis=1).any() and np.allclose(*origins_mm, atol=0.05):
+        if np.isclose(spacings_mm, 1).all(axis=1).any() and np.ptp(origins_mm, axis=0).max() < 0.05:
             return "voxels of 1 mm show that one has lost its voxel size"
         ratios = spacings_mm.max(axis=0) / spacings_mm.min(axis=0)
         return "their lengths are in another unit" if np.allclose(ratios, 10, rtol=0.01) else ""

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedntcp_client.cohort.build_cohort import build_cohort
+from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.cohort.image_columns import read_fractions
 from fedntcp_client.cohort.predictor_columns import metric_of
 from fedntcp_client.cohort.screening import Screening
@@ -47,17 +49,25 @@ class _Patient:
     seen: Inspection = field(default_factory=lambda: _NOTHING_SEEN)
 
 
-def write_check_page(site: SiteFile, needs: DataNeeds | None, path: Path, progress: Progress | None = None) -> None:
+def write_check_page(
+    site: SiteFile,
+    needs: DataNeeds | None,
+    path: Path,
+    progress: Progress | None = None,
+    protect: Callable[[Cohort], Cohort] | None = None,
+) -> None:
     """With no study's `needs`, it checks the head-and-neck organs that the images have, in EQD2.
 
     A fault that would stop the study heads the page, since the rest of the page helps to find its cause.
+    `protect` sets patients aside because of the site's earlier studies.
     """
     private_folder(site.state)
     clinical = ClinicalTable(site)
     patients, notes, fault = {name: _Patient(name) for name in clinical.table.ids if name}, clinical.table.notes, ""
     without_id = []
     try:
-        for exclusion in build_cohort(site, needs or _NO_NEEDS, None, clinical).exclusions:
+        cohort = build_cohort(site, needs or _NO_NEEDS, None, clinical)
+        for exclusion in (protect(cohort) if protect else cohort).exclusions:
             excluded = _Patient(exclusion.patient_id, exclusion.reason.value, exclusion.detail)
             if excluded.id:
                 patients[excluded.id] = excluded
