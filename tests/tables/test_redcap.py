@@ -3,7 +3,7 @@
 import pytest
 
 from fedntcp_common.io.errors import InputError
-from tables.cohorts import reasons, records
+from tables.cohorts import reasons, records, values
 
 RAW = "patient_id,redcap_event_name,redcap_repeat_instrument,redcap_repeat_instance,x,y\n"
 LABELLED = "Patient ID,Event Name,Repeat Instrument,Repeat Instance,x,y\n"
@@ -54,7 +54,7 @@ def test_repeated_forms(load, instance, grade):
     with pytest.raises(InputError, match=r"patient '1' has 3 entries that differ.*instance ="):
         load(REPEATS, ["y"], outcome=None)
     cohort = load(REPEATS, ["y"], outcome=None, site=f"columns.y.instance = '{instance}'")
-    assert records(cohort) == [("1", False, grade), ("2", False, 2)]
+    assert (cohort.patient_ids, values(cohort)) == (("1", "2"), [grade, 2])
 
 
 def test_the_same_event_twice_is_a_duplicate(load):
