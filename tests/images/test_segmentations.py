@@ -208,3 +208,12 @@ def test_nor_where_the_ct_is_not_the_doses(tmp_path):
 
     write_ct(write_export(tmp_path, RS=with_fresh_frame()), writer=Elsewhere("p1"))
     assert_no_dose(measure(tmp_path), "different frames")
+
+
+@pytest.mark.parametrize("kind", ["OCCUPANCY", "PROBABILITY"])
+def test_a_binary_mask_that_is_stored_as_a_fraction_of_255_does_not_lose_its_volume(tmp_path, kind):
+    seg = segmentation({"Parotid_L": LEFT}, "FRACTIONAL")
+    seg.update({"SegmentationFractionalType": kind, "MaximumFractionalValue": 255})
+    assert_no_dose(measure(write_export(tmp_path, RS=seg)), "only 0 and 1")
+    seg.MaximumFractionalValue = 1
+    assert_measures(measure(write_export(tmp_path, RS=seg)))

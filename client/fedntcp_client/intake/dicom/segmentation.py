@@ -66,6 +66,13 @@ class Segmentation:
                 raise self.file.damaged("one of its frames belongs to no segment")
             own = [index for index, number in enumerate(numbers) if number == segment]
             stored = read_pixels(self._root, len(numbers), _BITS, own)
+            if kind == "FRACTIONAL" and stored.max(initial=0) == 1 < self._root.unsigned_short(
+                Tag.MaximumFractionalValue
+            ):
+                raise NotComputable(
+                    f"it holds only 0 and 1, though {self.file.name} is fractional with a higher maximum. "
+                    "Export a binary segmentation"
+                )
             planes = ((index, self._filled(plane, kind)) for index, plane in zip(own, stored, strict=True))
         return {index: plane for index, plane in planes if plane.any()}
 
