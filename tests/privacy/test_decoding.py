@@ -228,3 +228,26 @@ def test_the_sums_behind_the_pooled_auc_do_not_give_the_events_in_each_bin(tmp_p
         return [np.array_equal(solve(own, guess, 1), truth) for own in (known + released, known)]
 
     in_both_precisions(decode)
+
+
+def test_cross_validation_gives_no_metrics_where_one_models_table_has_a_small_cell(tmp_path):
+    table = cohort(0)
+    table.loc[(table.site == "small") & (table.sex == 1), "outcome"] = 1
+    results, link = run(tmp_path, table, logistic("m", ["sex"]) + logistic("n", ["dose"]))
+    stage = results["models"]["m"]["cross_validated"]
+    assert "few different risks" in stage["sites"]["small"]["reasons"]["auc"]
+    assert stage["pooled"]["auc"] > 0.55 and stage["sites"]["c"]["auc"]
+    compared = [replies["small"] for request, replies in link.answers() if request.kind == "compare_at_site"]
+    assert [reply.difference for reply in compared] == [None, None]
+
+
+@pytest.mark.parametrize("kind", ["logistic", "naive_bayes"])
+def test_a_predictor_that_is_one_site_and_one_more_patient_is_in_no_model(tmp_path, kind):
+    """A model implies the predictor's events, and those less the site's are that patient's outcome."""
+    table = cohort(0)
+    table["proton"] = (table.site == "b").astype(int)
+    whole_site, _ = run(tmp_path, table, "leave_one_site_out = true\n" + model("m", kind, ["proton", "dose"]), out="x")
+    assert whole_site["models"]["m"]["left_out"] == []
+    table.loc[0, "proton"] = 1
+    results, _ = run(tmp_path, table, "leave_one_site_out = true\n" + model("m", kind, ["proton", "dose"]))
+    assert results["models"]["m"]["left_out"] == ["proton"]

@@ -141,3 +141,13 @@ def test_a_sample_that_keeps_early_events_gets_no_calibration_verdict(tmp_path):
     assert "cannot test absolute risks" in report.headline("right")
     assert "too low" not in report.verdict("right").text and "O:E is not judged" in report.verdict("right").text
     assert "the event rate is too high" in report.section("verdict").text
+
+
+def test_leaving_out_identical_sites_is_no_proof_that_they_differ(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedntcp_server.report.write_report", lambda results, out: None)
+    study, said = write_study(tmp_path, "leave_one_site_out = true\n" + logistic("full", ["dose"])), []
+    for seed in range(20):
+        sites = write_sites(tmp_path, made_up_cohort({"a": 150, "b": 150}, seed, slopes=(1, 0, 0)))
+        said.append(verdict(fedntcp.simulate(study, sites.values(), tmp_path / "out")).headline)
+    assert sum("Calibration differs" in headline for headline in said) <= 4
+    assert sum("may differ" in headline for headline in said) >= 4

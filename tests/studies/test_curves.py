@@ -48,7 +48,7 @@ def test_every_calibration_curve_has_both_others_within_the_risks_that_occur(tmp
                 roc, curve = own["roc"], own["decision_curve"]
                 assert own["calibration_curve"] and roc["smoothed"] and curve["smoothed"]
                 assert np.trapezoid(roc["sensitivity"], roc["false_positive_rate"]) == pytest.approx(
-                    own["auc"], abs=0.05
+                    own["auc"], abs=0.01
                 )
                 assert np.all(np.diff([curve["lower"], curve["model"], curve["upper"]], axis=0) >= 0)
                 if name in MODELS:

@@ -117,8 +117,7 @@ def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSprea
 def _spread_is_sparse(request: SpreadIsSparse, site: Participation) -> Counts:
     distinct, counts = np.unique(_values(request.column, site), return_counts=True)
     commonest = distinct[counts.argmax()] if counts.size else 0
-    # A 0/1 term can be mostly 0 at one site and mostly 1 at another, and is then common in the sum.
-    usual_values = (0, 1, 0 if commonest == 1 else commonest)
+    usual_values = (0, 1, commonest)
     groups = [_values(request.column, site, group) for group in _groups(request.by_outcome, site)]
     return Counts(cells=np.array([[(values != usual).sum() for usual in usual_values for values in groups]]))
 

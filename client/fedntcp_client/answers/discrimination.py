@@ -23,6 +23,7 @@ from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.ranks import bin_of, percentiles, placements, share_below
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
+from fedntcp_common.study.privacy import metrics_give_table
 
 
 @answer.register
@@ -66,9 +67,26 @@ def _compare_concordance(request: CompareConcordance, site: Participation) -> Co
 
 @answer.register
 def _compare_at_site(request: CompareAtSite, site: Participation) -> SiteComparison:
+    if gives_small_count(request.first, site) or gives_small_count(request.second, site):
+        return SiteComparison(difference=None, se=0)
     placed = site_placements(request.first, site) - site_placements(request.second, site)
     difference, se = rounded_auc(placed, site.outcome)
     return SiteComparison(difference=difference, se=se)
+
+
+def gives_small_count(name: str, site: Participation) -> bool:
+    """Whether the metrics would show a small cell of the table by risk and outcome.
+
+    The folds' models differ a little, but their AUC is that of one table. So a typical one of them is judged.
+    """
+    if (found := site.arrays.get(f"few risks/{name}")) is None:
+        folds = fold_logits(name, site)
+        rows = folds[0][folds[1].any(axis=1)][:9] if folds else whole_site_logits(name, site)[None]
+        level = sorted((np.unique(row, return_inverse=True)[1] for row in rows), key=np.max)[len(rows) // 2]
+        cells = np.bincount(2 * level + site.outcome, minlength=2 * (risks := int(level.max()) + 1))
+        found = np.array([metrics_give_table(risks, len(level)) and cells.min() < site.min_count])
+        site.arrays.put(f"few risks/{name}", found)
+    return bool(found.item())
 
 
 def site_placements(name: str, site: Participation) -> Floats:

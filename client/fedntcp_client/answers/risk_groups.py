@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import whole_site_logits
+from fedntcp_client.answers.stored_scores import covered_by, whole_site_logits
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.risk_groups import (
@@ -65,8 +65,10 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
 
 @answer.register
 def _groups_are_small(request: GroupsAreSmall, site: Participation) -> Counts:
-    group = _members(request.cuts, site).sum(axis=0)
-    return Counts(cells=np.bincount(2 * group + site.outcome, minlength=request.tables()[1])[None])
+    cell = 2 * _members(request.cuts, site).sum(axis=0) + site.outcome
+    if request.within:
+        cell = cell[covered_by(request.within, request.part, site)]
+    return Counts(cells=np.bincount(cell, minlength=request.tables()[1])[None])
 
 
 @answer.register

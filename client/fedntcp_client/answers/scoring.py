@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from fedntcp_client.answers.discrimination import rounded_auc, site_placements
+from fedntcp_client.answers.discrimination import gives_small_count, rounded_auc, site_placements
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.stored_scores import fold_logits, scored, whole_site_logits
 from fedntcp_client.answers.training import likelihood_sums
@@ -32,7 +32,6 @@ from fedntcp_common.statistics.links import expit, log_losses
 from fedntcp_common.statistics.newton import NoMaximumError, fit_locally
 from fedntcp_common.statistics.ranks import group_means
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
-from fedntcp_common.study.privacy import metrics_give_table
 
 
 @answer.register
@@ -82,11 +81,7 @@ def _score_totals(request: ScoreTotals, site: Participation) -> ScoreSums:
 @answer.register
 def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     logits = whole_site_logits(request.name, site)
-    values, level, counts = np.unique(logits, return_inverse=True, return_counts=True)
-    if (
-        metrics_give_table(len(values), len(logits))
-        and np.bincount(2 * level + site.outcome, minlength=2 * len(values)).min() < site.min_count
-    ):
+    if gives_small_count(request.ranked_by or request.name, site):
         return SitePerformance(performance=None)
     sums = _sums(logits, site.outcome)
     fits = []
@@ -95,6 +90,7 @@ def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
             newton = fit_locally(basis.design(logits), site.outcome, basis.offset(logits))
             fits.append(CalibrationFit.of(basis, newton.coefficients, newton.covariance).rounded(len(logits)))
     auc, auc_se = rounded_auc(site_placements(request.ranked_by or request.name, site), site.outcome)
+    values, counts = np.unique(logits, return_counts=True)
     group_logits = tuple(group_means(values, counts.astype(float), site.min_count).tolist())
     return SitePerformance(
         performance=Performance(sums=sums, auc=auc, auc_se=auc_se, calibration=tuple(fits), group_logits=group_logits)

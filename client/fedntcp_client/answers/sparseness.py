@@ -18,8 +18,7 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
     rows, inputs = site.rows(request.part), request.inputs
     values = _by_term(rows, inputs)
     modes, _ = site.columns.modes(inputs)
-    # A 0/1 term can be mostly 0 at one site and mostly 1 at another, and is then common in the sum.
-    usual_values = (0, 1, np.where(modes == 1, 0, modes)[..., None])
+    usual_values = (0, 1, modes[..., None])  # the sites' own totals are known, so "one site and a few" is rare too
     outcome = site.outcome[rows.index]
     groups = (~outcome, outcome) if request.by_outcome else (True,)
     differing = ((values != usual).any(axis=1) for usual in usual_values)

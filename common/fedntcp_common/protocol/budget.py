@@ -13,8 +13,9 @@ MAX_RUNS = 3
 """Under one approval, each among other sites: the study, and two restarts without a site that went missing."""
 
 _PER_POOLED_MEASURE = {
-    "score_totals": 2,
-    "histogram": 2 * (1 + MAX_ZOOMS),
+    "score_totals": 3,
+    "groups_are_small": 1,
+    "histogram": 3 * (1 + MAX_ZOOMS),
     "fold_histograms": 1,
     "rank_folds": 1,
     "concordance": 1,

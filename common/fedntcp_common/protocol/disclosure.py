@@ -36,9 +36,11 @@ LIMITS = (
     "A fitted model describes the patients that it was fitted on. It can show how many events a rare group had, and "
     "the weights of a network can leak the data that trained it. The rules are not differential privacy.",
     "A dishonest coordinator can get single patients' values by sending made-up coefficients or weights.",
-    "The sums that fit a model are exact. A coordinator that already knows the predictors of a small site's patients "
-    "can work out their outcomes from them. It sees one site's own sums when that site is left out in turn or drops "
-    "out, or trains alone.",
+    "Coefficients, and the sums that fit them, are exact. Someone who already knows the predictors of all patients in "
+    "a small training set can work out their outcomes. The coordinator also sees one site's own sums when that site "
+    "is left out in turn or drops out.",
+    "If one yes/no predictor decides most of a model's risk, a small site's metrics show roughly how many of its "
+    "patients with that predictor had the outcome.",
     "If only two hospitals take part, each can work out the other's sums. A coordinator that works together with "
     "hospitals can undo the masks and the checks of the others.",
     "A site remembers its earlier studies, so that two results cannot be compared to find one patient. Comparing three "

@@ -4,7 +4,7 @@ import math
 
 from fedntcp_common.statistics.rounding import decimals_for
 from fedntcp_server.results.cohort import CohortTable, Summary
-from fedntcp_server.results.metrics import MetaAnalysis, Metrics, PairedTest, Stage
+from fedntcp_server.results.metrics import MetaAnalysis, Metrics, PairedTest, Quartiles, Stage
 from fedntcp_server.results.models import FitDetails
 from fedntcp_server.results.record import Interval, Record
 from fedntcp_server.results.study import Results
@@ -33,6 +33,9 @@ def shorten_stage(stage: Stage) -> None:
         _shorten_metrics(metrics)
     for meta in stage.meta.values():
         _shorten_meta_analysis(meta)
+    if repeats := stage.repeats:
+        for quartiles in filter(None, (repeats.accuracy, repeats.sensitivity, repeats.specificity)):
+            _to_significant(quartiles, *Quartiles.model_fields)
 
 
 def shorten_test(test: PairedTest) -> None:
@@ -102,7 +105,7 @@ def _shorten_meta_analysis(meta: MetaAnalysis) -> None:
 def _shorten(record: Record, interval: Interval | None, *names: str) -> None:
     """By the standard error that the interval implies."""
     if interval:
-        _round(record, min((interval[1] - interval[0]) / _INTERVAL_SE, 1), *names)
+        _round(record, min((interval[1] - interval[0]) / _INTERVAL_SE, 0.1), *names)
 
 
 def _round(record: Record, standard_error: float, *names: str) -> None:

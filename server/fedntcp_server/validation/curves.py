@@ -11,6 +11,8 @@ from fedntcp_common.protocol.requests.scoring import Performance
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.calibration import CalibrationFit
 from fedntcp_common.statistics.links import expit, logit
+from fedntcp_common.statistics.newton import NoMaximumError, fit_locally
+from fedntcp_common.statistics.ranks import share_below
 from fedntcp_server.results import CalibrationCurve, DecisionCurve, Metrics, RocCurve
 from fedntcp_server.validation.intervals import Z
 
@@ -26,9 +28,9 @@ def add_curves(metrics: Metrics, performance: Performance) -> None:
     fit, means, sums = fits[-1], np.array(performance.group_logits), performance.sums
     logits = _smoothed(means)
     rate = sums.events / sums.patients
-    risks = _at_rate(fit.logit(logits), rate)
+    risks = _matched(fit.logit(logits), logits, rate)
     metrics.calibration_curve = _calibration(fit, np.linspace(means[0], means[-1], _POINTS))
-    metrics.roc = _roc(risks)
+    metrics.roc = _roc(_matched(logit(risks.clip(1e-9, 1 - 1e-9)), logits, rate, performance.auc))
     metrics.decision_curve = _decision(fit, logits, risks, _thresholds(*expit(means[[0, -1]])), sums.patients)
 
 
@@ -39,13 +41,17 @@ def _smoothed(means: Floats) -> Floats:
     return np.interp((np.arange(_QUANTILES) + 0.5) / _QUANTILES, shares, np.r_[ends[0], means, ends[1]])
 
 
-def _at_rate(logits: Floats, rate: float) -> Floats:
-    """The risks, shifted to the observed event rate, which smoothing misses by a little."""
-    low, high = -50.0, 50.0
-    for _ in range(30):
-        risks = expit(logits.clip(-30, 30) + (shift := (low + high) / 2))
-        low, high = (low, shift) if risks.mean() > rate else (shift, high)
-    return risks
+def _matched(calibrated: Floats, order: Floats, rate: float, auc: float | None = None) -> Floats:
+    """The risks, shifted to the observed event rate and, for a ROC curve, tilted so that its area is the AUC."""
+    ranks, offset = share_below(order, order) - 0.5, calibrated.clip(-12, 12)
+    design, events = np.ones((len(order), 1)), np.full(len(order), rate)
+    if auc is not None and ranks.any():
+        design = np.column_stack([design, ranks / ranks.std()])
+        events += ranks * (auc - 0.5) * rate * (1 - rate) / ranks.var()
+    try:
+        return expit(offset + design @ fit_locally(design, events, offset).coefficients)
+    except NoMaximumError:  # an AUC of almost 1, which the risks come close to as they are
+        return expit(offset)
 
 
 def _calibration(fit: CalibrationFit, logits: Floats) -> CalibrationCurve:

@@ -16,7 +16,12 @@ from fedntcp_server.validation.meta_analysis import meta_analyses
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of, paired_test
 from fedntcp_server.validation.pooled import pooled_scores_of
 from fedntcp_server.validation.pooled_groups import is_releasable, pooled_groupings
-from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
+from fedntcp_server.validation.pooled_metrics import (
+    gives_small_count,
+    pooled_metrics,
+    pooled_performance,
+    under_one_model,
+)
 from fedntcp_server.validation.stages import Scoring
 from fedntcp_server.validation.suppression import sites_to_ask
 
@@ -114,9 +119,8 @@ async def _compare_at_sites(consortium: Consortium, pair: _Pair) -> dict[str, Pa
     if not part.sites:
         return {}
     request = CompareAtSite(part=part, first=pair[0].ranking.name, second=pair[1].ranking.name)
-    return {
-        site: paired_test(own.difference, own.se) for site, own in (await consortium.federation.each(request)).items()
-    }
+    replies = await consortium.federation.each(request)
+    return {site: paired_test(own.difference, own.se) for site, own in replies.items() if own.difference is not None}
 
 
 async def _pooled(
@@ -131,8 +135,13 @@ async def _pooled(
         request = CompareConcordance(part=all_scores[first].part, first=first.ranking.name, second=second.ranking.name)
         return paired_test(*auc_of(await federation.total(request), all_scores[first].sums))
 
-    async def measure_and_compare() -> tuple[dict[Scoring, Performance | None], dict[_Pair, PairedTest]]:
-        measured = await by_key({s: pooled_performance(consortium, all_scores[s], s.ranking) for s in scorings})
+    async def measure_and_compare() -> tuple[dict[Scoring, Performance], dict[_Pair, PairedTest]]:
+        judged = {scoring: under_one_model(scoring, scorings) for scoring in scorings}
+        withheld = await by_key(
+            {s: gives_small_count(federation, all_scores[s]) for s in dict.fromkeys(judged.values())}
+        )
+        shown = (scoring for scoring in scorings if not withheld[judged[scoring]])
+        measured = await by_key({s: pooled_performance(consortium, all_scores[s], s.ranking) for s in shown})
         return measured, await by_key({pair: compare(*pair) for pair in pairs if all(map(measured.get, pair))})
 
     grouped = [scoring.stage != "apparent" for scoring in scorings]
@@ -141,7 +150,7 @@ async def _pooled(
         pooled_groupings(federation, list(all_scores.values()), grouped, consortium.study.threshold_logit),
     )
     return {
-        s: pooled_metrics(all_scores[s], performances[s], own) for s, own in zip(scorings, groupings, strict=True)
+        s: pooled_metrics(all_scores[s], performances.get(s), own) for s, own in zip(scorings, groupings, strict=True)
     }, tests
 
 
@@ -156,5 +165,5 @@ def _with_silent_sites(consortium: Consortium, scoring: Scoring, measured: dict[
 
 def _test(first: Metrics, second: Metrics, test: PairedTest | None) -> PairedTest:
     if first.auc is None or second.auc is None or test is None:
-        return PairedTest(reason=(first.reasons | second.reasons)["auc"])
+        return PairedTest(reason=(first.reasons | second.reasons).get("auc", FEW_RISKS_REASON))
     return test

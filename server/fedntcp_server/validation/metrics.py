@@ -14,6 +14,7 @@ from fedntcp_server.validation.intervals import on_log_scale, on_logit_scale, tw
 
 FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")
+_LARGEST_VARIANCE = 1e6
 _CALIBRATION = ("citl", "slope", "calibration_curve", "roc", "decision_curve")
 
 
@@ -34,10 +35,15 @@ def metrics_of(performance: Performance, grouping: Grouping | None) -> Metrics:
         metrics.auc_ci = on_logit_scale(metrics.auc, metrics.auc_se)
     else:
         metrics.explain("DeLong's variance is zero: the risks are all equal, or they separate the outcomes.", "auc_ci")
-    _add_calibration(metrics, performance.calibration)
+    # Such a fit rests on risks that are all but 0 or 1, and says nothing.
+    fits = tuple(fit for fit in performance.calibration if max(map(max, fit.covariance)) < _LARGEST_VARIANCE)
+    performance = performance.model_copy(update={"calibration": fits})
+    _add_calibration(metrics, fits)
     add_curves(metrics, performance)
     if missing := [name for name in _CALIBRATION if getattr(metrics, name) is None]:
-        metrics.explain("Undefined: the risks are all equal, or they separate the outcomes.", *missing)
+        metrics.explain(
+            "Undefined: the risks are all equal or too close to 0 and 1, or they separate the outcomes.", *missing
+        )
     if grouping is None:
         return metrics.explain("A subgroup releases no groups of patients.")
     if grouping.below_threshold is not None:

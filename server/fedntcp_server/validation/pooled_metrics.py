@@ -1,27 +1,38 @@
 """The metrics of all the patients of several sites, or of one subgroup of them."""
 
+from collections.abc import Sequence
+
+from fedntcp_common.protocol.requests.risk_groups import GroupsAreSmall
 from fedntcp_common.protocol.requests.scoring import Performance
 from fedntcp_common.statistics.ranks import group_means
 from fedntcp_server.federation.batching import both
 from fedntcp_server.federation.consortium import Consortium
+from fedntcp_server.federation.federation import Federation
 from fedntcp_server.results import Metrics
 from fedntcp_server.validation.discrimination import pooled_auc
 from fedntcp_server.validation.metrics import FEW_RISKS_REASON, Grouping, metrics_of
 from fedntcp_server.validation.pooled import PooledScores, pooled_calibration
-from fedntcp_server.validation.pooled_groups import is_releasable
-from fedntcp_server.validation.stages import Ranking
+from fedntcp_server.validation.stages import Ranking, Scoring
 
 MOST_LOST_ORDER = 0.15
 """If merged bins tie more of the pairs, the AUC can be off by half its standard error."""
 
 
-async def pooled_performance(
-    consortium: Consortium, pooled_scores: PooledScores, ranking: Ranking
-) -> Performance | None:
-    """None where it would give away a small count."""
+def under_one_model(scoring: Scoring, scorings: Sequence[Scoring]) -> Scoring:
+    """The same patients as the final model scores them. Each fold's model has much the same table by risk."""
+    apparent = (own for own in scorings if own.stage == "apparent" and own.model == scoring.model)
+    return scoring if scoring.stage == "external" else next(apparent, scoring)
+
+
+async def gives_small_count(federation: Federation, pooled: PooledScores) -> bool:
+    """Whether the metrics would show a small cell of the table by risk and outcome."""
+    within = pooled.scores if pooled.scores.subgroup else None
+    check = GroupsAreSmall(part=pooled.part, cuts=tuple(pooled.level_cuts), within=within)
+    return bool(check.cuts) and bool((await federation.check(check)).item())
+
+
+async def pooled_performance(consortium: Consortium, pooled_scores: PooledScores, ranking: Ranking) -> Performance:
     federation, histogram = consortium.federation, pooled_scores.histogram
-    if pooled_scores.level_cuts and not await is_releasable(federation, pooled_scores.part, pooled_scores.level_cuts):
-        return None
     (auc, auc_se), calibration = await both(
         pooled_auc(consortium, pooled_scores, ranking), pooled_calibration(federation, pooled_scores)
     )

@@ -12,8 +12,13 @@ from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.results import STAGES, Metrics
 from fedntcp_server.validation.pooled import pooled_scores_of
-from fedntcp_server.validation.pooled_metrics import pooled_metrics, pooled_performance
-from fedntcp_server.validation.stages import Ranking, Scoring
+from fedntcp_server.validation.pooled_metrics import (
+    gives_small_count,
+    pooled_metrics,
+    pooled_performance,
+    under_one_model,
+)
+from fedntcp_server.validation.stages import Scoring
 
 Subgroups = dict[str, dict[str, Metrics]]
 
@@ -53,9 +58,9 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
         groups = (
             Subgroup(variable=variable, level=at, set_aside=coverage.column.set_aside) for at in range(len(levels))
         )
-        scores = (Scores(name=scoring.name, subgroup=group) for group in groups)
+        judged = under_one_model(scoring, scorings)
         return await by_key(
-            {level: _measure(consortium, part, own, scoring.ranking) for level, own in zip(levels, scores, strict=True)}
+            {level: _measure(consortium, part, own, scoring, judged) for level, own in zip(levels, groups, strict=True)}
         )
 
     return await by_key(
@@ -91,7 +96,16 @@ def _category(consortium: Consortium, variable: str) -> Category:
     return Category(variable=variable, dose="eqd2", levels=len(consortium.levels(variable)), set_aside=set_aside)
 
 
-async def _measure(consortium: Consortium, part: Part, scores: Scores, ranking: Ranking) -> Metrics:
-    pooled_scores = await pooled_scores_of(consortium, part, scores)
-    performance = None if pooled_scores.level_cuts else await pooled_performance(consortium, pooled_scores, ranking)
-    return pooled_metrics(pooled_scores, performance, None)
+async def _measure(
+    consortium: Consortium, part: Part, subgroup: Subgroup, scoring: Scoring, judged: Scoring
+) -> Metrics:
+    names = (scoring.name, judged.name)
+    pooled = await by_key(
+        {
+            name: pooled_scores_of(consortium, part, Scores(name=name, subgroup=subgroup))
+            for name in dict.fromkeys(names)
+        }
+    )
+    withheld = await gives_small_count(consortium.federation, pooled[judged.name])
+    performance = None if withheld else await pooled_performance(consortium, pooled[scoring.name], scoring.ranking)
+    return pooled_metrics(pooled[scoring.name], performance, None)

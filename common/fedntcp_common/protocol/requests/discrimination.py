@@ -101,8 +101,8 @@ class CompareConcordance(_ConcordanceRequest):
 class SiteComparison(Reply):
     """How two models' AUCs differ at this site."""
 
-    difference: float
-    """The difference, rounded."""
+    difference: float | None
+    """The difference, rounded. It is withheld with either model's metrics."""
     se: float = Field(ge=0)
     """Its standard error, rounded."""
 

@@ -4,6 +4,7 @@ from pydantic import Field, PositiveInt
 
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.protocol.requests.base import CountCheck, Digest, Reply, Shapes, SummaryRequest, SumRequest
+from fedntcp_common.protocol.requests.scoring import Scores
 
 MAX_CUTS = 2000
 POOLED_GROUP_COUNTS = (12, 8, 6, 5, 4, 3, 2)
@@ -65,6 +66,8 @@ class GroupsAreSmall(CountCheck):
     kind = "groups_are_small"
 
     cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+    within: Scores | None = None
+    """Only the patients of this subgroup."""
 
     def tables(self) -> tuple[int, int]:
         return 1, 2 * (len(self.cuts) + 1)

@@ -24,8 +24,8 @@ from fedntcp_server.results import Metrics, Results
 
 _SMOOTHED = (
     "These curves are smoothed. They follow from the calibration curve and the distribution of the predicted risks, "
-    "since a point for each patient would disclose outcomes. The area under a ROC curve can therefore differ a little "
-    "from the AUC. A decision curve covers the risks that occur, and its shading is the 95% confidence band."
+    "since a point for each patient would disclose outcomes. A ROC curve is drawn so that its area is "
+    "the AUC. A decision curve covers the risks that occur, and its shading is the 95% confidence band."
 )
 _FROM_GROUPS = (
     "These results are from an earlier version of fedntcp, which drew curves through a few groups. They can be far off."

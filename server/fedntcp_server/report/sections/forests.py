@@ -35,13 +35,13 @@ def meta_analysis_of(view: View, metric: str) -> MetaAnalysis:
     """With the estimate and the intervals on the metric's own scale. The AUC's `se` and `tau2` stay logits."""
 
     def risks(interval: Interval | None) -> Interval | None:
-        return interval and (float(expit(interval[0])), float(expit(interval[1])))
+        return interval and (round(float(expit(interval[0])), 4), round(float(expit(interval[1])), 4))
 
     meta = view.stage.meta[_META_NAMES[metric]]
     if metric != "auc" or meta.estimate is None:
         return meta
     intervals = {"ci": risks(meta.ci), "prediction_interval": risks(meta.prediction_interval)}
-    return meta.model_copy(update={"estimate": float(expit(meta.estimate)), **intervals})
+    return meta.model_copy(update={"estimate": round(float(expit(meta.estimate)), 4), **intervals})
 
 
 def agree_too_well(meta: MetaAnalysis) -> bool:
