@@ -143,3 +143,21 @@ def test_a_number_among_yes_and_no_is_invalid_and_the_answers_are_read(load):
     cohort = load(one_column([99, *["Yes", "No"] * 4]))
     assert (values(cohort), reasons(cohort)) == ([1, 0] * 4, {"p000": "INVALID_VALUE"})
     assert "'99' is neither yes nor no" in cohort.exclusions[0].detail
+
+
+@pytest.mark.parametrize(("name", "code"), [("Parotid_L.Dmean", 99), ("Parotid_L.volume_cc", 9999)])
+def test_a_code_in_a_dose_metric_must_be_settled(load, name, code):
+    table, site = one_column([code] * 6 + list(range(10, 60)), name), "table.dose = 'physical'\n"
+    with pytest.raises(InputError, match=f"'{code}' may be a value"):
+        load(table, [name], site=site, dose="physical")
+    listed = load(table, [name], site=f"{site}table.missing = ['{code}']", dose="physical")
+    declared = load(table, [name], site=site, dose="physical", variables=f"'{name}'.range = [0, {code}]")
+    assert (values(listed), values(declared)[:6]) == (list(range(10, 60)), [code] * 6)
+
+
+def test_a_code_is_not_taken_for_a_long_follow_up(load):
+    table = one_column([99] * 6 + list(range(10, 60)), "months")
+    outcome = {"column": "y", "follow_up": "months", "min_follow_up_months": 24}
+    with pytest.raises(InputError, match="'99' may be a value"):
+        load(table, [], outcome=outcome)
+    assert len(load(table, [], outcome=outcome, site="columns.months.missing = ['99']").patient_ids) == 36

@@ -117,6 +117,9 @@ def _read_months(
         raise InputError(f"The study's [variables.{name}] must be a time, in days, weeks, months or years.")
     variable = Variable(unit=unit, range=declared.range or (0, _LONGEST_FOLLOW_UP_MONTHS / to_months))
     remedy = f'It must be a time in {unit}. For another unit, give unit under [columns."{name}"] in the site file.'
-    column = clinical.read(name, Rules(variable, remedy, decides_outcome=True, may_be_empty=may_be_empty))
+    rules = Rules(
+        variable, remedy, decides_outcome=True, may_be_empty=may_be_empty, has_default_range=not declared.range
+    )
+    column = clinical.read(name, rules)
     screening.exclude_invalid(column)
     return replace(column, values=np.round(column.values * to_months, 1))

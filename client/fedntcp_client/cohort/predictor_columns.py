@@ -40,7 +40,7 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
         raise InputError(f"The study's [variables] redefine '{name}', which is always a number in {metric.unit}.")
     remedy = f'The metric is in {metric.unit}. For another unit, such as cGy, give unit under [columns."{name}"].'
     variable = Variable(unit=metric.unit, range=declared.range or (0, _HIGHEST[metric.unit]))
-    return _read(clinical, name, Rules(variable, remedy, may_be_empty=optional))
+    return _read(clinical, name, Rules(variable, remedy, may_be_empty=optional, has_default_range=not declared.range))
 
 
 def _read(clinical: ClinicalTable, name: str, rules: Rules) -> TableColumn:

@@ -43,6 +43,8 @@ class Rules:
     whole_numbers: bool = False
     decides_outcome: bool = False
     may_be_empty: bool = False
+    has_default_range: bool = False
+    """The study declared none, so the range does not settle whether a 99 is a code."""
 
     @property
     def are_grades(self) -> bool:
@@ -87,7 +89,7 @@ class ClinicalTable:
         if self.settings(name).codes or rules.variable.levels:
             values, problems = self._decode(name, list(counts), rules.variable)
         else:
-            values, problems = self._parse(name, cells, row_numbers, counts, rules.variable)
+            values, problems = self._parse(name, cells, row_numbers, counts, rules)
         texts = list(values)
         numbers = np.array(list(values.values()), dtype=np.float64) * self._unit_factor(name, rules.variable)
         for at in np.flatnonzero(_outside(numbers, rules.variable)):
@@ -186,12 +188,12 @@ class ClinicalTable:
         return values, problems
 
     def _parse(
-        self, name: str, cells: list[str], row_numbers: list[int], counts: Counter[str], variable: Variable
+        self, name: str, cells: list[str], row_numbers: list[int], counts: Counter[str], rules: Rules
     ) -> tuple[dict[str, float], dict[str, str]]:
         texts, settings, declared_missing = list(counts), self.settings(name), self._declared_missing(name)
         if declared_missing:
             texts = [text for text in texts if normalised_code(text) not in declared_missing]
-        unit = normalised_unit(settings.unit or variable.unit or "")
+        unit = normalised_unit(settings.unit or rules.variable.unit or "")
         mark = settings.decimal or self._site.table.decimal
         values = parse_numbers(texts, unit, mark, self.table.stored_numbers, self._usual_decimal_mark)
         if isinstance(values, AmbiguousNumber):
@@ -202,7 +204,7 @@ class ClinicalTable:
                 'column in one way, and give its decimal mark in the site file, under [table]: decimal = "," or ".".',
             )
         words = [text for text in texts if text not in values and not is_not_known(text, among_numbers=True)]
-        values, problems = self._without_codes(name, values, counts, variable)
+        values, problems = self._without_codes(name, values, counts, rules)
         answers = {} if unit else yes_or_no(words)
         if len(answers) > len(words) / 2:  # among other codes, N could be anything
             if set(values.values()) <= {0, 1}:
@@ -212,22 +214,24 @@ class ClinicalTable:
         return values, problems | {text: "is not a number" for text in words if text not in values}
 
     def _without_codes(
-        self, name: str, values: dict[str, float], counts: Counter[str], variable: Variable
+        self, name: str, values: dict[str, float], counts: Counter[str], rules: Rules
     ) -> tuple[dict[str, float], dict[str, str]]:
         """Castor's codes are missing values. Others are only guessed at, so they count as invalid and are shown."""
         texts, numbers = list(values), np.array(list(values.values()), dtype=np.float64)
-        if variable.range:
-            codes = is_castor_code(numbers) & _outside(numbers * self._unit_factor(name, variable), variable)
-        else:
-            codes, possible = numeric_codes(numbers, np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts)))
-            if possible.any():
-                text = texts[possible.argmax()]
-                raise self.fault(
-                    name,
-                    f"'{text}' may be a value, or a code for 'not known'. If it is a code, list it under "
-                    f'[columns."{name}"] in the site file: missing = ["{text}"]. If it is a value, declare a range '
-                    f"in the study, under [variables.{name}].",
-                )
+        patients = np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
+        codes, possible = numeric_codes(numbers, patients)
+        if rules.variable.range:
+            outside = _outside(numbers * self._unit_factor(name, rules.variable), rules.variable)
+            possible = (possible | codes) & (patients > 1) & ~outside & rules.has_default_range
+            codes = is_castor_code(numbers) & outside
+        if possible.any():
+            text = texts[possible.argmax()]
+            raise self.fault(
+                name,
+                f"'{text}' may be a value, or a code for 'not known'. If it is a code, list it under "
+                f'[columns."{name}"] in the site file: missing = ["{text}"]. If it is a value, declare a range '
+                f'in the study, under [variables."{name}"].',
+            )
         for at in np.flatnonzero(codes):
             del values[texts[at]]
         return values, {texts[at]: _A_CODE for at in np.flatnonzero(codes & ~is_castor_code(numbers))}
