@@ -33,16 +33,17 @@ os.fsync = full
 """
 
 
-def add_patient(federation, site, number=0):
+def add_patients(federation, site, number):
+    """Fewer than `min_count` new patients would wait for a later study."""
     with (federation.folder / site / "clinical.csv").open("a") as table:
-        table.write(f"NEW{number},30,60,1\n")
+        table.writelines(f"NEW{number}-{each},{30 + each},60,{each % 2}\n" for each in range(10))
 
 
 def test_a_changed_cohort_needs_only_that_sites_approval_until_the_restarts_are_used(approved):
     with server(approved) as greetings:
         seen = [run(approved, greetings)]
         for number in range(MAX_RUNS):
-            add_patient(approved, "north", number)
+            add_patients(approved, "north", number)
             assert "its cohort has changed" in failures(approved)["approval"]
             with pytest.raises(SiteRefusedError, match=r"'north'.*Have it approve the study again"):
                 run(approved, greetings)
@@ -82,7 +83,12 @@ def test_after_everyone_has_upgraded_no_answer_of_the_old_version_is_used(approv
     old, new = [], []
     with server(approved) as greetings:
         expected = run(approved, greetings, sent=old)
-        for module in ("client.gate", "client.answers.joining", "server.federation", "server.consortium"):
+        for module in (
+            "client.gate.gate",
+            "client.answers.joining",
+            "server.federation.federation",
+            "server.federation.joining",
+        ):
             monkeypatch.setattr(f"fedntcp_{module}.__version__", "9.9")
         assert run(approved, greetings, sent=new) == expected
     assert len(new) == len(old)
