@@ -122,12 +122,13 @@ class Deployment:
         entries = Membership(self.folder / site / "site.toml").approvals.ledger.entries()
         return [entry.event for entry in entries if entry.event["kind"] == kind]
 
-    def assert_same_as_simulation(self, sites=None):
+    def real_and_simulated(self, sites=None):
         site_files = [self.folder / site / "site.toml" for site in sites or self.sites]
         self.command("coordinator", "simulate", "study.toml", *site_files, "--out", "simulated")
-        real, simulated = (
-            json.loads((self.out.parent / d / "results.json").read_text()) for d in ("results", "simulated")
-        )
+        return tuple(json.loads((self.out.parent / d / "results.json").read_text()) for d in ("results", "simulated"))
+
+    def assert_same_as_simulation(self, sites=None):
+        real, simulated = self.real_and_simulated(sites)
         assert real["models"]["dvh"]["coefficients"]["Parotids.Dmean"] > 0
         for key in ("models", "cohort", "pools", "comparisons", *(["sites"] if sites is None else [])):
             assert real[key] == simulated[key], key
