@@ -15,6 +15,7 @@ from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.network_specs import NetworkSpec
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.segmentation.model import SegmentationSpec, Segmenter
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -27,14 +28,14 @@ from fedntcp_server.federation.federation import Federation, OnRound
 from fedntcp_server.federation.joining import check_sites, convene, join
 from fedntcp_server.outputs.cautions import cautions
 from fedntcp_server.outputs.results_folder import check_output, write_output
-from fedntcp_server.outputs.saved_models import model_file, sampling_offset
+from fedntcp_server.outputs.saved_models import model_file, pool_offset
 from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
 from fedntcp_server.results.digits import shorten_descriptions, shorten_stage, shorten_test
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.training.predictors import screened_centroids, without_centroids
 from fedntcp_server.training.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.training.splits import validation_splits
-from fedntcp_server.training.trainer import FitError, attempt
+from fedntcp_server.training.trainer import attempt
 from fedntcp_server.validation.evaluation import evaluate
 from fedntcp_server.validation.repeats import over_repeats
 from fedntcp_server.validation.stages import Developed, develop
@@ -149,7 +150,7 @@ def _networks(study: ToxicityStudy) -> list[str]:
 async def _developed(consortium: Consortium, pools: dict[Role, Pool]) -> tuple[dict[str, Developed], dict[str, str]]:
     """The models that could be fitted, and why the others could not."""
     study = consortium.study
-    offsets = {role: sampling_offset(study, pool) for role, pool in pools.items()}
+    offsets = {role: pool_offset(study, pool) for role, pool in pools.items()}
 
     async def tried(name: str) -> Developed | FitError:
         return await attempt(develop(name, study.models[name], consortium, offsets))

@@ -6,25 +6,31 @@ import numpy as np
 
 from fedntcp_client.answers.discrimination import gives_small_count, rounded_auc, site_placements
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import fold_logits, scored, whole_site_logits
-from fedntcp_client.answers.training import likelihood_sums
+from fedntcp_client.answers.stored_scores import (
+    fold_logits,
+    recalibration_key,
+    recalibration_scores,
+    scored,
+    whole_site_logits,
+)
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.scoring import (
     CalibrationResiduals,
-    CalibrationStep,
     Done,
     MeasureSite,
     Performance,
+    RecalibrationTotals,
     ResidualSums,
     Score,
     Scorer,
     ScoreSums,
     ScoreTotals,
     SitePerformance,
+    Vouch,
+    VouchingSums,
     repeat_name,
 )
-from fedntcp_common.protocol.requests.training import LikelihoodSums
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.calibration import CalibrationFit, bases
@@ -41,6 +47,10 @@ def _score(request: Score, site: Participation) -> Done:
         logits = site.logits(name)[None]
         applied += zip(*(fold_logits(name, site) or (logits, ~np.isnan(logits))), strict=True)
     logits, covered = map(np.array, zip(*applied, strict=True))
+    if request.recalibrates:
+        key = recalibration_key(request.model, request.recalibrates, request.name)
+        site.arrays.put(key, _of_mean_risk(logits, covered))
+        return Done()
     if request.for_ranking:
         site.arrays.put(f"fold logits/{request.name}", logits)
         site.arrays.put(f"held out/{request.name}", covered)
@@ -108,11 +118,14 @@ def _calibration_residuals(request: CalibrationResiduals, site: Participation) -
 
 
 @answer.register
-def _calibration_step(request: CalibrationStep, site: Participation) -> LikelihoodSums:
-    logits, outcome = scored(request.scores, request.part, site)
-    design = request.basis.design(logits)
-    fitted = request.basis.offset(logits) + design @ request.coefficients
-    return likelihood_sums(design, fitted, outcome, site.min_count)
+def _recalibration_totals(request: RecalibrationTotals, site: Participation) -> ScoreSums:
+    return _sums(*recalibration_scores(request.model, request.part, request.scores, site))
+
+
+@answer.register
+def _vouch(request: Vouch, site: Participation) -> VouchingSums:
+    """The gate has checked the model."""
+    return VouchingSums(patients=len(site.outcome), events=site.outcome.sum())
 
 
 def _sums(logits: Floats, outcome: Bools) -> ScoreSums:

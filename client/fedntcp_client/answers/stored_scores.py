@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.study.run import key_of
+from fedntcp_common.io.wire import digest
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.scoring import Scores
@@ -48,3 +50,13 @@ def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Boo
     """The logits and outcomes of the patients that `scores` covers."""
     chosen = covered_by(scores, part, site)
     return site.logits(scores.name)[chosen], site.outcome[chosen]
+
+
+def recalibration_key(model: str, part: Part, name: str) -> str:
+    return f"recalibration scores/{digest(key_of(model, part, name).encode())[:32]}"
+
+
+def recalibration_scores(model: str, part: Part, name: str, site: Participation) -> tuple[Floats, Bools]:
+    """The logits and outcomes of the patients that a model is recalibrated on."""
+    logits = stored_array(recalibration_key(model, part, name), site)
+    return logits[~np.isnan(logits)], site.outcome[~np.isnan(logits)]

@@ -16,6 +16,7 @@ from fedntcp_client.records.keys import SiteKeys
 from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.approval import Approval, status_of
+from fedntcp_client.study.fits import Fits
 from fedntcp_client.study.run import Run
 from fedntcp_client.study.sealing import Sealer
 from fedntcp_common.protocol.masking import derive_key
@@ -45,6 +46,7 @@ class Participation:
         self.pool = {self.name}
         """The sites with this one's role. Both are from the participants of the current round."""
         self._run: Run | None = None
+        self._fits: Fits | None = None
         self._shard_secret = shard_secret(keys)
         self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
 
@@ -64,7 +66,7 @@ class Participation:
     def begin(self, batch: Round) -> None:
         """Before a new round is answered. Its totals have been verified."""
         if self.arrays.discard() or (self._run and self._run.terms != batch.terms):
-            self._run = None
+            self._run = self._fits = None
         if batch.participants and not self.approval.study.needs.segmentation:
             self._run = self._run or Run(self.study, batch, self.arrays)
             for totals in batch.totals:
@@ -74,6 +76,11 @@ class Participation:
     def run(self) -> Run:
         assert self._run, "a segmentation study has none, nor a request to join"
         return self._run
+
+    @property
+    def fits(self) -> Fits:
+        self._fits = self._fits or Fits(self.run)
+        return self._fits
 
     @property
     def totals(self) -> VerifiedTotals:

@@ -8,6 +8,7 @@ from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.parts import ListedParts
 from fedntcp_common.io.wire import Message, digest, encode
+from fedntcp_common.models.base import trusting_models
 from fedntcp_common.protocol.rounds import DepartureError, Round
 from fedntcp_common.study.toxicity import ToxicityStudy
 
@@ -22,9 +23,15 @@ class Run:
         self.min_count = batch.min_count
         self.sites = tuple(sorted(batch.participants))
         self.parts = ListedParts(study, [site for site in self.sites if study.trains_at(site)])
+        self.fully_checked = not trusting_models(study.models)
         self.totals = VerifiedTotals(store, self.name)
         self._store = store
         self.once("terms", self.terms, "it changed the sites' places or the smallest count during a run")
+
+    @property
+    def rounds_stored(self) -> int:
+        """It rises after each round that used a new key of `once`."""
+        return self._store.files
 
     def once(self, key: str, value: Message | str, why: str) -> None:
         """Refuses another value for a key that the run has used. `why` completes "The coordinator departed: ..."."""

@@ -25,7 +25,7 @@ class LearnerSpec(PredictorSpec):
         return False
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
-        return Counter(moments=1, score_moments=inner_folds, score=1, score_totals=1, calibration_step=MAX_STEPS)
+        return Counter(moments=1, score_moments=inner_folds, score=1, recalibration_totals=1, likelihood=MAX_STEPS)
 
 
 class PredictorEquation(Equation):

@@ -77,12 +77,12 @@ class LogisticSpec(PredictorSpec):
         count = len(self.names)
         # The last fit may be made again, with a penalty.
         fits = 2 + (count * (count + 1) // 2 if self.stepwise else tunings * len(self.ridge))
-        requests = Counter(logistic_gradients=fits * MAX_STEPS, loss=tunings)
+        requests = Counter(likelihood=fits * MAX_STEPS, loss=tunings)
         requests += times(1 + tunings, screening_requests(terms) + Counter(moments=1, sketch=1))
         return requests + times(bool(self.max_correlation), {"rank_moments": 1 + terms})
 
     def requests_per_study(self, terms: int) -> Counter[str]:
-        requests = super().requests_per_study(terms) + Counter(logistic_step=1 + MAX_STEPS)
+        requests = super().requests_per_study(terms) + Counter(likelihood=1)
         return requests + times(bool(self.max_correlation), {"histogram": terms * (1 + MAX_ZOOMS)})
 
 

@@ -58,7 +58,8 @@ class PublishedSpec(ModelSpec):
 
     @property
     def is_checked(self) -> bool:
-        return True
+        """An updated network is scored in pieces, a round for each fold, and those are not checked."""
+        return not (self.learns and self.model.inputs().maps)
 
     @property
     def inner_splits(self) -> int:

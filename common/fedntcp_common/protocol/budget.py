@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fedntcp_common.models.base import times
+from fedntcp_common.models.base import times, trusting_models
 from fedntcp_common.protocol.requests.risk_groups import POOLED_GROUP_COUNTS
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
@@ -43,7 +43,7 @@ _PER_DESCRIBED_VARIABLE = {
 }
 _PER_OPTIONAL_VARIABLE = {"sets_are_close": 7, "missing_are_close": 2}
 _PER_STUDY = {"count_outcomes": 2, "describe_ranks": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
-_PER_RECALIBRATION = {"score": 1, "score_totals": 1, "calibration_step": MAX_STEPS, "group_site": 1}
+_PER_RECALIBRATION = {"score": 1, "recalibration_totals": 1, "likelihood": MAX_STEPS, "group_site": 1}
 _PER_NETWORK = {"score": 2}
 
 
@@ -70,6 +70,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
         repeats = study.folding.repeats if study.folding and study.folding.repeats > 1 else 0
         budget += times(sum(bool(inputs.maps) for inputs in study.inputs) * study.leave_one_site_out, _PER_NETWORK)
         budget += times(models * repeats, {"groups_are_small": 1, "group_totals": 1})
+        budget += times(models * bool(study.external_sites and not trusting_models(study.models)), {"vouch": 1})
         budget += times(bool(study.centroid_inputs), {"centroids": 1})
         fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)
         for spec in study.models.values():

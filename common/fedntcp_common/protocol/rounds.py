@@ -13,6 +13,7 @@ from fedntcp_common.protocol.requests import (
     cohort_table,
     discrimination,
     joining,
+    likelihood,
     networks,
     ranks,
     relations,
@@ -31,6 +32,7 @@ REQUESTS: dict[str, type[Request[Any]]] = {
         cohort_table,
         sparseness,
         training,
+        likelihood,
         relations,
         classifiers,
         networks,
@@ -152,10 +154,16 @@ class Round(Message):
     requests: tuple[AnyRequest, ...] = Field(default=(), max_length=MAX_REQUESTS)
     totals: tuple[ReturnedTotals, ...] = Field(default=(), exclude_if=lambda totals: not totals)
     """Those that this site has not been brought yet. They alone differ between the sites of a round."""
+    digest_without_totals: Digest | None = Field(default=None, exclude_if=lambda own: own is None)
 
     def digest(self, payload: bytes) -> str:
-        """The same at all sites of the round, as the masks need."""
-        return digest(encode(self.model_copy(update={"totals": ()})) if self.totals else payload)
+        """The same at all sites of the round. If it were not, their masks would silently fail to cancel."""
+        if not self.totals:
+            return digest(payload)
+        own = digest(encode(self.model_copy(update={"totals": (), "digest_without_totals": None})))
+        if own != self.digest_without_totals:
+            raise RefusalError(RefusalCode.MALFORMED)
+        return own
 
     @property
     def terms(self) -> str:

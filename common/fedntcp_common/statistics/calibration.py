@@ -1,5 +1,6 @@
 """Calibration models: logistic regressions of the outcome on a model's logit."""
 
+import math
 from typing import Literal, Self
 
 import numpy as np
@@ -67,10 +68,10 @@ class CalibrationFit(Message):
 def bases(patients: float, events: float, logit_sum: float, logit_squares: float) -> list[CalibrationBasis]:
     """The calibration models that these patients can support."""
     centre = logit_sum / patients
-    variance = logit_squares / patients - centre**2
-    if variance <= 1e-12 * max(1, centre**2):
+    variance = logit_squares / patients - centre * centre
+    if variance <= 1e-12 * max(1, centre * centre):
         return [CalibrationBasis(shape="intercept", centre=centre, scale=1)]
     shapes: list[Shape] = ["intercept", "line"]
     if min(events, patients - events) >= SPLINE_MIN_EVENTS:
         shapes.append("spline")
-    return [CalibrationBasis(shape=shape, centre=centre, scale=variance**0.5) for shape in shapes]
+    return [CalibrationBasis(shape=shape, centre=centre, scale=math.sqrt(variance)) for shape in shapes]

@@ -1,15 +1,20 @@
-"""Maximum likelihood for logistic regression, one step at a time, so that the sums can come from anywhere."""
+"""Maximum likelihood, one step at a time, so that the sums can come from anywhere.
+
+The same sums give the same steps, bit for bit, on every machine: the sites repeat each step of the coordinator.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedntcp_common.statistics import exact
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.statistics.links import expit
 
 MAX_STEPS = 150
 """Newton's method takes about six, and a fit without the information matrix a dozen, or more if it has many terms."""
 _VANISHED = 1e-7
+_WORST_CONDITION = 1e11
 _LONGEST_STEP = 20
 
 
@@ -52,7 +57,8 @@ class Newton:
     """Evaluate the likelihood at `coefficients` and call `update`, until `converged`.
 
     The columns should have about unit scale. Where the information is missing, BFGS updates stand in for it,
-    starting from `curvature`. `penalty` is each coefficient's ridge weight.
+    starting from `curvature`. `penalty` is each coefficient's ridge weight. No array is changed in place, so a
+    shallow copy can go on by itself.
     """
 
     def __init__(self, start: Floats, curvature: Floats, penalty: Floats | None = None) -> None:
@@ -62,14 +68,15 @@ class Newton:
         self.covariance: Floats | None = None
         """The inverse information at the maximum, where it was given."""
         self._penalty = np.zeros_like(start) if penalty is None else penalty
-        self._curvature = self._first_curvature = curvature + np.diag(self._penalty)
+        self._first_curvature = curvature + np.diag(self._penalty)
+        self._inverse = np.zeros(0)
         self._base, self._gradient, self._objective = start, np.zeros_like(start), -np.inf
         self._steps = 0
 
     def update(self, at: Likelihood) -> None:
         self._steps += 1
         moved = self.coefficients - self._base
-        objective = at.value - float(self._penalty @ self.coefficients**2) / 2
+        objective = at.value - exact.dot(self._penalty * self.coefficients, self.coefficients) / 2
         if objective < self._objective - 1e-10 * (1 + abs(self._objective)):
             self.coefficients = self._base + moved / 2
         else:
@@ -79,33 +86,45 @@ class Newton:
 
     def _advance(self, at: Likelihood, objective: float, moved: Floats) -> None:
         gradient = at.score - self._penalty * self.coefficients
-        if at.information is not None:
-            self._curvature = at.information + np.diag(self._penalty)
-        elif (bend := (change := self._gradient - gradient) @ moved) > 0:
-            along = self._curvature @ moved
-            self._curvature = (
-                self._curvature + np.outer(change, change) / bend - np.outer(along, along) / (moved @ along)
-            )
-        sizes, directions = np.linalg.eigh(self._curvature)
-        if sizes[0] <= max(1e-11 * sizes[-1], 1e-100):
-            raise (CollinearityError if self._steps == 1 else SeparationError)(_largest(directions[:, 0]))
-        inverse = (directions / sizes) @ directions.T
-        step = inverse @ gradient
-        if self._steps == 1:
-            self._first_curvature = self._curvature
+        self._inverse = self._next_inverse(at.information, moved, self._gradient - gradient)
+        step = exact.times(self._inverse, gradient)
         # Under separation a step moves only patients whose risks are 0 or 1 already, so the curvature along it has
         # all but vanished. A step that is long because terms are correlated had little curvature from the start.
-        gain = gradient @ step
-        if gain < _VANISHED * (step @ self._first_curvature @ step) and not self._penalty.any():
+        gain = exact.dot(gradient, step)
+        if not self._penalty.any() and gain < _VANISHED * exact.dot(step, exact.times(self._first_curvature, step)):
             raise SeparationError(_largest(step))
         self._base, self._gradient, self._objective = self.coefficients, gradient, objective
         # Far from the maximum the curvature can be next to nothing, and a whole step would overflow.
-        reach = _LONGEST_STEP * (1 + np.abs(self.coefficients).max())
-        self.coefficients = self.coefficients + step / max(1, np.abs(step).max() / reach)
+        longest, reach = np.abs(step).max(), _LONGEST_STEP * (1 + np.abs(self.coefficients).max())
+        self.coefficients = self.coefficients + step / max(1, longest / reach)
         self.log_likelihood = at.value
-        if np.abs(step).max() < 1e-8 or gain < 1e-18:
+        if longest < 1e-8 or gain < 1e-18:
             self.converged = True
-            self.covariance = None if at.information is None else inverse
+            self.covariance = None if at.information is None else self._inverse
+            self._inverse = self._first_curvature = np.zeros(0)
+
+    def _next_inverse(self, information: Floats | None, moved: Floats, change: Floats) -> Floats:
+        """Of the curvature. `change` is by how much the gradient fell."""
+        first, inverse = self._steps == 1, self._inverse
+        singular = CollinearityError if first else SeparationError
+        if information is not None or first:
+            curvature = self._first_curvature if information is None else information + np.diag(self._penalty)
+            if first:
+                self._first_curvature = curvature
+            largest = curvature.diagonal().max()
+            try:
+                inverse = exact.inverse(curvature, max(largest / _WORST_CONDITION, 1e-100))
+            except exact.SingularError as error:
+                raise singular(_largest(error.direction)) from None
+        else:
+            largest = self._first_curvature.diagonal().max()
+            if (bend := exact.dot(change, moved)) > 0:
+                along = exact.times(inverse, change)
+                half = moved[:, None] * ((moved * ((1 + exact.dot(change, along) / bend) / 2) - along) / bend)
+                inverse = inverse + (half + half.T)
+        if not inverse.diagonal().max() * largest < _WORST_CONDITION:
+            raise singular(_largest(inverse[inverse.diagonal().argmax()]))
+        return inverse
 
 
 def _largest(direction: Floats) -> Ints:

@@ -18,7 +18,7 @@ from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCod
 from fedntcp_common.protocol.tags import MODULUS
 from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
 from fedntcp_common.statistics.arrays import Bools
-from fedntcp_server.federation.batching import Task, ask, drive
+from fedntcp_server.federation.batching import Task, ask, both, drive
 from fedntcp_server.federation.merging import exchange_merged
 
 if TYPE_CHECKING:
@@ -88,6 +88,8 @@ class Federation:
         """For each of the request's tables: does its sum over the sites have a small cell?"""
         return has_small_cell((await ask(request)).cells)
 
+    both = staticmethod(both)
+
     def envelope(self, requests: list[Request[Any]]) -> Round:
         if len(requests) > MAX_REQUESTS:
             raise InputError(
@@ -135,7 +137,9 @@ class Federation:
         for site in sites:
             totals = tuple(self._owed.pop(site, ()))
             if (tags := tuple(own.tag for own in totals)) not in encoded:
-                encoded[tags] = _encoded(batch.model_copy(update={"totals": totals}))
+                encoded[tags] = _encoded(
+                    batch.model_copy(update={"totals": totals, "digest_without_totals": digest(plain)})
+                )
             payloads[site] = encoded[tags]
         return payloads
 

@@ -2,19 +2,27 @@
 
 from collections.abc import Sequence
 
-from fedntcp_common.io.wire import digest, encode
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.scoring import NAME_LENGTH, Score, Scorer
+from fedntcp_common.protocol.requests.scoring import Score, Scorer, ScoreUse
 from fedntcp_server.federation.federation import Federation
 
 
 async def score(
-    federation: Federation, part: Part, scorers: Sequence[Scorer], *, for_ranking: bool = False, repeats: int = 0
+    federation: Federation,
+    part: Part,
+    scorers: Sequence[Scorer],
+    model: str = "",
+    use: ScoreUse = "validation",
+    *,
+    for_ranking: bool = False,
+    repeats: int = 0,
 ) -> str:
-    """The sites of `part` keep the scores."""
+    """The sites of `part` keep the scores. `model` is the name in the study of what the scorers were fitted for."""
     request = Score(
         part=Part(sites=part.sites),
-        name="0" * NAME_LENGTH,
+        model=model,
+        use=use,
+        recalibrates=part if use == "recalibration" else None,
         scorers=tuple(scorers),
         for_ranking=for_ranking,
         repeats=repeats,
@@ -22,12 +30,13 @@ async def score(
     if not any(scorer.model.inputs().maps for scorer in scorers):
         return await _named(federation, request)
     # Each network travels in a round of its own, so that no message grows with the number of folds.
-    alone = (request.model_copy(update={"scorers": (scorer,)}) for scorer in scorers)
+    if len(scorers) == 1:
+        return federation.run(_named(federation, request))
+    alone = (request.model_copy(update={"scorers": (scorer,), "recalibrates": None}) for scorer in scorers)
     earlier = tuple(federation.run(_named(federation, own)) for own in alone)
     return await _named(federation, request.model_copy(update={"scorers": (), "earlier": earlier}))
 
 
 async def _named(federation: Federation, request: Score) -> str:
-    name = digest(encode(request))[:NAME_LENGTH]
-    await federation.each(request.model_copy(update={"name": name}))
-    return name
+    await federation.each(named := request.named())
+    return named.name

@@ -6,7 +6,7 @@ from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
-from fedntcp_common.statistics.links import logit
+from fedntcp_common.procedures.event_rates import EventRate, sampling_offset
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.terms import parse_term
@@ -14,11 +14,8 @@ from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool, Role
 
 
-def sampling_offset(study: ToxicityStudy, pool: Pool) -> float:
-    """What case-control sampling adds to every logit. Zero where it is unknown, or the study is of a cohort."""
-    if study.prevalence is None or not pool.n or not pool.events:
-        return 0.0
-    return float(logit(pool.events / pool.n) - logit(study.prevalence))
+def pool_offset(study: ToxicityStudy, pool: Pool) -> float:
+    return sampling_offset(study, EventRate(pool.events or 0, pool.n or 0))
 
 
 def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Role, Pool]) -> ModelFile:
@@ -28,9 +25,7 @@ def model_file(name: str, model: Fitted, consortium: Consortium, pools: dict[Rol
         return spec.model
     training = pools["training"]
     if study.prevalence is not None:
-        model = model.recalibrated(
-            LinearRecalibration(method="prevalence", intercept=-sampling_offset(study, training))
-        )
+        model = model.recalibrated(LinearRecalibration(method="prevalence", intercept=-pool_offset(study, training)))
     synthetic = any(consortium.join_replies[site].synthetic for site in training.sites)
     patients = "synthetic patients" if synthetic else "patients"
     source = (

@@ -7,6 +7,8 @@ import numpy as np
 
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.learners import LearnerSpec
+from fedntcp_common.procedures.scaling import training_scaling
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.classifiers import ScoreMoments, ScoreMomentSums
 from fedntcp_common.protocol.requests.scoring import Scorer
@@ -17,8 +19,7 @@ from fedntcp_server.federation.scoring import score
 from fedntcp_server.results import Candidate, FitDetails, Tuning
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.recalibration import linear_recalibration
-from fedntcp_server.training.scaling import training_scaling
-from fedntcp_server.training.trainer import FitError, Trained, attempt
+from fedntcp_server.training.trainer import Trained, attempt, name_of
 
 NOISE = 0.5
 """About the relative standard error of the difference of two Brier scores, times the root of the patients."""
@@ -33,8 +34,8 @@ class LearnerTrainer:
     """Fits the candidate with this index or, for an inner fold, all of them."""
 
     async def __call__(self, part: Part) -> Trained:
-        consortium = self.consortium
-        counts = await training_scaling(consortium, Inputs(terms=(), dose=self.spec.dose), part)
+        consortium, name = self.consortium, name_of(self.spec, self.consortium)
+        counts = await training_scaling(consortium.federation, Inputs(terms=(), dose=self.spec.dose), part)
         choice = choose_predictors(self.spec, consortium, part)
 
         async def inner(training: Part, held_out: Part) -> tuple[list[Fitted], Part, ScoreMomentSums]:
@@ -49,10 +50,11 @@ class LearnerTrainer:
         folds = [fold for fold in tried if not isinstance(fold, FitError)]
         tuning = _best(self.candidates, [sums for _, _, sums in folds])
         scorers = [Scorer(part=held_out, model=models[tuning.chosen]) for models, held_out, _ in folds]
-        [model], name = await both(
-            self.fit(part, choice.inputs, tuning.chosen), score(consortium.federation, part, scorers)
+        [model], scores = await both(
+            self.fit(part, choice.inputs, tuning.chosen),
+            score(consortium.federation, part, scorers, name, "recalibration"),
         )
-        platt, _ = await linear_recalibration(consortium, name, part, slope=True, learned=True)
+        platt, _ = await linear_recalibration(consortium, name, part, scores)
         details = FitDetails(n=counts.patients, events=counts.events, nca=choice.nca, tuning=tuning)
         details.left_out = list(choice.inputs.without(model.equation.terms()).terms)
         return Trained(model.recalibrated(platt), details)

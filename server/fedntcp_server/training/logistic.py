@@ -6,22 +6,24 @@ from functools import partial
 
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import FALLBACK_RIDGE, LogisticSpec
+from fedntcp_common.procedures.logistic import Design, LogisticFit, design_of
+from fedntcp_common.procedures.scaling import Scaling
+from fedntcp_common.procedures.term_checks import TermChecks
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, Steps
-from fedntcp_common.study.privacy import may_sum_products
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import expand
 from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.spearman import ranks_of
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.training.likelihood import Design, LogisticFit, design_of, fit_logistic
+from fedntcp_server.training.likelihood import fit_logistic
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.relations import aliased_terms
-from fedntcp_server.training.scaling import Scaling
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
-from fedntcp_server.training.term_checks import TermChecks, require_terms, term_checks_of
-from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt, trainer_for
+from fedntcp_server.training.term_checks import require_terms, term_checks_of
+from fedntcp_server.training.trainer import Trained, Trainer, attempt, name_of, trainer_for
 from fedntcp_server.training.tuning import tune
 
 
@@ -41,9 +43,8 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
         for name, (term, *others) in candidates.items()
         if spec.max_correlation and not others and term in moments
     }
-    return _LogisticTrainer(
-        spec, consortium, term_checks, candidates, *await both(by_key(ranks), design_of(consortium, usable))
-    )
+    design = design_of(name_of(spec, consortium), term_checks)
+    return _LogisticTrainer(spec, consortium, term_checks, candidates, *await both(by_key(ranks), design))
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class _LogisticTrainer:
         if len(spec.ridge) > 1:
             settings: list[Candidate] = [{"ridge": value} for value in spec.ridge]
             fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
-            details.tuning = await tune(self.consortium, part, settings, fit_all)
+            details.tuning = await tune(self.consortium, self.design.model, part, settings, fit_all)
             ridge = spec.ridge[details.tuning.chosen]
         fit = None
         if spec.stepwise:
@@ -82,8 +83,7 @@ class _LogisticTrainer:
             scaling = fit.scaling
         if part != self.consortium.all_training:
             return await self._for_validation(part, scaling, ridge, fit, details)
-        information = may_sum_products(scaling.patients, len(scaling.inputs.terms))
-        fit = await fit_logistic(self.design, part, scaling, ridge=ridge, start=fit, information=information)
+        fit = await fit_logistic(self.design, part, scaling, "final", ridge=ridge, after=fit)
         _describe(fit, ridge, details)
         return Trained(fit.model(), details)
 
@@ -93,29 +93,31 @@ class _LogisticTrainer:
         """A fold's patients can fail to determine a model that all the patients do. That must not cost its results."""
         fit = partial(fit_logistic, self.design, part)
         if ridge:
-            return Trained((await fit(scaling, ridge=ridge)).model(), details)
-        determined = await self._determined(part, scaling)
+            return Trained((await fit(scaling, "final", ridge=ridge)).model(), details)
+        determined = await self._determined(part, scaling, tuning=False)
         details.left_out += scaling.inputs.without(determined.inputs.terms).terms
         if selected and determined.inputs == scaling.inputs:
             return Trained(selected.model(), details)
         try:
-            return Trained((await fit(determined)).model(), details)
+            return Trained((await fit(determined, "final")).model(), details)
         except FitError:
-            return Trained((await fit(determined, ridge=FALLBACK_RIDGE)).model(), details, penalised=True)
+            return Trained((await fit(determined, "fallback", ridge=FALLBACK_RIDGE)).model(), details, penalised=True)
 
-    async def _determined(self, part: Part, scaling: Scaling) -> Scaling:
+    async def _determined(self, part: Part, scaling: Scaling, tuning: bool) -> Scaling:
         """Any term can be the same at all sites but one. In all folds but one, only a term with many ties can."""
         suspects = (
             scaling.inputs if part.sites != self.consortium.training else self.term_checks.with_ties(scaling.inputs)
         )
-        aliased = await aliased_terms(self.consortium.federation, part, scaling.only(suspects.terms))
+        aliased = await aliased_terms(
+            self.consortium.federation, self.design.model, part, scaling.only(suspects.terms), tuning
+        )
         return scaling.without(aliased)
 
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
         scaling = await self.term_checks.screened(part, inputs(part))
-        determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling)
+        determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling, tuning=True)
         fits = await together(
-            attempt(fit_logistic(self.design, part, scaling if ridge else determined, ridge=ridge))
+            attempt(fit_logistic(self.design, part, scaling if ridge else determined, "tuning", ridge=ridge))
             for ridge in self.spec.ridge
         )
         return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]

@@ -6,6 +6,9 @@ import numpy as np
 
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.naive_bayes import NaiveBayesEquation, NaiveBayesSpec
+from fedntcp_common.procedures.scaling import Scaling, require_both_outcomes
+from fedntcp_common.procedures.term_checks import sparse_terms
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.sparseness import TermsAreSparse
 from fedntcp_common.protocol.requests.training import Moments
@@ -15,10 +18,9 @@ from fedntcp_server.federation.batching import Task, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate, FitDetails
 from fedntcp_server.training.predictors import choose_predictors
-from fedntcp_server.training.scaling import Scaling, require_both_outcomes
 from fedntcp_server.training.splits import held_out_sets, validation_splits
-from fedntcp_server.training.term_checks import require_terms, sparse_terms, term_checks_of
-from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
+from fedntcp_server.training.term_checks import require_terms, term_checks_of
+from fedntcp_server.training.trainer import Trained, Trainer, name_of, trainer_for
 from fedntcp_server.training.tuning import tune
 
 
@@ -32,7 +34,7 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
         requests = (Moments(part=part, inputs=inputs, outcome=outcome) for outcome in (False, True))
         classes = [Scaling.of(inputs, sums) for sums in await together(map(consortium.federation.total, requests))]
         counts = [own.patients for own in classes]
-        require_both_outcomes(consortium, sum(counts), counts[1])
+        require_both_outcomes(consortium.min_count, sum(counts), counts[1])
         means, variances = np.array([own.means for own in classes]), np.array([own.sds**2 for own in classes])
         overall = np.average(variances + (means - np.average(means, 0, counts)) ** 2, 0, counts)
         if not overall.any():
@@ -60,7 +62,7 @@ async def _naive_bayes(spec: NaiveBayesSpec, consortium: Consortium) -> Trainer:
             return list((await fit(inner, choice.again(inner)))[0])
 
         candidates: list[Candidate] = [{"smoothing": smoothing} for smoothing in spec.smoothing]
-        details.tuning = await tune(consortium, part, candidates, fit_all)
+        details.tuning = await tune(consortium, name_of(spec, consortium), part, candidates, fit_all)
         return Trained(models[details.tuning.chosen], details)
 
     return train
@@ -80,7 +82,7 @@ async def _screen_for(consortium: Consortium, inputs: Inputs) -> Callable[[Part,
         checks = (
             TermsAreSparse(part=own, inputs=measured, by_outcome=True, below=SOLVABLE_VALUES + 1) for own in held_out
         )
-        return frozenset().union(*await together(sparse_terms(consortium, check) for check in checks))
+        return frozenset().union(*await together(sparse_terms(consortium.federation, check) for check in checks))
 
     outer = (training for splits in validation_splits(consortium).values() for training, _ in splits)
     splits = dict.fromkeys(held_out for training in outer for held_out in held_out_sets(consortium, training))
@@ -89,7 +91,9 @@ async def _screen_for(consortium: Consortium, inputs: Inputs) -> Callable[[Part,
     async def screen(part: Part, wanted: Inputs) -> frozenset[str]:
         sets = held_out_sets(consortium, part)
         own = TermsAreSparse(part=part, inputs=term_checks.with_ties(wanted), by_outcome=True)
-        found = await together([sparse_terms(consortium, own), *(solvable(own) for own in sets if own not in known)])
+        found = await together(
+            [sparse_terms(consortium.federation, own), *(solvable(own) for own in sets if own not in known)]
+        )
         return term_checks.rare.union(*found, *(known[own] for own in sets if own in known))
 
     return screen

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fedntcp_common.models.base import ModelSpec, PredictorSpec
 from fedntcp_common.models.nca import NcaSettings
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.classifiers import Centroids
 from fedntcp_common.variables.inputs import Inputs
@@ -13,7 +14,6 @@ from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import NcaDetails
 from fedntcp_server.training.nca import weigh
 from fedntcp_server.training.term_checks import CheckedInputs, require_terms, term_checks_of
-from fedntcp_server.training.trainer import FitError
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,22 @@
 
 import numpy as np
 
+from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.relations import Sketch
 from fedntcp_common.study.privacy import may_sum_products
 from fedntcp_server.federation.federation import Federation
-from fedntcp_server.training.scaling import Scaling
 
 _EXACT_SD = 1e-7
 """Of a residual, in standard deviations of its term."""
 
 
-async def aliased_terms(federation: Federation, part: Part, scaling: Scaling) -> set[str]:
+async def aliased_terms(federation: Federation, model: str, part: Part, scaling: Scaling, tuning: bool) -> set[str]:
     """By Gram-Schmidt: what a column of the sketch leaves beside earlier ones is a sketch of its residuals."""
     inputs = scaling.inputs
     if not (inputs.terms and may_sum_products(scaling.patients, len(inputs.terms))):
         return set()
-    request = Sketch(part=part, inputs=inputs, centres=scaling.means, scales=scaling.scales, patients=scaling.patients)
+    request = Sketch(part=part, model=model, tuning=tuning, screened=scaling.screened, terms=inputs.terms)
     sketch = (await federation.total(request)).mixtures
     vectors = sketch.T / np.linalg.norm(sketch[:, 0])
     rank, aliased = 1, set()

@@ -4,6 +4,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.procedures.logistic import Design, LogisticFit, null_fit
+from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, Steps
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
@@ -11,8 +13,7 @@ from fedntcp_server.federation.batching import by_key
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.federation.spearman import spearman
 from fedntcp_server.results import SelectionStep
-from fedntcp_server.training.likelihood import Design, LogisticFit, fit_logistic, null_fit
-from fedntcp_server.training.scaling import Scaling
+from fedntcp_server.training.likelihood import fit_logistic
 from fedntcp_server.training.trainer import attempt
 
 
@@ -48,7 +49,9 @@ async def forward_stepwise(
     while candidates:
         trials = await by_key(
             {
-                name: attempt(fit_logistic(design, part, scaling.only(fit.scaling.inputs.terms + terms), start=fit))
+                name: attempt(
+                    fit_logistic(design, part, scaling.only(fit.scaling.inputs.terms + terms), "selection", after=fit)
+                )
                 for name, terms in candidates.items()
             }
         )

@@ -6,6 +6,8 @@ import numpy as np
 
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.svm import MAX_MARGIN_STEPS, Kernel, SvmBasis, SvmEquation, SvmSpec
+from fedntcp_common.procedures.scaling import Scaling
+from fedntcp_common.procedures.starts import random_slopes
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.classifiers import MarginStep
 from fedntcp_common.statistics.arrays import Floats
@@ -14,8 +16,6 @@ from fedntcp_server.federation.batching import Task, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate
 from fedntcp_server.training.learners import LearnerTrainer
-from fedntcp_server.training.scaling import Scaling
-from fedntcp_server.training.starts import random_slopes
 from fedntcp_server.training.term_checks import require_terms, term_checks_of
 from fedntcp_server.training.trainer import Trainer, trainer_for
 

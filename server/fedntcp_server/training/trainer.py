@@ -8,16 +8,13 @@ from typing import TypeVar
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_server.federation.batching import Task
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import FitDetails
 
 T = TypeVar("T")
-
-
-class FitError(Exception):
-    """The patients do not determine the model. It costs that model in the final fit, and a fold in others."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,10 @@ async def _published(spec: PublishedSpec, consortium: Consortium) -> Trainer:
         return Trained(spec.model.fitted())
 
     return as_it_is
+
+
+def name_of(spec: ModelSpec, consortium: Consortium) -> str:
+    return next(name for name, own in consortium.study.models.items() if own is spec)
 
 
 async def attempt(task: Task[T]) -> T | FitError:

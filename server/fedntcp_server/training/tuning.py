@@ -5,17 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.training import Loss
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_server.federation.batching import Task, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Candidate, Tuning
-from fedntcp_server.training.trainer import FitError, attempt
+from fedntcp_server.training.trainer import attempt
 
 
 async def tune(
     consortium: Consortium,
+    name: str,
     part: Part,
     candidates: list[Candidate],
     fit_all: Callable[[Part], Task[list[Fitted | None]]],
@@ -25,7 +27,7 @@ async def tune(
     async def losses(training: Part, held_out: Part) -> tuple[Floats, float]:
         models = await fit_all(training)
         fitted = tuple(model for model in models if model)
-        sums = await consortium.federation.total(Loss(part=held_out, models=fitted))
+        sums = await consortium.federation.total(Loss(part=held_out, model=name, models=fitted))
         total = np.full(len(models), np.inf)
         total[[model is not None for model in models]] = sums.log_loss
         return total, sums.patients

@@ -3,15 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from fedntcp_common.models.base import ModelSpec
+from fedntcp_common.models.base import ModelSpec, trusting_models
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
+from fedntcp_common.procedures.event_rates import EventRate, for_fold, for_pool
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.scoring import Scorer
-from fedntcp_common.statistics.links import logit
+from fedntcp_common.protocol.requests.scoring import Scorer, Vouch
 from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.scoring import score
@@ -19,7 +18,7 @@ from fedntcp_server.results import Role, StageName, ValidationFits
 from fedntcp_server.training import trainer_for
 from fedntcp_server.training.recalibration import recalibrating
 from fedntcp_server.training.splits import validation_splits
-from fedntcp_server.training.trainer import FitError, Trained, Trainer, attempt
+from fedntcp_server.training.trainer import Trained, Trainer, attempt
 
 _Plan = list[tuple[Part, Fitted | FitError]]
 """The model that scores each part."""
@@ -100,28 +99,20 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
         for stage in splits
     }
     for role, sites in consortium.pools.items():
-        # A model that learned here already has the training sample's event rate.
-        offset = sampling_offsets[role] - (sampling_offsets["training"] if spec.learns else 0)
-        model = trained.model
-        if offset and (spec.learns or (isinstance(spec, PublishedSpec) and spec.model.output == "risk")):
-            model = model.recalibrated(LinearRecalibration(method="prevalence", intercept=offset))
+        model = for_pool(trained.model, spec, sampling_offsets[role], sampling_offsets.get("training", 0))
         plans["external" if role == "external" else "apparent" if spec.learns else "held_out"] = [
             (Part(sites=sites), model)
         ]
+    if spec.learns and consortium.external and not trusting_models(consortium.study.models):
+        await consortium.federation.total(Vouch(part=consortium.all_training, model=name, fitted=trained.model))
     scorings = await together(_score(name, stage, plan, consortium) for stage, plan in plans.items())
     folds = [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)]
     return Developed(trained, folds, sum(map(len, fits.values())) - len(folds), scorings)
 
 
 def _stratified(fold: Trained, final: Trained) -> Fitted:
-    """A fold's model, moved to the event rate of all training patients.
-
-    Shards keep folds from being stratified exactly. A fold with more events leaves fewer to train on and gets lower
-    risks, and averaging over repeats turns that small bias into the main signal of a weak model.
-    """
-    rates = [own.events / own.n for own in (fold.details, final.details) if own.n and own.events]
-    shift = float(np.diff(logit(rates)).item())
-    return fold.model.recalibrated(LinearRecalibration(method="prevalence", intercept=shift))
+    own, everyone = (EventRate(fit.details.events or 0, fit.details.n or 0) for fit in (fold, final))
+    return for_fold(fold.model, own, everyone)
 
 
 async def _fit_all(train: Trainer, splits: list[tuple[Part, Part]]) -> list[Trained | FitError]:
@@ -154,9 +145,9 @@ async def _score(model: str, stage: StageName, plan: _Plan, consortium: Consorti
     singly = repeats if len(repeats) > 1 and not scorers[0].model.inputs().maps else ()  # networks come one by one
     shared = _shared_order(consortium.study.models[model], [scorer.model for scorer in scorers])
     by_model = len(scorers) > 1 and not shared
-    name = await score(federation, everyone, scorers, for_ranking=by_model, repeats=max(singly, default=-1) + 1)
+    name = await score(federation, everyone, scorers, model, for_ranking=by_model, repeats=max(singly, default=-1) + 1)
     if shared:
-        ranking = Ranking(await score(federation, everyone, [Scorer(part=everyone, model=shared)]))
+        ranking = Ranking(await score(federation, everyone, [Scorer(part=everyone, model=shared)], model, "ranking"))
     else:
         ranking = Ranking(name, len(scorers), max(len(repeats), 1))
     return Scoring(model, stage, name, pool, ranking, failures, singly)

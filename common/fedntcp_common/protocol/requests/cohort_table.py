@@ -190,3 +190,4 @@ class OutcomeSums(Reply):
 class CountOutcomes(SumRequest[OutcomeSums]):
     kind = "count_outcomes"
     reply = OutcomeSums
+    returned = "to its pool"

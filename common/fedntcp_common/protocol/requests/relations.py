@@ -1,8 +1,7 @@
 """The request that finds terms which follow from others in all of a fit's patients."""
 
 from fedntcp_common.io.wire import Array
-from fedntcp_common.protocol.requests.base import Reply, Shapes
-from fedntcp_common.protocol.requests.training import DesignRequest
+from fedntcp_common.protocol.requests.base import Reply, Shapes, SumRequest
 
 
 class SketchSums(Reply):
@@ -12,12 +11,19 @@ class SketchSums(Reply):
     """For each mixture, the sum of each predictor, with a secret random weight for each patient and no outcome."""
 
 
-class Sketch(DesignRequest[SketchSums]):
+class Sketch(SumRequest[SketchSums]):
     """It has the rank of the design. Unlike the information, two sketches cannot be subtracted."""
 
     kind = "sketch"
     reply = SketchSums
+    trains = True
+
+    model: str
+    tuning: bool
+    screened: tuple[str, ...]
+    terms: tuple[str, ...]
+    """As in the start of a fit. The site standardises them as it would there."""
 
     def shapes(self) -> Shapes:
-        columns = 1 + len(self.inputs.terms)
+        columns = 1 + len(self.terms)
         return {"mixtures": (columns + 1, columns)}

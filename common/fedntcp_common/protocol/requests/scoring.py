@@ -1,17 +1,18 @@
 """Requests that apply models at the sites and measure how well they do. The predictions stay at the site."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
-from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.io.wire import Array, Message, digest, encode
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.protocol.requests.base import Digest, Part, Reply, Shapes, SummaryRequest, SumRequest
-from fedntcp_common.protocol.requests.training import LikelihoodSums, likelihood_shapes
 from fedntcp_common.statistics.calibration import CalibrationBasis, CalibrationFit
 from fedntcp_common.variables.declarations import SetAside
 
 NAME_LENGTH = 32
+ScoreUse = Literal["validation", "recalibration", "ranking", "isotonic"]
+"""The last two are of a published model as it is, in a study that updates it."""
 
 
 class Scorer(Message):
@@ -30,7 +31,12 @@ class Score(SummaryRequest[Done]):
     reply = Done
     describes_site = False
 
-    name: Digest
+    name: Digest = "0" * NAME_LENGTH
+    model: str = ""
+    """Its name in the study."""
+    use: ScoreUse = "validation"
+    recalibrates: Part | None = None
+    """The training patients whose recalibration these scores are for. No other request can read them."""
     scorers: tuple[Scorer, ...]
     earlier: tuple[Digest, ...] = ()
     """Kept scores that count as further scorers."""
@@ -38,6 +44,11 @@ class Score(SummaryRequest[Done]):
     """The site also keeps each scorer's logits of all its patients, to rank the covered ones among."""
     repeats: int = Field(default=0, ge=0, le=100)
     """The site also keeps each of so many repeats of a cross-validation by itself."""
+
+    def named(self) -> Self:
+        """With the digest of all else as its name, so that a name means the same scores at every site."""
+        name = digest(encode(self.model_copy(update={"name": "0" * NAME_LENGTH})))[:NAME_LENGTH]
+        return self.model_copy(update={"name": name})
 
 
 def repeat_name(name: str, repeat: int) -> str:
@@ -89,6 +100,7 @@ class ScoreSums(Reply):
 class ScoreTotals(SumRequest[ScoreSums]):
     kind = "score_totals"
     reply = ScoreSums
+    returned = "to its pool"
     SHAPES: ClassVar[Shapes] = dict.fromkeys(("risk", "logit", "brier", "log_loss"), (2,))
 
     scores: Scores
@@ -144,16 +156,37 @@ class CalibrationResiduals(SumRequest[ResidualSums]):
         return {"residuals": (self.basis.columns,)}
 
 
-class CalibrationStep(SumRequest[LikelihoodSums]):
-    """A step of a model's recalibration."""
+class RecalibrationTotals(SumRequest[ScoreSums]):
+    """Of the scores that a model is recalibrated on. They give the fit's start."""
 
-    kind = "calibration_step"
-    reply = LikelihoodSums
+    kind = "recalibration_totals"
+    reply = ScoreSums
     trains = True
+    returned = "to its pool"
 
-    scores: Scores
-    basis: CalibrationBasis
-    coefficients: Array
+    model: str
+    scores: Digest
 
     def shapes(self) -> Shapes:
-        return likelihood_shapes(self.basis.columns)
+        return ScoreTotals.SHAPES
+
+
+class VouchingSums(Reply):
+    """The training sites' word to the external ones that a model is the one that they fitted."""
+
+    patients: float
+    """The number of patients."""
+    events: float
+    """How many had the outcome."""
+
+
+class Vouch(SumRequest[VouchingSums]):
+    """Its total has a valid tag only if every training site answered."""
+
+    kind = "vouch"
+    reply = VouchingSums
+    trains = True
+    returned = "to all"
+
+    model: str
+    fitted: Fitted

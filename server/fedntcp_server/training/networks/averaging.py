@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import digest, encode
 from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import SumRequest
 from fedntcp_common.protocol.requests.networks import WeightChange
 from fedntcp_common.protocol.rounds import RefusalCode
 from fedntcp_server.federation.federation import Federation, SiteRefusedError
 from fedntcp_server.training.networks.checkpoints import Checkpoint, CheckpointFile
-from fedntcp_server.training.trainer import FitError
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.networks.definition import Architecture
 from fedntcp_common.networks.weights import Weights, shapes_of, split, statistic_names, trainable_names
+from fedntcp_common.procedures.term_checks import TermChecks
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
 from fedntcp_common.protocol.requests.training import Loss, Moments
@@ -19,8 +21,8 @@ from fedntcp_server.federation.consortium import Consortium, StudyError
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
-from fedntcp_server.training.term_checks import TermChecks, term_checks_of
-from fedntcp_server.training.trainer import FitError, Trained, Trainer, trainer_for
+from fedntcp_server.training.term_checks import term_checks_of
+from fedntcp_server.training.trainer import Trained, Trainer, trainer_for
 
 
 @trainer_for.register

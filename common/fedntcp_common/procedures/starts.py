@@ -1,5 +1,7 @@
 """Where a fit by gradients starts."""
 
+import math
+
 import numpy as np
 
 from fedntcp_common.io.wire import digest
@@ -17,5 +19,5 @@ def random_slopes(part: Part, inputs: Inputs, setting: float, count: int) -> Flo
     gradients would be exactly that of the patients whom only one of them has.
     """
     seed = digest(f"{part.model_dump_json()}{inputs.terms}{setting}".encode())
-    slopes = np.random.default_rng(int(seed[:16], 16)).uniform(-1, 1, count)
-    return np.asarray(np.copysign(0.5 + np.abs(slopes), slopes) * _SCORE_SD / max(count, 1) ** 0.5)
+    slopes = (np.random.PCG64(int(seed[:16], 16)).random_raw(count) >> 11) / 2**52 - 1
+    return np.asarray(np.copysign(0.5 + np.abs(slopes), slopes) * _SCORE_SD / math.sqrt(max(count, 1)))

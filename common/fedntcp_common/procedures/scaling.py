@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedntcp_common.procedures.totals import FitError, Totals
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.training import Moments, MomentSums
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_server.federation.consortium import Consortium
-from fedntcp_server.training.trainer import FitError
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,15 @@ class Scaling:
     means: Floats
     sds: Floats
     """Over n, not n - 1; zero for a constant."""
+    screened: tuple[str, ...] = ()
+    """The terms that were checked for rareness together with these."""
 
     @classmethod
     def of(cls, inputs: Inputs, sums: MomentSums) -> "Scaling":
         patients = max(sums.patients, 1)
         means = sums.sums / patients
-        variances = sums.squares / patients - means**2
-        sds = np.sqrt(np.where(variances > 1e-13 * means**2 + 1e-14 / patients, variances, 0))
+        variances = sums.squares / patients - means * means
+        sds = np.sqrt(np.where(variances > 1e-13 * (means * means) + 1e-14 / patients, variances, 0))
         return cls(inputs, round(sums.patients), round(sums.events), means, sds)
 
     @property
@@ -36,7 +37,9 @@ class Scaling:
 
     def only(self, terms: tuple[str, ...]) -> "Scaling":
         index = self._index(terms)
-        return Scaling(self.inputs.only(terms), self.patients, self.events, self.means[index], self.sds[index])
+        return Scaling(
+            self.inputs.only(terms), self.patients, self.events, self.means[index], self.sds[index], self.screened
+        )
 
     def without(self, terms: Container[str]) -> "Scaling":
         return self.only(self.inputs.without(terms).terms)
@@ -58,14 +61,12 @@ class Scaling:
         return [position[term] for term in terms]
 
 
-async def training_scaling(consortium: Consortium, inputs: Inputs, part: Part) -> Scaling:
-    scaling = Scaling.of(inputs, await consortium.federation.total(Moments(part=part, inputs=inputs)))
-    require_both_outcomes(consortium, scaling.patients, scaling.events)
+async def training_scaling(totals: Totals, inputs: Inputs, part: Part) -> Scaling:
+    scaling = Scaling.of(inputs, await totals.total(Moments(part=part, inputs=inputs)))
+    require_both_outcomes(totals.min_count, scaling.patients, scaling.events)
     return scaling
 
 
-def require_both_outcomes(consortium: Consortium, patients: float, events: float) -> None:
-    if min(events, patients - events) < consortium.min_count:
-        raise FitError(
-            f"there are fewer than {consortium.min_count} events or non-events to train on. Add sites or patients"
-        )
+def require_both_outcomes(min_count: int, patients: float, events: float) -> None:
+    if min(events, patients - events) < min_count:
+        raise FitError(f"there are fewer than {min_count} events or non-events to train on. Add sites or patients")

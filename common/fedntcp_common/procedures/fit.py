@@ -1,0 +1,96 @@
+"""A likelihood fit of any family, as it goes from one total to the next."""
+
+import hashlib
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from fedntcp_common.procedures.totals import Totals
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps, LogisticStart, RecalibrationStart
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.newton import Likelihood, Newton, NoMaximumError
+
+START_STEP = 2.0**-16
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """It never changes: each total gives a new one."""
+
+    newton: Newton
+    with_information: bool
+    trace: bytes
+    """A digest of all that led here."""
+    step: int = 0
+    failure: NoMaximumError | None = None
+
+    @classmethod
+    def starting_at(cls, start: Floats, curvature: Floats, penalty: Floats, with_information: bool) -> Self:
+        start = np.rint(start / START_STEP) * START_STEP
+        trace = hashlib.sha256(start.tobytes() + curvature.tobytes() + penalty.tobytes() + bytes([with_information]))
+        return cls(Newton(start, curvature, penalty), with_information, trace.digest())
+
+    @property
+    def coefficients(self) -> Floats:
+        return self.newton.coefficients
+
+    @property
+    def finished(self) -> bool:
+        return self.newton.converged or self.failure is not None
+
+    @property
+    def length(self) -> int:
+        """Of the sums of one step."""
+        columns = len(self.coefficients)
+        return 1 + columns + (columns * columns + 1 if self.with_information else 0)
+
+    def after(self, total: Floats) -> "Fit":
+        trace = hashlib.sha256(self.trace + total.tobytes()).digest()
+        if (known := _IN_USE.get(trace)) is None:
+            newton, failure = copy(self.newton), None
+            try:
+                newton.update(unpacked(total, len(self.coefficients)))
+            except NoMaximumError as error:
+                failure = type(error)(error.columns)
+            known = _IN_USE[trace] = Fit(newton, self.with_information, trace, self.step + 1, failure)
+        return known
+
+
+_IN_USE: WeakValueDictionary[bytes, Fit] = WeakValueDictionary()
+"""The same start and totals give the same fit, so the sites of a simulation work each step out only once."""
+
+
+def packed(at: Likelihood, withheld: bool) -> Floats:
+    """A site's sums for a fit with information."""
+    assert at.information is not None
+    return np.concatenate([[at.value], at.score, at.information.ravel() * (not withheld), [withheld]])
+
+
+def unpacked(sums: Floats, columns: int) -> Likelihood:
+    given = len(sums) > 1 + columns and not sums[-1]
+    information = sums[1 + columns : -1].reshape(columns, columns) if given else None
+    return Likelihood(float(sums[0]), sums[1 : 1 + columns], information)
+
+
+def next_step(all_training: Part, start: LogisticStart | RecalibrationStart, fit: Fit) -> LikelihoodSteps:
+    return LikelihoodSteps(
+        part=all_training,
+        model=start.model,
+        starts=() if fit.step else (start,),
+        fits=(start.name,),
+        steps=(fit.step,),
+        lengths=(fit.length,),
+    )
+
+
+async def maximise(totals: Totals, all_training: Part, start: LogisticStart | RecalibrationStart, fit: Fit) -> Fit:
+    """Raises NoMaximumError where there is none."""
+    while not fit.finished:
+        fit = fit.after((await totals.total(next_step(all_training, start, fit))).sums)
+    if fit.failure:
+        raise type(fit.failure)(fit.failure.columns)
+    return fit

@@ -1,0 +1,103 @@
+"""The one request behind every likelihood fit. It holds no coefficient: each site works them out for itself."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedntcp_common.io.wire import Array, Message, digest
+from fedntcp_common.protocol.requests.base import KEY_BYTES, Digest, MergeableRequest, Part, Reply, Shapes
+
+FitName = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+FitRole = Literal["correlations", "selection", "tuning", "final", "fallback"]
+"""The first is one evaluation at zero. The last replaces a validation fit that has no maximum."""
+
+
+class FitStart(Message):
+    """The choices that settle one fit. All are discrete."""
+
+    model: str
+    part: Part
+
+    @cached_property
+    def name(self) -> str:
+        return digest(self.model_dump_json().encode())[:32]
+
+
+class LogisticStart(FitStart):
+    kind: Literal["logistic"] = "logistic"
+    role: FitRole
+    screened: tuple[str, ...]
+    """The terms whose checks and moments were asked together for this part."""
+    terms: tuple[str, ...]
+    ridge: float = 0.0
+    after: FitName | None = None
+    """A fit of the first few terms, from whose maximum this one starts."""
+
+
+class RecalibrationStart(FitStart):
+    kind: Literal["recalibration"] = "recalibration"
+    scores: Digest
+
+
+AnyStart = Annotated[LogisticStart | RecalibrationStart, Field(discriminator="kind")]
+
+
+class LikelihoodSums(Reply):
+    """How well the present coefficients of some fits do, and how to improve them."""
+
+    sums: Array
+    """For each fit, the sum of its patients' log-likelihoods, and its gradient: one sum for each coefficient. For a
+    fit to all training patients, or a recalibration, also a weighted sum of the products of each pair of predictors,
+    and whether the site withheld that because too few patients carry the weight."""
+
+
+class LikelihoodSteps(MergeableRequest[LikelihoodSums]):
+    """The next step of some fits of one model. It goes to all training sites, so that each can follow every fit."""
+
+    kind = "likelihood"
+    reply = LikelihoodSums
+    trains = True
+    returned = "to its pool"
+
+    model: str
+    starts: tuple[AnyStart, ...] = ()
+    """Of the fits that begin with this round."""
+    fits: tuple[FitName, ...] = Field(min_length=1)
+    steps: tuple[Annotated[int, Field(ge=0, lt=2**16)], ...]
+    lengths: tuple[Annotated[int, Field(ge=1, lt=2**26)], ...]
+    """Of each fit's sums."""
+
+    @model_validator(mode="after")
+    def _one_entry_for_each_fit(self) -> Self:
+        if not len(self.fits) == len(self.steps) == len(self.lengths):
+            raise ValueError("each fit has one step and one length")
+        return self
+
+    @property
+    def cost(self) -> int:
+        return len(self.fits)
+
+    def shapes(self) -> Shapes:
+        return {"sums": (sum(self.lengths),)}
+
+    def key(self) -> bytes:
+        """Of the first fit's step."""
+        return step_key(self.fits[0], self.steps[0])
+
+    def pieces(self, length: int) -> list[tuple[bytes, int]]:
+        return list(zip(map(step_key, self.fits, self.steps), self.lengths, strict=True))
+
+    def merge_key(self) -> Hashable:
+        return self.model
+
+    @classmethod
+    def merged(cls, requests: Sequence[Self]) -> Self:
+        names = ("starts", "fits", "steps", "lengths")
+        joined = {name: tuple(item for request in requests for item in getattr(request, name)) for name in names}
+        return requests[0].model_copy(update=joined)
+
+
+def step_key(fit: str, step: int) -> bytes:
+    return bytes.fromhex(fit) + step.to_bytes(KEY_BYTES - 16)
