@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -14,6 +16,7 @@ from fedntcp.api.simulation import Observer, approved_sites
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.records.keys import site_keys
 from fedntcp_client.study.approval import cohort_for
+from fedntcp_client.study.fits import Fits
 from fedntcp_common.io.wire import decode, digest
 from fedntcp_common.protocol.rounds import Round, RoundReply
 from fedntcp_common.protocol.vectors import RoundVectors
@@ -156,6 +159,19 @@ def patients_in(folder, table, link):
             [site.cohort.patient_ids[row] for site in map(sites.get, part.sites) for row in site.rows(part).index]
         )
     ]
+
+
+@contextmanager
+def followed_fits():
+    """Yields a list that gets each step of a fit as a site works it out: its start, its state and its scaling."""
+    steps, at_step = [], Fits.at_step
+
+    def recorded(*arguments):
+        steps.append(copy(followed := at_step(*arguments)))
+        return followed
+
+    with patch.object(Fits, "at_step", recorded):
+        yield steps
 
 
 def command(*arguments, cwd=None):

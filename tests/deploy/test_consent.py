@@ -129,7 +129,7 @@ def finish_beside_server(federation, site):
 def test_the_screen_shows_the_study_every_field_and_the_limits(federation):
     federation.enrol()
     screen = one_line(federation.approve("north"))
-    for disclosure in disclosures(["join", "logistic_step", "histogram", "measure_site", "groups_are_small"]):
+    for disclosure in disclosures(["join", "likelihood", "histogram", "measure_site", "groups_are_small"]):
         for name, description in disclosure.fields.items():
             assert f"{name}: {description}" in screen
     assert EXCEPTIONS["centroids"] not in screen

@@ -83,7 +83,7 @@ def test_a_released_ledger_claims_no_mask_that_it_cannot_show(federation, sites,
         run(federation, greetings, sites=sites)
     as_released(member_of(federation))
     forms = forms_on_page(federation)
-    assert {form for kind, form in forms if kind == "logistic_step"} == {fits}
+    assert {form for kind, form in forms if kind == "likelihood"} == {fits}
     assert {form for kind, form in forms if kind == "count_outcomes"} == {counts or fits}
     assert list(failures(federation)) == ["connection"]
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fedntcp
-from federations import logistic, made_up_cohort, model, patients_in, run
+from federations import followed_fits, logistic, made_up_cohort, model, patients_in, run
 from fedntcp_client.study import approval
 from fedntcp_common.protocol.requests.base import Part
 
@@ -19,20 +19,9 @@ TERMS = ["dose", "smoker", "lone", "v70", "v60"]
 MIN_COUNT = 5
 
 
-def one_by_one(request):
-    """The fits that share a request."""
-    if request.kind != "logistic_gradients":
-        return [request]
-    entries = np.split(np.arange(len(request.columns)), np.flatnonzero(request.columns == 0)[1:])
-    return [
-        SimpleNamespace(
-            kind=request.kind,
-            part=part,
-            inputs=request.inputs.only(request.inputs.terms[column - 1] for column in request.columns[own[1:]]),
-            slopes=(request.coefficients / request.scales)[own[1:]],
-        )
-        for part, own in zip(request.parts, entries, strict=True)
-    ]
+def as_request(step):
+    slopes = step.fit.coefficients[1:] / step.scaling.scales
+    return SimpleNamespace(kind="step", part=step.start.part, inputs=step.scaling.inputs, slopes=slopes)
 
 
 @pytest.fixture(scope="module")
@@ -46,26 +35,26 @@ def study(tmp_path_factory):
     body += logistic("plain", TERMS) + logistic("ridge", TERMS, "ridge = [1, 10]")
     body += logistic("stepwise", TERMS, 'stepwise = "aic"') + model("svm", "svm", TERMS, 'kernel = "linear"')
     body += model("forest", "random_forest", TERMS, "trees = 10") + model("bayes", "naive_bayes", TERMS)
-    results, link = run(folder, table, body)
+    with followed_fits() as steps:
+        results, link = run(folder, table, body)
+    fits = [as_request(step) for step in steps if step.start.kind == "logistic"]
     return (
         results,
-        [own for request, _ in link.answers() for own in one_by_one(request)],
+        [request for request, _ in link.answers()] + fits,
         cache(patients_in(folder, table, link)),
     )
 
 
 def terms_of(request):
+    if request.kind == "sketch":
+        return request.terms
     return request.basis.predictors if request.kind == "margin_step" else request.inputs.terms
 
 
 def test_no_fit_sums_a_term_that_few_of_its_patients_have(study):
     """The gradient of a lone carrier's term gives that patient's logit, and a few steps give the whole row."""
     results, requests, rows = study
-    sums = [
-        request
-        for request in requests
-        if request.kind in ("logistic_step", "logistic_gradients", "margin_step", "sketch")
-    ]
+    sums = [request for request in requests if request.kind in ("step", "margin_step", "sketch")]
     carriers = {(rows(part)[term] != 0).sum() for part, term in {(s.part, t) for s in sums for t in terms_of(s)}}
     assert not carriers & set(range(1, MIN_COUNT))
     assert not any("lone" in terms_of(request) for request in requests if request.kind == "moments")
@@ -81,7 +70,7 @@ def test_only_all_training_patients_have_moments_of_a_term_with_many_ties(study)
 def test_the_gradients_of_two_training_sets_cannot_be_subtracted(study):
     parts = {}
     for request in study[1]:
-        if request.kind == "logistic_gradients" and request.part != EVERYONE and request.inputs.terms:
+        if request.kind == "step" and request.part != EVERYONE and request.inputs.terms:
             assert request.slopes.any()
             parts.setdefault((request.inputs, request.slopes.round(10).tobytes()), set()).add(request.part)
     assert {len(own) for own in parts.values()} == {1}

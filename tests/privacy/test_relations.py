@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
-from federations import command, fixed, logistic, made_up_cohort, run, write_sites, write_study
+from federations import command, fixed, followed_fits, logistic, made_up_cohort, run, write_sites, write_study
 from fedntcp_client.cohort import build_cohort
 from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_client.prediction import predict_site
 from fedntcp_client.study.approval import cohort_for
+from fedntcp_common.procedures.fit import unpacked
+from fedntcp_common.protocol.requests.likelihood import step_key
 from fedntcp_common.study.study_file import read_study
 
 SIZES = {"a": 90, "b": 90, "c": 90}
@@ -39,12 +41,18 @@ def test_the_information_matrix_gives_the_mistyped_patients_row_unless_the_site_
     table = with_total([100])
 
     def decoded(out):
-        _, link = run(tmp_path, table, logistic("m", TERMS, "ridge = 1"), out=out)
-        steps = [(request, reply) for request, reply in link.answers() if request.kind == "logistic_step"]
-        request, reply = steps[-1]
+        with followed_fits() as steps:
+            _, link = run(tmp_path, table, logistic("m", TERMS, "ridge = 1"), out=out)
+        step = [step for step in steps if step.fit.with_information][-1]
+        key, centres, scales = step_key(step.start.name, step.fit.step), step.scaling.means, step.scaling.scales
+        [sums] = [
+            reply.sums[: step.fit.length]
+            for request, reply in link.answers()
+            if request.kind == "likelihood" and request.key() == key
+        ]
         relation = np.array([-1, -1, 1, 0, 0])
-        row = reply.information @ np.r_[relation @ request.centres, relation * request.scales]
-        return row[1:] / row[0] * request.scales + request.centres
+        row = unpacked(sums, 1 + len(TERMS)).information @ np.r_[relation @ centres, relation * scales]
+        return row[1:] / row[0] * scales + centres
 
     assert not np.isclose(decoded("with"), table.loc[100, TERMS].to_numpy(float), atol=0.01)[:4].any()
     monkeypatch.setattr(build_cohort, "broken_relations", lambda *_: ())

@@ -9,7 +9,13 @@ SIZES = {"a": 90, "b": 90, "c": 90}
 
 
 def matrices(link):
-    return [request for request, _ in link.answers() if request.kind == "logistic_step"]
+    """The starts of the logistic fits whose sums are more than a log-likelihood and a gradient."""
+    return [
+        start
+        for request, _ in link.answers()
+        for start in getattr(request, "starts", ())
+        if start.kind == "logistic" and request.lengths[request.fits.index(start.name)] > 2 + len(start.terms)
+    ]
 
 
 def test_only_the_whole_training_set_has_an_information_matrix(tmp_path):

@@ -9,7 +9,7 @@ import safetensors.numpy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from federations import Recording, logistic, made_up_cohort, write_sites, write_study
+from federations import Recording, made_up_cohort, model, write_sites, write_study
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate, read_answers
 from fedntcp_client.study.approval import cohort_for
@@ -26,10 +26,9 @@ from fedntcp_common.protocol.requests.cohort_table import (
     DescribeAtSite,
 )
 from fedntcp_common.protocol.requests.ranks import Column, DescribeRanks, Histogram, RankMoments
-from fedntcp_common.protocol.requests.relations import Sketch
 from fedntcp_common.protocol.requests.risk_groups import GroupSite
 from fedntcp_common.protocol.requests.scoring import MeasureSite, Scorer, Scores, ScoreTotals, Subgroup
-from fedntcp_common.protocol.requests.training import LogisticStep, Loss, Moments
+from fedntcp_common.protocol.requests.training import Loss, Moments, MomentSums
 from fedntcp_common.protocol.rounds import RefusalCode, RoundReply, approval_probe, refusal_in
 from fedntcp_common.study.study_file import read_study
 from fedntcp_common.variables.inputs import Inputs
@@ -38,7 +37,10 @@ from fedntcp_server.federation.joining import convene
 from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.federation.scoring import score
 
-BODY = 'external_sites = ["ext"]\n[cross_validation]\nfolds = 4\n' + logistic("m", ["dose", "smoker"])
+BODY = 'external_sites = ["ext"]\n[cross_validation]\nfolds = 4\n' + model(
+    "m", "naive_bayes", ["dose", "smoker"], "smoothing = 1e-9"
+)
+"""Its model trusts the coordinator. These rules hold even then."""
 INPUTS = Inputs(terms=("dose", "smoker"), dose="eqd2")
 MODEL = Fitted(dose="eqd2", equation=LogisticEquation(intercept=-3, coefficients={"dose": 0.1}))
 DOSE = Column(term="dose", dose="eqd2")
@@ -88,18 +90,6 @@ def world(tmp_path):
     return World(tmp_path)
 
 
-def step(part, slope=0.0, patients=120):
-    coefficients = np.array([0, slope, 0])
-    return LogisticStep(
-        part=part,
-        inputs=INPUTS,
-        centres=np.array([30.0, 0]),
-        scales=np.array([10.0, 1]),
-        coefficients=coefficients,
-        patients=patients,
-    )
-
-
 def folded(**fold):
     return Part(sites=("a", "b"), folds=(Fold(**{"repeat": 0, "count": 4, "index": 0, "held_out": True} | fold),))
 
@@ -115,14 +105,7 @@ REFUSED = {
     "a kind that the study does not need": (Loss(part=BOTH, models=(MODEL,)), "OUTSIDE_STUDY"),
     "a summary of a fold": (DescribeAtSite(part=folded(), column=DOSE), "OUTSIDE_STUDY"),
     "scores that were never made": (MeasureSite(part=A, name="0" * 32), "OUTSIDE_STUDY"),
-    "training at an external site": (step(Part(sites=("ext",))), "VALIDATION_ONLY"),
-    "a second moment without a site": (step(BOTH), "DEPARTED"),
-    "a second moment of a fold": (step(TRAINING.split(4)[0][0]), "WEAKER_PRIVACY"),
-    "a second moment of few patients": (step(TRAINING, patients=8), "WEAKER_PRIVACY"),
-    "a sketch of few patients": (
-        Sketch(part=TRAINING, inputs=INPUTS, centres=np.zeros(2), scales=np.ones(2), patients=8),
-        "WEAKER_PRIVACY",
-    ),
+    "training at an external site": (Loss(part=Part(sites=("ext",)), models=(MODEL,)), "VALIDATION_ONLY"),
     "a mean where few patients differ": (
         DescribeAtSite(part=Part(sites=("b",)), column=Column(term="smoker", dose="eqd2")),
         "WEAKER_PRIVACY",
@@ -167,15 +150,10 @@ def test_a_round_with_a_lower_min_count_is_refused(world):
     assert world.refusal(CountOutcomes(part=BOTH)) == RefusalCode.WEAKER_PRIVACY
 
 
-def test_a_moment_that_rests_on_few_patients_is_withheld(world):
-    assert world.ask(step(TRAINING, slope=1)).withheld == 0
-    steep = world.ask(step(TRAINING, slope=200))
-    assert steep.withheld == 3
-    assert not steep.information.any()
-
-
-def test_a_value_that_is_not_finite_is_never_masked(world):
-    assert world.refusal(step(TRAINING, slope=np.nan)) == RefusalCode.OUT_OF_RANGE
+def test_a_value_that_is_not_finite_is_never_masked(world, monkeypatch):
+    sums = MomentSums(patients=1, events=1, sums=np.array([np.nan, 0]), squares=np.zeros(2))
+    monkeypatch.setattr("fedntcp_client.gate.gate.answer", lambda request, site: sums)
+    assert world.refusal(Moments(part=TRAINING, inputs=INPUTS)) == RefusalCode.OUT_OF_RANGE
 
 
 def test_a_repeat_gets_the_same_bytes_and_spends_no_budget_even_after_a_restart(world):
@@ -269,7 +247,7 @@ def structure_of(payload):
 @given(st.data())
 def test_a_damaged_message_is_refused_unless_it_is_still_a_request_of_the_approved_study(world, data):
     if len(world.link.sent) == 1:
-        world.ask(step(TRAINING))
+        world.ask(Moments(part=TRAINING, inputs=INPUTS))
     honest, ledger = world.link.sent[1], world.sites["a"].ledger
     payload, before = damaged(honest, data), len(ledger.entries())
     reply = decode(world.gates["a"].handle(payload), RoundReply)

@@ -54,7 +54,7 @@ def test_many_predictors_use_gradients_alone(tmp_path):
     table[names] = np.random.default_rng(1).normal(size=(60, 40)) + table[["dose"]].to_numpy() / 10
     results, link = run(tmp_path, table, logistic("m", names, "ridge = 5"))
     assert coefficients(results) == pytest.approx(pooled_fit(table[names], table.outcome, 5), abs=1e-6)
-    assert {request.kind for request, _ in link.answers() if "logistic" in request.kind} == {"logistic_gradients"}
+    assert {size for request, _ in link.answers() if request.kind == "likelihood" for size in request.lengths} == {42}
 
 
 def test_a_small_site_that_withholds_its_information_changes_no_coefficient(tmp_path):

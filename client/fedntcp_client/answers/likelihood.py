@@ -78,4 +78,4 @@ def _gradients(model: str, fits: Sequence[FollowedLogistic], site: Participation
             totals += (log_likelihoods(logits, risks, outcome) * inside).sum(axis=1)
             scores += ((outcome - risks) * inside) @ design
     scores = (scores[fit, columns] + shift * scores[fit, 0]) / scales
-    return np.insert(scores, np.flatnonzero(columns == 0), totals) / inputs.glands
+    return np.asarray(np.insert(scores, np.flatnonzero(columns == 0), totals) / inputs.glands)

@@ -9,7 +9,7 @@ from itertools import groupby
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.deployment.masks import form_in_words, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.study.approval import WHY_SET_ASIDE, status_of
+from fedntcp_client.study.approval import WHY_SET_ASIDE, status_of, unchecked_parts
 from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
 from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
@@ -35,6 +35,7 @@ def approval_screen(proposal: Proposal, member: Membership, cohort: Cohort) -> s
         "What can leave this site": _outgoing(
             budget, why_asked_alone(study, site, proposal.roster), len(proposal.sites)
         ),
+        "What this site checks": _checks(study),
         "What the rules do not stop": ((1, f"- {limit}") for limit in LIMITS),
         f"The study '{study.name}', from '{invitation.federation}' at {invitation.address}": _study(study),
         "The sites, whose keys the masks depend on": _roster(proposal, site, member.pinned_roster()),
@@ -63,6 +64,22 @@ def _outgoing(budget: Counter[str], why_alone: str | None, sites: int) -> Iterat
     yield 1, OTHER_OUTPUT
     yield 1, GREETING_OUTPUT
     yield 1, "No patient ID, date, file path, row or single prediction is among the fields."
+
+
+def _checks(study: Study) -> Iterator[_Line]:
+    if unchecked := unchecked_parts(study):
+        yield 1, f"This study is NOT fully checked. The site must trust the coordinator for {unchecked}."
+        yield (
+            1,
+            "A coordinator that has been taken over could use those requests to extract single patients' values. "
+            "To refuse such studies, set checked_studies_only = true under [privacy] in the site file.",
+        )
+    else:
+        yield (
+            1,
+            "This study is fully checked. The site works out each fit's coefficients itself, applies only models that "
+            "are in the study or that a fit gave, and refuses any request that departs from the study.",
+        )
 
 
 def _study(study: Study) -> Iterator[_Line]:

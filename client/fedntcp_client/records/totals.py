@@ -39,11 +39,11 @@ class VerifiedTotals:
         return self._values.get(key)
 
     def add(self, verified: ReturnedTotals) -> None:
-        totals, pieces, start = EXACT.total([verified.words]), [], 0
+        totals, pieces, start = EXACT.total([verified.words]).astype(np.float64), [], 0
         for _, length, tables in keys_and_sizes(verified.contents):
             own = totals[start : (start := start + length)]
             pieces.append(has_small_cell(own.reshape(tables, length // tables)) if tables else own)
-        values = np.concatenate(pieces).astype(float)
+        values = np.concatenate(pieces, dtype=float)
         name = digest(verified.contents.tobytes())[:32]
         for prefix, array in zip(self._prefixes, (verified.contents, values), strict=True):
             self._store.put(prefix + name, array)

@@ -11,6 +11,7 @@ from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import Message
+from fedntcp_common.models.base import trusting_models
 from fedntcp_common.protocol.requests.base import Digest
 from fedntcp_common.protocol.requests.joining import SiteStatus
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
@@ -47,6 +48,13 @@ class Approval(Message):
         return self.study
 
 
+def unchecked_parts(study: Study) -> str:
+    """In words, what still trusts the coordinator. Empty for a fully checked study."""
+    if not isinstance(study, ToxicityStudy):
+        return "the segmentation network"
+    return ", ".join(f"model '{name}' ({study.models[name].kind})" for name in trusting_models(study.models))
+
+
 def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -> Cohort:
     """The patients that the site would contribute. Raises InputError for a study that it must not approve."""
     if (study.privacy.min_count or site.privacy.min_count) < site.privacy.min_count:
@@ -58,6 +66,11 @@ def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -
         raise InputError(
             f"Site '{site.name}' is set to privacy.validation_only, but the study would train there. "
             f"Add '{site.name}' to the study's external_sites."
+        )
+    if site.privacy.checked_studies_only and (unchecked := unchecked_parts(study)):
+        raise InputError(
+            f"Site '{site.name}' is set to privacy.checked_studies_only, but it cannot check the requests for "
+            f"{unchecked}. Leave that out of the study, or remove the setting from the site file."
         )
     cohort = build_cohort(site, study.needs, progress)
     if study.segmentation is None:

@@ -79,7 +79,7 @@ class Sealer:
 
     def verify(self, batch: Round, totals: ReturnedTotals) -> None:
         words, contents = totals.words, totals.contents
-        if (words.dtype, words.shape[1:], contents.dtype, contents.ndim) == (np.uint32, (EXACT.limbs,), np.uint8, 1):
+        if words.dtype == np.uint32 and words.shape[1:] == (EXACT.limbs,):
             tag = total_tag(EXACT.limbs_of_words(words), self._tag_key(batch, totals.round, contents))
             # The tag of some zeros is that of none, so the length is compared too.
             if hmac.compare_digest(f"{tag:064x}", totals.tag) and len(words) == sum(

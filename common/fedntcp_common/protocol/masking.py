@@ -76,7 +76,7 @@ class FixedPoint:
         return sign * size * 2.0**-self.fraction_bits
 
     def summed_words(self, masked: Sequence[Words]) -> Words:
-        return _carried(np.sum(masked, axis=0, dtype=np.int64)).astype(np.uint32)
+        return _carried(np.add.reduce(np.array(masked, np.int64))).astype(np.uint32)
 
     def limbs_of_words(self, words: Words) -> Ints:
         """The same numbers, with the sign in the highest limb."""

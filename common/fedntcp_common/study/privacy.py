@@ -21,6 +21,7 @@ class SitePrivacy(Settings):
     min_count: int = Field(default=5, ge=3, le=1000)
     allow_inferable_counts: bool = False
     validation_only: bool = False
+    checked_studies_only: bool = Field(default=False, exclude_if=lambda only: not only)
 
 
 class StudyPrivacy(Settings):
@@ -52,4 +53,5 @@ def stricter(site: SitePrivacy, study: StudyPrivacy) -> SitePrivacy:
         min_count=max(site.min_count, study.min_count or 0),
         allow_inferable_counts=site.allow_inferable_counts and study.allow_inferable_counts is not False,
         validation_only=site.validation_only,
+        checked_studies_only=site.checked_studies_only,
     )
