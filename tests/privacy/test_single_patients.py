@@ -16,9 +16,9 @@ from federations import fixed, made_up_cohort, model, run, unrounded
 from fedntcp_client.answers import centroids
 from fedntcp_client.answers.centroids import block_means
 from fedntcp_common.models.model_file import read_model
+from fedntcp_common.procedures import term_checks
 from fedntcp_common.protocol.requests.cohort_table import SetsAreClose
 from fedntcp_server import report
-from fedntcp_server.training import term_checks
 
 SEEDS = range(5)
 SIZES = {"a": 70, "b": 60, "c": 50}
@@ -171,7 +171,7 @@ def test_a_saved_knn_model_does_not_show_the_outcomes_of_a_predictors_two_carrie
     for seed in SEEDS:
         folder, table = tmp_path / str(seed), made_up_cohort({"a": 60, "b": 60}, seed)
         table["rare"] = table.index.isin([3, 90]).astype(int)
-        with unprotected(without_block_rule(), patch.object(term_checks, "_rare", nothing_is_rare)):
+        with unprotected(without_block_rule(), patch.object(term_checks, "rare_terms", nothing_is_rare)):
             before, _, *saved_before = knn(folder, table, ["dose", "rare"], "before")
         after, link, *saved = knn(folder, table, ["dose", "rare"], "after")
         [replies] = [reply for request, reply in link.answers() if request.kind == "centroids"]
