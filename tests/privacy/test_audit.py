@@ -122,10 +122,11 @@ def test_groups_of_models_that_rank_alike_cannot_be_subtracted(study):
 def test_ranks_sent_back_cover_enough_patients(study):
     answers = study[3]
     histograms = {request.of: (request, reply.counts) for request, reply in of_kind(answers, Histogram)}
-    by_folds = {request.scores for request, _ in answers if request.kind == "rank_folds"}
-    for request, _ in of_kind([own for own in answers if getattr(own[0], "scores", None) not in by_folds], Concordance):
+    for request, _ in of_kind(answers, Concordance):
+        if request.models > 1:
+            continue
         grid, counts = histograms[request.scores]
-        merged = np.bincount(bin_of(grid.centre + grid.scale * HISTOGRAM_CENTRES, request.rows.edges), counts)
+        merged = np.bincount(bin_of(grid.centre + grid.scale * HISTOGRAM_CENTRES, request.edges), counts)
         assert merged.min() >= MIN_COUNT
 
 

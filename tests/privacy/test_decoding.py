@@ -214,8 +214,7 @@ def test_the_sums_behind_the_pooled_auc_do_not_give_the_events_in_each_bin(tmp_p
         folder.mkdir()
         _, link = run(folder, table, fixed(folder, "m", -2, 0.17))
         request, sums = next(own for own in link.answers() if own[0].kind == "concordance")
-        shares = request.rows.shares[0]
-        middles, events = (shares[1:] + shares[:-1]) / 2, request.events
+        middles, events = (np.arange(20) + 0.5) / 20, table.outcome.sum()
         above, below = (np.interp(middles, np.linspace(0, 1, len(own)), own) for own in request.placements)
         above, below = above * events, below * (100 - events)
         known = [(np.ones(20), events, 0.01)]

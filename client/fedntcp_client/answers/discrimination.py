@@ -5,21 +5,21 @@ import math
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import covered_by, fold_logits, stored_array, whole_site_logits
-from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.answers.stored_scores import covered_by, fold_logits, stored_array, verified, whole_site_logits
+from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
     CompareAtSite,
     CompareConcordance,
     Concordance,
     ConcordanceSums,
-    FoldHistograms,
+    CountScores,
     RankFolds,
     RowCounts,
     SiteComparison,
 )
-from fedntcp_common.protocol.requests.scoring import Scores
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.requests.scoring import ScoreTotals
+from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.ranks import bin_of, percentiles, placements, share_below
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, total_se
@@ -27,32 +27,35 @@ from fedntcp_common.study.privacy import metrics_give_table
 
 
 @answer.register
-def _fold_histograms(request: FoldHistograms, site: Participation) -> RowCounts:
-    require_pooling(request.part)
-    logits, _ = _folds(request.scores, covered_by(request.scores, request.part, site), site)
-    return _counts(logits, request.edges)
+def _count_scores(request: CountScores, site: Participation) -> RowCounts:
+    return _counts(_rows(request, site), request.edges)
 
 
 @answer.register
 def _rank_folds(request: RankFolds, site: Participation) -> RowCounts:
-    require_pooling(request.part)
-    logits, held_out = _folds(request.scores, covered_by(request.scores, request.part, site), site)
-    by_repeat = _by_repeat(percentiles(logits, request.models.edges, request.models.shares), held_out, request.repeats)
+    by_model = percentiles(_rows(request, site), request.edges, verified(request.step(CountScores), site).counts)
+    held_out = stored_array(f"held out/{request.scores.name}", site)[:, covered_by(request.scores, request.part, site)]
+    if (held_out.sum(axis=0) != request.repeats).any():
+        raise DepartureError("it named a wrong number of repeats")
+    by_repeat = _by_repeat(by_model, held_out, request.repeats)
     site.arrays.put(f"percentiles/{request.scores.key}", by_repeat)
     return _counts(by_repeat, PERCENTILE_EDGES)
 
 
 @answer.register
 def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
-    chosen = covered_by(request.scores, request.part, site)
-    if (rows := site.arrays.get(f"percentiles/{request.scores.key}")) is None:
-        rows = site.logits(request.scores.name)[None, chosen]
-    ranks, outcome = percentiles(rows, request.rows.edges, request.rows.shares), site.outcome[chosen]
+    if request.models > 1:
+        totals = verified(request.step(RankFolds), site).counts
+        ranks = percentiles(stored_array(f"percentiles/{request.scores.key}", site), PERCENTILE_EDGES, totals)
+    else:
+        ranks = percentiles(_rows(request, site), request.edges, verified(request.step(CountScores), site).counts)
+    outcome = site.outcome[covered_by(request.scores, request.part, site)]
+    pooled = verified(ScoreTotals(part=request.part, scores=request.scores), site)
     above, below = (np.interp(ranks, np.linspace(0, 1, len(own)), own).mean(axis=0) for own in request.placements)
     terms = np.array(
         [
-            (request.patients * outcome - request.events) * (ranks.mean(axis=0) - 0.5),
-            np.where(outcome, below * (request.patients - request.events), above * request.events),
+            (pooled.patients * outcome - pooled.events) * (ranks.mean(axis=0) - 0.5),
+            np.where(outcome, below * (pooled.patients - pooled.events), above * pooled.events),
         ]
     )
     site.arrays.put(f"concordance/{request.scores.key}", terms)
@@ -119,10 +122,13 @@ def _concordance_sums(terms: Floats, outcome: Bools) -> ConcordanceSums:
     )
 
 
-def _folds(scores: Scores, chosen: Bools, site: Participation) -> tuple[Floats, Bools]:
-    if (folds := fold_logits(scores.name, site)) is None:
-        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-    return folds[0][:, chosen], folds[1][:, chosen]
+def _rows(request: CountScores | RankFolds | Concordance, site: Participation) -> Floats:
+    """The logits under each model."""
+    name = request.scores.name
+    rows = folds[0] if (folds := fold_logits(name, site)) else site.logits(name)[None]
+    if len(rows) != request.models or (request.models == 1 and request.repeats > 1):
+        raise DepartureError("it named a wrong number of models")
+    return rows[:, covered_by(request.scores, request.part, site)]
 
 
 def _by_repeat(by_model: Floats, held_out: Bools, repeats: int) -> Floats:

@@ -3,21 +3,22 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import scored
+from fedntcp_client.answers.stored_scores import scored, verified
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_common.protocol.requests.ranks import (
     BinCounts,
     Column,
+    CountBins,
     DescribeRanks,
     Histogram,
     RankMoments,
     RankMomentSums,
-    Steps,
+    RankTable,
 )
 from fedntcp_common.protocol.requests.scoring import Scores
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
-from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of, share_below
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, bin_of, percentiles, share_below
 from fedntcp_common.statistics.rounding import rounded_correlations, rounded_description
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
 
@@ -32,6 +33,13 @@ def _histogram(request: Histogram, site: Participation) -> BinCounts:
     else:
         values = site.columns.column(of.term, of.dose)[site.covered(of)]
     return BinCounts(counts=np.bincount(bin_of(values, request.edges()), minlength=HISTOGRAM_BINS))
+
+
+@answer.register
+def _count_bins(request: CountBins, site: Participation) -> BinCounts:
+    require_pooling(request.part)
+    values = site.columns.column(request.of.term, request.of.dose)[site.covered(request.of)]
+    return BinCounts(counts=np.bincount(bin_of(values, request.edges), minlength=len(request.edges) + 1))
 
 
 @answer.register
@@ -71,11 +79,13 @@ def _rounded_sums(ranks: Floats, outcome: Bools, rows: list[int]) -> RankMomentS
     )
 
 
-def _ranks(ranked: Steps | Column, index: Ints, site: Participation) -> Floats:
+def _ranks(ranked: RankTable | Column, index: Ints, site: Participation) -> Floats:
     """NaN for a patient whom the term does not cover."""
-    column = ranked.of if isinstance(ranked, Steps) else ranked
-    inside = site.covered(column)[index]
-    values = site.columns.column(column.term, column.dose)[index][inside]
-    ranks = np.full(len(index), np.nan)
-    ranks[inside] = ranked.at(values) if isinstance(ranked, Steps) else share_below(values, values)
-    return ranks
+    column = ranked.of if isinstance(ranked, RankTable) else ranked
+    inside = site.covered(column)
+    values, ranks = site.columns.column(column.term, column.dose)[inside], np.full(len(inside), np.nan)
+    if isinstance(ranked, RankTable):
+        ranks[inside] = percentiles(values[None], ranked.edges, verified(ranked.counted(), site).counts[None])[0]
+    else:
+        ranks[inside] = share_below(values, values)
+    return ranks[index]

@@ -113,7 +113,8 @@ def _calibration_residuals(request: CalibrationResiduals, site: Participation) -
     design = request.basis.design(logits)
     risks = expit(request.basis.offset(logits) + design @ request.coefficients)
     columns = design @ request.directions
-    variances = np.maximum(risks * (1 - risks) @ columns**2, len(outcome))
+    # The residuals' own spread too, so that no choice of coefficients can make the rounding fine.
+    variances = np.maximum(np.max([risks * (1 - risks), (outcome - risks) ** 2] @ columns**2, axis=0), len(outcome))
     return ResidualSums(residuals=rounded((outcome - risks) @ columns, np.sqrt(variances)))
 
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_client.study.run import key_of
 from fedntcp_common.io.wire import digest
-from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.base import Part, R, SumRequest
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.scoring import Scores
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
+from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats
 
 
@@ -19,6 +19,12 @@ def stored_array(key: str, site: Participation) -> NDArray[Any]:
     if (array := site.arrays.get(key)) is None:
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
     return array
+
+
+def verified(request: SumRequest[R], site: Participation) -> R:
+    if (total := site.totals.of(request)) is None:
+        raise DepartureError(f"it skipped or changed the request '{request.kind}', whose total the next one rests on")
+    return total
 
 
 def whole_site_logits(name: str, site: Participation) -> Floats:

@@ -14,7 +14,7 @@ from fedntcp_client.study.replay import replayed
 from fedntcp_common.models.logistic import LogisticSpec
 from fedntcp_common.procedures.term_checks import rare_terms
 from fedntcp_common.protocol.requests.base import Request
-from fedntcp_common.protocol.requests.ranks import Column, RankMoments, Steps
+from fedntcp_common.protocol.requests.ranks import Column, RankMoments, RankTable
 from fedntcp_common.protocol.requests.sparseness import TermsAreSparse
 from fedntcp_common.protocol.requests.training import Moments
 from fedntcp_common.protocol.rounds import DepartureError
@@ -54,7 +54,7 @@ def _rank_moments(request: RankMoments, site: Participation) -> None:
     """A selection's, which are exact."""
     if request.kind != RankMoments.kind:
         return
-    columns = [own.of if isinstance(own, Steps) else own for own in request.ranks]
+    columns = [own.of if isinstance(own, RankTable) else own for own in request.ranks]
     inputs = Inputs(terms=tuple(column.term for column in columns), dose=columns[0].dose if columns else "eqd2")
 
     def passed(model: str) -> bool:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from fedntcp_client.answers import answer
 from fedntcp_client.gate.approvals import Approvals, UnreadableError
 from fedntcp_client.gate.checks import check
+from fedntcp_client.gate.release_checks import check_release
 from fedntcp_client.records.answers import answers_path, read_answers, store_answers, with_arrays
 from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_client.records.ledger import LostEntriesError
@@ -221,6 +222,7 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
 def _checked_answer(request: Request[Any], site: Participation) -> Reply:
     if not (isinstance(request, Join) or site.approval.study.needs.segmentation):
         site.run.parts.admit(request)
+        check_release(request, site)
         if site.run.fully_checked:
             check(request, site)
     try:

@@ -41,6 +41,21 @@ class Run:
         elif earlier.encode() != own:
             raise DepartureError(why)
 
+    def at_most(self, count: int, key: str, value: str, why: str) -> None:
+        """Like `once`, for up to so many different values."""
+        if self.recall(f"{key} has {value}") is None:
+            if len(earlier := self.recall_all(key)) >= count:
+                raise DepartureError(why)
+            self.once(f"{key} has {value}", "", why)
+            self.once(f"{key} {len(earlier)}", value, why)
+
+    def recall_all(self, key: str) -> list[str]:
+        """The texts that `at_most` was given for the key."""
+        texts: list[str] = []
+        while (text := self.recall(f"{key} {len(texts)}")) is not None:
+            texts.append(text)
+        return texts
+
     def recall(self, key: str) -> str | None:
         """The text that `once` was given for the key."""
         stored = self._store.get(self._stored_as(key))

@@ -83,7 +83,7 @@ class LogisticSpec(PredictorSpec):
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         requests = super().requests_per_study(terms) + Counter(likelihood=1)
-        return requests + times(bool(self.max_correlation), {"histogram": terms * (1 + MAX_ZOOMS)})
+        return requests + times(bool(self.max_correlation), {"histogram": terms * (1 + MAX_ZOOMS), "count_bins": terms})
 
 
 class LinearEquation(Equation):

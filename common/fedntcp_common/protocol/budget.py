@@ -16,7 +16,7 @@ _PER_POOLED_MEASURE = {
     "score_totals": 3,
     "groups_are_small": 1,
     "histogram": 3 * (1 + MAX_ZOOMS),
-    "fold_histograms": 1,
+    "count_scores": 1,
     "rank_folds": 1,
     "concordance": 1,
     "calibration_residuals": 3,
@@ -26,7 +26,7 @@ _PER_STAGE = {
     "measure_site": 1,
     "threshold_is_releasable": 1,
     "group_site": 1,
-    "groups_are_small": 5 + len(POOLED_GROUP_COUNTS),
+    "groups_are_small": 6 + len(POOLED_GROUP_COUNTS),
     "group_totals": 1,
 }
 _PER_DESCRIBED_VARIABLE = {
@@ -39,6 +39,7 @@ _PER_DESCRIBED_VARIABLE = {
     "spread_is_releasable": 1,
     "describe_at_site": 1,
     "sum_values": 4,
+    "count_bins": 1,
     "histogram": 1 + MAX_ZOOMS,
 }
 _PER_OPTIONAL_VARIABLE = {"sets_are_close": 7, "missing_are_close": 2}

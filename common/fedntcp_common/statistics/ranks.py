@@ -36,12 +36,13 @@ def placements(scores: Floats, outcome: Bools) -> Floats:
     return placed
 
 
-def percentiles(rows: Floats, edges: Floats, shares: Floats) -> Floats:
+def percentiles(rows: Floats, edges: Floats, totals: Floats) -> Floats:
     """Each value's mid-rank among all sites' values, from 0 to 1.
 
-    `shares` gives, for each row, where its bins start and end. Inside a bin, the site's own order decides.
+    `totals` has, for each row, all sites' patients in each bin. Inside a bin, the site's own order decides.
     """
-    ranks = np.zeros(rows.shape)
+    ranks, below = np.zeros(rows.shape), np.pad(np.cumsum(totals, axis=1), ((0, 0), (1, 0)))
+    shares = below / np.maximum(below[:, -1:], 1)
     for row, bins, limits, own in zip(rows, bin_of(rows, edges), shares, ranks, strict=True):
         counts = np.bincount(bins, minlength=len(edges) + 1)
         inside = (share_below(row, row) * len(row) - (np.cumsum(counts) - counts)[bins]) / counts[bins]

@@ -7,6 +7,7 @@ from pydantic import Field
 from fedntcp_common.io.settings import Settings
 
 MIN_PATIENTS_WITH_INFERABLE_COUNTS = 10
+MOST_FEW_RISKS = 8
 TIED_SHARE = 0.25
 """Where more of a site's patients share one value of a term, those who differ can be alone in a fold."""
 SOLVABLE_VALUES = 2
@@ -38,9 +39,10 @@ def unless_small(count: int, min_count: int) -> int | None:
 def metrics_give_table(risks: int, patients: int) -> bool:
     """Whether a model with so many different risks has too few possible tables by risk and outcome.
 
-    Its rounded metrics then still single out the true one. The limit comes from decoding simulated sites.
+    Its rounded metrics then still single out the true one. The limit comes from decoding simulated sites. Where most
+    patients have a risk of their own, a reader does not know the risks, and there is no table to find.
     """
-    return risks <= 3 or (risks <= 8 and math.comb(patients + 2 * risks - 1, patients) < 2**54)
+    return risks <= 3 or (risks <= min(MOST_FEW_RISKS, patients / 2) and math.comb(patients + 2 * risks - 1, patients) < 2**54)
 
 
 def may_sum_products(patients: int, terms: int) -> bool:

@@ -49,11 +49,6 @@ class Distribution:
         """Between the merged bins."""
         return np.asarray(self.request.edges()[self.starts[1:] - 1])
 
-    @property
-    def shares(self) -> Floats:
-        """Zero, the share of the patients below each of `edges`, and one."""
-        return np.asarray(np.r_[0, np.cumsum(np.add.reduceat(self.counts, self.starts))] / self.counts.sum())
-
 
 async def distribution(
     federation: Federation, part: Part, of: Scores | Column, mean: float, sd: float, min_count: int

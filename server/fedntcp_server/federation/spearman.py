@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.ranks import Column, RankMoments, Steps
+from fedntcp_common.protocol.requests.ranks import Column, RankMoments, RankTable
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.federation.histograms import distribution
 
 
-async def ranks_of(federation: Federation, part: Part, column: Column, mean: float, sd: float) -> Steps | Column:
-    """Mid-ranks, as shares of the patients. A lone site ranks the column itself."""
+async def ranks_of(federation: Federation, part: Part, column: Column, mean: float, sd: float) -> RankTable | Column:
+    """What the sites need for each patient's rank. A lone site ranks the column itself."""
     if len(part.sites) == 1:
         return column
     found = await distribution(federation, part, column, mean, sd, federation.min_count)
-    return Steps(of=column, edges=found.edges, values=(found.shares[1:] + found.shares[:-1]) / 2)
+    table = RankTable(of=column, among=part, edges=found.edges)
+    await federation.total(table.counted())
+    return table
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Spearman:
 async def spearman(
     federation: Federation,
     part: Part,
-    ranks: Sequence[Steps | Column],
+    ranks: Sequence[RankTable | Column],
     rows: tuple[int, ...] = (),
     patients: int = 0,
     by_outcome: bool = True,

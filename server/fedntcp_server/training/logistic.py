@@ -11,7 +11,7 @@ from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.ranks import Column, Steps
+from fedntcp_common.protocol.requests.ranks import Column, RankTable
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import expand
 from fedntcp_server.federation.batching import both, by_key, together
@@ -53,7 +53,7 @@ class _LogisticTrainer:
     consortium: Consortium
     term_checks: TermChecks
     candidates: dict[str, tuple[str, ...]]
-    ranks: dict[str, Steps | Column]
+    ranks: dict[str, RankTable | Column]
     design: Design
 
     async def __call__(self, part: Part) -> Trained:

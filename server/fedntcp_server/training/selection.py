@@ -7,7 +7,7 @@ from fedntcp_common.models.logistic import LogisticSpec
 from fedntcp_common.procedures.logistic import Design, LogisticFit, null_fit
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.ranks import Column, Steps
+from fedntcp_common.protocol.requests.ranks import Column, RankTable
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
 from fedntcp_server.federation.batching import by_key
 from fedntcp_server.federation.federation import Federation
@@ -18,7 +18,7 @@ from fedntcp_server.training.trainer import attempt
 
 
 async def uncorrelated(
-    federation: Federation, part: Part, ranks: dict[str, Steps | Column], patients: int, limit: float
+    federation: Federation, part: Part, ranks: dict[str, RankTable | Column], patients: int, limit: float
 ) -> list[str]:
     """Keep the term closest to the outcome, drop all that correlate with it above the limit, and repeat.
 

@@ -32,7 +32,7 @@ async def is_releasable(federation: Federation, part: Part, cuts: Sequence[Cut])
 async def pooled_groupings(
     federation: Federation, all_scores: Sequence[PooledScores], for_calibration: Sequence[bool], threshold_logit: float
 ) -> list[Grouping]:
-    """The spreads are of the same patients. Where two cuts clash, a threshold stays, and else the earlier one."""
+    """The scores are of the same patients. Where two cuts clash, a threshold stays, and else the earlier one."""
     if not all_scores:
         return []
     part = all_scores[0].part
@@ -48,7 +48,7 @@ async def pooled_groupings(
         federation.check(CutsAreNested(part=part, cuts=cuts)),
     )
     subset = subset.reshape(len(cuts), len(cuts))
-    nested = subset | subset.T
+    nested, same = subset | subset.T, subset & subset.T
     position = {cut: index for index, cut in enumerate(cuts)}
     wanted = list(dict.fromkeys(position[cut] for own in thresholds + chosen for cut in own))
     kept = {cuts[index] for index in await _without_clashes(federation, part, cuts, wanted, subset)}
@@ -60,17 +60,23 @@ async def pooled_groupings(
         twins = (
             earlier for earlier in range(index) if _rank_alike(own, [position[cut] for cut in probes[earlier]], subset)
         )
-        usable = dict.fromkeys(cut for cut in chosen[index] + chosen[next(twins, index)] if cut in kept)
-        usable_cuts = [
-            cut for cut in usable if nested[position[cut], [position[other] for other in chosen[index]]].all()
+        usable_cuts, checked = [cut for cut in chosen[index] if cut in kept], chosen[index]
+        borrowed = [
+            cut
+            for cut in chosen[next(twins, index)]
+            if cut in kept
+            and nested[position[cut], [position[other] for other in chosen[index]]].all()
+            and not same[position[cut], [position[other] for other in usable_cuts]].any()
         ]
+        if borrowed and await is_releasable(federation, part, usable_cuts + borrowed):
+            checked = usable_cuts = usable_cuts + borrowed
+        name = all_scores[index].scores.name
         sums = await federation.total(
-            GroupTotals(part=part, name=all_scores[index].scores.name, cuts=tuple(usable_cuts))
+            GroupTotals(part=part, name=name, cuts=tuple(usable_cuts), checked=tuple(checked))
         )
         below = None
         if at_threshold[index] in usable_cuts:
-            wider = subset[position[at_threshold[index]], [position[cut] for cut in usable_cuts]].sum()
-            below = int(np.count_nonzero(sums.patients[:wider]))
+            below = int(subset[position[at_threshold[index]], [position[cut] for cut in usable_cuts]].sum())
         return Grouping(sums.groups(), below, for_calibration[index])
 
     return await together(grouping(index) for index in range(len(all_scores)))

@@ -22,7 +22,7 @@ async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
         cut = Cut(name=repeat_name(scoring.name, repeat), logit=consortium.study.threshold_logit)
         if not await is_releasable(consortium.federation, part, [cut]):
             return None
-        sums = await consortium.federation.total(GroupTotals(part=part, name=cut.name, cuts=(cut,)))
+        sums = await consortium.federation.total(GroupTotals(part=part, name=cut.name, cuts=(cut,), checked=(cut,)))
         (fn, tp), (tn, fp) = sums.events, sums.patients - sums.events
         return (tp + tn) / sums.patients.sum(), tp / (tp + fn), tn / (tn + fp)
 

@@ -38,11 +38,11 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
     async def measure(scoring: Scoring, variable: str) -> dict[str, Metrics]:
         levels = consortium.levels(variable)
         coverage = _coverage(consortium, variable)
-        part = Part(sites=coverage.within(scoring.pool))
+        part = Part(sites=scoring.pool)
         reason = next(iter(scoring.failures.values()), None)
         if len(scoring.pool) < 2:
             reason = "Subgroups are pooled only, and no stage has two sites."
-        elif len(part.sites) < 2:
+        elif len(coverage.within(scoring.pool)) < 2:
             reason = "Subgroups are pooled only, and fewer than two of the sites have values."
         elif coverage.not_by_outcome:
             reason = coverage.not_by_outcome

@@ -4,44 +4,52 @@ Where each fold or site has a model of its own, a patient is ranked by that mode
 two models cannot pass for one between two patients.
 """
 
+from typing import Any, TypeVar
+
 import numpy as np
 from pydantic import Field, PositiveInt
 
 from fedntcp_common.io.wire import Array, Message
-from fedntcp_common.protocol.requests.base import Digest, Reply, Shapes, SummaryRequest, SumRequest
+from fedntcp_common.protocol.requests.base import Digest, Part, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.requests.scoring import Scores
 
 PERCENTILE_EDGES = np.arange(1, 64) / 64
+PLACEMENT_POINTS = 65
+PLACEMENT_STEP = 2**-8
 
-
-class Distributions(Message):
-    """How each of several rows of scores is spread over all the sites' patients."""
-
-    edges: Array
-    shares: Array
-    """For each row: zero, the share of the patients below each edge, and one."""
+T = TypeVar("T", bound="_Ranked")
 
 
 class RowCounts(Reply):
-    """How the risks of each fold's model are spread over all patients, regardless of outcome."""
+    """How the risks of a model, or of each fold's model, are spread over all patients, regardless of outcome."""
 
     counts: Array
-    """The number of patients in each of a few bins."""
+    """The number of patients in each bin."""
 
 
-class FoldHistograms(SumRequest[RowCounts]):
-    kind = "fold_histograms"
-    reply = RowCounts
+class _Ranked(Message):
+    """The steps of one AUC. Each site works out the percentiles from the totals of the earlier ones."""
 
+    part: Part
     scores: Scores
-    models: PositiveInt
     edges: Array
+    models: PositiveInt
+    repeats: PositiveInt
+
+    def step(self, kind: type[T], **more: Any) -> T:
+        return kind(**{name: getattr(self, name) for name in _Ranked.model_fields}, **more)
+
+
+class CountScores(_Ranked, SumRequest[RowCounts]):
+    kind = "count_scores"
+    reply = RowCounts
+    returned = "to its pool"
 
     def shapes(self) -> Shapes:
         return {"counts": (self.models, len(self.edges) + 1)}
 
 
-class RankFolds(SumRequest[RowCounts]):
+class RankFolds(_Ranked, SumRequest[RowCounts]):
     """The site keeps, for each repeat, each patient's percentile under the model that did not see the patient.
 
     It counts them between `PERCENTILE_EDGES`.
@@ -49,10 +57,7 @@ class RankFolds(SumRequest[RowCounts]):
 
     kind = "rank_folds"
     reply = RowCounts
-
-    scores: Scores
-    models: Distributions
-    repeats: PositiveInt
+    returned = "to its pool"
 
     def shapes(self) -> Shapes:
         return {"counts": (self.repeats, len(PERCENTILE_EDGES) + 1)}
@@ -76,17 +81,11 @@ class _ConcordanceRequest(SumRequest[ConcordanceSums]):
         return {"non_events": (2,), "events": (2,)}
 
 
-class Concordance(_ConcordanceRequest):
-    """Of the percentiles that `RankFolds` left, if there are any, and else of the logits."""
-
+class Concordance(_Ranked, _ConcordanceRequest):
     kind = "concordance"
 
-    scores: Scores
-    rows: Distributions
     placements: Array
     """At evenly spaced percentiles, the share of the events above; then the share of the non-events below."""
-    patients: PositiveInt
-    events: PositiveInt
 
 
 class CompareConcordance(_ConcordanceRequest):

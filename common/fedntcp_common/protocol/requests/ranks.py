@@ -4,10 +4,10 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from fedntcp_common.io.wire import Array, Message
-from fedntcp_common.protocol.requests.base import Reply, Shapes, SumRequest
+from fedntcp_common.protocol.requests.base import Part, Reply, Shapes, SumRequest
 from fedntcp_common.protocol.requests.scoring import Scores
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, HISTOGRAM_EDGES, bin_of
+from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, HISTOGRAM_EDGES
 from fedntcp_common.variables.declarations import DoseConvention, SetAside
 
 
@@ -19,22 +19,22 @@ class Column(Message):
     set_aside: SetAside = "nobody"
 
 
-class Steps(Message):
-    """A step function of a term: `values` has one entry more than `edges`."""
+class RankTable(Message):
+    """A term's ranks among the patients of `among`. Each site works them out from the total of `counted`."""
 
     of: Column
+    among: Part
     edges: Array
-    values: Array
 
-    def at(self, points: Floats) -> Floats:
-        return self.values[bin_of(points, self.edges)]
+    def counted(self) -> "CountBins":
+        return CountBins(part=self.among, of=self.of, edges=self.edges)
 
 
 class BinCounts(Reply):
     """How a predicted risk or a predictor is spread, regardless of outcome."""
 
     counts: Array
-    """The number of patients in each bin of a fixed grid. A bin can hold a single patient."""
+    """The number of patients in each bin. A bin can hold a single patient."""
 
 
 class Histogram(SumRequest[BinCounts]):
@@ -50,6 +50,20 @@ class Histogram(SumRequest[BinCounts]):
 
     def shapes(self) -> Shapes:
         return {"counts": (HISTOGRAM_BINS,)}
+
+
+class CountBins(SumRequest[BinCounts]):
+    """In bins that the coordinator has merged. The sites get this total back, and never that of a `Histogram`."""
+
+    kind = "count_bins"
+    reply = BinCounts
+    returned = "to its pool"
+
+    of: Column
+    edges: Array
+
+    def shapes(self) -> Shapes:
+        return {"counts": (len(self.edges) + 1,)}
 
 
 class RankMomentSums(Reply):
@@ -75,7 +89,7 @@ class RankMoments(SumRequest[RankMomentSums]):
     kind = "rank_moments"
     reply = RankMomentSums
 
-    ranks: tuple[Steps | Column, ...]
+    ranks: tuple[RankTable | Column, ...]
     """A lone site ranks the terms itself, since its histogram would have no mask."""
     rows: tuple[int, ...] = ()
     """The predictors to multiply with all."""

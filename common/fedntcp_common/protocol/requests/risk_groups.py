@@ -127,11 +127,9 @@ class GroupSums(Reply):
     """Its share of each group's summed risk, rounded."""
 
     def groups(self) -> tuple[Group, ...]:
-        """Another model's cut can leave an empty group, which is none."""
         return tuple(
             Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1))
             for patients, events, risks in zip(self.patients, self.events, self.risks, strict=True)
-            if patients
         )
 
 
@@ -143,6 +141,8 @@ class GroupTotals(SumRequest[GroupSums]):
 
     name: Digest
     cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+    checked: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
+    """Cuts that have passed `GroupsAreSmall`: the same, or more of one model's."""
 
     def shapes(self) -> Shapes:
         return dict.fromkeys(("patients", "events", "risks"), (len(self.cuts) + 1,))
