@@ -42,7 +42,9 @@ def metrics_give_table(risks: int, patients: int) -> bool:
     Its rounded metrics then still single out the true one. The limit comes from decoding simulated sites. Where most
     patients have a risk of their own, a reader does not know the risks, and there is no table to find.
     """
-    return risks <= 3 or (risks <= min(MOST_FEW_RISKS, patients / 2) and math.comb(patients + 2 * risks - 1, patients) < 2**54)
+    return risks <= 3 or (
+        risks <= min(MOST_FEW_RISKS, patients / 2) and math.comb(patients + 2 * risks - 1, patients) < 2**54
+    )
 
 
 def may_sum_products(patients: int, terms: int) -> bool:
