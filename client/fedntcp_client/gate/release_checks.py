@@ -49,30 +49,38 @@ from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.calibration import bases
 from fedntcp_common.statistics.ranks import HISTOGRAM_BINS, MAX_ZOOMS
 from fedntcp_common.study.privacy import MOST_FEW_RISKS
-from fedntcp_common.variables.terms import levels_of
+from fedntcp_common.variables.terms import levels_of, parse_term
 
 _FAILED = "it asked for a table or a group whose check for small counts it had skipped, or which had failed"
 _AGAIN = "it asked again, in another way, for what the site may answer only once"
 _MALFORMED = "it sent a table of ranks that is malformed"
 
 
-@singledispatch
 def check_release(request: Request[Any], site: Participation) -> None:
     """Raises DepartureError."""
+    named = request.of if isinstance(request, SetsAreClose) else (getattr(request, "category", None),)
+    if any(isinstance(own, Category) and own.levels != _levels(own.variable, site) for own in named):
+        raise DepartureError("it gave a variable another number of levels than the study does")
+    _check(request, site)
 
 
-@check_release.register
+@singledispatch
+def _check(request: Request[Any], site: Participation) -> None:
+    """The other requests hold no free number, or belong to a fit."""
+
+
+@_check.register
 def _of_the_pool(request: CountOutcomes | CompareConcordance, site: Participation) -> None:
     _require_pool(request.part, site)
 
 
-@check_release.register
+@_check.register
 def _count_levels(request: CountLevels, site: Participation) -> None:
     _require_levels(request.part, request.category, request.by_outcome, site)
     site.run.once(key_of("levels", request.category.column, request.by_outcome), request, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _sum_values(request: SumValues, site: Participation) -> None:
     by_outcome = request.outcome is not None
     _require_passed(SpreadIsSparse(part=request.part, column=request.column, by_outcome=by_outcome), site)
@@ -80,26 +88,31 @@ def _sum_values(request: SumValues, site: Participation) -> None:
     site.run.once(key_of("values", request.column, by_outcome), request.part, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _at_site(request: CountLevelsAtSite | DescribeAtSite, site: Participation) -> None:
     _keep_covering(request.column if isinstance(request, DescribeAtSite) else request.category.column, site)
 
 
-@check_release.register
+@_check.register
 def _sets_are_close(request: SetsAreClose, site: Participation) -> None:
     if isinstance(column := request.of[0], Column) and len(request.of) == 1:
         site.run.at_most(8, key_of("missing", column.term, column.dose), request.model_dump_json(), _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _describe_ranks(request: DescribeRanks, site: Participation) -> None:
     columns = [own.of if isinstance(own, RankTable) else own for own in request.ranks]
     for column in columns:
         _keep_covering(column, site)
+    incomplete = [column for column in columns if not site.covered(column).all()]
+    if request.by_outcome and incomplete:
+        if len(incomplete) > 1:
+            raise DepartureError(_FAILED)
+        _require_covered(incomplete[0], request.part, True, site)
     site.run.once(key_of("correlations", *columns), request, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _histogram(request: Histogram, site: Participation) -> None:
     grids = 1 + MAX_ZOOMS
     if isinstance(request.of, Scores):
@@ -109,18 +122,18 @@ def _histogram(request: Histogram, site: Participation) -> None:
     site.run.at_most(grids, key_of("grid", request.of), request.model_dump_json(), _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _count_bins(request: CountBins, site: Participation) -> None:
     _require_edges(request.edges)
     site.run.at_most(2, key_of("bins", request.of), request.key().hex(), _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _score_totals(request: ScoreTotals, site: Participation) -> None:
     _require_scores(request.scores, request.part, site)
 
 
-@check_release.register
+@_check.register
 def _ranked(request: CountScores | RankFolds | Concordance, site: Participation) -> None:
     _require_scores(request.scores, request.part, site)
     _require_edges(request.edges)
@@ -130,7 +143,7 @@ def _ranked(request: CountScores | RankFolds | Concordance, site: Participation)
     site.run.once(key_of(request.kind, request.scores), request, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _calibration_residuals(request: CalibrationResiduals, site: Participation) -> None:
     sums, columns = verified(ScoreTotals(part=request.part, scores=request.scores), site), request.basis.columns
     shapes = (request.coefficients.shape, request.directions.shape)
@@ -139,7 +152,7 @@ def _calibration_residuals(request: CalibrationResiduals, site: Participation) -
     site.run.once(key_of("calibration", request.scores, request.basis.shape), request, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _groups_are_small(request: GroupsAreSmall, site: Participation) -> None:
     if request.within:
         _require_scores(request.within, request.part, site)
@@ -150,7 +163,7 @@ def _groups_are_small(request: GroupsAreSmall, site: Participation) -> None:
     _require_few_cuts(request.cuts, request.within, site)
 
 
-@check_release.register
+@_check.register
 def _of_cuts(request: CutsAreNested | CutsAreClose | GapsAreSmall, site: Participation) -> None:
     _require_pool(request.part, site)
     _require_few_cuts(request.cuts, None, site)
@@ -164,7 +177,7 @@ def _of_cuts(request: CutsAreNested | CutsAreClose | GapsAreSmall, site: Partici
     site.run.once(key_of(request.kind), text, _AGAIN)
 
 
-@check_release.register
+@_check.register
 def _group_totals(request: GroupTotals, site: Participation) -> None:
     _require_pool(request.part, site)
     merges = set(request.cuts) <= set(request.checked) and len({cut.name for cut in request.checked}) <= 1
@@ -186,6 +199,11 @@ def _group_totals(request: GroupTotals, site: Participation) -> None:
 
 
 _close_cuts = lru_cache(maxsize=4)(CutsAreClose.model_validate_json)
+
+
+def _levels(variable: str, site: Participation) -> int:
+    term = parse_term(variable)
+    return 2 if term.is_indicator else len(levels_of(term.name, site.study.all_variables)) or 2
 
 
 def _answers(check: CountCheck, site: Participation) -> Bools:
@@ -240,7 +258,7 @@ def _require_scores(scores: Scores, part: Part, site: Participation) -> None:
     _require_pool(part, site)
     if (subgroup := scores.subgroup) is None or site.run.recall(key_of("subgroup", subgroup)):
         return
-    levels = len(levels_of(subgroup.variable, site.study.all_variables)) or 2
+    levels = _levels(subgroup.variable, site)
     if subgroup.variable not in site.study.subgroups or subgroup.level not in range(levels):
         raise DepartureError("it asked for a subgroup that is not in the study")
     own = Category(variable=subgroup.variable, dose="eqd2", levels=levels, set_aside=subgroup.set_aside)

@@ -35,14 +35,15 @@ class Disclosure:
 LIMITS = (
     "A fitted model describes the patients that it was fitted on. It can show how many events a rare group had, and "
     "the weights of a network can leak the data that trained it. The rules are not differential privacy.",
-    "A dishonest coordinator can get single patients' values by sending made-up coefficients or weights.",
+    "If a study is not fully checked, a dishonest coordinator can get single patients' values. If it is, such a "
+    "coordinator can still get some small counts, and a few patients' outcomes without knowing who they are.",
     "Coefficients, and the sums that fit them, are exact. Someone who already knows the predictors of all patients in "
     "a small training set can work out their outcomes. The coordinator also sees one site's own sums when that site "
     "is left out in turn or drops out.",
     "If one yes/no predictor decides most of a model's risk, a small site's metrics show roughly how many of its "
     "patients with that predictor had the outcome.",
     "If only two hospitals take part, each can work out the other's sums. A coordinator that works together with "
-    "hospitals can undo the masks and the checks of the others.",
+    "one hospital can get round the other hospitals' checks, and with all the others it can remove a site's masks.",
     "A site remembers its earlier studies, so that two results cannot be compared to find one patient. Comparing three "
     "results can still show a patient. So can changed patient IDs, a restored backup, or two simulations.",
     "A site excludes a patient with a wild value, unless it has fewer than 20 patients or the study allows the value. "
