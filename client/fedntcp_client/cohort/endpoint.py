@@ -1,9 +1,11 @@
 """Each patient's outcome under the study's endpoint, and who has none that can be trusted."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
+from fedntcp_client.cohort.durations import read_duration
 from fedntcp_client.cohort.screening import Screening
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules, TableColumn
 from fedntcp_client.intake.tables.units import conversion
@@ -25,6 +27,9 @@ def read_outcome(
         thresholds = np.array([[endpoint.threshold(visit, variables)] for visit in endpoint.visits])
     except ValueError as error:
         raise InputError(f"The study's outcome: {error}") from None
+    for visit in endpoint.visits:
+        if clinical.settings(visit).start:
+            raise InputError(f"The site file derives '{visit}' from dates, but it is an outcome. Name its column.")
     visits = [clinical.read(visit, _visit_rules(endpoint, visit, variables)) for visit in endpoint.visits]
     for column in visits:
         screening.exclude_invalid(column)
@@ -34,7 +39,8 @@ def read_outcome(
     event: Bools = np.asarray((grades >= thresholds).any(axis=0))
     screening.exclude_empty(visits[-1], ExclusionReason.MISSING_OUTCOME, among=~np.asarray(recorded.any(axis=0)))
 
-    if endpoint.onset and endpoint.min_follow_up_months:
+    if endpoint.onset and endpoint.follow_up and endpoint.min_follow_up_months:
+        _refuse_last_contact_as_onset(clinical, endpoint.onset, endpoint.follow_up)
         onset = _read_months(clinical, endpoint.onset, variables, screening, may_be_empty=not event.any())
         screening.exclude_empty(onset, ExclusionReason.MISSING_OUTCOME, among=event)
         event &= onset.values <= endpoint.min_follow_up_months
@@ -84,6 +90,16 @@ def _refuse_time_to_event(clinical: ClinicalTable, name: str, short: Bools, even
         )
 
 
+def _refuse_last_contact_as_onset(clinical: ClinicalTable, onset: str, follow_up: str) -> None:
+    """An event whose date is not known would be put at the last contact, and might then count as none."""
+    ends = clinical.settings(onset).ends
+    if len(ends) > 1 and any(clinical.same_cells(*own) for own in product(ends, clinical.settings(follow_up).ends)):
+        raise InputError(
+            f"In the site file, '{onset}' can end at a date that also ends '{follow_up}'. It is the time to the event, "
+            f'so list only dates of the event in to, under [columns."{onset}"].'
+        )
+
+
 def _visit_rules(endpoint: Endpoint, visit: str, variables: dict[str, Variable]) -> Rules:
     variable = variables.get(visit, Variable())
     if endpoint.min_grade is None:
@@ -120,6 +136,6 @@ def _read_months(
     rules = Rules(
         variable, remedy, decides_outcome=True, may_be_empty=may_be_empty, has_default_range=not declared.range
     )
-    column = clinical.read(name, rules)
+    column = read_duration(clinical, name, rules) if clinical.settings(name).start else clinical.read(name, rules)
     screening.exclude_invalid(column)
     return replace(column, values=np.round(column.values * to_months, 1))

@@ -1,7 +1,10 @@
 """Predictors that the clinical table holds, dose metrics among them."""
 
+from itertools import product
+
 import numpy as np
 
+from fedntcp_client.cohort.durations import read_duration
 from fedntcp_client.intake.clinical_table import ClinicalTable, Rules, TableColumn
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.intake.tables.units import conversion
@@ -30,8 +33,12 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
     if not clinical.has(name):
         _explain_absent_metric(clinical, name)
     for source in as_endpoint(needs.outcome).columns if needs.outcome else ():
-        if clinical.same_cells(source, name):
-            raise clinical.fault(name, f"it gives both the outcome and the predictor '{name}'. Use it for only one.")
+        # The date that follow-up starts from says nothing about the outcome, and may also end an age.
+        for own in product(clinical.settings(source).ends or [source], _sources(clinical, name)):
+            if clinical.same_cells(*own):
+                raise clinical.fault(
+                    own[1], f"it gives both the outcome and the predictor '{name}'. Use it for only one."
+                )
     if metric is None:
         return _read(clinical, name, Rules(declared, may_be_empty=optional))
     if metric.depends_on_dose:
@@ -43,7 +50,14 @@ def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, pr
     return _read(clinical, name, Rules(variable, remedy, may_be_empty=optional, has_default_range=not declared.range))
 
 
+def _sources(clinical: ClinicalTable, name: str) -> tuple[str, ...]:
+    settings = clinical.settings(name)
+    return (settings.start, *settings.ends) if settings.start else (name,)
+
+
 def _read(clinical: ClinicalTable, name: str, rules: Rules) -> TableColumn:
+    if clinical.settings(name).start:
+        return read_duration(clinical, name, rules)
     column = clinical.read(name, rules)
     in_percent = conversion(rules.variable.unit or "", "%") == 1
     if in_percent and clinical.settings(name).unit is None and 0 < np.nanmax(np.abs(column.values), initial=0) <= 1:

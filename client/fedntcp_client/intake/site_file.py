@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedntcp_client.intake.exports.image_settings import ImageSettings
-from fedntcp_client.intake.tables.table_settings import ColumnSettings, TableSettings, spell_out_columns
+from fedntcp_client.intake.tables.table_settings import ColumnSettings, TableSettings, link_dates, spell_out_columns
 from fedntcp_common.io.settings import Name, RelativePath, Settings, read_toml, validate_settings
 from fedntcp_common.study.privacy import SitePrivacy
 
@@ -20,7 +20,9 @@ class SiteFile(Settings):
     synthetic: bool = False
     """Marks made-up data, so that the report says so."""
     table: TableSettings = TableSettings()
-    columns: Annotated[dict[str, ColumnSettings], BeforeValidator(spell_out_columns)] = Field(default_factory=dict)
+    columns: Annotated[dict[str, ColumnSettings], BeforeValidator(spell_out_columns), AfterValidator(link_dates)] = (
+        Field(default_factory=dict)
+    )
     imaging: ImageSettings = ImageSettings()
     privacy: SitePrivacy = SitePrivacy()
 

@@ -40,7 +40,7 @@ class Events:
             rows=[table.rows[row] for row in firsts],
             row_numbers=[table.row_numbers[row] for row in firsts],
             broken={at: table.broken[row] for at, rows in enumerate(self._rows) for row in rows if row in table.broken},
-            has_events=True,
+            ungrouped=table,
         )
 
     def choose(

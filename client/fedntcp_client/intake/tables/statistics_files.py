@@ -13,6 +13,9 @@ from fedntcp_client.intake.tables.workbooks import StoredNumber
 from fedntcp_common.io.errors import InputError
 
 _ZERO_PADDED = re.compile(r"N(\d{1,2})(?:\.0)?|%0(\d{1,2})\.0[fg]")
+_DATE = re.compile(r"%-?t?d|[AEJS]?DATE\d*$")
+_DATE_AND_TIME = re.compile(r"%-?t[cC]|DATETIME|YMDHMS")
+"""pyreadstat knows only the commonest display formats, and would give other dates as numbers."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,12 @@ def read_dataset(path: Path, content: bytes, reader: str, encoding: str | None) 
     _, about = read(metadataonly=True)
     width = max(about.number_columns, 1)
     refuse_many_cells(path, (about.number_rows or 0) * width)
-    values, about = read(row_limit=MAX_CELLS // width + 1)  # a file need not state its number of rows
+    formats = set(filter(None, about.original_variable_types.values()))
+    values, about = read(
+        row_limit=MAX_CELLS // width + 1,  # a file need not state its number of rows
+        extra_date_formats=list(filter(_DATE.match, formats)),
+        extra_datetime_formats=list(filter(_DATE_AND_TIME.match, formats)),
+    )
     refuse_many_cells(path, sum(map(len, values.values())))
 
     columns, value_labels = [], {}

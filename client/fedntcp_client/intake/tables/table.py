@@ -48,8 +48,9 @@ class Table:
     """The rows that hold no patient."""
     value_labels: dict[int, dict[str, str]]
     """By column, and then by the text of the cell."""
-    has_events: bool = False
-    """Each row stands for a patient's several rows of the file, and has the number of the first."""
+    settings: TableSettings
+    ungrouped: "Table | None" = None
+    """The file's own rows, where each row here stands for a patient's several and has the number of the first."""
 
     def has(self, name: str) -> bool:
         return normalised_name(name) in self._positions
@@ -67,7 +68,7 @@ class Table:
         return _only_position(self.source, name, self._positions[normalised_name(name)])
 
     def place(self, index: int) -> str:
-        return f"{self.source}, {'rows from' if self.has_events else 'row'} {self.row_numbers[index]}"
+        return f"{self.source}, {'rows from' if self.ungrouped else 'row'} {self.row_numbers[index]}"
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -81,7 +82,8 @@ def read_table(
     path: Path, key: str = "patient_id", settings: TableSettings | None = None, *, allow_events: bool = False
 ) -> Table:
     """The column `key` holds the patient IDs. With `allow_events`, those of a REDCap export may repeat."""
-    file = read_rows(path, key, settings or TableSettings())
+    settings = settings or TableSettings()
+    file = read_rows(path, key, settings)
     header = [" ".join(name.split()) for name in file.cells[0]]
     key_at = _only_position(
         file.source, key, [at for at, name in enumerate(header) if normalised_name(name) == normalised_name(key)]
@@ -137,6 +139,7 @@ def read_table(
         broken=broken,
         notes=tuple(notes),
         value_labels=file.value_labels,
+        settings=settings,
     )
 
 
