@@ -74,3 +74,8 @@ class Results(Record):
     def settings(self) -> RecordedSettings:
         """`study`, with types. Its models have no arrays, so they cannot predict."""
         return RecordedSettings.model_validate(self.study, context=DESCRIPTION)
+
+    @property
+    def is_from_first_version(self) -> bool:
+        """Some methods have changed since, and a rebuilt report must describe those that were used."""
+        return self.software == "fedntcp 0.1.0"

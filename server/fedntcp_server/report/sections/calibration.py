@@ -22,9 +22,12 @@ from fedntcp_server.report.wording import by_reason
 from fedntcp_server.results import CalibrationGroup, Metrics, Results
 
 _KEY = (
-    "The curve is the observed event rate at each prediction, with its 95% band. It covers the predictions that "
-    "occur, without the few most extreme. Points are groups of patients, with "
-    "95% intervals. The dashed diagonal is ideal; below it, predictions are too high."
+    "The curve is the observed event rate at each prediction, with its 95% band. {extent} Points are groups of "
+    "patients, with 95% intervals. The dashed diagonal is ideal; below it, predictions are too high."
+)
+_EXTENT = "It covers the predictions that occur, without the few most extreme."
+_FIRST_VERSION_EXTENT = (
+    "It spans the mean logit plus and minus two standard deviations, which can reach beyond a site's patients."
 )
 
 
@@ -69,7 +72,8 @@ def calibration(results: Results) -> Section:
     def by_site(view: View) -> Iterator[Block]:
         return figures(f"{view.stage_name}-{view.name}", f"Calibration of {view.title}.", view.places, view.quantity)
 
-    blocks: list[Block] = [Text(_KEY)]
+    extent = _FIRST_VERSION_EXTENT if results.is_from_first_version else _EXTENT
+    blocks: list[Block] = [Text(_KEY.format(extent=extent))]
     if len(results.models) > FEW_MODELS:  # each model's figures start folded
         for title, views in by_stage(primary_views(results)).items():
             quantity = " or ".join(sorted({view.quantity for view in views}))

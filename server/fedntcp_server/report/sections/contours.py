@@ -88,6 +88,19 @@ def segmentation_training(results: Results) -> Section:
     )
 
 
+def _drawing(results: Results) -> str:
+    if results.is_from_first_version:
+        return (
+            "To draw, the network located the organs in the whole CT, averaged its output over the CT and its mirror "
+            "image, and kept each organ's surest connected piece above 0.4."
+        )
+    return (
+        "To draw, the network located the organs in the whole CT, set a turned head upright, and averaged its output "
+        "over the CT and its mirror image. It kept each organ's surest connected piece above 0.4, with the nearby "
+        "pieces that it was about as sure of."
+    )
+
+
 def segmentation_methods(results: Results) -> Section:
     spec, training = results.settings.segmentation, results.pools["training"]
     assert spec and results.segmentation
@@ -98,9 +111,7 @@ def segmentation_methods(results: Results) -> Section:
         f"{counted(spec.rounds, 'round')} of federated averaging, a site trained on a random patch of each patient, "
         "two at a time, with rotation, zoom and mirroring. The optimiser was Muon, with a learning rate of up to "
         f"{spec.learning_rate:g}. The loss was soft Dice plus cross-entropy, over the patient's contoured organs.",
-        "To draw, the network located the organs in the whole CT, set a turned head upright, and averaged its output "
-        "over the CT and its mirror image. It kept each organ's surest connected piece above 0.4, with the nearby "
-        "pieces that it was about as sure of. Contours were compared on the voxels of the CT. "
+        f"{_drawing(results)} Contours were compared on the voxels of the CT. "
         "The surface distance is the mean over both surfaces, and the 95% Hausdorff distance is the larger of the "
         "two directed percentiles. An organ that was not found has a Dice of zero, and no distance or dose.",
         " ".join(federation_and_privacy(results)),

@@ -109,7 +109,9 @@ def _validation(results: Results) -> Iterator[str]:
             f"The training patients were cross-validated in {folding.folds} folds. "
             "Each site dealt its patients to them by outcome, in small sets that it had drawn once."
         )
-        if folding.repeats > 1:
+        if folding.repeats > 1 and results.is_from_first_version:
+            yield f"This was repeated {folding.repeats} times, and each patient's out-of-fold risks were averaged."
+        elif folding.repeats > 1:
             yield f"This was repeated {folding.repeats} times, and the AUCs were averaged."
             yield "The other measures used each patient's mean out-of-fold risk."
         yield "Since such folds differ in their event rates, each fold's model was shifted to the overall rate."
@@ -174,10 +176,11 @@ def _measures(results: Results) -> Iterator[str]:
             "used the t distribution with k\u00a0−\u00a02 degrees of freedom."
         )
     if any(view.stage_name in ("cross_validated", "held_out") and view.model.learns for view in views):
-        yield (
-            "For the AUC, each held-out patient was given the percentile of its risk among all patients' risks under "
-            "the same model, so that differences between the models did not count as discrimination."
-        )
+        if not results.is_from_first_version:
+            yield (
+                "For the AUC, each held-out patient was given the percentile of its risk among all patients' risks "
+                "under the same model, so that differences between the models did not count as discrimination."
+            )
         yield "Intervals take the predictions as given, and leave out the variation from fitting the model."
     if results.comparisons:
         yield "AUCs were compared by DeLong's paired test, two-sided and without adjustment for multiple comparisons."
