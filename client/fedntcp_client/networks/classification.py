@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedntcp_client.networks.augmentation import augmented
-from fedntcp_client.networks.descent import OptimiserStore, descend, make_optimiser, trial_speed
+from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser, trial_speed
 from fedntcp_client.networks.fastest import fastest_engine, first_alike, random_batch
 from fedntcp_client.networks.heap import keep_freed_memory, when_idle
 from fedntcp_client.networks.learner import Batch, Learner
@@ -52,7 +52,7 @@ class LocalTraining:
             store.restore(optimiser)
             loss = descend(learner, optimiser, self.batches(plan, engine, rng), spec.fedprox)
             store.keep(optimiser)
-            return loss, learner.change_since(self.equation.weights)
+            return loss, change_since(network, self.equation.weights)
 
     def epoch(self, oversampling: float, rng: np.random.Generator) -> list[Ints]:
         """Every patient once and the events more often, in batches of nearly one size."""

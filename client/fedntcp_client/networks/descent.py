@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
-import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from fedntcp_client.networks.learner import Batch, Learner
-from fedntcp_client.networks.transfers import as_vector, fill
 from fedntcp_common.io.files import write_atomically
-from fedntcp_common.networks.weights import split
+from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
 from fedntcp_common.protocol.requests.networks import Speed
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 
@@ -59,6 +59,15 @@ def trial_speed(learner: Learner, optimiser: torch.optim.Optimizer, batch: Batch
     )
 
 
+def change_since(network: nn.Module, start: Weights) -> NDArray[np.float32]:
+    names = trainable_names(start)
+    change = np.empty(sum(start[name].size for name in names), np.float32)
+    parameters = dict(network.named_parameters())
+    for name, piece in split(change, shapes_of(start, names)).items():
+        np.subtract(parameters[name].detach().cpu().numpy(), start[name], out=piece)
+    return change
+
+
 @dataclass(frozen=True)
 class OptimiserStore:
     """The optimiser's state never leaves the site. It is kept for one fit, as at the start and the end of a round."""
@@ -71,26 +80,23 @@ class OptimiserStore:
         if self.round == 0:
             return
         try:
-            saved = safetensors.torch.load_file(self._path(self.round))
+            saved = safetensors.numpy.load_file(self._path(self.round))
         except (FileNotFoundError, safetensors.SafetensorError):
             raise RefusalError(RefusalCode.TRAINING_LOST) from None
         parameters = optimiser.param_groups[0]["params"]
-        states = []
-        for key in saved:
+        for key, array in saved.items():
             index, _, name = key.partition(".")
             parameter = parameters[int(index)]
             # The fused optimisers walk raw memory, so each state must be laid out like its parameter.
-            states.append(parameter.new_empty(()) if name == "step" else torch.empty_like(parameter))
-            optimiser.state[parameter][name] = states[-1]
-        fill(states, [tensor.numpy() for tensor in saved.values()])
+            like = parameter if name != "step" else torch.zeros((), device=parameter.device)
+            optimiser.state[parameter][name] = torch.empty_like(like).copy_(torch.from_numpy(array))
 
     def keep(self, optimiser: torch.optim.Optimizer) -> None:
-        states = {
-            f"{index}.{name}": value
+        arrays = {
+            f"{index}.{name}": value.cpu().contiguous().numpy()
             for index, parameter in enumerate(optimiser.param_groups[0]["params"])
             for name, value in optimiser.state[parameter].items()
         }
-        arrays = split(as_vector(list(states.values())), {key: state.shape for key, state in states.items()})
         for path in self.folder.glob("*.safetensors"):
             if path != self._path(self.round):
                 path.unlink()

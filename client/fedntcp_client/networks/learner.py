@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedntcp_client.networks.transfers import as_vector, fill
 from fedntcp_common.networks.engine import Engine
-from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
+from fedntcp_common.networks.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -38,21 +35,13 @@ class Learner:
     def __init__(self, network: nn.Module, engine: Engine, loss_of: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.network, self.engine = engine.prepare(network), engine
         self.parameters = list(network.parameters())
-        self._names = [name for name, _ in network.named_parameters()]
         self._loss_of = loss_of
         self._recordings: dict[int, _Recording] = {}
 
     def load(self, weights: Weights) -> None:
         """In place, so that the recordings stay good."""
-        fill(self.parameters, [weights[name] for name in self._names])
-
-    def change_since(self, start: Weights) -> NDArray[np.float32]:
-        """In the order in which weights become a vector."""
-        names, parameters = trainable_names(start), dict(zip(self._names, self.parameters, strict=True))
-        change = as_vector([parameters[name] for name in names])
-        for name, piece in split(change, shapes_of(start, names)).items():
-            piece -= start[name]
-        return change
+        for name, parameter in self.network.named_parameters():
+            parameter.detach().copy_(torch.tensor(weights[name]), non_blocking=True)
 
     def backpropagate(self, batch: Batch) -> Tensor:
         """Sets each parameter's `grad`. That and the loss last until the next call."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fedntcp_client.networks.descent import OptimiserStore, descend, trial_speed
+from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, trial_speed
 from fedntcp_client.networks.heap import keep_freed_memory
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_client.segmentation.muon import Muon
@@ -46,7 +46,7 @@ class LocalSegmentation:
             store.restore(optimiser)
             loss = descend(learner, optimiser, self._batches(rng, learner.engine.device))
             store.keep(optimiser)
-            return loss, learner.change_since(weights)
+            return loss, change_since(learner.network, weights)
 
     def _batches(self, rng: np.random.Generator, device: torch.device) -> Iterator[Batch]:
         patches = Patches(self.spec.layout, self.organs, rng, device)
