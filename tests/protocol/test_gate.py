@@ -118,7 +118,7 @@ REFUSED = {
     ),
     "a histogram without a mask": (Histogram(part=A, of=DOSE, centre=30, scale=10), "WEAKER_PRIVACY"),
     "a fold's histogram": (Histogram(part=folded(), of=DOSE, centre=30, scale=10), "DEPARTED"),
-    "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "WEAKER_PRIVACY"),
+    "one site's table by outcome": (CountLevels(part=A, category=SMOKER, by_outcome=True), "DEPARTED"),
     "a table with a small cell": (CountLevelsAtSite(part=Part(sites=("b",)), category=SMOKER), "WEAKER_PRIVACY"),
     "a sum with a site that is no participant": (CountOutcomes(part=Part(sites=("a", "tiny"))), "UNKNOWN_PEER"),
 }
@@ -133,9 +133,9 @@ def test_requests_that_break_a_rule_are_refused(world):
 
 def test_scores_cannot_be_narrowed(world):
     assert world.refusal(MeasureSite(part=A, name=world.score(folded()))) == RefusalCode.WEAKER_PRIVACY
-    name = world.score(BOTH)
+    name = world.score(TRAINING)
     undeclared = Scores(name=name, subgroup=Subgroup(variable="smoker", level=1))
-    assert world.refusal(ScoreTotals(part=BOTH, scores=undeclared)) == RefusalCode.OUTSIDE_STUDY
+    assert world.refusal(ScoreTotals(part=TRAINING, scores=undeclared)) == RefusalCode.DEPARTED
     assert world.refusal(GroupSite(part=A, name=name, at_threshold=("a",))) == RefusalCode.WEAKER_PRIVACY
 
 
@@ -167,9 +167,9 @@ def test_a_repeat_gets_the_same_bytes_and_spends_no_budget_even_after_a_restart(
 
 
 def test_scores_outlive_a_restart(world):
-    name = world.score(BOTH)
+    name = world.score(TRAINING)
     world.restart()
-    assert world.ask(ScoreTotals(part=BOTH, scores=Scores(name=name))).patients == 120
+    assert world.ask(ScoreTotals(part=TRAINING, scores=Scores(name=name))).patients == 150
 
 
 def test_the_ledger_shows_what_a_masked_reply_stood_for(world):

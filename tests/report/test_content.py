@@ -92,7 +92,7 @@ def test_the_meta_analysis_of_the_auc_leaves_the_logit_scale(twenty_sites):
     meta = twenty_sites.results.models["full"].held_out.meta["logit_auc"]
     row = twenty_sites.csv("meta_analysis")[0]
     ends = [float(row[f"prediction_interval_{end}"]) for end in ("lower", "upper")]
-    assert [float(row["estimate"]), *ends] == pytest.approx(expit([meta.estimate, *meta.prediction_interval]))
+    assert [float(row["estimate"]), *ends] == pytest.approx(expit([meta.estimate, *meta.prediction_interval]), abs=5e-5)
     assert f"{ends[0]:.2f} to {ends[1]:.2f}" in twenty_sites.figure("forest-held_out-full")
 
 

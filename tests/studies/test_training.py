@@ -203,7 +203,8 @@ def test_a_repeat_with_a_failed_fit_is_not_used(tmp_path):
     own = results["models"]["m"]
     assert own["validation_fits"]["failed"]
     assert 3 <= own["cross_validated"]["repeats"]["total"] < 6
-    assert own["cross_validated"]["pooled"]["n"] == 200
+    # Nine carriers cannot have five of each outcome, so it is the rule on small counts that withholds the metrics.
+    assert "few different risks" in own["cross_validated"]["pooled"]["reasons"]["n"]
 
 
 def test_a_cross_validation_that_cannot_be_fitted_gives_reasons(tmp_path):

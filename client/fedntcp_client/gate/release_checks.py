@@ -18,7 +18,6 @@ from fedntcp_common.protocol.requests.cohort_table import (
     Category,
     CountLevels,
     CountLevelsAtSite,
-    CountOutcomes,
     DescribeAtSite,
     LevelsAreSmall,
     SetsAreClose,
@@ -70,7 +69,7 @@ def _check(request: Request[Any], site: Participation) -> None:
 
 
 @_check.register
-def _of_the_pool(request: CountOutcomes | CompareConcordance, site: Participation) -> None:
+def _compare_concordance(request: CompareConcordance, site: Participation) -> None:
     _require_pool(request.part, site)
 
 
