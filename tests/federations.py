@@ -146,7 +146,7 @@ def participations(folder, link):
         approvals = Approvals(folder / name / "site.toml")
         approvals.approve(study, cohort_for(approvals.site, study), {})
         sites[name] = approvals.participation(study.fingerprint, joining=False)
-        sites[name].begin(decode(link.sent[-1], Round).model_copy(update={"totals": ()}))
+        sites[name].begin(decode(link.sent[-1], Round).model_copy(update={"totals": ()}), "")
         sites[name].first_fold = participants[name].first_fold
     return sites
 

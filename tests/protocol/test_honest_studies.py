@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -89,24 +90,26 @@ def test_they_do_so_on_nearly_collinear_dose_volume_histograms(tmp_path, shared_
     assert [coefficients[term] for term in terms] == pytest.approx(theirs.coef_[0], abs=1e-6)
 
 
-class KilledError(Exception):
+class KilledError(BaseException):
     pass
 
 
 class Mortal(Sites):
-    """In each run, everything is killed one round later: after the first site's reply, and before the others'."""
+    """In each run, everything is killed one round later: the first site has replied, and the last has only stored."""
 
     def exchange(self, payloads):
         self.asked += 1
         if self.asked == self.last_round:
-            self.handle(*next(iter(payloads.items())))
+            self.handle(min(payloads), payloads[min(payloads)])
+            with patch.object(self.approvals[max(payloads)].ledger, "append", side_effect=KilledError):
+                self.handle(max(payloads), payloads[max(payloads)])
             raise KilledError
         return super().exchange(payloads)
 
 
 def test_a_study_resumes_after_a_kill_at_any_round(tmp_path):
-    table = made_up_cohort({"a": 60, "b": 60, "d": 40})
-    body = 'external_sites = ["d"]\ninner_folds = 2\n' + logistic(
+    table = made_up_cohort({"a": 40, "b": 60, "c": 60})
+    body = 'external_sites = ["a"]\ninner_folds = 2\n' + logistic(
         "m", ["dose"], 'stepwise = "aic"\nrecalibrate = "platt"'
     )
     expected, sites = Sites(tmp_path / "whole", table, body).run(), Mortal(tmp_path / "killed", table, body)

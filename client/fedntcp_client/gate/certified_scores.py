@@ -6,7 +6,7 @@ from fedntcp_client.study.fits import FollowedLogistic, FollowedRecalibration
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.replay import replayed
 from fedntcp_client.study.run import key_of
-from fedntcp_common.io.wire import encode
+from fedntcp_common.io.wire import content_digest
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticSpec
@@ -53,8 +53,10 @@ def check_loss(request: Loss, site: Participation) -> None:
     if training is None:
         raise DepartureError(_WRONG_PART)
     ridges = site.fits.spec(request.model, LogisticSpec).ridge
-    tuned = {encode(own) for ridge in ridges for own, _ in _result(request.model, training, site, "tuning", ridge)}
-    if not tuned.issuperset(map(encode, request.models)):
+    tuned = {
+        content_digest(own) for ridge in ridges for own, _ in _result(request.model, training, site, "tuning", ridge)
+    }
+    if not tuned.issuperset(map(content_digest, request.models)):
         raise _no_fit_gave()
 
 
@@ -156,7 +158,7 @@ def _event_rate(pool: Part, site: Participation) -> EventRate:
 
 
 def _require(claimed: Fitted, certified: Iterable[Fitted]) -> None:
-    if encode(claimed) not in map(encode, certified):
+    if content_digest(claimed) not in map(content_digest, certified):
         raise _no_fit_gave()
 
 

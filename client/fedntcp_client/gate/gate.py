@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import ValidationError
@@ -136,7 +137,7 @@ class Gate:
         if self._unrecorded and self._unrecorded[:2] == (site, round_digest):
             return self._unrecorded[2]
         self._unrecorded = None
-        site.begin(batch)
+        site.begin(batch, round_digest)
         answers = Answers(
             kinds=tuple(request.kind for request in asked),
             replies=tuple(_checked_answer(request, site) for request in asked),
@@ -146,8 +147,11 @@ class Gate:
         return answers
 
     def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
-        site.arrays.save()
-        return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
+        with ThreadPoolExecutor(1) as writer:  # the two files wait for the disk together
+            arrays = writer.submit(site.arrays.save)
+            name = store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
+        arrays.result()
+        return name
 
     def _recall(self, site: Participation, name: str) -> Answers:
         if not answers_path(self._approvals.records, name).exists():

@@ -64,12 +64,13 @@ class Fits:
         self._followed: dict[str, Followed] = {}
         self._inputs: dict[str, Inputs] = {}
         self._term_checks: dict[Inputs, TermChecks] = {}
+        self._predictor_of: dict[str, dict[str, str]] = {}
         self._designs: dict[str, Design] = {}
         self._scalings: dict[tuple[str, Part, tuple[str, ...]], Scaling] = {}
 
     def begin(self, start: AnyStart) -> None:
         """Two stages can share a fit, so one round may start it several times."""
-        self._run.once(f"start {start.name}", f"{self._run.rounds_stored} {start.model_dump_json()}", _TWICE)
+        self._run.once(f"start {start.name}", f"{self._run.round} {start.model_dump_json()}", _TWICE)
         self._followed[start.name] = self._at_start(start)
 
     def at_step(self, name: str, step: int) -> Followed:
@@ -194,9 +195,11 @@ class Fits:
 
     def _admit_selection(self, start: LogisticStart, spec: LogisticSpec, added: tuple[str, ...], step: int) -> None:
         """Each step builds on one fit, and tries each predictor once."""
-        variables = self._run.study.all_variables
-        predictor = added[0] if added[0] in spec.names else added[0].partition("=")[0]
-        if predictor not in spec.names or not set(added) <= set(expand(predictor, variables)):
+        if start.model not in self._predictor_of:
+            variables = self._run.study.all_variables
+            self._predictor_of[start.model] = {term: name for name in spec.names for term in expand(name, variables)}
+        predictor, *others = {self._predictor_of[start.model][term] for term in added}
+        if others:
             raise DepartureError(_NOT_NEEDED)
         self._run.once(key_of("selected", start.model, start.part, step), start.after or "", _TWICE)
         self._once(start, "trial", step, predictor)

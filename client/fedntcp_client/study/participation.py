@@ -63,12 +63,13 @@ class Participation:
     def columns(self) -> Columns:
         return Columns(self.cohort, self.study.inputs, self.study.all_variables, self.site_file.clinical)
 
-    def begin(self, batch: Round) -> None:
+    def begin(self, batch: Round, round_digest: str) -> None:
         """Before a new round is answered. Its totals have been verified."""
         if self.arrays.discard() or (self._run and self._run.terms != batch.terms):
             self._run = self._fits = None
         if batch.participants and not self.approval.study.needs.segmentation:
             self._run = self._run or Run(self.study, batch, self.arrays)
+            self._run.round = round_digest
             for totals in batch.totals:
                 self.totals.add(totals)
 

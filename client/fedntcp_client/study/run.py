@@ -7,7 +7,7 @@ import numpy as np
 from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.parts import ListedParts
-from fedntcp_common.io.wire import Message, digest, encode
+from fedntcp_common.io.wire import Message, content_digest, digest
 from fedntcp_common.models.base import trusting_models
 from fedntcp_common.protocol.rounds import DepartureError, Round
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -19,6 +19,8 @@ class Run:
     def __init__(self, study: ToxicityStudy, batch: Round, store: ArrayStore) -> None:
         self.study = study
         self.name = batch.run
+        self.round = ""
+        """The digest of the round that is being answered."""
         self.terms = batch.terms
         self.min_count = batch.min_count
         self.sites = tuple(sorted(batch.participants))
@@ -28,14 +30,9 @@ class Run:
         self._store = store
         self.once("terms", self.terms, "it changed the sites' places or the smallest count during a run")
 
-    @property
-    def rounds_stored(self) -> int:
-        """It rises after each round that used a new key of `once`."""
-        return self._store.files
-
     def once(self, key: str, value: Message | str, why: str) -> None:
         """Refuses another value for a key that the run has used. `why` completes "The coordinator departed: ..."."""
-        own = (value if isinstance(value, str) else digest(encode(value))).encode()
+        own = (value if isinstance(value, str) else content_digest(value)).encode()
         if (earlier := self.recall(key)) is None:
             self._store.put(self._stored_as(key), np.frombuffer(own, np.uint8))
         elif earlier.encode() != own:

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -85,12 +85,13 @@ class RoundVectors:
         """External sites get no totals of the training sites, nor those of theirs."""
         participants = self._batch.participants
         members: dict[frozenset[bool], tuple[list[bytes], list[Ints]]] = {}
+        roles_of = cache(lambda sites: frozenset(participants[site].trains for site in participants.keys() & sites))
         for index, slot in self.slots.items():
             request = self._batch.requests[index]
             if not (request.returned and slot.length):
                 continue
-            asked = participants if request.returned == "to all" else participants.keys() & request.part.sites
-            entries, positions = members.setdefault(frozenset(participants[site].trains for site in asked), ([], []))
+            asked = tuple(participants) if request.returned == "to all" else request.part.sites
+            entries, positions = members.setdefault(roles_of(asked), ([], []))
             tables = request.tables()[0] if isinstance(request, CountCheck) else 0
             entries += (_ENTRY.pack(key, length, tables) for key, length in request.pieces(slot.length))
             positions.append(np.arange(slot.start, slot.start + slot.length))

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field
 
-from fedntcp_common.io.wire import Array, Message, encode
+from fedntcp_common.io.wire import Array, Message, content_digest
 
 Shapes = dict[str, tuple[int, ...]]
 KEY_BYTES = 20
@@ -68,7 +68,7 @@ class Request(Message, Generic[R]):
 
     def key(self) -> bytes:
         """Names its total."""
-        return hashlib.sha256(self.kind.encode() + encode(self)).digest()[:KEY_BYTES]
+        return hashlib.sha256((self.kind + content_digest(self)).encode()).digest()[:KEY_BYTES]
 
     def pieces(self, length: int) -> list[tuple[bytes, int]]:
         """The key and the length of each piece of its total that a site looks up by itself."""
