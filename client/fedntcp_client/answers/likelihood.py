@@ -69,9 +69,11 @@ def _gradients(model: str, fits: Sequence[FollowedLogistic], site: Participation
     coefficients[:, 0] += np.bincount(fit, own_scale * shift)
 
     totals, scores = np.zeros(len(fits)), np.zeros_like(coefficients)
-    parts = [own.start.part for own in fits]
-    for patients, inside in site.memberships(parts, max(_VALUES_AT_ONCE // len(fits), 16)):
-        outcome = site.outcome[patients]
+    parts = {own.start.place: own.start.part for own in fits}
+    number_of = {place: number for number, place in enumerate(parts)}
+    part_of_fit = np.array([number_of[own.start.place] for own in fits])
+    for patients, in_parts in site.memberships(list(parts.values()), max(_VALUES_AT_ONCE // len(fits), 16)):
+        outcome, inside = site.outcome[patients], in_parts[part_of_fit]
         for gland in values[:, patients]:
             design = np.column_stack([np.ones(len(gland)), gland - origin[1:]])
             risks = expit(logits := coefficients @ design.T)

@@ -143,6 +143,7 @@ class Gate:
             replies=tuple(_checked_answer(request, site) for request in asked),
             alone=tuple(set(request.part.sites) == {site.name} for request in asked),
         )
+        site.end_round()
         self._unrecorded = site, round_digest, answers
         return answers
 

@@ -18,7 +18,7 @@ from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks, check_terms
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.likelihood import AnyStart, LogisticStart, RecalibrationStart, step_key
+from fedntcp_common.protocol.requests.likelihood import AnyStart, LogisticStart, RecalibrationStart, place_of, step_key
 from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Floats, Ints
 from fedntcp_common.variables.inputs import Inputs
@@ -66,7 +66,7 @@ class Fits:
         self._term_checks: dict[Inputs, TermChecks] = {}
         self._predictor_of: dict[str, dict[str, str]] = {}
         self._designs: dict[str, Design] = {}
-        self._scalings: dict[tuple[str, Part, tuple[str, ...]], Scaling] = {}
+        self._scalings: dict[tuple[str, tuple[str, ...]], Scaling] = {}
 
     def begin(self, start: AnyStart) -> None:
         """Two stages can share a fit, so one round may start it several times."""
@@ -83,7 +83,7 @@ class Fits:
 
     def at_maximum(self, model: str, part: Part, *purpose: str | float) -> Followed | None:
         """The fit that was started for this purpose, if it has ended well."""
-        name = self._run.recall(key_of("fit", model, part, *purpose))
+        name = self._run.recall(key_of("fit", place_of(model, part), *purpose))
         followed = self._latest(name) if name else None
         return followed if followed and followed.fit.newton.converged else None
 
@@ -104,7 +104,7 @@ class Fits:
 
     def screened(self, model: str, part: Part, terms: tuple[str, ...]) -> Scaling:
         """Those of the terms that passed the checks for rare terms in this part."""
-        if (scaling := self._scalings.get(key := (model, part, terms))) is None:
+        if (scaling := self._scalings.get(key := (place_of(model, part), terms))) is None:
             inputs = self.inputs(model)
             if not (_among(terms, inputs) and self._run.parts.trains(part, self.spec(model, ModelSpec).inner_splits)):
                 raise DepartureError(_NOT_NEEDED)
@@ -167,8 +167,8 @@ class Fits:
         earlier = self._latest(start.after)
         if isinstance(earlier, FollowedLogistic) and earlier.fit.newton.converged:
             own = earlier.start
-            same = (own.model, own.part, own.role, own.terms)
-            if same == (start.model, start.part, "selection", start.terms[: len(own.terms)]):
+            same = (own.place, own.role, own.terms)
+            if same == (start.place, "selection", start.terms[: len(own.terms)]):
                 return earlier
         raise DepartureError(_NOT_NEEDED)
 
@@ -187,7 +187,7 @@ class Fits:
         splits = spec.inner_splits if tuning else spec.ends_in_recalibration
         if not (needed and start.ridge in ridges and parts.trains(start.part, splits)):
             raise DepartureError(_NOT_NEEDED)
-        self._run.once(key_of("screened", start.model, start.part, tuning), key_of(*start.screened), _TWICE)
+        self._run.once(key_of("screened", start.place, tuning), repr(start.screened), _TWICE)
         if start.role == "selection":
             self._admit_selection(start, spec, added, earlier.predictors if earlier else 0)
         else:
@@ -201,12 +201,12 @@ class Fits:
         predictor, *others = {self._predictor_of[start.model][term] for term in added}
         if others:
             raise DepartureError(_NOT_NEEDED)
-        self._run.once(key_of("selected", start.model, start.part, step), start.after or "", _TWICE)
+        self._run.once(key_of("selected", start.place, step), start.after or "", _TWICE)
         self._once(start, "trial", step, predictor)
         self._once(start, "selection", *start.terms)
 
     def _once(self, start: AnyStart, *purpose: str | float) -> None:
-        self._run.once(key_of("fit", start.model, start.part, *purpose), start.name, _TWICE)
+        self._run.once(key_of("fit", start.place, *purpose), start.name, _TWICE)
 
 
 def _among(terms: tuple[str, ...], inputs: Inputs) -> bool:

@@ -65,13 +65,17 @@ class Participation:
 
     def begin(self, batch: Round, round_digest: str) -> None:
         """Before a new round is answered. Its totals have been verified."""
-        if self.arrays.discard() or (self._run and self._run.terms != batch.terms):
+        if self.arrays.discard() or (self._run and (self._run.is_mid_round or self._run.terms != batch.terms)):
             self._run = self._fits = None
         if batch.participants and not self.approval.study.needs.segmentation:
             self._run = self._run or Run(self.study, batch, self.arrays)
             self._run.round = round_digest
             for totals in batch.totals:
                 self.totals.add(totals)
+
+    def end_round(self) -> None:
+        if self._run:
+            self._run.end_round()
 
     @property
     def run(self) -> Run:

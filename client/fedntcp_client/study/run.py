@@ -7,7 +7,7 @@ import numpy as np
 from fedntcp_client.records.array_store import ArrayStore
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.parts import ListedParts
-from fedntcp_common.io.wire import Message, content_digest, digest
+from fedntcp_common.io.wire import Message, content_digest
 from fedntcp_common.models.base import trusting_models
 from fedntcp_common.protocol.rounds import DepartureError, Round
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -28,14 +28,19 @@ class Run:
         self.fully_checked = not trusting_models(study.models)
         self.totals = VerifiedTotals(store, self.name)
         self._store = store
+        self._prefix = f"once/{self.name}/"
+        self._used: dict[str, str] = {}
+        self._unstored: dict[str, str] = {}
+        for stored in store.starting_with(self._prefix):
+            self._used |= json.loads(stored.tobytes())
         self.once("terms", self.terms, "it changed the sites' places or the smallest count during a run")
 
     def once(self, key: str, value: Message | str, why: str) -> None:
         """Refuses another value for a key that the run has used. `why` completes "The coordinator departed: ..."."""
-        own = (value if isinstance(value, str) else content_digest(value)).encode()
-        if (earlier := self.recall(key)) is None:
-            self._store.put(self._stored_as(key), np.frombuffer(own, np.uint8))
-        elif earlier.encode() != own:
+        own = value if isinstance(value, str) else content_digest(value)
+        if key not in self._used:
+            self._used[key] = self._unstored[key] = own
+        elif self._used[key] != own:
             raise DepartureError(why)
 
     def at_most(self, count: int, key: str, value: str, why: str) -> None:
@@ -55,13 +60,20 @@ class Run:
 
     def recall(self, key: str) -> str | None:
         """The text that `once` was given for the key."""
-        stored = self._store.get(self._stored_as(key))
-        return None if stored is None else stored.tobytes().decode()
+        return self._used.get(key)
 
-    def _stored_as(self, key: str) -> str:
-        return f"once/{self.name}/{digest(key.encode())[:32]}"
+    def end_round(self) -> None:
+        """Hands what the round has used to the store, as one array."""
+        if self._unstored:
+            self._store.put(self._prefix + self.round, np.frombuffer(json.dumps(self._unstored).encode(), np.uint8))
+            self._unstored = {}
+
+    @property
+    def is_mid_round(self) -> bool:
+        """After a refusal it is, and must be read from the store again."""
+        return bool(self._unstored)
 
 
 def key_of(*pieces: Message | str | float | None) -> str:
     """A key for `once`."""
-    return json.dumps([piece.model_dump_json() if isinstance(piece, Message) else piece for piece in pieces])
+    return repr([piece if isinstance(piece, str | int | float | None) else piece.model_dump_json() for piece in pieces])

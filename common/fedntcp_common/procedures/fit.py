@@ -1,8 +1,10 @@
 """A likelihood fit of any family, as it goes from one total to the next."""
 
 import hashlib
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -42,26 +44,33 @@ class Fit:
     def finished(self) -> bool:
         return self.newton.converged or self.failure is not None
 
-    @property
+    @cached_property
     def length(self) -> int:
         """Of the sums of one step."""
         columns = len(self.coefficients)
         return 1 + columns + (columns * columns + 1 if self.with_information else 0)
 
     def after(self, total: Floats) -> "Fit":
-        trace = hashlib.sha256(self.trace + total.tobytes()).digest()
-        if (known := _IN_USE.get(trace)) is None:
-            newton, failure = copy(self.newton), None
-            try:
-                newton.update(unpacked(total, len(self.coefficients)))
-            except NoMaximumError as error:
-                failure = type(error)(error.columns)
-            known = _IN_USE[trace] = Fit(newton, self.with_information, trace, self.step + 1, failure)
-        return known
+        return worked_out_once(self.trace + total.tobytes(), lambda trace: self._next(total, trace))
+
+    def _next(self, total: Floats, trace: bytes) -> "Fit":
+        newton, failure = copy(self.newton), None
+        try:
+            newton.update(unpacked(total, len(self.coefficients)))
+        except NoMaximumError as error:
+            failure = type(error)(error.columns)
+        return Fit(newton, self.with_information, trace, self.step + 1, failure)
 
 
 _IN_USE: WeakValueDictionary[bytes, Fit] = WeakValueDictionary()
-"""The same start and totals give the same fit, so the sites of a simulation work each step out only once."""
+
+
+def worked_out_once(causes: bytes, work_out: Callable[[bytes], Fit]) -> Fit:
+    """`causes` settle the fit, so the coordinator and the sites of a simulation can share it."""
+    trace = hashlib.sha256(causes).digest()
+    if (fit := _IN_USE.get(trace)) is None:
+        fit = _IN_USE[trace] = work_out(trace)
+    return fit
 
 
 def packed(at: Likelihood, withheld: bool) -> Floats:

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fedntcp_common.io.wire import digest
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.logistic import LogisticEquation
-from fedntcp_common.procedures.fit import Fit, next_step, unpacked
+from fedntcp_common.procedures.fit import Fit, next_step, unpacked, worked_out_once
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.starts import random_slopes
 from fedntcp_common.procedures.term_checks import TermChecks
@@ -70,6 +71,18 @@ class Design:
 
     def begin(self, start: LogisticStart, scaling: Scaling, earlier: Floats | None) -> Fit:
         """`earlier` are the coefficients of the fit that it comes after. Only the final model gets a covariance."""
+        numbers = (scaling.sds, np.zeros(0) if earlier is None else earlier)
+        causes = (
+            f"{self._digest}{start.name}{scaling.patients} {scaling.events}".encode()
+            + np.concatenate(numbers).tobytes()
+        )
+        return worked_out_once(causes, lambda _: self._begin(start, scaling, earlier))
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(repr((self.term_checks.all_training, self._column)).encode() + self.correlations.tobytes())
+
+    def _begin(self, start: LogisticStart, scaling: Scaling, earlier: Floats | None) -> Fit:
         terms, columns = start.terms, 1 + len(start.terms)
         enough = may_sum_products(scaling.patients, len(terms))
         if not start.ridge and not enough:

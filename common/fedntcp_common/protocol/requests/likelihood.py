@@ -21,6 +21,10 @@ class FitStart(Message):
     part: Part
 
     @cached_property
+    def place(self) -> str:
+        return place_of(self.model, self.part)
+
+    @cached_property
     def name(self) -> str:
         return digest(self.model_dump_json().encode())[:32]
 
@@ -97,6 +101,11 @@ class LikelihoodSteps(MergeableRequest[LikelihoodSums]):
         names = ("starts", "fits", "steps", "lengths")
         joined = {name: tuple(item for request in requests for item in getattr(request, name)) for name in names}
         return requests[0].model_copy(update=joined)
+
+
+def place_of(model: str, part: Part) -> str:
+    """A short name for a model and the patients that it is fitted to."""
+    return digest((model + part.model_dump_json()).encode())[:32]
 
 
 def step_key(fit: str, step: int) -> bytes:
