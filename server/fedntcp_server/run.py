@@ -138,7 +138,8 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
     training = [consortium.all_training]
     training += [part for splits in validation_splits(consortium).values() for part, _ in splits]
     for name in _networks(consortium.study):
-        on_plan(federation.run(training_plan(name, training, consortium, pools["training"], simulated)))
+        plan = federation.run(attempt(training_plan(name, training, consortium, pools["training"], simulated)))
+        on_plan(f"Model '{name}' will not be trained: {plan}." if isinstance(plan, FitError) else plan)
     found, cohort = federation.run(both(_models(consortium, pools), cohort_table(consortium)))
     return replace(found, cohort=cohort)
 

@@ -192,14 +192,16 @@ def test_a_recalibrated_network_learns_that_dose_matters(tmp_path, sites):
     assert result.external.pooled.auc > 0.8 and len(result.definition["recalibration"]) == 1
 
 
-def test_a_predictor_that_few_patients_have_stops_the_study_before_any_training(tmp_path, sites):
-    site, asked = write_site(tmp_path / "a", 12, 6), []
+def test_a_predictor_that_few_patients_have_costs_only_that_network(tmp_path, sites):
+    site, said = write_site(tmp_path / "a", 12, 6), []
     table = pd.read_csv(site.parent / "clinical.csv")
     table.assign(implant=(table.index == 3).astype(int)).to_csv(site.parent / "clinical.csv", index=False)
     joined = DENSENET | {"predictors": ["age", "implant"]}
-    with pytest.raises(InputError, match=r"models.joined.predictors: fewer than 3 .* 'implant'"):
-        run(tmp_path, [site], "", lambda _, text: asked.append(text), plain=DENSENET, joined=joined)
-    assert not any("training round" in text for text in asked)
+    results = run(
+        tmp_path, [site], "", on_plan=said.append, joined=joined, plain={"kind": "logistic", "predictors": ["age"]}
+    )
+    assert said[0].startswith("Model 'joined' will not be trained: fewer than 3") and "'implant'" in said[0]
+    assert (list(results.models), list(results.failed_models)) == (["plain"], ["joined"])
 
 
 def test_divergence_stops_the_run_with_its_cause(tmp_path, sites):

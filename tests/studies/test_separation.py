@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from scipy.optimize import brentq, linprog
 from scipy.special import expit, logit
 
 from federations import command, logistic, made_up_cohort, write_sites, write_study
-from fedntcp_common.statistics.newton import Likelihood, Newton, SeparationError, likelihood
+from fedntcp_common.statistics.newton import Likelihood, Newton, SeparationError, fit_locally, likelihood
 from report.reports import Report
 
 
@@ -61,3 +61,12 @@ def test_one_models_separation_leaves_the_others_reported(tmp_path):
     assert "follows exactly from 'surgery'" in report.verdict("separated").text
     assert "ridge" not in done.stdout + report.verdict("separated").text
     assert [path.name for path in (tmp_path / "out" / "models").iterdir()] == ["plain"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_intercept_has_a_maximum_however_extreme_the_logits(seed):
+    rng = np.random.default_rng(seed)
+    outcome = rng.random(150) < 0.4
+    logits = np.where(outcome & (rng.random(150) < 0.7), 400, rng.normal(-120, 5, 150))
+    [shift] = fit_locally(np.ones((150, 1)), outcome, logits).coefficients
+    assert shift == pytest.approx(brentq(lambda own: np.sum(outcome - expit(logits + own)), -700, 700))

@@ -79,11 +79,15 @@ class LogisticSpec(PredictorSpec):
         fits = 2 + (count * (count + 1) // 2 if self.stepwise else tunings * len(self.ridge))
         requests = Counter(likelihood=fits * MAX_STEPS, loss=tunings)
         requests += times(1 + tunings, screening_requests(terms) + Counter(moments=1, sketch=1))
-        return requests + times(bool(self.max_correlation), {"rank_moments": 1 + terms})
+        if self.max_correlation:
+            requests["rank_moments"] = 1 + terms
+        return requests
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         requests = super().requests_per_study(terms) + Counter(likelihood=1)
-        return requests + times(bool(self.max_correlation), {"histogram": terms * (1 + MAX_ZOOMS), "count_bins": terms})
+        if self.max_correlation:
+            requests += Counter(histogram=terms * (1 + MAX_ZOOMS), count_bins=terms)
+        return requests
 
 
 class LinearEquation(Equation):

@@ -45,7 +45,7 @@ _PER_DESCRIBED_VARIABLE = {
 _PER_OPTIONAL_VARIABLE = {"sets_are_close": 7, "missing_are_close": 2}
 _PER_STUDY = {"count_outcomes": 2, "describe_ranks": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
 _PER_RECALIBRATION = {"score": 1, "recalibration_totals": 1, "likelihood": MAX_STEPS, "group_site": 1}
-_PER_NETWORK = {"score": 2}
+_PER_NETWORK = Counter(score=2)
 
 
 def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
@@ -57,27 +57,35 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     models = len(study.models)
     stages = 1 + study.leave_one_site_out + bool(study.folding) if trains else 1
     subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
+    networks = sum(inputs.maps is not None for inputs in study.inputs)
 
-    budget = Counter(_PER_STUDY) + times(bool(study.contours), {"count_automatic": 1})
+    budget = Counter(_PER_STUDY)
+    if study.contours:
+        budget["count_automatic"] = 1
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
     optional = len(study.needs.optional)
     budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(describe_ranks=optional * (optional + 1) // 2)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"compare_concordance": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3, "sets_are_close": 1 + len(study.subgroups)})
-    budget += times(sum(bool(inputs.maps) for inputs in study.inputs), _PER_NETWORK)
+    budget += times(networks, _PER_NETWORK)
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0
         repeats = study.folding.repeats if study.folding and study.folding.repeats > 1 else 0
-        budget += times(sum(bool(inputs.maps) for inputs in study.inputs) * study.leave_one_site_out, _PER_NETWORK)
         budget += times(models * repeats, {"groups_are_small": 1, "group_totals": 1})
-        budget += times(models * bool(study.external_sites and not trusting_models(study.models)), {"vouch": 1})
-        budget += times(bool(study.centroid_inputs), {"centroids": 1})
+        if study.leave_one_site_out:  # the network that left this site out
+            budget += times(networks, _PER_NETWORK)
+        if study.external_sites and not trusting_models(study.models):
+            budget["vouch"] = models
+        if study.centroid_inputs:
+            budget["centroids"] = 1
         fits = 1 + folds + (sites - 1 if study.leave_one_site_out else 0)
         for spec in study.models.values():
             inputs = spec.inputs(study.all_variables)
             terms = len(inputs.terms)
-            per_fit = spec.requests_per_fit(terms, study.inner_folds) + times(bool(inputs.maps), _PER_NETWORK)
+            per_fit = spec.requests_per_fit(terms, study.inner_folds)
+            if inputs.maps:
+                per_fit += _PER_NETWORK
             if spec.ends_in_recalibration:
                 per_fit = times(1 + study.inner_folds, per_fit) + Counter(_PER_RECALIBRATION)
             budget += times(fits, per_fit) + spec.requests_per_study(terms)

@@ -16,6 +16,7 @@ MAX_STEPS = 150
 _VANISHED = 1e-7
 _WORST_CONDITION = 1e11
 _LONGEST_STEP = 20
+_WIDE_OFFSET = 30
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,12 @@ def _largest(direction: Floats) -> Ints:
 def fit_locally(
     design: Floats, events: Bools | Floats, offset: Floats | float = 0.0, counts: Floats | float = 1.0
 ) -> Newton:
-    """Raises NoMaximumError where the estimates are not finite or not unique."""
-    newton = Newton(np.zeros(design.shape[1]), np.eye(design.shape[1]))
+    """The first column is the intercept. Raises NoMaximumError where the estimates are not finite or not unique."""
+    start = np.zeros(design.shape[1])
+    if np.ptp(offset) > _WIDE_OFFSET:  # at zero every risk could be 0 or 1, which leaves no curvature to go by
+        weights = np.broadcast_to(counts, len(design))
+        start[0] = -np.quantile(offset, 1 - events.sum() / weights.sum(), weights=weights, method="inverted_cdf")
+    newton = Newton(start, np.eye(len(start)))
     while not newton.converged:
         newton.update(likelihood(design, offset + design @ newton.coefficients, events, counts))
     return newton

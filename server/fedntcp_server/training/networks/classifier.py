@@ -17,7 +17,7 @@ from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.networks import DOSE_RUNGS_GY, DoseBound, NetworkStatistics, NetworkStep
 from fedntcp_common.protocol.requests.training import Loss, Moments
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_server.federation.consortium import Consortium, StudyError
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import FitDetails, NetworkFit, Tuning
 from fedntcp_server.training.networks.averaging import Averaging
 from fedntcp_server.training.networks.checkpoints import Checkpoint
@@ -36,9 +36,9 @@ async def passed_term_checks(name: str, consortium: Consortium) -> TermChecks:
     """Sites approve a network's very architecture, so it cannot leave a rare term out as other models do."""
     term_checks = await term_checks_of(consortium, consortium.study.models[name].inputs(consortium.study.all_variables))
     if term_checks.rare:
-        raise StudyError(
-            f"models.{name}.predictors: fewer than {consortium.min_count} training patients differ from the rest in "
-            f"'{min(term_checks.rare)}', so its weights would show them. Remove it, or merge its rare levels."
+        raise FitError(
+            f"fewer than {consortium.min_count} training patients differ from the rest in "
+            f"'{min(term_checks.rare)}', so its weights would show them. Remove it, or merge its rare levels"
         )
     return term_checks
 
