@@ -77,13 +77,14 @@ def approved_sites(
     unless that resumes the training of a network.
     """
     sites = {}
+    resumable = bool(study.needs.maps or study.needs.segmentation) or (out / UNFINISHED).exists()
     for name, path in site_files.items():
         state = read_site_file(path).state
         records = state / "simulations" / digest(f"{name}\0{out.absolute()}".encode(errors="surrogateescape"))[:12]
         if not (out / UNFINISHED).exists():
             shutil.rmtree(records, ignore_errors=True)
         try:
-            sites[name] = Approvals(path, records)
+            sites[name] = Approvals(path, records, resumable)
         except OSError as error:
             raise InputError(
                 f'{path}: cannot write to {state} ({error.strerror}). Set state = "<a writable folder>".'

@@ -11,7 +11,7 @@ from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.cohort.shards import random_shards, shard_secret
 from fedntcp_client.intake.site_file import SiteFile, read_site_file
 from fedntcp_client.records.answers import answers_path
-from fedntcp_client.records.array_store import count_array_files
+from fedntcp_client.records.array_store import ArrayStore, count_array_files
 from fedntcp_client.records.history import LOST_FILES, ApprovalHistory, History
 from fedntcp_client.records.keys import site_keys
 from fedntcp_client.records.ledger import Ledger
@@ -44,7 +44,9 @@ class _Loaded:
 class Approvals:
     """`records` holds approvals, answers and the ledger. It is the site's state folder, except in a simulation."""
 
-    def __init__(self, site_file: Path, records: Path | None = None) -> None:
+    def __init__(self, site_file: Path, records: Path | None = None, resumable: bool = True) -> None:
+        self._resumable = resumable
+        self._in_memory: dict[Path, ArrayStore] = {}
         self._site_file = site_file
         self.site = read_site_file(site_file)
         self.keys = site_keys(self.site.state)
@@ -230,7 +232,11 @@ class Approvals:
         return self.records / "cohorts" / f"{approval_id}.cohort"
 
     def _assemble(self, approval: Approval, site: SiteFile, cohort: Cohort) -> _Loaded:
-        participation = Participation(approval, site, cohort, self.keys, self._folder(approval.id))
+        folder = self._folder(approval.id)
+        arrays = ArrayStore(folder, on_disk=self._resumable)
+        if not self._resumable:  # the cohort is read again whenever its table is saved
+            arrays = self._in_memory.setdefault(folder, arrays)
+        participation = Participation(approval, site, cohort, self.keys, folder, arrays)
         return _Loaded(participation, self._stamp(approval.study.fingerprint))
 
     def _folder(self, approval_id: str) -> Path:

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import ValidationError
@@ -148,11 +147,8 @@ class Gate:
         return answers
 
     def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
-        with ThreadPoolExecutor(1) as writer:  # the two files wait for the disk together
-            arrays = writer.submit(site.arrays.save)
-            name = store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
-        arrays.result()
-        return name
+        site.arrays.save()
+        return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
 
     def _recall(self, site: Participation, name: str) -> Answers:
         if not answers_path(self._approvals.records, name).exists():

@@ -11,8 +11,11 @@ from fedntcp_common.io.files import write_atomically
 
 
 class ArrayStore:
-    def __init__(self, folder: Path) -> None:
+    """One that is not `on_disk` is lost at a restart. That is for a simulation, which starts afresh each time."""
+
+    def __init__(self, folder: Path, on_disk: bool = True) -> None:
         self._folder = folder
+        self._on_disk = on_disk
         self._saved: dict[str, NDArray[Any]] = {}
         self._new: dict[str, NDArray[Any]] = {}
         self.files = count_array_files(folder)
@@ -34,11 +37,11 @@ class ArrayStore:
 
     def save(self) -> None:
         """Once a round, before its reply leaves."""
-        if self._new:
+        if self._new and self._on_disk:
             write_atomically(_path(self._folder, self.files), safetensors.numpy.save(self._new), private=True)
             self.files += 1
-            self._saved |= self._new
-            self._new = {}
+        self._saved |= self._new
+        self._new = {}
 
     def discard(self) -> bool:
         """Forget what a round that was not answered has put. Returns whether there was anything."""

@@ -30,7 +30,9 @@ from fedntcp_common.variables.terms import expand, parse_term
 
 
 class Participation:
-    def __init__(self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, folder: Path) -> None:
+    def __init__(
+        self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, folder: Path, arrays: ArrayStore
+    ) -> None:
         self.approval = approval
         self.name = approval.site
         self.min_count = approval.privacy.min_count
@@ -39,7 +41,7 @@ class Participation:
         self.status = status_of(cohort, approval.privacy, approval.study.trains_at(self.name))
         self.folder = folder
         """For what the site keeps between this approval's rounds."""
-        self.arrays = ArrayStore(folder)
+        self.arrays = arrays
         self.released_sets = ReleasedSets(cohort.patient_ids, self.arrays, folder)
         self.sealer = Sealer(approval, keys.mask)
         self.first_fold = (0, 0)
