@@ -120,3 +120,13 @@ def test_a_study_resumes_after_a_kill_at_any_round(tmp_path):
         sites.restart()
     sites.asked = sites.last_round
     assert sites.run().models == expected.models
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fit_that_two_candidates_or_two_stages_share_is_followed_once(tmp_path, seed):
+    """Equal rows of a matrix product can be rounded differently, depending on where they lie."""
+    body = "inner_folds = 3\n[cross_validation]\nfolds = 3\n"
+    body += logistic("m", ["dose", "age", "smoker"], 'ridge = [1, 3, 1]\nrecalibrate = "platt"')
+    results = Sites(tmp_path, made_up_cohort({"a": 90, "b": 45}, seed), body).run()
+    first, _, again = results.models["m"].tuning.loss
+    assert first == again

@@ -29,14 +29,14 @@ def _likelihood(request: LikelihoodSteps, site: Participation) -> LikelihoodSums
     fits = list(map(site.fits.at_step, request.fits, request.steps))
     if [(own.start.model, own.fit.length) for own in fits] != [(request.model, length) for length in request.lengths]:
         raise DepartureError("it asked for other sums than those of a fit's step")
-    sums = np.zeros(sum(request.lengths))
-    by_gradients = [own for own in fits if isinstance(own, FollowedLogistic) and not own.fit.with_information]
-    with_information = np.repeat([own.fit.with_information for own in fits], request.lengths)
-    if by_gradients:
-        sums[~with_information] = _gradients(request.model, by_gradients, site)
-    if len(by_gradients) < len(fits):
-        sums[with_information] = np.concatenate([_all_sums(own, site) for own in fits if own.fit.with_information])
-    return LikelihoodSums(sums=sums)
+    # A fit that two stages share is summed once. Sums that differed in their last bit would part its two copies.
+    distinct = dict(zip(request.fits, fits, strict=True))
+    sums = {name: _all_sums(own, site) for name, own in distinct.items() if own.fit.with_information}
+    if rest := {name: own for name, own in distinct.items() if name not in sums and isinstance(own, FollowedLogistic)}:
+        gradients, start_at = _gradients(request.model, list(rest.values()), site), 0
+        for name, own in rest.items():
+            sums[name] = gradients[start_at : (start_at := start_at + own.fit.length)]
+    return LikelihoodSums(sums=np.concatenate([sums[name] for name in request.fits]))
 
 
 def _all_sums(followed: Followed, site: Participation) -> Floats:
