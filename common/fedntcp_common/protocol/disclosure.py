@@ -36,7 +36,7 @@ LIMITS = (
     "A fitted model describes the patients that it was fitted on. It can show how many events a rare group had, and "
     "the weights of a network can leak the data that trained it. The rules are not differential privacy.",
     "If a study is not fully checked, a dishonest coordinator can get single patients' values. If it is, such a "
-    "coordinator can still get some small counts, and a few patients' outcomes without knowing who they are.",
+    "coordinator can still get some small counts, and the outcomes of a few patients at chosen risks.",
     "Coefficients, and the sums that fit them, are exact. Someone who already knows the predictors of all patients in "
     "a small training set can work out their outcomes. The coordinator also sees one site's own sums when that site "
     "is left out in turn or drops out.",
