@@ -75,11 +75,6 @@ Candidates = Annotated[
 S = TypeVar("S", bound=BaseModel)
 
 
-def read_settings(path: Path, schema: type[S]) -> S:
-    """Validators find the file's own path under `file` in their context."""
-    return validate_settings(read_toml(path), schema, path)
-
-
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
