@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from fedntcp_common.io.errors import suggest
 from fedntcp_common.io.settings import Settings
-from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.declarations import Label, Variable
 
 
 class Endpoint(Settings):
@@ -30,6 +30,8 @@ class Endpoint(Settings):
     onset: str | None = None
     """The column with the months to the event. With it, only events within `min_follow_up_months` count."""
     keep_early_events: bool = False
+    label: Label | None = Field(default=None, exclude_if=lambda label: label is None)
+    """Its name in the report."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -54,12 +54,20 @@ Code = Annotated[str, BeforeValidator(_as_code)]
 """Text, which may be typed as a bare number."""
 
 
+Label = Annotated[str, Field(min_length=1, max_length=120)]
+
+
 class Variable(Settings):
     """A `[variables.<name>]` table of a study. The first of `levels` is the reference."""
 
     unit: str | None = None
     range: tuple[float, float] | None = None
     levels: tuple[Code, ...] | None = Field(default=None, max_length=MAX_LEVELS)
+    label: Label | None = Field(default=None, exclude_if=lambda label: label is None)
+    """Its name in the report."""
+    level_labels: dict[Code, Label] = Field(default_factory=dict, exclude_if=lambda labels: not labels)
+    per: float | None = Field(default=None, gt=0, allow_inf_nan=False, exclude_if=lambda per: per is None)
+    """The report gives its effect for a rise of so many units."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -70,6 +78,10 @@ class Variable(Settings):
                 raise ValueError("a variable has either levels, or a unit and a range. Remove one")
             if len(self.levels) < 2 or len({normalised_code(level) for level in self.levels} - {""}) < len(self.levels):
                 raise ValueError("levels must list two or more names that differ by more than letter case")
+            if self.per:
+                raise ValueError("per is for a number, and this variable has levels. Remove it")
+        for level in set(self.level_labels).difference(self.levels or ()):
+            raise ValueError(f"level_labels: '{level}' is not one of its levels. {suggest(level, self.levels or ())}")
         return self
 
     def level_index(self, level: str) -> int:
