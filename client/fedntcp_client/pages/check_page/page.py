@@ -55,6 +55,8 @@ def write_check_page(
     path: Path,
     progress: Progress | None = None,
     protect: Callable[[Cohort], Cohort] | None = None,
+    *,
+    study_name: str = "",
 ) -> None:
     """With no study's `needs`, it checks the head-and-neck organs that the images have, in EQD2.
 
@@ -90,6 +92,7 @@ def write_check_page(
     )
     page = environment.get_template("page.html").render(
         site=site,
+        study_name=study_name,
         has_study=needs is not None,
         fault=fault,
         notes=notes,
