@@ -75,7 +75,8 @@ def check(
         page = page or member.site.state / "check.html"
         needs, protect = (study.needs, partial(member.approvals.protected, study)) if study else (None, None)
         with progress_bars() as bars:
-            write_check_page(member.site, needs, page, bars.bar("Drawing the page"), protect)
+            progress, name = bars.bar("Drawing the page"), study.name if study else ""
+            write_check_page(member.site, needs, page, progress, protect, study_name=name)
         typer.echo(f"The data as fedntcp reads them, with patient IDs: {page}")
     if failed:
         raise InputError(f"Not ready: {', '.join(failed)}.")
