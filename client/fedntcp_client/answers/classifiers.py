@@ -6,6 +6,7 @@ from fedntcp_client.answers.centroids import block_means
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.training import rests_on_few
 from fedntcp_client.cohort.shards import similar_blocks
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.classifiers import (
     BlockCentroids,
@@ -47,7 +48,9 @@ def _margin_step(request: MarginStep, site: Participation) -> MarginSums:
     shortfall = np.maximum(1 - sign * (request.weights @ features.T), 0)
     gradient = (shortfall * sign) @ features * np.float32(-2 / glands)
     # Only the patients inside the margin count, so a gradient could be the sum of a few patients' rows.
-    gradient[rests_on_few(shortfall.reshape(len(shortfall), glands, -1).sum(axis=1), site.min_count)] = 0
+    by_patient = shortfall.reshape(len(shortfall), glands, -1).sum(axis=1)
+    gradient[rests_on_few(by_patient, site.min_count)] = 0
+    note_sizes(np.count_nonzero(by_patient, axis=1).tolist())
     return MarginSums(loss=np.square(shortfall).sum(axis=1, dtype=float) / glands, gradient=gradient)
 
 

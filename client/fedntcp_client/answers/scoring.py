@@ -13,6 +13,7 @@ from fedntcp_client.answers.stored_scores import (
     scored,
     whole_site_logits,
 )
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.scoring import (
@@ -102,6 +103,7 @@ def _measure_site(request: MeasureSite, site: Participation) -> SitePerformance:
     auc, auc_se = rounded_auc(site_placements(request.ranked_by or request.name, site), site.outcome)
     values, counts = np.unique(logits, return_counts=True)
     group_logits = tuple(group_means(values, counts.astype(float), site.min_count).tolist())
+    note_sizes([len(logits) / len(group_logits)])
     return SitePerformance(
         performance=Performance(sums=sums, auc=auc, auc_se=auc_se, calibration=tuple(fits), group_logits=group_logits)
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.networks import round_random, weighted_change
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.segmentation.scan import Scan
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.networks import WeightChange
@@ -84,4 +85,5 @@ def _taught(scans: tuple[Scan, ...], min_count: int) -> dict[str, list[float]]:
     for scan in scans:
         for organ, volume_cc in scan.volumes_cc.items():
             volumes_cc[organ].append(volume_cc)
+    note_sizes(len(own) for own in volumes_cc.values() if len(own) >= min_count)
     return {organ: own for organ, own in volumes_cc.items() if len(own) >= min_count}

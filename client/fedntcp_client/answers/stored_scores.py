@@ -49,7 +49,7 @@ def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:
         require_pooling(part)
         column = Column(term=subgroup.variable, dose="eqd2", set_aside=subgroup.set_aside)
         chosen &= site.levels(column) == subgroup.level
-    return chosen
+    return site.selected(chosen)
 
 
 def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Bools]:
@@ -65,4 +65,5 @@ def recalibration_key(model: str, part: Part, name: str) -> str:
 def recalibration_scores(model: str, part: Part, name: str, site: Participation) -> tuple[Floats, Bools]:
     """The logits and outcomes of the patients that a model is recalibrated on."""
     logits = stored_array(recalibration_key(model, part, name), site)
-    return logits[~np.isnan(logits)], site.outcome[~np.isnan(logits)]
+    chosen = site.selected(~np.isnan(logits))
+    return logits[chosen], site.outcome[chosen]

@@ -14,6 +14,7 @@ from fedntcp_client.intake.images.extraction import reading_of
 from fedntcp_client.intake.images.stored import Folder
 from fedntcp_client.intake.images.workers import Failure, map_patients
 from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.segmentation.samples import Sample, mean_dose_gy
 from fedntcp_client.segmentation.scan import Scan
 from fedntcp_common.io.errors import InputError
@@ -88,5 +89,6 @@ def _counts_apart(counts: set[int], min_count: int) -> list[int]:
 
 
 def _spread(values: list[float], sizes: list[int]) -> Spread:
+    note_sizes([len(values)])
     mean, sd = rounded_mean_and_sd(np.array(values))
     return Spread(n=len(values) if len(values) in sizes else None, mean=mean, sd=sd)

@@ -12,6 +12,7 @@ from fedntcp_client.cohort.coverage import covered
 from fedntcp_client.cohort.shards import random_shards, shard_secret
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.records.array_store import ArrayStore
+from fedntcp_client.records.group_sizes import note_selection, note_sizes
 from fedntcp_client.records.keys import SiteKeys
 from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.records.totals import VerifiedTotals
@@ -112,9 +113,13 @@ class Participation:
         return derive_key(self._shard_secret, *purpose)
 
     def rows(self, part: Part) -> Rows:
-        if not part.folds:
-            return Rows(self.columns, np.arange(len(self.outcome)))
-        return Rows(self.columns, np.flatnonzero(self._shards_in(part.folds)[self.shard_of_patient]))
+        inside = self._shards_in(part.folds)[self.shard_of_patient] if part.folds else np.ones_like(self.outcome)
+        return Rows(self.columns, np.flatnonzero(self.selected(inside)))
+
+    def selected(self, inside: Bools) -> Bools:
+        """Every choice of patients for an answer passes here, so that the ledger can say how few they were."""
+        note_selection(self.outcome[inside])
+        return inside
 
     def memberships(self, parts: Sequence[Part], at_once: int) -> Iterator[tuple[slice, Bools]]:
         """Runs of patients, each with whether they lie in each part. That has shape (parts, patients)."""
@@ -122,6 +127,7 @@ class Participation:
         shards = None
         if any(part.folds for part in parts):
             shards = here & np.array([self._shards_in(part.folds) for part in parts])
+            note_sizes((shards @ np.bincount(self.shard_of_patient)).tolist())
         for start in range(0, len(self.outcome), at_once):
             run = slice(start, start + at_once)
             yield run, here if shards is None else shards.take(self.shard_of_patient[run], axis=1)
@@ -138,7 +144,8 @@ class Participation:
         values = self.cohort.columns.get(parse_term(column.term).predictor(column.dose))
         if values is None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-        return covered(~np.isnan(values), self.outcome, column.set_aside, self.min_count, self.secret("set aside"))
+        inside = covered(~np.isnan(values), self.outcome, column.set_aside, self.min_count, self.secret("set aside"))
+        return self.selected(inside)
 
     def levels(self, column: Column) -> Ints:
         """Each patient's level of a variable with levels, or of a term that is 0 or 1; -1 if not covered."""

@@ -188,6 +188,18 @@ class RoundReply(Message):
     """The masked tag of the site's share of each bundle of totals that will be brought back."""
 
 
+class Topic(Message):
+    """What a request was about."""
+
+    terms: tuple[str, ...] = ()
+    """In the order of the reply's values."""
+    model_terms: tuple[str, ...] = ()
+    """Those that only enter through a model."""
+    model: str = ""
+    scores: tuple[str, ...] = ()
+    outcome: bool | None = None
+
+
 class Answers(Message):
     """A site's own record of a round: what its reply stood for, before masking. It never leaves the site."""
 
@@ -196,6 +208,10 @@ class Answers(Message):
     replies: tuple[AnyReply, ...]
     alone: tuple[bool, ...] | None = None
     """For each reply, whether its request named no other site. Version 0.1.0 did not record it."""
+    topics: tuple[Topic, ...] = ()
+    topic_of: tuple[int, ...] | None = None
+    smallest_groups: tuple[int | None, ...] | None = None
+    """For each reply, its place in `topics` and the fewest patients behind a number. Version 0.1.0 has neither."""
     complete: Digest | None = None
     """Where a network's arrays are left out: the SHA-256 of the record that had them."""
 
