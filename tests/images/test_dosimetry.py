@@ -95,6 +95,34 @@ def test_a_spheres_dvh_in_a_slanted_gradient(percent):
     assert dvh.dose_at_percent(percent) == pytest.approx(expected, abs=0.03)
 
 
+@pytest.mark.parametrize("alpha_beta_gy", [None, 3])
+@pytest.mark.parametrize("shape", ["sphere", "cone", "cylinder"])
+def test_geud_and_absolute_volumes_of_analytic_shapes(shape, alpha_beta_gy):
+    """The dose rises along z from 10 to 70 Gy, so each value is an integral over the shape's cross-sections."""
+    radius = {
+        "sphere": lambda z: np.sqrt(15**2 - z**2),
+        "cone": lambda z: (15 - z) / 2,
+        "cylinder": lambda z: 9 + 0 * z,
+    }
+    z = np.arange(-14.9995, 15, 0.001)
+    slabs_cc, gy = np.pi * radius[shape](z) ** 2 * 1e-6, 40 + 2 * z
+    gy = gy * (gy / 20 + 3) / 5 if alpha_beta_gy else gy
+    occupancy = occupancy_of([circle(at, radius[shape](at)) for at in np.arange(-14.875, 15, 0.25)])
+    organ = IrradiatedOrgan([occupancy], dose_of(lambda x, y, z: np.maximum(40 + 2 * z, 0), 20), alpha_beta_gy)
+    expected = {f"gEUD{a}": np.average(gy**a, weights=slabs_cc) ** (1 / a) for a in (-10, -1, 0.1, 0.5, 1, 8, 11.1111)}
+    expected["gEUD0"] = np.exp(np.average(np.log(gy), weights=slabs_cc))
+    expected |= {f"V{dose}cc": slabs_cc[gy >= dose].sum() for dose in (0, 20, 37.5, 99)}
+    assert {name: organ.value(parse_metric(name)) for name in expected} == pytest.approx(expected, rel=0.005)
+
+
+def test_geud_where_part_of_the_organ_has_no_dose():
+    occupancy = occupancy_of([circle(z, 5, (x, 0)) for z in (0, 2, 4) for x in (-20, 20)])
+    organ = IrradiatedOrgan([occupancy], dose_of(lambda x, y, z: 60 * (x > 0)), None)
+    expected = {"gEUD-10": 0, "gEUD0": 0, "gEUD0.2": 60 / 32, "gEUD2": 60 / 2**0.5, "gEUD9999": 60}
+    assert {name: organ.value(parse_metric(name)) for name in expected} == pytest.approx(expected, rel=0.003)
+    assert IrradiatedOrgan([occupancy], dose_of(lambda x, y, z: 0 * x), None).value(parse_metric("gEUD8")) == 0
+
+
 def test_refusals_of_an_organ():
     speck = occupancy_of([circle(z, 0.3, centre) for z in (0, 1, 2) for centre in ((0, 0), (24, 24))])
     with pytest.raises(NotComputable, match="too small for clusters"):
@@ -108,7 +136,7 @@ def test_the_phantom_gives_its_analytic_values(alpha_beta_gy):
     def eqd2(gy):
         return gy * (gy / 25 + alpha_beta_gy) / (2 + alpha_beta_gy)
 
-    values = phantom_values(FeatureDefinition(alpha_beta_gy=alpha_beta_gy))
+    values = phantom_values(FeatureDefinition(alpha_beta_gy=alpha_beta_gy), geud=True)
     columns_gy = np.arange(21, 60, 2)
     expected = {
         "physical.volume_cc": 24.072,
@@ -119,6 +147,12 @@ def test_the_phantom_gives_its_analytic_values(alpha_beta_gy):
         "eqd2.Dmean": eqd2(np.linspace(20, 60, 10001)).mean(),
         "eqd2.D95": eqd2(22),
         "eqd2.cluster1_55": ((eqd2(columns_gy) > 55).sum() * 150 + 4) / 3009,
+        "physical.V40cc": 12.072,
+        "physical.gEUD8": ((60**9 - 20**9) / 9 / 40) ** (1 / 8),
+        "physical.tabulated.gEUD-10": ((20**-9 - 60**-9) / 9 / 40) ** -0.1,
+        "physical.tabulated.D2cc": 60 - 40 * 2 / 24,
+        "eqd2.gEUD0.5": np.sqrt(eqd2(np.linspace(20, 60, 10001))).mean() ** 2,
+        "eqd2.tabulated.Dmean": eqd2(np.linspace(20, 60, 10001)).mean(),
         "physical.dose_map_mean": 16 * 40 / 80 / 20,
         "eqd2.dose_map_max": min(eqd2(70) / 80, 1),
     }
@@ -133,6 +167,9 @@ def test_the_phantom_gives_its_analytic_values(alpha_beta_gy):
         ("PTV 5.4.D0.03cc", "PTV 5.4", "dose_at_cc", 0.03, "Gy"),
         ("Bone_Mandible.D30%", "Bone_Mandible", "dose_at_percent", 30, "Gy"),
         ("Heart.V2.5Gy", "Heart", "percent_at_dose", 2.5, "%"),
+        ("Rectum.V50cc", "Rectum", "cc_at_dose", 50, "cc"),
+        ("PTV.gEUD-10", "PTV", "geud", -10, "Gy"),
+        ("Lungs-GTV.gEUD0.43036", "Lungs-GTV", "geud", 0.43036, "Gy"),
         ("Parotids.cluster3_60", "Parotids", "cluster", 60, "fraction"),
     ],
 )
@@ -156,7 +193,9 @@ def test_clinical_columns_are_no_features(name):
         ("V2000", "not cGy"),
         ("cluster4_10", "cluster3_60"),
         ("cluster1_61", "cluster3_60"),
-        ("gEUD", "Metrics are"),
+        ("gEUD", "gEUD8"),
+        ("EUD-10", "Did you mean 'gEUD-10'"),
+        ("V2000cc", "not cGy"),
     ],
 )
 def test_a_bad_metric_is_refused_with_advice(metric, words):

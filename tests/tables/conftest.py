@@ -15,7 +15,9 @@ def load(tmp_path_factory):
     """Build a cohort from a table (text, bytes or a path), with the rest of the site file and the study as TOML."""
     folder = tmp_path_factory.mktemp("site")
 
-    def load(table, predictors=("x",), *, site="", variables="", outcome="y", dose="eqd2", progress=None, optional=()):
+    def load(
+        table, predictors=("x",), *, site="", variables="", outcome="y", dose="eqd2", progress=None, optional=(), **more
+    ):
         if isinstance(table, str | bytes):
             (folder / "clinical.csv").write_bytes(table.encode() if isinstance(table, str) else table)
             table = "clinical.csv"
@@ -26,6 +28,7 @@ def load(tmp_path_factory):
             {name: Variable(**keys) for name, keys in tomllib.loads(variables).items()},
             FeatureDefinition(),
             optional=frozenset(predictor(name, dose) for name in optional),
+            **more,
         )
         return build_cohort(read_site_file(folder / "site.toml"), needs, progress)
 

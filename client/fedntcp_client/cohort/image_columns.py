@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedntcp_client.cohort.dvh_columns import FRACTION_RULES
 from fedntcp_client.cohort.imaged_patients import ImagedPatients
 from fedntcp_client.cohort.screening import Screening
-from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
-from fedntcp_client.intake.exports.patient_table import MAX_FRACTIONS
+from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.cache import open_cache
 from fedntcp_client.intake.images.extraction import choose_sources, discover_site, measure_patients, reading_of
@@ -18,19 +18,13 @@ from fedntcp_client.intake.images.map_files import MapRequest, extract_maps
 from fedntcp_client.intake.images.patient_features import FeatureRequest
 from fedntcp_client.intake.images.stored import Folder
 from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh, WholeDvh
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.needs import DataNeeds
-from fedntcp_common.variables.declarations import Predictor, Variable
-
-_FRACTION_RULES = Rules(
-    Variable(range=(1, MAX_FRACTIONS)),
-    "It must hold each patient's number of fractions, or be empty where the plan gives it.",
-    whole_numbers=True,
-    may_be_empty=True,
-)
+from fedntcp_common.variables.declarations import Predictor
 
 
 class ImageColumns:
@@ -45,16 +39,18 @@ class ImageColumns:
         predictors: list[Predictor],
         needs: DataNeeds,
         progress: Progress | None,
+        dvhs: tuple[WholeDvh, ...] = (),
     ) -> None:
         ids = clinical.table.ids
         self._site, self._images, self._screening, self._progress = site, images, screening, progress
         self.values = {predictor: np.full(len(ids), np.nan) for predictor in predictors}
         self.summed_fractions = np.zeros(len(ids), dtype=np.bool_)
+        self.dvhs: dict[WholeDvh, dict[int, DifferentialDvh]] = {wanted: {} for wanted in dvhs}
         self.maps: dict[int, dict[MapDefinition, Path]] = {}
         """By row of the table, as are all the other results."""
 
         fractions = {}
-        if predictors or needs.maps:  # in physical dose too, a count can show that a phase was not exported
+        if predictors or dvhs or needs.maps:  # in physical dose too, a count can show that a phase was not exported
             fractions = read_fractions(clinical, screening)
         export = discover_site(images, site.imaging, site.cache)
         self.matching = match_ids(ids, export.patient_ids, ignore_leading_zeros=site.table.ignore_leading_zeros)
@@ -76,8 +72,10 @@ class ImageColumns:
         counts = {patient: fractions.get(row) for patient, row in self._rows.items()}
         patients = choose_sources(export, site.imaging, counts, drawn, needs.features.proton_dose)
         reading = reading_of(site.imaging)
-        if predictors:
-            self._measure(FeatureRequest(tuple(predictors), needs.features, reading), self._still_in(patients), needs)
+        self.from_dvh_files = {self._rows[own.patient_id] for own in patients if own.format == "dvhs"}
+        if predictors or dvhs:
+            features = FeatureRequest(tuple(predictors), needs.features, reading, dvhs)
+            self._measure(features, self._still_in(patients), needs)
         if needs.maps:
             request = MapRequest(needs.maps, needs.features.alpha_beta_gy, reading, Folder.within(site.cache))
             self._map(request, self._still_in(patients))
@@ -92,10 +90,15 @@ class ImageColumns:
             for patient, measured in measure_patients(request, patients, cache, self._progress):
                 for predictor, value in zip(request.predictors, measured.values, strict=True):
                     self.values[predictor][self._rows[patient]] = value
+                for index, lists in measured.dvhs.items():
+                    self.dvhs[request.dvhs[index]][self._rows[patient]] = DifferentialDvh(*map(np.array, lists))
                 problems[patient] = self._note(patient, measured.problems, measured.summed_fractions)
         for predictor, values in self.values.items():
             if problems and predictor not in needs.optional and np.isnan(values).all():
                 raise self._for_none(f"'{predictor.name}' could be computed", problems)
+        for wanted, found in self.dvhs.items():
+            if problems and not found:
+                raise self._for_none(f"the DVH of {wanted.structure} could be computed", problems)
 
     def _map(self, request: MapRequest, patients: list[Sources]) -> None:
         problems = {}
@@ -123,7 +126,7 @@ def read_fractions(clinical: ClinicalTable, screening: Screening) -> dict[int, i
     """By row, where the table gives a count."""
     if not clinical.has("fractions"):
         return {}
-    column = clinical.read("fractions", _FRACTION_RULES)
+    column = clinical.read("fractions", FRACTION_RULES)
     screening.exclude_invalid(column)
     return {row: int(count) for row, count in enumerate(column.values.tolist()) if not math.isnan(count)}
 

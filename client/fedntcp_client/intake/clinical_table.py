@@ -1,7 +1,7 @@
 """A site's clinical table, read in the study's terms."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -9,19 +9,22 @@ import numpy as np
 
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_client.intake.tables.codes import is_castor_code, is_not_known, numeric_codes, same_answers, yes_or_no
+from fedntcp_client.intake.tables.dvh_headers import dvh_columns, expand_doses
 from fedntcp_client.intake.tables.labels import meant_texts
 from fedntcp_client.intake.tables.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
 from fedntcp_client.intake.tables.redcap import Events, boxes_not_known
 from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, normalised_id, read_table
-from fedntcp_client.intake.tables.table_settings import ColumnSettings, normalised_name
+from fedntcp_client.intake.tables.table_settings import ALL_DOSES, ColumnSettings, TableSettings, normalised_name
 from fedntcp_client.intake.tables.units import conversion, normalised_unit, rival_unit
+from fedntcp_common.dosimetry.tabulated_dvh import DvhPoints
 from fedntcp_common.io.errors import InputError, abridged, shortened
 from fedntcp_common.outcomes.endpoint import GRADE_RANGE
 from fedntcp_common.statistics.arrays import Bools, Floats
-from fedntcp_common.variables.declarations import Variable, normalised_code
+from fedntcp_common.variables.declarations import DoseConvention, Variable, normalised_code
 
 _ROWS_FOR_DECIMAL_MARK = 200
 _ANY_NUMBER = (-1e15, 1e15)
+_CONVENTIONS = {"eqd2": "EQD2", "physical": "physical dose"}
 _A_CODE = "lies far from the other values, and looks like a code for 'not known'"
 
 
@@ -61,9 +64,57 @@ class ClinicalTable:
         self._events = Events(file) if asks_for_events or len(set(patients)) < len(patients) else None
         self.table = self._events.patients if self._events else file
         """With a row for each patient."""
-        for name in site.columns:  # else a mistyped entry would be ignored, and its codes or unit with it
-            if not self.has(name):
+        self.notes = list(self.table.notes)
+        self.dvhs: dict[str, list[DvhPoints | str | None]] = {}
+        """Those that have been read, by organ and row."""
+        self._dvh_columns: dict[str, Mapping[float, str]] = {}
+        self._names = [name for name in site.columns if not ALL_DOSES.fullmatch(name)]
+        for name, entry in site.columns.items():  # else a mistyped entry would be ignored, with its codes or unit
+            if ALL_DOSES.fullmatch(name):
+                self._add_doses(name, entry)
+            elif not self.has(name):
                 self._file_cells(name)
+
+    def _add_doses(self, name: str, entry: ColumnSettings) -> None:
+        try:
+            entries = expand_doses(name, entry, self.table.header)
+        except ValueError as error:
+            raise InputError(
+                f"{self.table.source}: {error}. See the entry '{name}' under [columns] in the site file."
+            ) from None
+        self._names += entries
+        self._settings = {normalised_name(own): entry for own, entry in entries.items()} | self._settings
+
+    def dvh_columns(self, structure: str) -> Mapping[float, str]:
+        """The names of its V columns by dose in Gy, or none if they are too few for a DVH."""
+        if structure not in self._dvh_columns:
+            self._dvh_columns[structure] = dvh_columns(structure, [*self.table.header, *self._names])
+        return self._dvh_columns[structure]
+
+    def stated_dose(self, name: str) -> ColumnSettings | TableSettings:
+        """Whichever gives the column's `dose` and `alpha_beta_gy`."""
+        return self.settings(name) if self.settings(name).dose else self._site.table
+
+    def require_dose(self, name: str, dose: DoseConvention | None, alpha_beta_gy: float) -> None:
+        stated = self.stated_dose(name)
+        if stated.dose is None:
+            raise self.fault(
+                name,
+                f'a dose metric must be declared physical or EQD2. Under [columns."{name}"] in the site file, '
+                'or [table] for all columns, add dose = "physical", or dose = "eqd2" and alpha_beta_gy.',
+            )
+        if dose and stated.dose != dose:
+            raise self.fault(
+                name,
+                f"it holds {_CONVENTIONS[stated.dose]}, but the model uses {_CONVENTIONS[dose]}, and a metric "
+                "cannot be converted. Change the model's dose, or supply that metric, the physical DVH or images.",
+            )
+        if stated.dose == "eqd2" and stated.alpha_beta_gy != alpha_beta_gy:
+            raise self.fault(
+                name,
+                f"it holds EQD2 with alpha/beta = {stated.alpha_beta_gy:g} Gy, but the study uses {alpha_beta_gy:g} "
+                "Gy. Compute the column again, or supply the physical DVH or images in its place.",
+            )
 
     def settings(self, name: str) -> ColumnSettings:
         return self._settings.get(normalised_name(name), ColumnSettings())

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedntcp_common.dosimetry.geometry import Grid, Image, Voxels
 from fedntcp_common.dosimetry.problems import NotComputable
@@ -11,10 +13,12 @@ from fedntcp_common.statistics.arrays import Bools
 
 DOSE_MAP_SCALE_GY = 80.0
 
+Precision = TypeVar("Precision", np.float32, np.float64)
 
-def eqd2(dose_gy: Voxels, fractions: int, alpha_beta_gy: float) -> Voxels:
+
+def eqd2_gy(dose_gy: NDArray[Precision], fractions: int, alpha_beta_gy: float) -> NDArray[Precision]:
     """The dose in 2 Gy fractions that has the same effect, by the linear-quadratic model."""
-    return np.asarray(dose_gy * (dose_gy / fractions + alpha_beta_gy) / (2 + alpha_beta_gy), np.float32)
+    return np.asarray(dose_gy * (dose_gy / fractions + alpha_beta_gy) / (2 + alpha_beta_gy), dose_gy.dtype)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Dose:
             if alpha_beta_gy is not None:
                 if phase.fractions is None:
                     raise NotComputable("EQD2 needs the number of fractions")
-                dose_gy = eqd2(dose_gy, phase.fractions, alpha_beta_gy)
+                dose_gy = eqd2_gy(dose_gy, phase.fractions, alpha_beta_gy)
             total += dose_gy
         return total
 

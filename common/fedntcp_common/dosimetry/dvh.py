@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh
+from fedntcp_common.dosimetry.features import Metric
 from fedntcp_common.dosimetry.geometry import Voxels
 from fedntcp_common.dosimetry.occupancy import Occupancy
 from fedntcp_common.dosimetry.problems import NotComputable
@@ -23,6 +26,8 @@ class Dvh:
     volume_cc: Floats
     """The volume that gets each dose or more."""
     mean_gy: float
+    unirradiated_cc: float = 0.0
+    """The volume at exactly 0 Gy, which a gEUD with a small or negative exponent tells from the lowest bin."""
 
     @classmethod
     def of(cls, parts: Sequence[tuple[Occupancy, Voxels]]) -> "Dvh":
@@ -43,7 +48,38 @@ class Dvh:
         at_least = np.append(np.maximum(in_bin[start:-1], 0)[::-1].cumsum()[::-1], 0)
         dose_gy = np.clip(np.arange(start, size) * bin_gy, lowest, highest)
         dose_gy[0] = lowest
-        return cls(dose_gy, at_least, float((centre * volumes).sum() / volumes.sum()))
+        return cls(dose_gy, at_least, float((centre * volumes).sum() / volumes.sum()), float(volumes[high == 0].sum()))
+
+    def value(self, metric: Metric) -> float:
+        match metric.kind:
+            case "volume":
+                return float(self.volume_cc[0])
+            case "mean":
+                return self.mean_gy
+            case "min":
+                return float(self.dose_gy[0])
+            case "max":
+                return float(self.dose_gy[-1])
+            case "dose_at_percent":
+                return self.dose_at_percent(metric.level)
+            case "dose_at_cc":
+                return self.dose_at_cc(metric.level)
+            case "percent_at_dose":
+                return self.percent_at_dose(metric.level)
+            case "cc_at_dose":
+                return self.percent_at_dose(metric.level) / 100 * float(self.volume_cc[0])
+            case "geud":
+                return float(self.differential.geud_gy(metric.level))
+            case "cluster":
+                raise NotComputable("clusters need the dose grid, which a DVH lacks. Supply DICOM, NIfTI or NRRD")
+
+    @cached_property
+    def differential(self) -> DifferentialDvh:
+        dose_gy = np.append(0, (self.dose_gy[:-1] + self.dose_gy[1:]) / 2)
+        volumes_cc = np.append(self.unirradiated_cc, -np.diff(self.volume_cc))
+        volumes_cc[1] -= self.unirradiated_cc
+        filled = volumes_cc > 1e-12 * self.volume_cc[0]
+        return DifferentialDvh(dose_gy[filled], volumes_cc[filled] / volumes_cc[filled].sum()).merged()
 
     def dose_at_percent(self, percent: float) -> float:
         """The lowest dose in the hottest `percent` of the organ."""

@@ -15,7 +15,9 @@ CONNECTIVITIES = (1, 2, 3)
 CLUSTER_THRESHOLDS_GY = range(1, 61)
 
 ProtonDose = Literal["rbe", "physical"]
-MetricKind = Literal["volume", "mean", "min", "max", "dose_at_percent", "dose_at_cc", "percent_at_dose", "cluster"]
+MetricKind = Literal[
+    "volume", "mean", "min", "max", "dose_at_percent", "dose_at_cc", "percent_at_dose", "cc_at_dose", "geud", "cluster"
+]
 
 _NUMBER = r"(\d{1,5}(?:\.\d{1,4})?)"
 _PATTERNS: dict[MetricKind, re.Pattern[str]] = {
@@ -26,10 +28,12 @@ _PATTERNS: dict[MetricKind, re.Pattern[str]] = {
     "dose_at_percent": re.compile(rf"D{_NUMBER}%?"),
     "dose_at_cc": re.compile(rf"D{_NUMBER}cc"),
     "percent_at_dose": re.compile(rf"V{_NUMBER}(?:Gy)?"),
+    "cc_at_dose": re.compile(rf"V{_NUMBER}(?:Gy)?cc"),
+    "geud": re.compile(r"gEUD(-?\d{1,5}(?:\.\d{1,20})?)"),
     "cluster": re.compile(r"cluster(?P<connectivity>\d)_(\d{1,3})"),
 }
-_UNITS: dict[MetricKind, str] = {"volume": "cc", "percent_at_dose": "%", "cluster": "fraction"}
-_EXAMPLES = "Metrics are volume_cc, Dmean, Dmin, Dmax, and the likes of D30, D2cc, V20 and cluster1_10."
+_UNITS: dict[MetricKind, str] = {"volume": "cc", "percent_at_dose": "%", "cc_at_dose": "cc", "cluster": "fraction"}
+_EXAMPLES = "Metrics are volume_cc, Dmean, Dmin, Dmax, and the likes of D30, D2cc, V20, V20cc, gEUD8 and cluster1_10."
 
 
 class FeatureDefinition(Settings):
@@ -46,7 +50,7 @@ class Metric:
     name: str
     kind: MetricKind
     level: float = 0.0
-    """The number in the name: a percentage, a volume in cc or a dose in Gy."""
+    """The number in the name: a percentage, a volume in cc, a dose in Gy or gEUD's exponent."""
     connectivity: int = 0
 
     @property
@@ -76,7 +80,7 @@ def parse_metric(name: str) -> Metric:
         raise ValueError(f"unknown metric '{name}'. " + (f"Did you mean '{nearest}'?" if nearest else _EXAMPLES))
     if metric.kind == "dose_at_percent" and metric.level > 100:
         raise ValueError(f"the metric '{name}' asks for more than 100% of the volume. For cc, write '{name}cc'.")
-    if metric.kind == "percent_at_dose" and metric.level > 300:
+    if metric.kind in ("percent_at_dose", "cc_at_dose") and metric.level > 300:
         raise ValueError(f"the metric '{name}' asks for more than 300 Gy. Give the dose in Gy, not cGy.")
     if metric.kind == "cluster" and not (
         metric.connectivity in CONNECTIVITIES and metric.level in CLUSTER_THRESHOLDS_GY
@@ -114,7 +118,8 @@ def _match_metric(name: str) -> Metric | None:
 def _nearest_metric(name: str) -> str | None:
     options = ["volume_cc", "Dmean", "Dmin", "Dmax"]
     if numbers := re.findall(_NUMBER, name):
-        options += [f"D{numbers[0]}", f"D{numbers[0]}cc", f"V{numbers[0]}"]
+        options += [f"D{numbers[0]}", f"D{numbers[0]}cc", f"V{numbers[0]}", f"V{numbers[0]}cc"]
+        options += [f"gEUD{'-' if '-' in name else ''}{numbers[0]}"]
         options += [f"cluster{numbers[0] if len(numbers) > 1 else 1}_{numbers[-1]}"]
     by_folded = {option.casefold(): option for option in options}
     nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.7)

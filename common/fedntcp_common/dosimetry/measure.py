@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.dvh import Dvh
 from fedntcp_common.dosimetry.features import CONNECTIVITIES, Metric
@@ -37,24 +38,18 @@ class IrradiatedOrgan:
         match metric.kind:
             case "volume":
                 return total_volume_cc(self.parts)
-            case "mean":
-                return self.dvh.mean_gy
-            case "min":
-                return float(self.dvh.dose_gy[0])
-            case "max":
-                return float(self.dvh.dose_gy[-1])
-            case "dose_at_percent":
-                return self.dvh.dose_at_percent(metric.level)
-            case "dose_at_cc":
-                return self.dvh.dose_at_cc(metric.level)
-            case "percent_at_dose":
-                return self.dvh.percent_at_dose(metric.level)
             case "cluster":
                 return float(self.clusters[metric.connectivity - 1, int(metric.level) - 1])
+            case _:
+                return self.dvh.value(metric)
 
     @cached_property
     def dvh(self) -> Dvh:
         return Dvh.of([(part, self.dose.at(part.grid, self.alpha_beta_gy)) for part in self.parts])
+
+    @property
+    def differential(self) -> DifferentialDvh:
+        return self.dvh.differential
 
     @cached_property
     def clusters(self) -> Floats:

@@ -18,6 +18,20 @@ _GLANDS = ("Parotid", "Glnd_Submand", "Glnd_Thyroid")
 _OFTEN_MISTYPED = ("parotid", "parotide", "submandibular", "submandib", "submand", "mandible", "oralcavity")
 _LETTERS = str.maketrans({"ø": "o", "œ": "oe", "æ": "ae", "ł": "l", "ı": "i"})
 _WORD_BREAK = re.compile(r"[\s_.,:()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_DERIVED = re.compile(
+    r"prv|opt(?!i[ckqs])|(?<![lf]a)ring|marg|saum|shell|avoid|expan|eval|crop|minus|hilf|hulp|help|dummy|[gcpi]tv"
+    r"|\d\s*[mc]m|[+~]\s*\d|-\s*\d|(?<!\d)0\d(?!\d)|(?<![a-z])(?:exp|aux|out|plus)(?![a-z])|^[_-]|^[zx](?!uch)",
+    re.IGNORECASE,
+)
+
+
+def is_derived(roi_name: str) -> bool:
+    """Whether it names a target, an organ with a margin or a part cut off, or a help for the optimiser.
+
+    >>> is_derived("Parotid_L_PRV"), is_derived("Cord+3mm"), is_derived("Parotid L new")
+    (True, True, False)
+    """
+    return bool(_DERIVED.search(roi_name))
 
 
 @lru_cache(maxsize=4096)

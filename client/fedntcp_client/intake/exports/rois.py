@@ -23,6 +23,10 @@ class Roi(ABC):
     def occupancy(self) -> Occupancy:
         return self.read_occupancy()
 
+    @property
+    def volume_cc(self) -> float:
+        return self.occupancy.volume_cc
+
     def centre_x_mm(self) -> float:
         """Midway between its leftmost and rightmost points."""
         return float(self.occupancy.bounds_mm[:, 0].mean())

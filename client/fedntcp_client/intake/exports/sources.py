@@ -53,7 +53,7 @@ class Sources:
     """Its repr is the cache key, so everything that a feature depends on must show there."""
 
     patient_id: str = field(repr=False)
-    format: Literal["dicom", "volumes"]
+    format: Literal["dicom", "volumes", "dvhs"]
     phases: tuple[PhaseSource, ...] = ()
     roi_files: tuple[SourceFile, ...] = ()
     dose_problem: str = ""
@@ -69,6 +69,8 @@ class Sources:
     """The dose file, where any DVHs in it would be those of this treatment and these ROIs."""
     notes: tuple[str, ...] = field(default=(), repr=False)
     automatic: Automatic | None = None
+    dvh_plan: str = ""
+    """The plan to read, in files of DVHs."""
 
     def ct_identity(self) -> list[object]:
         """A CT series is large and has no digests, so its files count as unchanged while their sizes and times are."""

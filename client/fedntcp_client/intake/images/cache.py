@@ -13,7 +13,7 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import private_folder
 
 _FORMAT = 3
-_READER_VERSION = 3
+_READER_VERSION = 4
 """Rises whenever some file is read differently, or refused, though the features' definitions stay as they were."""
 _SAVE_EVERY_S = 0.5
 

@@ -18,6 +18,8 @@ from fedntcp_client.intake.images.masks import read_masks
 from fedntcp_client.intake.images.organ_finder import OrganFinder, Removed
 from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.dose import Dose
+from fedntcp_common.dosimetry.dvh import Dvh
+from fedntcp_common.dosimetry.features import parse_metric
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
@@ -43,6 +45,15 @@ class Case:
     @cached_property
     def dose(self) -> Dose:
         return read_dose(self.sources, self._reading.dose_unit)
+
+    def check_dose(self) -> None:
+        _ = self.dose
+
+    def irradiated(
+        self, rois: Sequence[Roi], alpha_beta_gy: float | None, cluster_grid_mm: float = 2.0
+    ) -> IrradiatedOrgan | Dvh:
+        """Either gives `value(metric)` and the `differential` DVH, in physical dose if `alpha_beta_gy` is None."""
+        return IrradiatedOrgan([roi.occupancy for roi in rois], self.dose, alpha_beta_gy, cluster_grid_mm)
 
     def check_eqd2(self) -> None:
         check_fractions(self.sources, self.dose)
@@ -109,5 +120,5 @@ class Case:
             raise Removed("it was removed by surgery")
         if ending == "s" or len(pair) == 1:
             return pair
-        pair.sort(key=lambda roi: IrradiatedOrgan([roi.occupancy], self.dose, None).dvh.mean_gy)
+        pair.sort(key=lambda roi: self.irradiated([roi], None).value(parse_metric("Dmean")))
         return pair[1:] if ending == "_Ipsi" else pair[:1]

@@ -8,7 +8,7 @@ from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_client.intake.exports.sources import SETTLE
 from fedntcp_common.dosimetry.organs import ORGANS, PAIRED
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.dosimetry.roi_names import standard_name
+from fedntcp_common.dosimetry.roi_names import is_derived, standard_name
 from fedntcp_common.io.errors import suggest
 
 _MIDLINE_ORGANS = ("Brainstem", "SpinalCord", "Bone_Mandible", "External")
@@ -76,16 +76,20 @@ class OrganFinder:
         if candidates:
             raise _Missing(f"the ROI '{candidates[0].name}' is empty")
         # The other side's gland has the nearest name of all, and must not be offered.
-        others = [roi.name for roi in self.rois if structure not in ORGANS or not standard_name(roi.name)]
+        others = [name for name in self._offered(structure) if structure not in ORGANS or not standard_name(name)]
         nearest = suggest(structure, others).replace("Choose from", "Other ROIs")
         raise _Missing(f"no ROI was found. {nearest}".strip())
+
+    def _offered(self, structure: str) -> list[str]:
+        """The names that a message may suggest. An organ with a margin would give a plausible, wrong dose."""
+        return [roi.name for roi in self.rois if is_derived(structure) or not is_derived(roi.name)]
 
     def _candidates(self, structure: str) -> list[Roi]:
         if (choice := self._chosen.get(structure)) is not None:
             if self.is_removed(structure):
                 raise Removed("it was removed by surgery")
             if not (found := self.named(choice)):
-                names = (REMOVED, *(roi.name for roi in self.rois))
+                names = (REMOVED, *self._offered(structure))
                 raise NotComputable(f"the ROI '{choice}', named {SETTLE}, was not found. {suggest(choice, names)}")
             return found
         for name in self._site_names.get(structure, ()):

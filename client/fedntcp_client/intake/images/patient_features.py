@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images.case import Case, Reading
+from fedntcp_common.dosimetry.differential_dvh import WholeDvh
 from fedntcp_common.dosimetry.features import FeatureDefinition, Metric, parse_feature
-from fedntcp_common.dosimetry.measure import IrradiatedOrgan, total_volume_cc
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.variables.declarations import Predictor
 
@@ -22,6 +22,7 @@ class FeatureRequest:
     predictors: tuple[Predictor, ...]
     definition: FeatureDefinition
     reading: Reading
+    dvhs: tuple[WholeDvh, ...] = ()
 
     @cached_property
     def by_structure(self) -> dict[str, dict[str, list[tuple[int, Metric]]]]:
@@ -32,6 +33,8 @@ class FeatureRequest:
                 raise ValueError(f"'{predictor.name}' is not a dose feature")
             need = (predictor.dose or "eqd2") if feature.metric.depends_on_dose else "shape"
             wanted[feature.structure][need].append((index, feature.metric))
+        for structure, dose in self.dvhs:
+            wanted[structure].setdefault(dose, [])
         return wanted
 
 
@@ -43,6 +46,8 @@ class Measured:
     summed_fractions: bool = False
     """The site accepted one fraction count for a dose that covers several fraction groups."""
     worth_retrying: bool = False
+    dvhs: dict[int, tuple[list[float], list[float]]] = field(default_factory=dict)
+    """The doses in Gy and the shares of each differential DVH, by its place in the request."""
 
 
 class Problems:
@@ -72,12 +77,12 @@ class Problems:
 
 def measure_patient(request: FeatureRequest, sources: Sources) -> Measured:
     case = Case(sources, request.reading)
-    values, problems = [math.nan] * len(request.predictors), Problems()
+    values, dvhs, problems = [math.nan] * len(request.predictors), {}, Problems()
     needs = {need for wanted in request.by_structure.values() for need in wanted}
     possible = {"shape"}
     if needs - possible:
         with problems.caught():
-            dose = case.dose
+            case.check_dose()
             possible.add("physical")
             if "eqd2" in needs:
                 case.check_eqd2()
@@ -89,13 +94,18 @@ def measure_patient(request: FeatureRequest, sources: Sources) -> Measured:
 
     for structure, wanted in structures.items():
         with problems.caught(structure):
-            parts = [roi.occupancy for roi in case.rois(structure)]
-            for index, _metric in wanted.get("shape", ()):
-                values[index] = total_volume_cc(parts)
+            rois = case.rois(structure)
             for need in sorted(wanted.keys() & possible - {"shape"}):
                 alpha_beta_gy = request.definition.alpha_beta_gy if need == "eqd2" else None
-                organ = IrradiatedOrgan(parts, dose, alpha_beta_gy, request.definition.cluster_grid_mm)
-                for index, metric in wanted[need]:
-                    with problems.caught(structure):
-                        values[index] = organ.value(metric)
-    return Measured(values, problems.sentences, case.sources.summed_fractions and "eqd2" in needs)
+                with problems.caught(structure):
+                    organ = case.irradiated(rois, alpha_beta_gy, request.definition.cluster_grid_mm)
+                    for index, metric in wanted[need]:
+                        with problems.caught(structure):
+                            values[index] = organ.value(metric)
+                    for index in (at for at, own in enumerate(request.dvhs) if own == (structure, need)):
+                        dvhs[index] = organ.differential.dose_gy.tolist(), organ.differential.shares.tolist()
+            if "shape" in wanted or not wanted.keys() & possible:  # else a damaged contour would go unreported
+                volume_cc = sum(roi.volume_cc for roi in rois)
+                for index, _metric in wanted.get("shape", ()):
+                    values[index] = volume_cc
+    return Measured(values, problems.sentences, case.sources.summed_fractions and "eqd2" in needs, dvhs=dvhs)

@@ -11,11 +11,13 @@ from fedntcp_common.io.errors import shortened, suggest
 from fedntcp_common.io.settings import Settings
 from fedntcp_common.variables.declarations import Code, DoseConvention, normalised_code
 
-_GAP = re.compile(r"(?<![\d\s_-])[\s_-]++(?=.)|(?<=\d)[\s_-]++(?=\D)")
+ALL_DOSES = re.compile(r"(.+)\.V\*(cc|)")
+"""The entry for all the V columns of a DVH."""
+_GAP = re.compile(r"(?!(?<=geud)-\d)(?<![\d\s_-])[\s_-]++(?=.)|(?<=\d)[\s_-]++(?=\D)")
 
 
 def normalised_name(name: str) -> str:
-    """`Patient ID` equals `patient_id`, but `grade_1_2` is not `grade_12`, nor `HPV-` `HPV`."""
+    """`Patient ID` equals `patient_id`, but `grade_1_2` is not `grade_12`, `HPV-` not `HPV`, `gEUD-8` not `gEUD8`."""
     return _GAP.sub("", unicodedata.normalize("NFKC", name).casefold().strip()).replace(" ", "_")
 
 
