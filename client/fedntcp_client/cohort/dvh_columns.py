@@ -85,10 +85,10 @@ def _for_each(
         except NotComputable as problem:
             invalid[row] = f"{structure}: {problem}"
     if are_many(len(invalid), len(invalid) + len(found)):
-        row, problem = next(iter(invalid.items()))
+        row, fault = next(iter(invalid.items()))
         raise InputError(
             f"{clinical.table.source}, columns '{header}': {len(invalid)} of {len(invalid) + len(found)} DVHs cannot "
-            f"be used. In row {clinical.table.row_numbers[row]}, {problem}."
+            f"be used. In row {clinical.table.row_numbers[row]}, {fault}."
         )
     if not found:
         raise InputError(f"{clinical.table.source}, columns '{header}': no patient has a whole DVH. Fill them in.")

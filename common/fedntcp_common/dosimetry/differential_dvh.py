@@ -44,7 +44,7 @@ class DifferentialDvh:
     def merged(self) -> "DifferentialDvh":
         """One patient's, in fewer steps and with the same mean."""
         _, step = np.unique(np.log(np.maximum(self.dose_gy, 1e-30)) // _MERGED_STEP, return_inverse=True)
-        shares = np.bincount(step, self.shares)
+        shares = np.asarray(np.bincount(step, self.shares), float)
         return DifferentialDvh(np.bincount(step, self.shares * self.dose_gy) / shares, shares)
 
     def geud_gy(self, exponent: float) -> Floats:

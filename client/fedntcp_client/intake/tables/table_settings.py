@@ -159,4 +159,6 @@ def link_dates(columns: dict[str, ColumnSettings]) -> dict[str, ColumnSettings]:
 def _continues_name(name: str, key: str, value: Any) -> bool:
     if isinstance(value, dict):
         return not key.startswith("code")
+    if key in ColumnSettings.model_fields:
+        return False
     return parse_feature(name) is None and parse_feature(f"{name}.{key}") is not None
