@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedntcp_client.cohort.cohort import Cohort, Exclusion
+from fedntcp_client.cohort.dvh_columns import dvhs_from_columns
 from fedntcp_client.cohort.endpoint import read_outcome
 from fedntcp_client.cohort.predictor_columns import metric_of, read_predictor
 from fedntcp_client.cohort.screening import Screening
 from fedntcp_client.cohort.wild_values import broken_relations, wild_values
 from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh
 from fedntcp_common.io.errors import InputError, abridged
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.outcomes.endpoint import as_endpoint
@@ -58,8 +60,10 @@ def build_cohort(
             screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
         columns[predictor] = column.values
     tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
+    in_table = () if site.images else needs.dvhs
+    dvhs = {own: dvhs_from_columns(clinical, own, needs.features.alpha_beta_gy, screening) for own in in_table}
     if needs.contours and needs.contours.use == "replace":
-        for structure in replace(needs, predictors=tuple(columns), maps=()).structures:
+        for structure in replace(needs, predictors=tuple(columns), maps=(), dvhs=in_table).structures:
             if set(organs_of(structure)) & set(needs.contours.model.layout.organs):
                 raise InputError(
                     f"{site.clinical}: holds metrics of {structure}, but the study replaces that contour. "
@@ -71,11 +75,11 @@ def build_cohort(
     modelled = [predictor for predictor in from_images if predictor not in needs.optional]
     described = [predictor for predictor in from_images if predictor in needs.optional]
     passes = []
-    if modelled or needs.maps or needs.segmentation:
+    if modelled or needs.maps or needs.segmentation or (needs.dvhs and site.images):
         passes.append(_from_images(site, clinical, screening, modelled, needs, progress))
     lenient = screening.copy()
     if described:
-        passes.append(_from_images(site, clinical, lenient, described, replace(needs, maps=()), progress))
+        passes.append(_from_images(site, clinical, lenient, described, replace(needs, maps=(), dvhs=()), progress))
     for column in optional:
         lenient.exclude_invalid(column)
     unusable = sorted(set(lenient.exclusions()) - set(screening.exclusions()), key=lambda own: own.patient_id)
@@ -84,6 +88,7 @@ def build_cohort(
     automatic: dict[int, tuple[str, ...]] = {}
     for own in passes:
         columns |= own.values
+        dvhs |= own.dvhs
         automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
     # Without an outcome, no sum of these values leaves the site.
     wild = _settle_wild_values(columns, clinical, screening, needs, site.privacy.min_count) if needs.outcome else ()
@@ -91,18 +96,22 @@ def build_cohort(
     rows = np.array(screening.included(), dtype=np.int64)
     patient_ids = tuple(map(table.ids.__getitem__, rows.tolist()))
     summed_ids = frozenset(table.ids[row] for own in passes for row in rows[own.summed_fractions[rows]])
+    if any(own.from_dvh_files.intersection(rows.tolist()) for own in passes):
+        tabulated = tuple(dict.fromkeys((*tabulated, *(predictor.name for predictor in from_images))))
+        in_table = needs.dvhs
     return Cohort(
         patient_ids=patient_ids,
         had_event=None if outcome is None else outcome[rows],
         columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
-        tabulated=tabulated,
+        tabulated=(*tabulated, *dict.fromkeys(f"the DVH of {own.structure}" for own in in_table)),
+        dvhs={own: DifferentialDvh.stacked([dvhs[own][row] for row in rows]) for own in needs.dvhs},
         summed_fractions=len(summed_ids),
         summed_ids=summed_ids,
         image_ids=tuple(imaged.matching.pairs.get(patient, "") for patient in patient_ids) if imaged else (),
         images_without_row=imaged.matching.images_without_row if imaged else (),
         notes=(
-            *table.notes,
+            *clinical.notes,
             *(f"{own.patient_id} stays in, without a value that no model uses: {own.detail}" for own in unusable),
         ),
         maps={maps: tuple(imaged.maps[row][maps] for row in rows) for maps in needs.maps} if imaged else {},
@@ -155,4 +164,4 @@ def _from_images(
     from fedntcp_client.cohort.image_columns import ImageColumns
 
     assert site.images
-    return ImageColumns(site, site.images, clinical, screening, predictors, needs, progress)
+    return ImageColumns(site, site.images, clinical, screening, predictors, needs, progress, needs.dvhs)

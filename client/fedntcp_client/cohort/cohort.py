@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedntcp_client.segmentation.scan import Scan
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh, WholeDvh
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.study.exclusions import ExclusionReason
@@ -43,6 +44,8 @@ class Cohort:
     """Rows that were taken for footnotes, units or totals, and values that were unusable but excluded nobody."""
     maps: dict[MapDefinition, tuple[Path, ...]] = field(default_factory=dict)
     """A file for each patient, named by the digest of its content."""
+    dvhs: dict[WholeDvh, DifferentialDvh] = field(default_factory=dict)
+    """Each with a row for each patient."""
     scans: tuple[Scan, ...] | None = None
     """Only in a segmentation study."""
     automatic: tuple[tuple[str, ...], ...] = ()
@@ -92,6 +95,7 @@ class Cohort:
             summed_ids=self.summed_ids - aside,
             image_ids=tuple(compress(self.image_ids, kept)),
             maps={definition: tuple(compress(paths, kept)) for definition, paths in self.maps.items()},
+            dvhs={wanted: dvhs[kept] for wanted, dvhs in self.dvhs.items()},
             scans=self.scans and tuple(compress(self.scans, kept)),
             automatic=tuple(compress(self.automatic, drawn)),
             automatic_ids=tuple(compress(self.automatic_ids, drawn)),

@@ -93,6 +93,8 @@ def cohort_digest(cohort: Cohort) -> str:
     content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.strata.tobytes())
     for values in cohort.columns.values():
         content.update(values.astype("<f8").tobytes())
+    for dvhs in cohort.dvhs.values():
+        content.update(dvhs.dose_gy.astype("<f8").tobytes() + dvhs.shares.astype("<f8").tobytes())
     content.update("".join(path.name for paths in cohort.maps.values() for path in paths).encode())
     content.update("".join(scan.sample.name for scan in cohort.scans or ()).encode())
     return content.hexdigest()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedntcp_common.dosimetry.differential_dvh import WholeDvh
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.outcomes.endpoint import Endpoint
@@ -25,13 +26,16 @@ class DataNeeds:
     """The predictors that no model uses. A patient without one stays in the cohort."""
     model_terms: tuple[tuple[tuple[str, Predictor], ...], ...] = ()
     """Of each model and gland, every term with its predictor."""
+    dvhs: tuple[WholeDvh, ...] = ()
+    """A patient who lacks one of these is excluded."""
 
     @property
     def uses_dose_features(self) -> bool:
-        return bool(self.maps) or any(parse_feature(predictor.name) for predictor in self.predictors)
+        return bool(self.maps or self.dvhs) or any(parse_feature(predictor.name) for predictor in self.predictors)
 
     @property
     def structures(self) -> list[str]:
         """All that the dose features and the maps are of."""
         features = (parse_feature(predictor.name) for predictor in self.predictors if predictor.dose)
-        return [*(f.structure for f in features if f), *(name for maps in self.maps for name in maps.structures)]
+        of_maps = (name for maps in self.maps for name in maps.structures)
+        return [*(f.structure for f in features if f), *(own.structure for own in self.dvhs), *of_maps]

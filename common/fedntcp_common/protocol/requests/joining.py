@@ -67,9 +67,10 @@ def reference_values(study: Study) -> dict[str, float]:
     from fedntcp_common.dosimetry.phantom import phantom_values
 
     features = (parse_feature(predictor.name) for predictor in study.needs.predictors)
-    clusters = any(feature and feature.metric.kind == "cluster" for feature in features)
+    kinds = {feature.metric.kind for feature in features if feature}
+    geud = bool(study.needs.dvhs or kinds & {"geud", "cc_at_dose"})
     return {
         f"maps{number}.{name}": value
         for number, definition in enumerate(study.needs.maps, 1)
         for name, value in phantom_map_values(definition, study.needs.features.alpha_beta_gy).items()
-    } | phantom_values(study.needs.features, clusters=clusters)
+    } | phantom_values(study.needs.features, clusters="cluster" in kinds, geud=geud)
