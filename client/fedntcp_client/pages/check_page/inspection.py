@@ -1,6 +1,7 @@
-"""What the page shows of one patient's images."""
+"""What the page shows of one patient's images, and the flags that need no other patient."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,135 +12,248 @@ from fedntcp_client.intake.exports.sources import PhaseSource, Sources
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.case import Case
 from fedntcp_client.intake.images.patient_features import FeatureRequest, Problems
-from fedntcp_client.pages.check_page.overlay import draw_overlay
-from fedntcp_common.dosimetry.dose import Dose
+from fedntcp_client.pages.check_page.contour_shape import centre_mm, shape_flags, skipped_image_slices
+from fedntcp_client.pages.check_page.flags import Flag, FlagKind
+from fedntcp_client.pages.check_page.pictures import Picture, draw_organ, scale_top_gy
+from fedntcp_common.dosimetry.dose import Dose, eqd2
+from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
-from fedntcp_common.dosimetry.organs import OF_A_PAIR
+from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, OF_A_PAIR, ORGANS
+from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.io.words import counted
 from fedntcp_common.statistics.arrays import Floats
 
 Curve = list[tuple[float, float]]
 """Physical dose in Gy, and the percentage of the organ that gets it or more."""
 
-_CURVE_POINTS = 60
+HIGH_DOSE = "the high-dose region"
+_VERSION = 2
+"""Rises whenever a stored inspection would come out differently."""
+_CURVE_POINTS = 40
 _ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
+_LARGE_PATCH_SHARE, _LARGE_PATCH_LOSS_GY = 0.05, 1.0
 _STORED_MEAN_SHARE, _STORED_MEAN_GY = 0.03, 0.3
+_LANDMARKS = [
+    organ for organ in dict.fromkeys((*HEAD_AND_NECK, *ORGANS)) if organ not in ("External", "SpinalCord", "Esophagus")
+]
+"""Not those that are drawn to any length."""
+_MOST_LANDMARKS = 5
 
 
 @dataclass
 class OrganView:
     structure: str
     roi: str
-    volume_cc: float
-    overlay: str
     automatic: bool
+    volume_cc: float
+    mean_hu: float | None
+    picture: Picture
     mean_gy: float | None = None
+    mean_eqd2_gy: float | None = None
     curve: Curve = field(default_factory=list)
     stored_mean_gy: float | None = None
     stored_curve: Curve = field(default_factory=list)
 
 
 @dataclass
+class Course:
+    peak_gy: float
+    peak_eqd2_gy: float | None
+    fractions: int | None
+    """Of all phases."""
+    confirmed: bool
+    brachytherapy: bool
+
+    @property
+    def top_gy(self) -> float:
+        return scale_top_gy(self.peak_gy)
+
+
+@dataclass
 class Inspection:
     problems: list[str]
+    course: Course | None = None
     organs: list[OrganView] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)
-    """Worth a look, though nothing is left out for them."""
+    flags: list[Flag] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     roi_names: list[str] = field(default_factory=list)
-    peak_gy: float | None = None
+    has_ct: bool = False
+    centres_mm: dict[str, list[float]] = field(default_factory=dict)
+    """Of its organs, and of what else their positions are judged against."""
 
 
 def also_shown(sources: Sources) -> object:
     """What an inspection depends on, beyond what a feature does."""
-    return sources.ct_identity(), sources.stored_dvhs, sources.notes
+    return _VERSION, sources.ct_identity(), sources.stored_dvhs, sources.notes
 
 
 def inspect_patient(request: FeatureRequest, sources: Sources) -> Inspection:
-    case, problems = (
-        Case(sources, request.reading),
-        Problems(list(sources.automatic.problems) if sources.automatic else []),
-    )
+    case = Case(sources, request.reading)
+    problems = Problems(list(sources.automatic.problems) if sources.automatic else [])
     seen = Inspection(problems.sentences, notes=[*sources.notes, *_describe_dose(sources)])
-    dose, ct_hu, stored = None, None, {}
+    dose, alpha_beta_gy = None, None
     with problems.caught():
         dose = case.dose
-        if any("eqd2" in wanted for wanted in request.by_structure.values()):
+        needs_eqd2 = any("eqd2" in wanted for wanted in request.by_structure.values())
+        with (problems if needs_eqd2 else Problems(seen.notes)).caught():
             case.check_eqd2()
-        seen.peak_gy = sum(phase.peak_gy for phase in dose.phases)
+            alpha_beta_gy = request.definition.alpha_beta_gy
+        seen.course = _course(sources, dose, alpha_beta_gy)
     with problems.caught():
         seen.roi_names = [roi.name for roi in case.finder.rois]
     if not (seen.roi_names or (sources.automatic and sources.automatic.masks)):
         return seen
 
-    with Problems(seen.flags).caught("Not shown"):
-        if sources.stored_dvhs:
-            stored = read_stored_dvhs(sources.stored_dvhs.path)
-        if sources.ct_files:
-            ct_hu = case.ct_hu
-    for structure in _single_organs(case, list(request.by_structure)):
+    ct_hu, stored, unreadable = None, {}, Problems()
+    with unreadable.caught("The planning system's DVHs are not shown"):
+        stored = read_stored_dvhs(sources.stored_dvhs.path) if sources.stored_dvhs else {}
+    with unreadable.caught("The CT is not shown"):
+        ct_hu = case.ct_hu if sources.ct_files else None
+    seen.has_ct = ct_hu is not None
+    seen.flags += [Flag(FlagKind.UNREADABLE, text) for text in unreadable.sentences]
+    grids = [("dose", image.grid) for phase in (dose.phases if dose else ()) for image in phase.doses_gy]
+    grids += [("CT", ct_hu.grid)] if ct_hu else []
+    for structure, for_structures in _single_organs(case, list(request.by_structure)).items():
         with problems.caught(structure):
             (roi,) = case.rois(structure)
-            overlay, is_automatic = draw_overlay(roi.occupancy, dose, ct_hu), isinstance(roi, AutomaticRoi)
-            view = OrganView(structure, roi.name, roi.occupancy.volume_cc, overlay, is_automatic)
-            seen.organs.append(view)
+            seen.organs.append(view := _view(structure, roi, dose, seen.course, ct_hu))
+            seen.centres_mm[structure] = centre_mm(roi.occupancy).tolist()
             seen.notes += [f"{structure}: {note}." for note in roi.notes]
+            seen.flags += shape_flags(structure, roi.occupancy) + skipped_image_slices(structure, roi.occupancy, grids)
             if dose:
-                seen.flags += _add_dvhs(view, roi, dose, stored)
+                _add_dvhs(seen, view, roi, dose, alpha_beta_gy, stored)
+                _add_zero_patch(seen, view, roi, dose, _uses_lowest_doses(request, for_structures))
+    if seen.organs:
+        _add_landmarks(seen.centres_mm, case, dose)
     return seen
 
 
-def _single_organs(case: Case, structures: list[str]) -> list[str]:
-    """A combined organ is shown as its two sides, unless the export has it as one ROI."""
-    organs = []
+def _single_organs(case: Case, structures: list[str]) -> dict[str, list[str]]:
+    """Each with the structures that it is part of. A combined organ is shown as its two sides, unless it is one ROI."""
+    organs: dict[str, list[str]] = {}
     for structure in structures:
         as_one = False
-        with Problems().caught():
+        with suppress(NotComputable):
             as_one = structure in OF_A_PAIR and structure.endswith("s") and len(case.rois(structure)) == 1
+            as_one = as_one and not any(case.finder.is_removed(f"{structure[:-1]}_{side}") for side in "LR")
         stem = OF_A_PAIR[structure][0] if structure in OF_A_PAIR and not as_one else None
-        organs += [f"{stem}_L", f"{stem}_R"] if stem else [structure]
-    return list(dict.fromkeys(organs))
+        for organ in [f"{stem}_L", f"{stem}_R"] if stem else [structure]:
+            organs.setdefault(organ, []).append(structure)
+    return organs
+
+
+def _course(sources: Sources, dose: Dose, alpha_beta_gy: float | None) -> Course:
+    counts = [
+        count
+        for phase in sources.phases
+        for count in ([phase.fractions] if phase.fractions else phase.planned_fractions)
+    ]
+    return Course(
+        peak_gy=_peak_gy(dose, None),
+        peak_eqd2_gy=_peak_gy(dose, alpha_beta_gy) if alpha_beta_gy else None,
+        fractions=sum(filter(None, counts)) if all(counts) else None,
+        confirmed=all(phase.confirmed for phase in sources.phases),
+        brachytherapy=any(phase.brachytherapy for phase in sources.phases),
+    )
+
+
+def _peak_gy(dose: Dose, alpha_beta_gy: float | None) -> float:
+    """Beams and phases peak in different places, so they are added first, where all of them were calculated."""
+    peaks = []
+    for phase in dose.phases:
+        for image in phase.doses_gy:
+            peak = image.values.max()
+            peaks.append(eqd2(peak, phase.fractions, alpha_beta_gy) if alpha_beta_gy and phase.fractions else peak)
+    if len(peaks) > 1:
+        grid = dose.phases[0].doses_gy[0].grid
+        peaks.append((dose.at(grid, alpha_beta_gy) * dose.covers(grid)).max())
+    return float(max(peaks))
 
 
 def _describe_dose(sources: Sources) -> list[str]:
     notes = [f"{', '.join(_describe_phase(phase))}." for phase in sources.phases]
     if sources.summed_fractions:
-        notes.append("EQD2 rests on a fraction count summed over fraction groups.")
+        notes.append("EQD2 uses one number of fractions for several fraction groups.")
     return notes
 
 
 def _describe_phase(phase: PhaseSource) -> Iterator[str]:
     names = (f"{first.name} and {len(others)} more planes" if others else first.name for first, *others in phase.doses)
-    yield f"Dose from {', '.join(names)}"
+    yield f"The dose was read from {', '.join(names)}"
     if phase.rbe != 1:
         yield f"multiplied by an RBE of {phase.rbe:g}"
     if phase.given_share != 1:
         yield f"scaled to {phase.given_share:.0%}"
     if phase.fractions:
-        yield f"in {phase.fractions} fractions"
+        yield f"for {counted(phase.fractions, 'fraction')}"
+    if phase.prescription_gy:
+        yield f"with a prescription of {phase.prescription_gy:.4g} Gy"
 
 
-def _add_dvhs(view: OrganView, roi: Roi, dose: Dose, stored: dict[int, tuple[Floats, Floats]]) -> list[str]:
-    """Returns what is worth a look."""
+def _view(structure: str, roi: Roi, dose: Dose | None, course: Course | None, ct_hu: Image | None) -> OrganView:
+    organ, mean_hu = roi.occupancy, None
+    if ct_hu and (weights := organ.cell_volumes_cc * ct_hu.grid.covers(organ.grid).take(organ.cells)).any():
+        mean_hu = float(np.average(ct_hu.at(organ.grid).take(organ.cells), weights=weights))
+    picture = draw_organ(organ, dose, course.top_gy if course else 0, ct_hu, mean_hu or 0)
+    return OrganView(structure, roi.name, isinstance(roi, AutomaticRoi), organ.volume_cc, mean_hu, picture)
+
+
+def _add_dvhs(
+    seen: Inspection,
+    view: OrganView,
+    roi: Roi,
+    dose: Dose,
+    alpha_beta_gy: float | None,
+    stored: dict[int, tuple[Floats, Floats]],
+) -> None:
     dvh = IrradiatedOrgan([roi.occupancy], dose, None).dvh
     view.mean_gy = dvh.mean_gy
     view.curve = _thin(np.append(0, dvh.dose_gy), np.append(100, 100 * dvh.volume_cc / dvh.volume_cc[0]))
-    flags = []
-    organ = roi.occupancy
-    zero_share = organ.cell_volumes_cc[dose.at(organ.grid, None).take(organ.cells) == 0].sum() / organ.volume_cc
-    if zero_share > _ZERO_PATCH_SHARE and (dvh.mean_gy > _ZERO_PATCH_BESIDE_GY or zero_share > 0.99):
-        flags.append(
-            f"{view.structure}: {zero_share:.1%} of it has exactly 0 Gy, which counts as dose. "
-            "It may lie outside the volume in which dose was calculated."
-        )
+    if alpha_beta_gy:
+        view.mean_eqd2_gy = IrradiatedOrgan([roi.occupancy], dose, alpha_beta_gy).dvh.mean_gy
     if roi.number in stored:
         dose_gy, percent = stored[roi.number]
         view.stored_curve, view.stored_mean_gy = _thin(dose_gy, percent), float(np.trapezoid(percent, dose_gy) / 100)
         if abs(view.stored_mean_gy - dvh.mean_gy) > max(_STORED_MEAN_GY, _STORED_MEAN_SHARE * dvh.mean_gy):
-            flags.append(
-                f"{view.structure}: the mean dose is {dvh.mean_gy:.2f} Gy here, "
-                f"but {view.stored_mean_gy:.2f} Gy by the planning system's DVH."
+            text = (
+                f"{view.structure} has a mean dose of {dvh.mean_gy:.2f} Gy here, "
+                f"but {view.stored_mean_gy:.2f} Gy in the planning system's DVH."
             )
-    return flags
+            seen.flags.append(Flag(FlagKind.STORED_DVH, text, view.structure))
+
+
+def _add_zero_patch(seen: Inspection, view: OrganView, roi: Roi, dose: Dose, uses_lowest_doses: bool) -> None:
+    """A small patch gets only a note, unless the study uses a value that it decides, such as Dmin."""
+    organ = roi.occupancy
+    share = organ.cell_volumes_cc[dose.at(organ.grid, None).take(organ.cells) == 0].sum() / organ.volume_cc
+    if share > _ZERO_PATCH_SHARE and ((view.mean_gy or 0) > _ZERO_PATCH_BESIDE_GY or share > 0.99):
+        text = (
+            f"{share:.1%} of {view.structure} has exactly 0 Gy, and the study counts that as its dose. "
+            "This part may lie outside the region in which the dose was calculated."
+        )
+        lowers_the_mean = share > 0.99 or (view.mean_gy or 0) * share / (1 - share) > _LARGE_PATCH_LOSS_GY
+        if (share > _LARGE_PATCH_SHARE and lowers_the_mean) or uses_lowest_doses:
+            seen.flags.append(Flag(FlagKind.ZERO_DOSE, text, view.structure))
+        else:
+            seen.notes.append(text)
+
+
+def _uses_lowest_doses(request: FeatureRequest, structures: list[str]) -> bool:
+    metrics = (metric for name in structures for own in request.by_structure[name].values() for _, metric in own)
+    return any(metric.kind == "min" or (metric.kind == "dose_at_percent" and metric.level >= 95) for metric in metrics)
+
+
+def _add_landmarks(centres_mm: dict[str, list[float]], case: Case, dose: Dose | None) -> None:
+    """Other organs of the export, even those that the study does not use. A lone organ has only the dose."""
+    for organ in _LANDMARKS:
+        if organ not in centres_mm and len(centres_mm) < _MOST_LANDMARKS:
+            with suppress(NotComputable):
+                centres_mm[organ] = centre_mm(case.finder.find(organ).occupancy).tolist()
+    if dose and len(centres_mm) == 1:
+        image = dose.phases[0].doses_gy[0]
+        indices = np.nonzero(image.values >= image.values.max() / 2)
+        centre = [at[index].mean() for at, index in zip(image.grid.positions_mm, indices, strict=True)]
+        centres_mm[HIGH_DOSE] = (centre @ image.grid.axes).tolist()
 
 
 def _thin(dose_gy: Floats, percent: Floats) -> Curve:

@@ -1,59 +1,64 @@
-"""Each organ across the site: the ROI names chosen, the usual values, and the patients who stand out."""
+"""Each value across the site, and each organ's ROI names, with the patients who stand out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedntcp_client.pages.check_page.inspection import Inspection, OrganView
+from fedntcp_client.pages.check_page.comparison import FAR, FEWEST_TO_COMPARE, robust_scores
+from fedntcp_client.pages.check_page.patients import Patient
+from fedntcp_client.pages.check_page.quantities import Quantity
 
-_FEWEST_FOR_OUTLIERS = 10
-_ROBUST_DEVIATIONS = 4
+BINS = 40
 
 
 @dataclass(frozen=True)
-class OrganSummary:
-    structure: str
-    rois: list[tuple[str, int]]
-    volumes_cc: list[float]
-    """Least, median and most; likewise the mean doses, which are empty where no patient has one."""
-    means_gy: list[float]
+class Distribution:
+    """Patients are given by their place in the page's list."""
+
+    quantity: Quantity
+    count: int
+    median: str
+    lowest: int
+    highest: int
+    bars: list[float]
+    """From 0 to 1, from the lowest value to the highest."""
+    outliers: list[tuple[int, float]]
+    """Each with its position along the bars, from 0 to 1. The furthest come first."""
+    levels: list[tuple[str, int]]
+    """In place of all the above, for a variable with levels or with two values."""
 
 
-def summarise_organs(inspections: Sequence[Inspection]) -> list[OrganSummary]:
-    """Also flags the outliers in their inspections."""
-    by_structure: dict[str, list[tuple[Inspection, OrganView]]] = defaultdict(list)
-    peaks = [(seen, seen.peak_gy) for seen in inspections if seen.peak_gy]
-    _flag_outliers(peaks, "Its highest dose", "Gy", as_ratio=True)
-    for seen in inspections:
-        for view in seen.organs:
-            by_structure[view.structure].append((seen, view))
-    summaries = []
-    for structure, views in by_structure.items():
-        volumes = [(seen, view.volume_cc) for seen, view in views]
-        means = [(seen, view.mean_gy) for seen, view in views if view.mean_gy is not None]
-        _flag_outliers(volumes, f"{structure}: its volume", "cc", as_ratio=True)
-        _flag_outliers(means, f"{structure}: its mean dose", "Gy", as_ratio=False)
-        rois = Counter(view.roi for _, view in views).most_common()
-        summaries.append(OrganSummary(structure, rois, _spread(volumes), _spread(means)))
-    return summaries
+def distribution(quantity: Quantity, patients: list[Patient]) -> Distribution:
+    rows = np.flatnonzero(np.isfinite(quantity.values))
+    values = quantity.values[rows]
+    distinct, counts = np.unique(values, return_counts=True)
+    is_coded = quantity.levels or (quantity.of_study and set(distinct) <= {0, 1})
+    levels = list(zip(map(quantity.text, distinct), counts.tolist(), strict=True)) if is_coded else []
+    along = (values - distinct[0]) / np.ptp(values) if len(distinct) > 1 else np.full(len(values), 0.5)
+    bars = np.histogram(along, BINS, (0, 1))[0]
+    far = np.zeros(len(rows), bool)
+    if quantity.flagged_as:
+        far[:] = [any((own.kind, own.structure) == quantity.flagged_as for own in patients[row].flags) for row in rows]
+    elif len(distinct) >= 2 * FEWEST_TO_COMPARE:
+        far = np.abs(robust_scores(along, 0.01)) > FAR
+    order = np.argsort(-np.abs(values - np.median(values)), kind="stable")
+    return Distribution(
+        quantity,
+        len(rows),
+        quantity.text(np.quantile(values, 0.5, method="nearest" if len(distinct) < 10 else "linear")),
+        int(rows[values.argmin()]),
+        int(rows[values.argmax()]),
+        (bars / bars.max()).tolist(),
+        [(int(rows[at]), float(along[at])) for at in order[far[order]]],
+        levels,
+    )
 
 
-def _spread(values: list[tuple[Inspection, float]]) -> list[float]:
-    return np.percentile([value for _, value in values], [0, 50, 100]).tolist() if values else []
-
-
-def _flag_outliers(values: list[tuple[Inspection, float]], subject: str, unit: str, *, as_ratio: bool) -> None:
-    if len(values) < _FEWEST_FOR_OUTLIERS:
-        return
-    raw = np.array([value for _, value in values])
-    scaled = np.log(raw) if as_ratio else raw
-    distance = np.abs(scaled - np.median(scaled))
-    least_spread = 0.1 if as_ratio else 2.0  # so that a uniform cohort flags no trifles
-    limit = _ROBUST_DEVIATIONS * max(1.4826 * float(np.median(distance)), least_spread)
-    for index in np.flatnonzero(distance > limit):
-        seen, value = values[index]
-        seen.flags.append(
-            f"{subject} of {value:.1f} {unit} is far from the site's median of {np.median(raw):.1f} {unit}."
-        )
+def roi_names(patients: list[Patient]) -> dict[str, list[tuple[str, int]]]:
+    """For each organ, the ROI names that were taken for it, and in how many patients."""
+    names: dict[str, Counter[str]] = defaultdict(Counter)
+    for patient in patients:
+        for view in patient.seen.organs if patient.seen else ():
+            names[view.structure][view.roi] += 1
+    return {structure: counts.most_common() for structure, counts in sorted(names.items())}
