@@ -12,7 +12,7 @@ MARK = "<!-- docs/update_fields.py writes the rest of this page. -->\n"
 lines = ["", "## What the privacy rules do not stop", "", *(f"- {limit}" for limit in LIMITS)]
 lines += ["", "The rule on groups has two exceptions, which approval names where a study uses them:", ""]
 lines += [f"- {exception}" for exception in EXCEPTIONS.values()]
-lines += ["", "## Every field that can leave a site", "", "A study uses only some; the approval screen shows which."]
+lines += ["", "## Every field that can leave a site", "", "A study uses only some; `site approve --full` lists them."]
 for form, group in groupby(disclosures(REQUESTS), key=lambda disclosure: disclosure.form):
     lines += ["", f"### {form}", "", "| Request | Field | Content |", "|---|---|---|"]
     for disclosure in group:

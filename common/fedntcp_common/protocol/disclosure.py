@@ -31,33 +31,48 @@ class Disclosure:
     kinds: tuple[str, ...]
     """The requests that it answers."""
 
+    @property
+    def title(self) -> str:
+        """What its purpose has before a colon. A summary lists the replies that share a title as one."""
+        return self.purpose.partition(": ")[0].removesuffix(".")
+
+    @property
+    def sentence(self) -> str:
+        """Its purpose without the title."""
+        text = self.purpose.split(": ", 1)[-1]
+        return text[0].upper() + text[1:]
+
 
 LIMITS = (
-    "A fitted model describes the patients that it was fitted on. It can show how many events a rare group had, and "
-    "the weights of a network can leak the data that trained it. The rules are not differential privacy.",
-    "If a study is not fully checked, a dishonest coordinator can get single patients' values. If it is, such a "
-    "coordinator can still get some small counts, and the outcomes of a few patients at chosen risks.",
-    "Coefficients, and the sums that fit them, are exact. Someone who already knows the predictors of all patients in "
-    "a small training set can work out their outcomes. The coordinator also sees one site's own sums when that site "
-    "is left out in turn or drops out.",
-    "If one yes/no predictor decides most of a model's risk, a small site's metrics show roughly how many of its "
-    "patients with that predictor had the outcome.",
-    "If only two hospitals take part, each can work out the other's sums. A coordinator that works together with "
-    "one hospital can get round the other hospitals' checks, and with all the others it can remove a site's masks.",
-    "A site remembers its earlier studies, so that two results cannot be compared to find one patient. Comparing three "
-    "results can still show a patient. So can changed patient IDs, a restored backup, or two simulations.",
-    "A site excludes a patient with a wild value, unless it has fewer than 20 patients or the study allows the value. "
-    "Such a patient weighs heavily in the sums, which then hint at that patient's other values.",
-    "If a site with very few events chooses to take part (allow_inferable_counts), their number can be worked out, "
-    "and roughly also their values.",
-    "The number of patients left out, and the names of the reasons, leave even when that number is small.",
+    "A fitted model describes the patients that it was fitted on. For example, it can show how many patients of a "
+    "rare group had the outcome. The weights of a network can reveal its training data. The rules do not provide "
+    "differential privacy.",
+    "If a study is not fully checked, a dishonest coordinator can get the values of single patients. In a fully "
+    "checked study, it can still get some small counts, and the outcomes of a few patients whose predicted risk it "
+    "chooses.",
+    "Coefficients, and the sums that are used to fit them, are not rounded. Someone who already knows the predictors "
+    "of all patients in a small training set can work out their outcomes. The coordinator can also work out one "
+    "site's own sums when that site is left out for validation, or drops out of the study.",
+    "If a model's risk depends mostly on one yes/no predictor, such as smoking, a small site's results show roughly "
+    "how many of its smokers had the outcome.",
+    "If only two hospitals take part, each can work out the other's sums. A coordinator that cooperates with one "
+    "hospital can bypass the other hospitals' checks. If it cooperates with all other hospitals, it can remove this "
+    "site's masks.",
+    "A site remembers its earlier studies, so that nobody can find one patient by comparing two results. A "
+    "comparison of three results can still reveal a patient. The protection also fails if patient IDs change, if a "
+    "backup is restored, or if two simulations are compared.",
+    "A site leaves out a patient with an extreme value, such as an age of 650, unless it has fewer than 20 patients "
+    "or the study allows the value. If such a patient stays in, the sums can hint at that patient's other values.",
+    "If a site with very few events chooses to take part (allow_inferable_counts), the number of events can be "
+    "worked out, and roughly also the values of those patients.",
+    "The number of patients left out is sent even when it is small, and so are the names of the reasons.",
 )
 """What the privacy rules do not stop."""
 
 EXCEPTIONS = {
-    "centroids": "Block centroids: the mean predictors of small blocks of patients who share an outcome leave "
-    "openly, and the saved model can hold them.",
-    "histogram": "Histograms: a bin can hold a single patient. They are masked, and never split by outcome.",
+    "centroids": "Block centroids: the mean predictors of small groups of patients with the same outcome leave "
+    "without a mask, and the saved model can contain them.",
+    "histogram": "A bin of a histogram can hold one patient. Histograms are never split by outcome.",
 }
 """The two exceptions to the rule on groups, by the kind of request that makes them."""
 
@@ -75,7 +90,7 @@ def disclosures(kinds: Iterable[str]) -> list[Disclosure]:
         if kind in wanted:
             by_reply.setdefault((form_of(kind), request.reply), []).append(kind)
     found = [
-        Disclosure(reply.__name__, form, inspect.getdoc(reply) or "", dict(_fields(reply)), tuple(answered))
+        Disclosure(reply.__name__, form, _purpose(reply), dict(_fields(reply)), tuple(answered))
         for (form, reply), answered in by_reply.items()
     ]
     return [disclosure for form in Form for disclosure in found if disclosure.form == form]
@@ -85,6 +100,10 @@ def form_of(kind: str) -> Form:
     if issubclass(REQUESTS[kind], CountCheck):
         return Form.BLINDED
     return Form.MASKED if issubclass(REQUESTS[kind], SumRequest) else Form.OPEN
+
+
+def _purpose(reply: type[Reply]) -> str:
+    return " ".join((inspect.getdoc(reply) or "").split())
 
 
 def _fields(reply: type[Reply]) -> Iterator[tuple[str, str]]:

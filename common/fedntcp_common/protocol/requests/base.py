@@ -114,10 +114,10 @@ class MergeableRequest(SumRequest[R]):
 
 
 class Counts(Reply):
-    """Yes or no: whether a table, summed over the sites, has a cell below the limit. The counts stay hidden."""
+    """Checks of group size: whether a table has too few patients in a cell, once the sites' tables are added up."""
 
     cells: Array
-    """Blinded, so that the sum shows only whether a count is below the limit."""
+    """The site's counts. They are scrambled before they leave, so that the coordinator learns only yes or no."""
 
 
 class CountCheck(Request[Counts]):

@@ -9,19 +9,20 @@ from fedntcp_common.variables.inputs import Inputs
 
 
 class BlockCentroids(Reply):
-    """The mean predictors of blocks of patients. They leave once, and no patient is in two blocks."""
+    """Means of small groups (block centroids): the patients are divided into small groups, called blocks. Their means
+    are sent once, and no patient is in two blocks."""
 
     means: Array
-    """Each block's mean of each predictor, rounded. A block has at least the site's smallest releasable count of
-    patients. Where only one or two of them differ from the others, their values are not shown."""
+    """The mean of each predictor in each block, rounded. A block has at least the minimum group size. If only one or
+    two of its patients differ from the others, their values are hidden."""
     sizes: Array
     """The number of patients in each block."""
     shards: Array
-    """The shard that each block lies in. Folds are made of whole shards."""
+    """The shard of each block. A shard is a fixed set of patients that stays together in cross-validation."""
     shard_outcomes: Array
-    """The outcome that each shard's patients share."""
+    """The outcome of each shard. All patients of a shard have the same outcome."""
     fold_seed: Digest
-    """A random number that settles which shards form each fold."""
+    """A random number that decides which shards form each cross-validation fold."""
 
 
 class Centroids(SummaryRequest[BlockCentroids]):
@@ -35,12 +36,12 @@ class Centroids(SummaryRequest[BlockCentroids]):
 
 
 class MarginSums(Reply):
-    """How far some support vector machines are from separating the outcomes, and how to improve them."""
+    """Sums for fitting models: how well support vector machines separate the outcomes, and how to improve them."""
 
     loss: Array
     """The sum of the patients' squared hinge losses, for each machine."""
     gradient: Array
-    """Its gradient; zero if too few of the site's patients carry the weight."""
+    """The gradient of that sum. It is zero if it would depend on too few of the site's patients."""
 
 
 class MarginStep(SumRequest[MarginSums]):
@@ -58,18 +59,18 @@ class MarginStep(SumRequest[MarginSums]):
 
 
 class ScoreMomentSums(Reply):
-    """How well the scores of some candidate models part the outcomes in a held-out fold."""
+    """Sums for tuning models: how well candidate models separate the outcomes of the held-out patients."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
     sums: Array
     """The sum of each candidate's scores."""
     squares: Array
-    """The sum of their squares."""
+    """The sum of each candidate's squared scores."""
     event_sums: Array
-    """Their sum over those with the outcome."""
+    """The sum of each candidate's scores in the patients with the outcome."""
 
 
 class ScoreMoments(SumRequest[ScoreMomentSums]):

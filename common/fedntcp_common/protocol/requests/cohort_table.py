@@ -74,10 +74,10 @@ class LevelsAreReleasable(SummaryRequest[Answer]):
 
 
 class SiteLevels(Reply):
-    """How many of the site's patients have each level of a variable, regardless of outcome."""
+    """Patients per category: how many of the site's patients are in each category of a variable, such as sex."""
 
     counts: tuple[PositiveInt, ...]
-    """The counts. The site refuses if one is small."""
+    """The number of patients in each category. The site refuses if one of them is small."""
 
 
 class CountLevelsAtSite(SummaryRequest[SiteLevels]):
@@ -98,10 +98,11 @@ class LevelsAreSmall(CountCheck):
 
 
 class LevelSums(Reply):
-    """A pooled table of a variable's levels, asked for once a blinded check has shown that no cell is small."""
+    """Patients per category: the site's share of a pooled table, sent only after a check that no pooled count is
+    small."""
 
     counts: Array
-    """The site's share of each cell."""
+    """The number of patients in each category. If it is split by outcome, those without the outcome come first."""
 
 
 class CountLevels(SumRequest[LevelSums]):
@@ -138,14 +139,14 @@ class SpreadIsSparse(CountCheck):
 
 
 class ValueSums(Reply):
-    """The sums behind a variable's pooled mean and standard deviation, asked for after blinded checks."""
+    """Means and standard deviations: the site's share of a variable's pooled mean and standard deviation."""
 
     patients: float
-    """The number of patients that they cover."""
+    """The number of patients."""
     total: float
     """The sum of their values, rounded."""
     squares: float
-    """The sum of the squares, rounded."""
+    """The sum of their squared values, rounded."""
 
 
 class SumValues(SumRequest[ValueSums]):
@@ -159,10 +160,10 @@ class SumValues(SumRequest[ValueSums]):
 
 
 class SiteSpread(Reply):
-    """A predictor's mean and standard deviation at this site, regardless of outcome."""
+    """Means and standard deviations: those of one variable at this site, for both outcomes together."""
 
     patients: PositiveInt | None = None
-    """The number of patients that they cover, unless it is all. The site refuses if that leaves out only a few."""
+    """The number of patients, if some have no value. The site refuses if only a few have none."""
     mean: float
     """The mean, rounded. The site refuses if only a few patients differ from the rest."""
     sd: NonNegativeFloat
@@ -177,12 +178,12 @@ class DescribeAtSite(SummaryRequest[SiteSpread]):
 
 
 class OutcomeSums(Reply):
-    """The sums behind the test of whether site alone predicts the outcome."""
+    """Patient counts: the sums for testing whether the event rate differs between sites."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
     events_times_rate: float
     """That number times the site's event rate. It is rounded, unless the site has released both counts."""
 

@@ -21,7 +21,7 @@ T = TypeVar("T", bound="_Ranked")
 
 
 class RowCounts(Reply):
-    """How the risks of a model, or of each fold's model, are spread over all patients, regardless of outcome."""
+    """Histograms: the distribution of a model's predicted risks, for both outcomes together."""
 
     counts: Array
     """The number of patients in each bin."""
@@ -64,14 +64,16 @@ class RankFolds(_Ranked, SumRequest[RowCounts]):
 
 
 class ConcordanceSums(Reply):
-    """The sums behind a pooled AUC, or the difference of two, and its standard error. All are rounded."""
+    """Model performance: the sums for a pooled AUC, or for the difference between two AUCs, and for its standard error.
+    All are rounded."""
 
     concordance: float
-    """The sum of the ranks of those with the outcome, less what chance would give."""
+    """The rank sum of the patients with the outcome, minus the sum that is expected by chance."""
     non_events: Array
-    """The sum of DeLong's placement values of those without the outcome, and of their squares."""
+    """For DeLong's standard error: the sum of the placement values of the patients without the outcome, and of their
+    squares."""
     events: Array
-    """The same for those with it."""
+    """The same two sums for the patients with the outcome."""
 
 
 class _ConcordanceRequest(SumRequest[ConcordanceSums]):
@@ -98,10 +100,10 @@ class CompareConcordance(_ConcordanceRequest):
 
 
 class SiteComparison(Reply):
-    """How two models' AUCs differ at this site."""
+    """Model performance: the difference between the AUCs of two models at this site."""
 
     difference: float | None
-    """The difference, rounded. It is withheld with either model's metrics."""
+    """The difference, rounded. It is withheld if the performance of either model is withheld."""
     se: float = Field(ge=0)
     """Its standard error, rounded."""
 

@@ -13,12 +13,12 @@ SiteStatus = Literal["full", "withheld", "declined"]
 
 
 class JoinReply(Reply):
-    """Whether and how the site takes part."""
+    """Patient counts and software checks: whether the site takes part, and with how many patients."""
 
     stored_as = "Standing"
 
     status: SiteStatus
-    """Whether the site has enough events and non-events to report on itself, only to add to sums, or neither."""
+    """Whether the site reports its own results (full), only adds to totals (withheld), or takes no part (declined)."""
     approval: Digest
     """A random number that identifies this approval."""
     roster: Digest
@@ -26,11 +26,11 @@ class JoinReply(Reply):
     version: str
     """The installed version of fedntcp."""
     phantom: dict[str, float]
-    """Dose features of a built-in test object, which is no patient."""
+    """Dose features of a built-in digital phantom, which show that all sites calculate dose in the same way."""
     min_count: int
-    """The site's smallest releasable count."""
+    """The site's minimum group size."""
     synthetic: bool
-    """Whether the site file marks the data as made up."""
+    """Whether the site file marks the data as simulated."""
     sealed_seeds: dict[str, Digest]
     """A random number for the other sites, encrypted so that the coordinator cannot read it."""
     tabulated: tuple[str, ...]
@@ -40,17 +40,18 @@ class JoinReply(Reply):
     one_or_two: tuple[str, ...] = ()
     """The names of predictors that hold 1 and 2 and nothing else, which may be another coding of yes and no."""
     lacking: dict[str, Literal["some", "all"]] = Field(default_factory=dict)
-    """The names of variables that no model uses and that some patients lack, or all. Not how many."""
+    """The names of variables that no model uses and that are missing for some or all patients, without a count."""
     patients: NonNegativeInt | None = None
     """The number of patients included, unless the site's counts are withheld."""
     events: NonNegativeInt | None = None
-    """How many of them had the outcome, unless withheld."""
+    """The number of them with the outcome, unless the counts are withheld."""
     excluded: NonNegativeInt | None = None
-    """The number of patients left out, unless withheld."""
+    """The number of patients left out, unless the counts are withheld."""
     exclusions: dict[ExclusionReason, NonNegativeInt | None] | None = None
-    """The reasons, from a fixed list; with their counts only if none is small."""
+    """Why patients were left out, from a fixed list of reasons. Counts are given only if none is small."""
     summed_fractions: NonNegativeInt | None = None
-    """The number of patients whose EQD2 rests on a summed fraction count, unless it is small or withheld."""
+    """The number of patients whose EQD2 uses the total number of fractions of several plan parts, unless it is
+    small."""
 
 
 class Join(SummaryRequest[JoinReply]):

@@ -49,7 +49,7 @@ AnyStart = Annotated[LogisticStart | RecalibrationStart, Field(discriminator="ki
 
 
 class LikelihoodSums(Reply):
-    """How well the present coefficients of some fits do, and how to improve them."""
+    """Sums for fitting models: how well the current coefficients fit the patients, and how to improve them."""
 
     sums: Array
     """For each fit, the sum of its patients' log-likelihoods, and its gradient: one sum for each coefficient. For a

@@ -16,7 +16,7 @@ DOSE_RUNGS_GY = np.arange(10.0, MAP_CEILING_GY, 10.0)
 
 
 class Speed(Reply):
-    """How fast this site's computer trains a network, measured on random numbers and not on patients."""
+    """Computer speed: how fast this site trains a network, measured on random numbers and not on patients."""
 
     device: Literal["CPU", "GPU"]
     """Whether it trains on the processor or on a graphics card."""
@@ -36,10 +36,10 @@ class NetworkSpeed(SummaryRequest[Speed]):
 
 
 class DoseLevels(Reply):
-    """A rounded upper bound of the dose, to scale a network's maps by."""
+    """Network training: a rough upper limit of the dose, which is used to scale the dose maps."""
 
     exceeded: Array
-    """For 10, 20, ... Gy: one if at least the smallest releasable count of patients' maps exceed it, else zero."""
+    """For 10, 20, ... Gy: 1 if the dose exceeds it in at least the minimum group size of patients, otherwise 0."""
 
 
 class DoseBound(SumRequest[DoseLevels]):
@@ -54,7 +54,8 @@ class DoseBound(SumRequest[DoseLevels]):
 
 
 class WeightChange(Reply):
-    """What one or more whole passes over the site's training patients did to a network. All zero if they are few."""
+    """Network training: how training on all of the site's training patients changed a network. All values are zero if
+    there are too few patients."""
 
     share: float
     """The site's share of the training samples."""
@@ -88,7 +89,7 @@ class NetworkStep(SumRequest[WeightChange]):
 
 
 class LayerSums(Reply):
-    """The sums behind a network's batch normalisation, over the site's training patients. Zero if they are few."""
+    """Network training: the sums for batch normalisation. They are zero if there are too few patients."""
 
     patients: float
     """The number of patients."""

@@ -31,7 +31,7 @@ class RankTable(Message):
 
 
 class BinCounts(Reply):
-    """How a predicted risk or a predictor is spread, regardless of outcome."""
+    """Histograms: the distribution of a predictor or of predicted risks, for both outcomes together."""
 
     counts: Array
     """The number of patients in each bin. A bin can hold a single patient."""
@@ -67,20 +67,21 @@ class CountBins(SumRequest[BinCounts]):
 
 
 class RankMomentSums(Reply):
-    """The sums behind Spearman correlations and Mann-Whitney tests. They are rounded, except to select predictors."""
+    """Rank correlations: the sums for Spearman correlations and Mann-Whitney tests. They are rounded, unless they are
+    used to select predictors."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
     sums: Array
-    """The sum of each predictor's pooled ranks."""
+    """The sum of the ranks of each predictor. Patients are ranked over all sites."""
     squares: Array
-    """The sum of their squares."""
+    """The sum of the squared ranks of each predictor."""
     event_sums: Array
-    """Their sum over those with the outcome."""
+    """The sum of the ranks of each predictor in the patients with the outcome."""
     products: Array
-    """The sums of the products of some predictors' ranks with all predictors' ranks."""
+    """For some predictors, the sum of their ranks times the ranks of each predictor."""
 
 
 class RankMoments(SumRequest[RankMomentSums]):

@@ -5,10 +5,10 @@ from fedntcp_common.protocol.requests.base import Reply, Shapes, SumRequest
 
 
 class SketchSums(Reply):
-    """Random mixtures of the training patients of a fit, which show whether a predictor follows from others."""
+    """Sums for fitting models: randomly weighted sums, which show whether predictors are collinear."""
 
     mixtures: Array
-    """For each mixture, the sum of each predictor, with a secret random weight for each patient and no outcome."""
+    """Sums of the predictors, with a secret random weight for each patient. The outcome is not used."""
 
 
 class Sketch(SumRequest[SketchSums]):

@@ -18,10 +18,10 @@ class Group(Message):
 
 
 class Answer(Reply):
-    """Yes or no: whether a table or a mean of this site rests on enough patients."""
+    """Checks of group size: whether a table or a mean of this site covers enough patients to be sent."""
 
     releasable: bool
-    """The answer."""
+    """Yes or no."""
 
 
 class ThresholdIsReleasable(SummaryRequest[Answer]):
@@ -34,12 +34,14 @@ class ThresholdIsReleasable(SummaryRequest[Answer]):
 
 
 class SiteGroups(Reply):
-    """The site's patients in groups by predicted risk, for the calibration plot and the table at the threshold."""
+    """Risk groups: the site's patients in groups by predicted risk, for the calibration plot and for sensitivity and
+    specificity."""
 
     groups: tuple[Group, ...] = Field(min_length=1)
-    """Each group's size, number of events and rounded mean risk. Each has enough events and non-events."""
+    """Each group's number of patients, number with the outcome, and rounded mean risk. Each group has enough patients
+    with and without the outcome."""
     below_threshold: PositiveInt | None = None
-    """How many of the groups lie below the study's threshold, if that is a boundary."""
+    """How many of the groups lie below the study's risk threshold, if the groups are divided there."""
 
 
 class GroupSite(SummaryRequest[SiteGroups]):
@@ -117,14 +119,15 @@ class GapsAreSmall(CountCheck):
 
 
 class GroupSums(Reply):
-    """Pooled groups by predicted risk, asked for once a blinded check has shown that none is small."""
+    """Risk groups: the site's share of pooled groups by predicted risk, sent only after a check that no pooled group is
+    small."""
 
     patients: Array
-    """The site's share of each group."""
+    """The number of the site's patients in each group."""
     events: Array
-    """Its share of each group's events."""
+    """The number of them with the outcome."""
     risks: Array
-    """Its share of each group's summed risk, rounded."""
+    """The sum of their predicted risks, rounded."""
 
     def groups(self) -> tuple[Group, ...]:
         return tuple(

@@ -21,7 +21,7 @@ class Scorer(Message):
 
 
 class Done(Reply):
-    """An empty acknowledgement."""
+    """Confirmations without data: the site has applied a model. The predicted risks stay at the site."""
 
 
 class Score(SummaryRequest[Done]):
@@ -79,22 +79,23 @@ class Scores(Message):
 
 
 class ScoreSums(Reply):
-    """The sums behind Brier score, log loss, O:E and their intervals. All but the counts are rounded."""
+    """Model performance: the sums for the Brier score, the log loss and the ratio of observed to expected events. All
+    except the counts are rounded."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
     risk: Array
     """The sum of the predicted risks, and of their squares."""
     logit: Array
-    """The same for the logits of the risks."""
+    """The sum of the logits (log odds) of the risks, and of their squares."""
     brier: Array
-    """The same for the squared errors."""
+    """The sum of the squared prediction errors, and of their squares."""
     log_loss: Array
-    """The same for the log losses."""
+    """The sum of the log losses, and of their squares."""
     event_logit: float
-    """The sum of the logits of those with the outcome."""
+    """The sum of the logits of the patients with the outcome."""
 
 
 class ScoreTotals(SumRequest[ScoreSums]):
@@ -118,12 +119,13 @@ class Performance(Message):
 
 
 class SitePerformance(Reply):
-    """How well one model does at this site."""
+    """Model performance: the discrimination and calibration of one model at this site."""
 
     performance: Performance | None
-    """The sums behind Brier score, log loss and O:E; the AUC and its standard error; calibration intercept and slope
-    (and a spline where events allow); the mean logit of equal groups of patients, regardless of outcome. All but the
-    counts are rounded. Withheld if the model gives so few different risks that a small count would follow."""
+    """The sums for the Brier score, the log loss and the ratio of observed to expected events; the AUC and its standard
+    error; the calibration intercept, slope and, with enough events, curve; and the mean logit of the risk in groups of
+    equal size. All except the counts are rounded. Nothing is sent if the model gives so few different risks that a
+    small count could be worked out."""
 
 
 class MeasureSite(SummaryRequest[SitePerformance]):
@@ -136,10 +138,10 @@ class MeasureSite(SummaryRequest[SitePerformance]):
 
 
 class ResidualSums(Reply):
-    """The sums behind a pooled calibration curve."""
+    """Model performance: the sums for a pooled calibration curve."""
 
     residuals: Array
-    """For each of the curve's one to three coefficients, a weighted sum of outcome less risk, rounded."""
+    """For each of the curve's one to three coefficients, a weighted sum of outcome minus predicted risk, rounded."""
 
 
 class CalibrationResiduals(SumRequest[ResidualSums]):
@@ -172,12 +174,12 @@ class RecalibrationTotals(SumRequest[ScoreSums]):
 
 
 class VouchingSums(Reply):
-    """The training sites' word to the external ones that a model is the one that they fitted."""
+    """Patient counts: with them, the training sites confirm to the external sites which model they fitted."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
 
 
 class Vouch(SumRequest[VouchingSums]):

@@ -13,14 +13,15 @@ Measure = Literal["dice", "surface_distance_mm", "hausdorff95_mm", "mean_dose_er
 
 
 class VolumeSums(Reply):
-    """The sizes of the organs that a segmentation network learns. Zero for an organ that few patients have."""
+    """Organ volumes: the average size of each organ that the network learns to draw. The values are zero for an organ
+    that few patients have."""
 
     patients: Array
     """For each organ, the number of all the site's patients, so that those who lack its contour are not counted."""
     sums: Array
     """That number times the mean logarithm of the organ's volumes."""
     squares: Array
-    """That number times their mean square."""
+    """That number times the mean of the squared logarithms."""
 
 
 class OrganVolumes(SumRequest[VolumeSums]):
@@ -59,12 +60,12 @@ class Spread(Message):
 
 
 class ContourAccuracy(Reply):
-    """How well a segmentation network's contours agree with the site's own."""
+    """Contour accuracy: how well a network's contours agree with the site's own."""
 
     measures: dict[str, dict[Measure, Spread]]
-    """For each organ: Dice, surface distances and the error in mean dose, each only where it covers at least the
-    smallest releasable count of patients. No minimum, maximum or single value, and no count that differs by only a
-    few from another."""
+    """For each organ, the mean and standard deviation of the Dice coefficient, the surface distances and the error in
+    mean dose. Each covers at least the minimum group size. No minimum, maximum or single value is sent, and no count
+    that differs from another by only a few patients."""
     implausible: dict[str, NonNegativeInt | None]
     """For each of those organs, the number of automatic contours that were implausible, unless it is small."""
 
@@ -78,7 +79,7 @@ class JudgeContours(SummaryRequest[ContourAccuracy]):
 
 
 class AutomaticCounts(Reply):
-    """How many of the included patients have an automatic contour."""
+    """Patient counts: how many of the included patients have an automatic contour."""
 
     organs: dict[str, NonNegativeInt | None]
     """For each organ that the network can draw, that number, unless it is small."""

@@ -7,16 +7,16 @@ from fedntcp_common.variables.inputs import Inputs
 
 
 class MomentSums(Reply):
-    """Counts, and the sums behind each predictor's mean and standard deviation."""
+    """Means and standard deviations: the sums that are used to standardise the predictors before a fit."""
 
     patients: float
     """The number of patients."""
     events: float
-    """How many had the outcome."""
+    """The number of patients with the outcome."""
     sums: Array
     """The sum of each predictor."""
     squares: Array
-    """The sum of each predictor's squares."""
+    """The sum of the squares of each predictor."""
 
 
 class Moments(SumRequest[MomentSums]):
@@ -33,7 +33,7 @@ class Moments(SumRequest[MomentSums]):
 
 
 class LossSums(Reply):
-    """How well each of some candidate models predicts a held-out fold."""
+    """Sums for tuning models: how well candidate models predict the patients who were held out of their fit."""
 
     patients: float
     """The number of patients."""
