@@ -27,6 +27,10 @@ def one_line(text):
     return " ".join(text.split())
 
 
+def full_screen(federation, site):
+    return one_line(federation.command(site, "site", "approve", "site.toml", PROPOSAL, "--full"))
+
+
 @pytest.mark.slow
 def test_a_study_waits_for_approval_and_stops_at_withdrawal(federation):
     federation.enrol()
@@ -56,11 +60,13 @@ def test_a_study_waits_for_approval_and_stops_at_withdrawal(federation):
 def check_the_ledger(federation):
     folder = federation.folder / "south"
     assert "Withdrew from 'xerostomia'" in federation.command(
-        "south", "site", "ledger", "site.toml", "--export", "l.html"
+        "south", "site", "ledger", "site.toml", "--export", "l.html", "--all-values"
     )
     page = html.unescape((folder / "l.html").read_text())
     ages = np.loadtxt(folder / "clinical.csv", delimiter=",", skiprows=1, usecols=2)
-    assert re.search(rf"Masked: .*\n<table>\n(<tr>.*\n)*<tr><td>sums<td>\[[\d.]+, {ages.sum():.0f}\]", page)
+    assert re.search(rf"The sum of each predictor\.<td>\(Parotids\.Dmean: [\d.]+; age: {ages.sum():.0f}\)", page)
+    assert "was waiting for approval of 'xerostomia'" in page
+    assert "<th>Refused requests<td>None." in page
     assert "MARKER" not in page
     next((folder / "site.state" / "answers").iterdir()).write_bytes(b"other")
     with pytest.raises(InputError, match="changed since the ledger recorded it"):
@@ -111,7 +117,8 @@ def test_a_changed_roster_needs_consent_again(federation):
         federation.start_site(site)
     study = federation.start_study()
     wait_for_text(study, "Paused: site 'north' has not approved")
-    screen = one_line(federation.approve("north"))
+    screen = full_screen(federation, "north")
+    assert "Sites with a new key: south." in screen
     assert "south (KEY CHANGED" in screen
     assert "west (as you last approved)" in screen
     finish(study)
@@ -126,9 +133,9 @@ def finish_beside_server(federation, site):
     return output
 
 
-def test_the_screen_shows_the_study_every_field_and_the_limits(federation):
+def test_the_full_screen_shows_the_study_every_field_and_the_limits(federation):
     federation.enrol()
-    screen = one_line(federation.approve("north"))
+    screen = full_screen(federation, "north")
     for disclosure in disclosures(["join", "likelihood", "histogram", "measure_site", "groups_are_small"]):
         for name, description in disclosure.fields.items():
             assert f"{name}: {description}" in screen
@@ -142,7 +149,7 @@ def test_the_screen_shows_the_study_every_field_and_the_limits(federation):
         "training and validation",
     ):
         assert text in screen
-    screen = one_line(federation.approve("west"))
+    screen = full_screen(federation, "west")
     assert "validation only" in screen
     assert disclosures(["loss"])[0].purpose not in screen
 

@@ -3,6 +3,7 @@
 import html
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -22,9 +23,9 @@ LEAVING_ONE_OUT = "leave_one_site_out = true\n" + STUDY
 
 def forms_on_page(federation, site="north"):
     """Each answer's kind, and the first words on how it left."""
-    federation.command(site, "site", "ledger", "site.toml", "--export", "ledger.html")
+    federation.command(site, "site", "ledger", "site.toml", "--export", "ledger.html", "--all-values")
     page = html.unescape((federation.folder / site / "ledger.html").read_text())
-    return re.findall(r"</h3><small>(\w+)\. ([^:]+):", page)
+    return re.findall(r'data-request="(\w+)" data-sent="([^"]+)"', page)
 
 
 def prepare(federation, study):
@@ -42,11 +43,14 @@ def test_the_ledger_says_masked_exactly_where_another_site_was_asked_too(federat
         request for payload in sent for request in decode(payload, Round).requests if "north" in request.part.sites
     ]
     forms = forms_on_page(federation)
-    assert [kind for kind, _ in forms] == [request.kind for request in asked]
-    pairs = [(own, form) for own, (_, form) in zip(asked, forms, strict=True)]
-    sums = {(form, len(own.part.sites) > 1) for own, form in pairs if isinstance(own, SumRequest)}
-    assert sums == {("Masked", True), ("Not masked", False)}
-    assert all("Masked" not in form for own, form in pairs if len(own.part.sites) == 1)
+    assert Counter(kind for kind, _ in forms) == Counter(request.kind for request in asked)
+    sums = Counter(
+        (own.kind, "Masked" if len(own.part.sites) > 1 else "Not masked")
+        for own in asked
+        if isinstance(own, SumRequest)
+    )
+    assert {form for _, form in sums} == {"Masked", "Not masked"}
+    assert Counter(own for own in forms if own[1] not in ("Open", "Blinded")) == sums
 
 
 def as_released(member):
@@ -62,8 +66,11 @@ def as_released(member):
     ledger = Ledger(approvals.ledger.path, approvals.keys.ledger)
     for event in (entry.event for entry in entries):
         if event["kind"] == "replied":
-            record = encode(read_answers(approvals.records, event["answers"]).model_copy(update={"alone": None}))
-            record = record.replace(b'"alone":null,', 13 * b" ")
+            later = {"alone": None, "topics": (), "topic_of": None, "smallest_groups": None}
+            record = encode(read_answers(approvals.records, event["answers"]).model_copy(update=later))
+            for name, value in later.items():
+                text = f'"{name}":{json.dumps(value)},'.encode()
+                record = record.replace(text, len(text) * b" ")
             answers_path(approvals.records, digest(record)).write_bytes(record)
             event = {key: event[key] for key in event if key not in ("run", "kept")} | {"answers": digest(record)}
         ledger.append(event)
@@ -72,8 +79,8 @@ def as_released(member):
 @pytest.mark.parametrize(
     ("sites", "fits", "counts"),
     [
-        (("north", "south", "west"), "With a mask only if another site is asked too", None),
-        (("north", "west"), "Not masked", "With a mask only if another site is asked too"),
+        (("north", "south", "west"), "Perhaps not masked", None),
+        (("north", "west"), "Not masked", "Perhaps not masked"),
         (("north",), "Not masked", "Not masked"),
     ],
 )
@@ -103,9 +110,11 @@ def test_answers_of_requests_and_fields_that_have_since_changed_are_still_verifi
     event = {"kind": "replied", "study": approval.study.fingerprint, "approval": approval.id, "round": "0" * 64}
     event |= {"sites": ["north", "south"], "requests": {"count_outcomes": 1, "dropped": 1}, "repeated": False}
     approvals.ledger.append(event | {"answers": digest(record), "bytes": 1})
-    assert forms_on_page(approved)[1] == ("dropped", "Perhaps not masked")
-    page = (approved.folder / "north" / "ledger.html").read_text()
-    assert re.findall(r"<tr><td>(\w+)<td>([^<]*)", page) == [("events", "7"), ("former", "1.5"), ("sums", "[2.5, 4]")]
+    assert ("dropped", "Perhaps not masked") in forms_on_page(approved)
+    page = html.unescape((approved.folder / "north" / "ledger.html").read_text())
+    assert re.findall(r"<td>([^<]*)</tr>", page) == ["7", "1.5", "[2.5, 4]"]
+    assert "'former', a field of another version" in page
+    assert "No patient's ID" not in page
     assert "state" not in failures(approved)
 
 
@@ -122,5 +131,5 @@ def test_the_approval_screen_promises_no_mask_that_will_not_exist(federation, st
     (federation.folder / "coordinator" / "study.toml").write_text(study)
     federation.enrol()
     screen = " ".join(federation.approve(site).split())
-    assert ("Masked: the coordinator reads only the sum" in screen) == (warning is None)
+    assert ("Masked, so that only the total" in screen) == (warning is None)
     assert (f"{warning}, so this site is asked alone" in screen) == (warning is not None)

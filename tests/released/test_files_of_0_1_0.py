@@ -83,17 +83,21 @@ def test_keys_proposals_and_approvals_open_and_a_withdrawal_stands(federation):
         assert approved == {proposals[name].study.fingerprint for name in names}
 
 
-def shown_values(page):
-    """The name and the value of every field of every stored answer."""
-    return re.findall(r"<tr><td>(.*?)<td>(.*?)<td>", page.read_text(encoding="utf-8"))
+def shown_values(page, pattern):
+    """The value of every field of every stored answer. Version 0.1.0 had other words for a few."""
+    values = re.findall(pattern, page.read_text(encoding="utf-8"))
+    words = {"True": "yes", "False": "no", "()": "none", "[]": "none"}
+    return sorted(re.sub(r"True|False|\(\)|\[\]", lambda match: words[match[0]], value) for value in values)
 
 
 @pytest.mark.parametrize("site", SITES)
 def test_a_ledger_verifies_and_exports_the_same_answers(federation, site):
-    printed = federation.command(site, "site", "ledger", "site.toml", "--export", "ledger.html")
+    printed = federation.command(site, "site", "ledger", "site.toml", "--export", "ledger.html", "--all-values")
     assert "The ledger is intact" in printed and federation.expected["ledgers"][site] in printed
-    before, now = (shown_values(federation.folder / site / name) for name in ("released-ledger.html", "ledger.html"))
-    assert len(before) > 20 and now == before
+    before = shown_values(federation.folder / site / "released-ledger.html", r"<tr><td>.*?<td>(.*?)<td>")
+    assert len(before) > 20 and shown_values(federation.folder / site / "ledger.html", r"<td>([^<]*)</tr>") == before
+    page = (federation.folder / site / "ledger.html").read_text(encoding="utf-8")
+    assert "Version 0.1.0 did not record group sizes" in page and "Smallest group:" not in page
 
 
 @pytest.mark.parametrize("name", ["sites", "status"])

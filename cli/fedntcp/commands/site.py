@@ -87,6 +87,9 @@ def approve(
     site_file: SiteArgument,
     proposal_file: Annotated[Path, typer.Argument(metavar="PROPOSAL", help="From the coordinator.")],
     fingerprint: FingerprintOption = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Also list every setting, every field that can leave, and every known risk.")
+    ] = False,
 ) -> None:
     """Review a study and what can leave this site, and consent to it."""
     from fedntcp.commands.console import progress_bars, show_cohort
@@ -105,7 +108,7 @@ def approve(
     cohort = member.approvals.protected(proposal.study, cohort)
     show_cohort(member.site.name, cohort)
     typer.echo()
-    typer.echo(approval_screen(proposal, member, cohort))
+    typer.echo(approval_screen(proposal, member, cohort, full=full))
     typer.echo(f"\nProposal's fingerprint: {proposal.fingerprint}")
     confirm("Is that the coordinator's fingerprint, and do you approve?", proposal.fingerprint, fingerprint)
     member.approvals.approve(proposal.study, cohort, proposal.roster)
@@ -160,24 +163,30 @@ def withdraw(
 def ledger(
     site_file: SiteArgument,
     export: Annotated[
-        Path | None, typer.Option(metavar="PAGE.html", help="Write all entries, with what each reply stood for.")
+        Path | None, typer.Option(metavar="PAGE.html", help="Write a page with a printable summary of each study.")
     ] = None,
+    study: Annotated[str | None, typer.Option(metavar="NAME", help="Put only this study on the page.")] = None,
+    all_values: Annotated[
+        bool, typer.Option("--all-values", help="Put every answer on the page, and not only the first of each kind.")
+    ] = False,
 ) -> None:
     """Verify the record of all that this site agreed to and sent."""
     from fedntcp_client.deployment.contact import consult_coordinator
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_client.pages.ledger_page import describe_entries, verdict, write_ledger_page
+    from fedntcp_client.pages.ledger_page import log_lines, verdict, write_ledger_page
 
     if export is not None and export.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--export writes a web page, so its name must end in .html, unlike {export}.")
+    if export is None and (study is not None or all_values):
+        raise InputError("--study and --all-values are options of the page. Add --export ledger.html.")
     member = Membership(site_file)
     compared = consult_coordinator(member)
     entries = member.verified_entries()
-    for entry, sentence in list(describe_entries(entries))[-_LISTED_ENTRIES:]:
-        typer.echo(f"{entry.number:>5}  {entry.time:%Y-%m-%d %H:%M:%S %Z}  {sentence}")
+    for line in log_lines(entries)[-_LISTED_ENTRIES:]:
+        typer.echo(f"{line.numbers:>11}  {line.time:%Y-%m-%d %H:%M %Z}  {line.text}")
     typer.echo(verdict(entries))
     if member.has_joined() and not compared:
         typer.echo("The coordinator could not be reached, so the ledger's end was not compared with its record.")
     if export is not None:
-        write_ledger_page(member, entries, export)
+        write_ledger_page(member, entries, export, study=study, all_values=all_values)
         typer.echo(f"Wrote {export}. It shows this site's sums without their masks, so keep it inside the hospital.")

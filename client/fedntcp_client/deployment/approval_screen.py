@@ -1,166 +1,229 @@
-"""What a site's administrator reads before approving a study."""
+"""What a site's administrator reads before approving a study: one screen, and on request all details before it."""
 
 import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from fedntcp_client.cohort.cohort import Cohort
-from fedntcp_client.deployment.masks import form_in_words, why_asked_alone
+from fedntcp_client.deployment.approval_changes import changes
+from fedntcp_client.deployment.masks import form_in_words, peers_in_role, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.study.approval import WHY_SET_ASIDE, status_of, unchecked_parts
 from fedntcp_common.io.cluster_runs import with_cluster_runs
+from fedntcp_common.models.base import trusting_models
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
-from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, disclosures
+from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, Form, disclosures
 from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.proposal import Proposal
-from fedntcp_common.protocol.requests.joining import Join, SiteStatus
-from fedntcp_common.study.privacy import SitePrivacy, stricter
+from fedntcp_common.protocol.requests.joining import Join
+from fedntcp_common.study.privacy import stricter
 from fedntcp_common.study.study_file import Study
-from fedntcp_common.study.toxicity import ToxicityStudy
 
 _WIDTH = 100
-_Line = tuple[int, str]
-"""Depth and text."""
+_MOST_LISTED = 5
+"""Of new sites and of changes, on the one screen."""
+_SUMS = {
+    False: "Masked, so that only the total of several sites is read",
+    None: "Masked only when another site is asked too",
+    True: "Not masked, because there is no other site",
+}
+"""By whether the site is asked alone. None stands for sometimes."""
 
 
-def approval_screen(proposal: Proposal, member: Membership, cohort: Cohort) -> str:
-    study, site = proposal.study, member.site.name
-    privacy = stricter(member.site.privacy, study.privacy)
-    status = status_of(cohort, privacy, study.trains_at(site))
-    budget = Counter[str]() if status == "declined" else request_budget(study, site, len(proposal.sites))
-    invitation = member.invitation()
-    sections = {
-        "What can leave this site": _outgoing(
-            budget, why_asked_alone(study, site, proposal.roster), len(proposal.sites)
-        ),
-        "What this site checks": _checks(study),
-        "What the rules do not stop": ((1, f"- {limit}") for limit in LIMITS),
-        f"The study '{study.name}', from '{invitation.federation}' at {invitation.address}": _study(study),
-        "The sites, whose keys the masks depend on": _roster(proposal, site, member.pinned_roster()),
-        f"This site, '{site}'": _this_site(study, site, cohort, privacy, status, budget),
-    }
-    return "\n\n".join("\n".join(map(_wrapped, [(0, title), *lines])) for title, lines in sections.items())
+class _Line(NamedTuple):
+    text: str
+    depth: int = 1
+    most_lines: int | None = None
+    """On the one screen. A warning is never cut short."""
 
 
-def _wrapped(line: _Line) -> str:
+def approval_screen(proposal: Proposal, member: Membership, cohort: Cohort, *, full: bool = False) -> str:
+    screen = _Screen(proposal, member, cohort, full)
+    sections = [screen.fields(), screen.limits(), screen.settings()] if full else []
+    sections += [screen.the_study(), screen.this_site(), screen.outgoing(), screen.risks(), screen.changed()]
+    return "\n\n".join("\n".join(_wrapped(line, full) for line in own) for own in sections)
+
+
+def _wrapped(line: _Line, full: bool) -> str:
     """The study's texts come from outside, so no control character may reach the terminal."""
-    depth, text = line
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return textwrap.fill(text, _WIDTH, initial_indent="  " * depth, subsequent_indent="  " * (depth + 1))
+    return textwrap.fill(
+        "".join(character if character.isprintable() else " " for character in line.text),
+        _WIDTH,
+        initial_indent="  " * line.depth,
+        subsequent_indent="  " * (line.depth + 1),
+        max_lines=None if full else line.most_lines,
+        placeholder=" ... (see --full)",
+        break_on_hyphens=False,
+    )
 
 
-def _outgoing(budget: Counter[str], why_alone: str | None, sites: int) -> Iterator[_Line]:
-    alone: bool | None = False
-    if why_alone:
-        alone = True if sites == 1 else None
-        yield 1, f"{why_alone}, so this site is asked alone, and those sums leave WITHOUT A MASK."
-    for form, group in groupby(disclosures([Join.kind, *budget]), key=lambda disclosure: disclosure.form):
-        yield 1, f"{form_in_words(form, alone)}."
-        for disclosure in group:
-            yield 2, disclosure.purpose
-            yield from ((3, f"{name}: {description}") for name, description in disclosure.fields.items())
-    yield 1, OTHER_OUTPUT
-    yield 1, GREETING_OUTPUT
-    yield 1, "No patient ID, date, file path, row or single prediction is among the fields."
+def unchecked_briefly(study: Study) -> str:
+    """Empty for a fully checked study."""
+    if len(parts := unchecked_parts(study)) <= _WIDTH or study.segmentation is not None:
+        return parts
+    return f"{len(trusting_models(study.models))} of the study's {len(study.models)} models"
 
 
-def _checks(study: Study) -> Iterator[_Line]:
-    if unchecked := unchecked_parts(study):
-        yield 1, f"This study is NOT fully checked. The site must trust the coordinator for {unchecked}."
-        yield (
-            1,
-            "A coordinator that has been taken over could use those requests to extract single patients' values. "
-            "To refuse such studies, set checked_studies_only = true under [privacy] in the site file.",
-        )
-    else:
-        yield (
-            1,
-            "This study is fully checked. The site works out each fit's coefficients itself, applies only models that "
-            "are in the study or that a fit gave, and refuses any request that departs from the study.",
-        )
-
-
-def _study(study: Study) -> Iterator[_Line]:
-    if study.segmentation is not None:
-        yield 1, f"It trains a network to draw {study.outcome_in_words}, in {study.segmentation.rounds} rounds."
-        yield 1, "Data read: each patient's whole CT, those contours, and the dose. No outcome."
-    else:
-        yield from _toxicity_study(study)
-    yield from _further_settings(study)
-
-
-def _toxicity_study(study: ToxicityStudy) -> Iterator[_Line]:
-    names = [predictor.name for predictor in study.needs.predictors]
-    yield 1, f"Outcome: {study.outcome_in_words}"
-    yield 1, f"Data read: {_listed([*names, *(maps.describe() for maps in study.needs.maps)])}"
-    if study.contours:
-        yield 1, f"Automatic contours, drawn here from the CT: {study.contours.describe()}"
-    for name, spec in study.models.items():
-        inputs = spec.inputs(study.all_variables)
-        maps = ["dose maps"] if inputs.maps else []
-        yield 1, f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *maps])}"
-    if study.leave_one_site_out and study.learns:
-        yield 1, "Each training site is left out in turn, so the coordinator can work out each site's own sums."
-    if folding := study.folding:
-        times = "once" if folding.repeats == 1 else f"{folding.repeats} times"
-        yield 1, f"Cross-validation: {folding.folds} folds, {times}"
-
-
-def _further_settings(study: Study) -> Iterator[_Line]:
-    if study.external_sites:
-        yield 1, f"External validation at: {', '.join(study.external_sites)}"
-    told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
-    for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
-        yield 1, f"{key}: {json.dumps(value, ensure_ascii=False)}"
+def leaves_site_out(study: Study, site: str) -> bool:
+    return study.segmentation is None and study.leave_one_site_out and study.trains_at(site)
 
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(with_cluster_runs(dict.fromkeys(names)))
 
 
-def _roster(proposal: Proposal, site: str, pinned: dict[str, bytes]) -> Iterator[_Line]:
-    roster = proposal.roster
-    for identity in proposal.sites:
-        if identity.site == site:
-            note = "this site"
-        elif identity.site not in pinned:
-            note = "NEW: compare this fingerprint with that site"
-        elif pinned[identity.site] != roster[identity.site]:
-            note = "KEY CHANGED since you last approved: ask that site why"
+class _Screen:
+    def __init__(self, proposal: Proposal, member: Membership, cohort: Cohort, full: bool) -> None:
+        self._proposal, self._member, self._cohort, self._full = proposal, member, cohort, full
+        self._study, self._site = study, site = proposal.study, member.site.name
+        self._privacy = stricter(member.site.privacy, study.privacy)
+        self._status = status_of(cohort, self._privacy, study.trains_at(site))
+        sites = len(proposal.sites)
+        self._budget = Counter[str]() if self._status == "declined" else request_budget(study, site, sites)
+        self._leaves_sites_out = leaves_site_out(study, site)
+        self._why_alone = why_asked_alone(study, site, proposal.roster)
+        self._alone = (sites == 1 or None) if self._why_alone else False
+        by_form = groupby(disclosures([Join.kind, *self._budget]), key=lambda disclosure: disclosure.form)
+        self._by_form = {form: list(group) for form, group in by_form}
+
+    def the_study(self) -> Iterator[_Line]:
+        study, invitation = self._study, self._member.invitation()
+        yield _Line(f"The study '{study.name}', from '{invitation.federation}' at {invitation.address}", 0)
+        validation = [f"external, at {', '.join(study.external_sites)}"] if study.external_sites else []
+        if study.segmentation is not None:
+            yield _Line(f"It trains a network to draw {study.outcome_in_words}, in {study.segmentation.rounds} rounds.")
+            yield _Line("Data read: each patient's whole CT, those contours, and the dose. No outcome.")
         else:
-            note = "as you last approved"
-        yield 1, f"{identity.fingerprint}  {identity.site} ({note})"
-    if gone := sorted(pinned.keys() - roster.keys()):
-        yield 1, f"No longer on the roster: {', '.join(gone)}"
+            names = [predictor.name for predictor in study.needs.predictors]
+            yield _Line(f"Outcome: {study.outcome_in_words}")
+            read = _listed([*names, *(maps.describe() for maps in study.needs.maps)]) or "only the outcome"
+            yield _Line(f"Data read: {read}", most_lines=6)
+            if study.contours:
+                yield _Line(f"Automatic contours, drawn here from the CT: {study.contours.describe()}")
+            kinds = Counter(spec.kind for spec in study.models.values())
+            yield _Line(f"Models: {', '.join(f'{count} {kind}' for kind, count in kinds.items()) or 'none'}")
+            if folding := study.folding:
+                times = "" if folding.repeats == 1 else f", {folding.repeats} times"
+                validation.append(f"{folding.folds}-fold cross-validation{times}")
+            validation += ["each training site is left out in turn"] if self._leaves_sites_out else []
+        if validation:
+            yield _Line(f"Validation: {'; '.join(validation)}", most_lines=2)
+        yield from self._roster()
 
+    def this_site(self) -> Iterator[_Line]:
+        cohort, trains = self._cohort, self._study.trains_at(self._site)
+        role = "training and validation" if trains else "validation only, so it shapes no model"
+        yield _Line(f"This site, '{self._site}': {role}", 0)
+        reasons = Counter(exclusion.reason for exclusion in cohort.exclusions)
+        left_out = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common()) or "nobody"
+        yield _Line(f"Included: {cohort.headcount()}. Left out: {left_out}.", most_lines=2)
+        if cohort.set_aside:
+            yield _Line(WHY_SET_ASIDE)
+        if self._status == "declined":
+            yield _Line("The cohort is too small for the rule below. The site will decline, and the study goes on.")
+        if self._status == "withheld":
+            yield _Line(
+                "The cohort is too small for the rule below, but allow_inferable_counts lets it add to training. Its "
+                "own metrics and counts are withheld, but the rare outcome's count and sums can be worked out."
+            )
 
-def _this_site(
-    study: Study, site: str, cohort: Cohort, privacy: SitePrivacy, status: SiteStatus, budget: Counter[str]
-) -> Iterator[_Line]:
-    yield 1, f"Role: {'training and validation' if study.trains_at(site) else 'validation only; it shapes no model'}"
-    yield 1, f"Cohort: {cohort.headcount()}"
-    for reason, count in Counter(exclusion.reason for exclusion in cohort.exclusions).items():
-        yield 2, f"{count} left out: {reason}"
-    if cohort.set_aside:
-        yield 2, WHY_SET_ASIDE
-    by_outcome = "" if study.segmentation else " with the outcome and as many without"
-    yield 1, f"Rule: a released group has at least {privacy.min_count} patients{by_outcome}."
-    yield from ((2, f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in budget)
-    if status == "declined":
-        yield 1, "The cohort is too small for that rule. The site will decline, and the study goes on without it."
-    if status == "withheld":
-        yield (
-            1,
-            "The cohort is too small for that rule, but allow_inferable_counts lets it add to training. Its own "
-            "metrics and counts are withheld, yet the rare outcome's count and sums can be worked out from totals.",
+    def outgoing(self) -> Iterator[_Line]:
+        yield _Line("What will leave this site: counts and summaries, but no patient's ID, record or image", 0)
+        ways = {Form.OPEN: "Open, as this site's own values", Form.BLINDED: "Only as yes or no"}
+        for form, group in self._by_form.items():
+            titles = dict.fromkeys(own.title[0].lower() + own.title[1:] for own in group if own.fields)
+            yield _Line(f"{ways.get(form, _SUMS[self._alone])}: {'; '.join(titles)}.")
+        by_outcome = "" if self._study.segmentation else f" with the outcome and {self._privacy.min_count} without"
+        yield _Line(f"Rule: a released group has at least {self._privacy.min_count} patients{by_outcome}.")
+        yield from (_Line(f"Exception. {text}") for kind, text in EXCEPTIONS.items() if kind in self._budget)
+
+    def risks(self) -> Iterator[_Line]:
+        yield _Line("The main risks" if self._full else "The main risks (--full lists all risks and every field)", 0)
+        if unchecked := (unchecked_parts if self._full else unchecked_briefly)(self._study):
+            yield _Line(
+                f"This study is NOT fully checked. The site must trust the coordinator for {unchecked}. A dishonest "
+                "or hacked coordinator could extract single patients' values."
+            )
+        else:
+            yield _Line(
+                "This study is fully checked: the site refuses any request that departs from it. A dishonest "
+                "coordinator could still get some small counts, and the outcomes of a few patients."
+            )
+        if self._why_alone:
+            yield _Line(f"{self._why_alone}, so this site is asked alone, and those sums leave WITHOUT A MASK.")
+        elif self._leaves_sites_out:
+            yield _Line("Because sites are left out in turn, the coordinator can work out each site's own sums.")
+        if peers_in_role(self._study, self._site, self._proposal.roster) == 1:
+            yield _Line("Only one other site has this role, so it can work out this site's sums from the totals.")
+        yield _Line("A model can reveal facts about the patients that it was fitted on. Sent data cannot be recalled.")
+
+    def changed(self) -> Iterator[_Line]:
+        heading, found = changes(self._proposal, self._member, self._cohort, self._privacy)
+        yield _Line(heading, 0)
+        shown = found if self._full or len(found) <= _MOST_LISTED + 1 else found[:_MOST_LISTED]
+        yield from (_Line(text, most_lines=2) for text in shown)
+        if len(shown) < len(found):
+            yield _Line(f"There are {len(found) - len(shown)} more changes. Read them with --full.")
+
+    def fields(self) -> Iterator[_Line]:
+        yield _Line("Every field that can leave this site", 0)
+        for form, group in self._by_form.items():
+            yield _Line(f"{form_in_words(form, self._alone)}.")
+            for disclosure in group:
+                yield _Line(disclosure.purpose, 2)
+                yield from (_Line(f"{name}: {description}", 3) for name, description in disclosure.fields.items())
+        yield _Line(OTHER_OUTPUT)
+        yield _Line(GREETING_OUTPUT)
+        yield _Line("No patient ID, date, file path, row or single prediction is among the fields.")
+
+    def limits(self) -> Iterator[_Line]:
+        yield _Line("What the rules do not stop", 0)
+        yield from (_Line(f"- {limit}") for limit in LIMITS)
+        yield _Line("What this approval covers", 0)
+        yield _Line(
+            f"The site answers at most {self._budget.total():,} requests, and writes each answer to its ledger before "
+            f"it leaves. The study may restart {MAX_RUNS - 1} times, with the same limit each time: without a missing "
+            "site, after another site's new approval, or after an upgrade. After that, you must approve it again."
         )
-    yield 1, f"Bound: at most {budget.total():,} requests, each written to the ledger before its answer leaves."
-    yield (
-        2,
-        f"The study may restart {MAX_RUNS - 1} times, with the same bound each time: without a missing site, after "
-        "another site's new approval, or after an upgrade. Once those are used, approving again renews them.",
-    )
-    yield 2, "If missing sites leave this one alone in its role, its sums have no mask in that restart."
-    yield 1, "Any change to the study, the roster, this cohort or these rules needs a new approval."
+        yield _Line("If missing sites leave this one alone in its role, its sums have no mask in that restart.")
+        yield _Line("Any change to the study, the sites, this cohort or the privacy rules needs a new approval.")
+        yield _Line(
+            "In a fully checked study, the site calculates the coefficients of each fit itself, and applies only "
+            "models that are in the study or that a fit gave. To refuse all other studies, set "
+            "checked_studies_only = true under [privacy] in the site file."
+        )
+
+    def settings(self) -> Iterator[_Line]:
+        study = self._study
+        yield _Line("The study's models and further settings", 0)
+        if study.segmentation is None:
+            for name, spec in study.models.items():
+                inputs = spec.inputs(study.all_variables)
+                maps = ["dose maps"] if inputs.maps else []
+                yield _Line(f"Model '{name}': {spec.kind}, on {_listed([*inputs.terms, *maps])}")
+        told = {"name", "outcome", "models", "contours", "external_sites", "leave_one_site_out", "cross_validation"}
+        for key, value in study.model_dump(mode="json", exclude=told, exclude_defaults=True).items():
+            yield _Line(f"{key}: {json.dumps(value, ensure_ascii=False)}")
+
+    def _roster(self) -> Iterator[_Line]:
+        """The masks depend on the other sites' keys, so a key that the site has not approved before has a line."""
+        pinned, roster = self._member.pinned_roster(), self._proposal.roster
+        yield _Line(f"Sites ({len(roster)}): {', '.join(roster)}", most_lines=2)
+        new = [site for site in roster if site not in pinned and site != self._site]
+        for identity in self._proposal.sites:
+            site = identity.site
+            if site in new:
+                note, shown = "NEW: compare this fingerprint with that site", new.index(site) < _MOST_LISTED
+            elif site != self._site and pinned[site] != roster[site]:
+                note, shown = "KEY CHANGED since you last approved: ask that site why", True
+            else:
+                note, shown = "this site" if site == self._site else "as you last approved", False
+            if shown or self._full:
+                yield _Line(f"{identity.fingerprint}  {site} ({note})", 2)
+        if len(new) > _MOST_LISTED and not self._full:
+            yield _Line(f"Further NEW sites: {len(new) - _MOST_LISTED}. Compare their fingerprints with --full.", 2)
+        if self._full and (gone := sorted(pinned.keys() - roster.keys())):
+            yield _Line(f"No longer among the sites: {', '.join(gone)}", 2)

@@ -27,6 +27,7 @@ from fedntcp_common.statistics.arrays import Ints
 from fedntcp_common.study.privacy import stricter
 from fedntcp_common.study.study_file import Study
 
+_WITHDRAWN = ".withdrawn"
 _Stamp = tuple[tuple[int, int], ...]
 
 
@@ -106,7 +107,10 @@ class Approvals:
         return approval
 
     def withdraw(self, approval: Approval) -> None:
-        self._path(approval.study.fingerprint).unlink()  # first, since it works on a full disk too
+        path = self._path(approval.study.fingerprint)
+        with suppress(OSError):  # kept only so that the ledger can describe the study
+            path.replace(path.with_suffix(_WITHDRAWN))
+        path.unlink(missing_ok=True)  # first, since it works on a full disk too
         self.record_losses()
         self.ledger.append({"kind": "withdrawn", "study": approval.study.fingerprint, "name": approval.study.name})
 
@@ -149,6 +153,20 @@ class Approvals:
             return None
         except MalformedError:
             raise InputError(f"{self._path(fingerprint)}: damaged. Delete it and approve the study again.") from None
+
+    def study(self, fingerprint: str) -> Study | None:
+        """One that the site has approved at any time, for describing it. None where no readable copy is left."""
+        for path in (self._path(fingerprint), self._path(fingerprint).with_suffix(_WITHDRAWN)):
+            with suppress(FileNotFoundError, MalformedError):
+                if (study := decode(path.read_bytes(), Approval).study).fingerprint == fingerprint:
+                    return study
+        return None
+
+    def cohort_record(self, approval_id: str) -> CohortRecord | None:
+        """For describing it. Version 0.1.0 kept none."""
+        with suppress(FileNotFoundError, MalformedError):
+            return decode(self._cohort_path(approval_id).read_bytes(), CohortRecord)
+        return None
 
     def participation(self, fingerprint: str, joining: bool, progress: Progress | None = None) -> Participation:
         """Raises RefusalError unless the study is approved and the cohort is as it was then.

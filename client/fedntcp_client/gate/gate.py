@@ -10,7 +10,9 @@ from fedntcp_client.answers import answer
 from fedntcp_client.gate.approvals import Approvals, UnreadableError
 from fedntcp_client.gate.checks import check
 from fedntcp_client.gate.release_checks import check_release
+from fedntcp_client.gate.topics import topics_of
 from fedntcp_client.records.answers import answers_path, read_answers, store_answers, with_arrays
+from fedntcp_client.records.group_sizes import watching_selections
 from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_client.records.ledger import LostEntriesError
 from fedntcp_client.study.participation import Participation
@@ -19,7 +21,7 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.io.wire import MalformedError, decode, encode
 from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
-from fedntcp_common.protocol.requests.base import Reply, Request, SummaryRequest
+from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, SummaryRequest
 from fedntcp_common.protocol.requests.joining import Join
 from fedntcp_common.protocol.rounds import (
     Answers,
@@ -48,10 +50,11 @@ class Gate:
     def handle(self, payload: bytes) -> bytes:
         """Errors leave as fixed codes, and their text goes to the site's log. Raises only for an edited ledger."""
         study = None
-        why: dict[str, str] = {}
+        why: dict[str, Any] = {}
         try:
             batch = _parsed(payload)
             study = batch.study
+            why = {} if batch.requests else {"probe": True}  # it only asks whether the study is approved
             self._write_notices()
             reply = self._reply(batch, batch.digest(payload))
             self._last_fault = ""
@@ -137,9 +140,14 @@ class Gate:
             return self._unrecorded[2]
         self._unrecorded = None
         site.begin(batch, round_digest)
+        replies, smallest_groups = zip(*(_checked_answer(request, site) for request in asked), strict=True)
+        topics, topic_of = topics_of(asked)
         answers = Answers(
             kinds=tuple(request.kind for request in asked),
-            replies=tuple(_checked_answer(request, site) for request in asked),
+            replies=replies,
+            topics=topics,
+            topic_of=topic_of,
+            smallest_groups=smallest_groups,
             alone=tuple(set(request.part.sites) == {site.name} for request in asked),
         )
         site.end_round()
@@ -220,18 +228,23 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
 
 
-def _checked_answer(request: Request[Any], site: Participation) -> Reply:
+def _checked_answer(request: Request[Any], site: Participation) -> tuple[Reply, int | None]:
+    """With the fewest patients behind one of its numbers. A blinded check releases no number."""
     if not (isinstance(request, Join) or site.approval.study.needs.segmentation):
         site.run.parts.admit(request)
         check_release(request, site)
         if site.run.fully_checked:
             check(request, site)
     try:
-        reply = answer(request, site)
+        with watching_selections() as selections:
+            reply = answer(request, site)
     except ValidationError as error:
         if any(fault["type"] == "finite_number" for fault in error.errors()):
             raise RefusalError(RefusalCode.OUT_OF_RANGE) from None
         raise
     if type(reply) is not request.reply:
         raise TypeError(f"{request.kind} was answered with {type(reply).__name__}, not its declared reply")
-    return reply
+    if isinstance(request, CountCheck):
+        return reply, None
+    counts_only = isinstance(request, SummaryRequest) and not request.describes_site
+    return reply, selections.smallest(reply, None if counts_only else site.cohort.strata)

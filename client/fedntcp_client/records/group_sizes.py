@@ -32,11 +32,11 @@ class Selections:
         None for a reply that rests on no patient.
         """
         sizes = list(_counts(reply))
-        if everyone is not None and any(np.any(value) for _, value in reply):
-            by_outcome = any("event" in name and np.any(value) for name, value in reply)
+        if everyone is not None and any(_is_given(value) for _, value in reply):
+            by_outcome = any("event" in name and _is_given(value) for name, value in reply)
             sizes += self.sizes
             for outcomes in self.outcomes or [everyone]:
-                events = np.count_nonzero(outcomes) if by_outcome else 0
+                events = int(np.count_nonzero(outcomes)) if by_outcome else 0
                 sizes += events, len(outcomes) - events
         return min((int(size) for size in sizes if size >= 1), default=None)
 
@@ -63,6 +63,10 @@ def note_sizes(sizes: Iterable[float]) -> None:
     """Of groups that each have a number of their own in the present answer."""
     if selections := _current.get():
         selections.sizes.extend(sizes)
+
+
+def _is_given(value: Any) -> bool:
+    return bool(value.any() if isinstance(value, np.ndarray) else value)
 
 
 def _counts(value: Any) -> Iterator[float]:
