@@ -15,7 +15,7 @@ from fedntcp_client.intake.images.patient_features import FeatureRequest, Proble
 from fedntcp_client.pages.check_page.contour_shape import centre_mm, shape_flags, skipped_image_slices
 from fedntcp_client.pages.check_page.flags import Flag, FlagKind
 from fedntcp_client.pages.check_page.pictures import Picture, draw_organ, scale_top_gy
-from fedntcp_common.dosimetry.dose import Dose, eqd2
+from fedntcp_common.dosimetry.dose import Dose, eqd2_gy
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, OF_A_PAIR, ORGANS
@@ -163,7 +163,7 @@ def _peak_gy(dose: Dose, alpha_beta_gy: float | None) -> float:
     for phase in dose.phases:
         for image in phase.doses_gy:
             peak = image.values.max()
-            peaks.append(eqd2(peak, phase.fractions, alpha_beta_gy) if alpha_beta_gy and phase.fractions else peak)
+            peaks.append(eqd2_gy(peak, phase.fractions, alpha_beta_gy) if alpha_beta_gy and phase.fractions else peak)
     if len(peaks) > 1:
         grid = dose.phases[0].doses_gy[0].grid
         peaks.append((dose.at(grid, alpha_beta_gy) * dose.covers(grid)).max())

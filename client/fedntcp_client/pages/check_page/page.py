@@ -74,7 +74,7 @@ def write_check_page(
     for patient in patients:
         patient.flags += patient.seen.flags if patient.seen else []
     patients.sort(key=lambda patient: ("Check", "Out", "In").index(patient.status))
-    heading = {"site": site, "study_name": study_name, "fault": fault, "notes": clinical.table.notes}
+    heading = {"site": site, "study_name": study_name, "fault": fault, "notes": clinical.notes}
     write_atomically(path, _render(patients, cohort, needs, heading), private=True)
 
 

@@ -41,10 +41,11 @@ class Patient:
 
 
 def from_images(needs: DataNeeds, clinical: ClinicalTable) -> list[Predictor]:
-    """A network's structures stand as their mean doses."""
+    """A network's structures, and whole DVHs, stand as their mean doses."""
     of_maps = [
         Predictor(f"{name}.Dmean", definition.dose) for definition in needs.maps for name in definition.structures
     ]
+    of_maps += [Predictor(f"{structure}.Dmean", dose) for structure, dose in needs.dvhs]
     of_maps += (
         [Predictor(f"{organ}.Dmean", "physical") for organ in needs.segmentation.organs] if needs.segmentation else []
     )
