@@ -100,6 +100,7 @@ def test_a_fault_that_stops_the_study_heads_the_page(site, tmp_path):
     page = page_of(site, tmp_path / "check.html", "Parotids.Dmean")
     assert "The study cannot run on these data" in page
     assert "Parotid_R: no ROI was found" in summaries(page)["p7"]
+    assert "PRV" not in summaries(page)["p7"], "a margin structure is never offered for its organ"
 
 
 def test_a_table_alone_lists_its_patients(site, tmp_path):

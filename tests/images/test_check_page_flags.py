@@ -83,20 +83,36 @@ def test_a_lone_organ_is_placed_by_the_dose(tmp_path):
     assert not any(said.values())
 
 
+def settled_page(folder, column, choice):
+    (folder / "clinical.csv").write_text("patient_id,event\np1,1\n")
+    (folder / "patients.csv").write_text(f"patient_id,{column}\np1,{choice}\n")
+    (folder / "site.toml").write_text(
+        'name = "north"\nclinical = "clinical.csv"\nimages = "images"\nimaging.patients = "patients.csv"\n'
+    )
+    return page_in(folder)
+
+
 def test_the_peak_of_two_phases_is_that_of_their_sum(tmp_path):
     writer = DicomWriter("p1")
     boost = make_dose(0.5, plan="Boost")
     boost.PixelData = boost.pixel_array[::-1, ::-1, ::-1].tobytes()
     write_export(tmp_path / "images" / "p1", RD2=boost, RP2=writer.plan([10], "Boost"))
-    findings(tmp_path, ["p1"])
-    (tmp_path / "patients.csv").write_text("patient_id,plan\np1,Plan + Boost\n")
-    with (tmp_path / "site.toml").open("a") as file:
-        file.write('imaging.patients = "patients.csv"\n')
-    row = rows_of(page_in(tmp_path))["p1"]
+    row = rows_of(settled_page(tmp_path, "plan", "Plan + Boost"))["p1"]
     assert (row["Fractions"], float(row["Highest dose physical, Gy"])) == (
         "35",
         pytest.approx(66.7 + 13.3 / 2, abs=0.02),
     )
+
+
+def test_the_scale_of_brachytherapy_ends_at_the_organs_and_not_at_the_source(tmp_path):
+    writer, dose_gy = DicomWriter("p1"), np.full((10, 10, 10), 30.0)
+    dose_gy[0, 0, 0] = 3000
+    plan = writer.plan([5])
+    plan.BrachyTreatmentType, plan.FractionGroupSequence[0].NumberOfBrachyApplicationSetups = "HDR", 1
+    write_export(tmp_path / "images" / "p1", RP=plan, RD=writer.dose(dose_gy, [-45] * 3, [10] * 3, bits=32))
+    page = settled_page(tmp_path, "fractions", "5 of 5")
+    assert re.findall('y="27">(.*?)<', page)[-1] == "30" and "Doses above the scale" in page
+    assert rows_of(page)["p1"]["Status"] == "In"
 
 
 def flagged(inspections):

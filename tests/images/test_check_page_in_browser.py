@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fedntcp.synthetic.dicom_rt import DicomWriter, item, save
 from images.check_pages import FLAGS, page_in, rows_of, write_site
-from images.exports import box, field, write_export
+from images.exports import box, field, make_dose, write_export
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
@@ -89,6 +90,51 @@ def test_each_flag_lists_its_patients_and_no_other(planted, tmp_path):
     stay_in = sorted(FLAGS.keys() - {"five-fractions"})  # among so few, its EQD2 also counts as an invalid value
     by_finding = PLANTED | {"Clinical value invalid": ["five-fractions"]}
     assert found == {"by_flag": by_finding, "to_check": stay_in, "rest": 24, "searched": ["island"], "by_roi": 30}
+
+
+def test_the_other_flags_and_the_lack_of_a_ct_list_their_patients(tmp_path):
+    names = ["large", "parts", "air", "zero", "stored", "wild", "damaged", "no-ct", *(f"p{n}" for n in range(16))]
+    for name in names:
+        writer, folder = DicomWriter(name), tmp_path / "images" / name
+        contours = {"large": box(x=(-5, 45), y=(-20, 30)), "parts": box(x=(8, 18)) + box(x=(22, 32))}.get(name, box())
+        dose = make_dose(writer=writer)
+        if name == "zero":
+            dose.PixelData = (dose.pixel_array * (np.arange(23) < 17)).astype("<u2").tobytes()
+        if name == "stored":
+            dose.ReferencedStructureSetSequence = [item(ReferencedSOPInstanceUID=writer.uid_of("Structures"))]
+            dose.DVHSequence = [item(DVHType="CUMULATIVE", DoseUnits="GY", DVHDoseScaling=1, DVHData=[30, 4, 2, 4])]
+            dose.DVHSequence[0].DVHReferencedROISequence = [item(ReferencedROINumber=1)]
+        hu = np.full((9, 20, 20), -1000.0)
+        hu[:, 2:-2, 2 : 10 if name == "air" else -1] = 40
+        write_export(folder, {"Parotid_L": contours}, writer=writer, RD=dose)
+        for image in writer.ct_slices(hu, [-50, -50, -12], [3, 5, 5]) if name != "no-ct" else ():
+            image.PixelData = image.PixelData[: 10 if name == "damaged" else None]
+            save(folder, **{f"CT{image.InstanceNumber}": image})
+    lines = [f"{name},{n % 2},{7000 if name == 'wild' else 60 + n}" for n, name in enumerate(names)]
+    (tmp_path / "clinical.csv").write_text("\n".join(["patient_id,event,weight", *lines]))
+    (tmp_path / "site.toml").write_text('name = "north"\nclinical = "clinical.csv"\nimages = "images"\n')
+    (tmp_path / "study.toml").write_text(
+        'name = "s"\noutcome = "event"\ndescribe = ["weight"]\n'
+        'models.a = { kind = "logistic", predictors = ["Parotid_L.V20"] }'
+    )
+    found = use(
+        tmp_path,
+        page_in(tmp_path),
+        by_flag=FILTER_BY_EACH_FLAG,
+        no_ct="click(all('#result a')[0]), ids()",
+        pictures="enter('finding', ''), enter('search', 'p0'), click(all('#table td')[0]), all('dialog image').length",
+    )
+    assert found.pop("by_flag") == {
+        "Contour in separate parts": ["parts"],
+        "Unusual volume": ["large"],
+        "Unusual mean dose": ["zero"],
+        "Unusual CT numbers": ["air"],
+        "No dose in part of an organ": ["zero"],
+        "Differs from the planning system": ["stored"],
+        "Unusual value": ["wild"],
+        "A file cannot be shown": ["damaged"],
+    }
+    assert found == {"no_ct": ["damaged", "no-ct"], "pictures": 2}
 
 
 def test_outliers_and_rows_open_their_patients(planted, tmp_path):

@@ -1,6 +1,6 @@
 """What the page shows of one patient's images, and the flags that need no other patient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from fedntcp_client.pages.check_page.contour_shape import centre_mm, shape_flags
 from fedntcp_client.pages.check_page.flags import Flag, FlagKind
 from fedntcp_client.pages.check_page.pictures import Picture, draw_organ, scale_top_gy
 from fedntcp_common.dosimetry.dose import Dose, eqd2_gy
+from fedntcp_common.dosimetry.features import parse_metric
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, OF_A_PAIR, ORGANS
@@ -27,7 +28,7 @@ Curve = list[tuple[float, float]]
 """Physical dose in Gy, and the percentage of the organ that gets it or more."""
 
 HIGH_DOSE = "the high-dose region"
-_VERSION = 2
+_VERSION = 3
 """Rises whenever a stored inspection would come out differently."""
 _CURVE_POINTS = 40
 _ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
@@ -63,10 +64,8 @@ class Course:
     """Of all phases."""
     confirmed: bool
     brachytherapy: bool
-
-    @property
-    def top_gy(self) -> float:
-        return scale_top_gy(self.peak_gy)
+    top_gy: float = 0.0
+    """Of its colour scale and its DVHs."""
 
 
 @dataclass
@@ -113,7 +112,11 @@ def inspect_patient(request: FeatureRequest, sources: Sources) -> Inspection:
     seen.flags += [Flag(FlagKind.UNREADABLE, text) for text in unreadable.sentences]
     grids = [("dose", image.grid) for phase in (dose.phases if dose else ()) for image in phase.doses_gy]
     grids += [("CT", ct_hu.grid)] if ct_hu else []
-    for structure, for_structures in _single_organs(case, list(request.by_structure)).items():
+    structures = _single_organs(case, list(request.by_structure))
+    if dose and seen.course:
+        highest_gy = _highest_in_gy(case, structures) if seen.course.brachytherapy else 0
+        seen.course.top_gy = scale_top_gy(highest_gy or seen.course.peak_gy)
+    for structure, for_structures in structures.items():
         with problems.caught(structure):
             (roi,) = case.rois(structure)
             seen.organs.append(view := _view(structure, roi, dose, seen.course, ct_hu))
@@ -168,6 +171,15 @@ def _peak_gy(dose: Dose, alpha_beta_gy: float | None) -> float:
         grid = dose.phases[0].doses_gy[0].grid
         peaks.append((dose.at(grid, alpha_beta_gy) * dose.covers(grid)).max())
     return float(max(peaks))
+
+
+def _highest_in_gy(case: Case, structures: Iterable[str]) -> float:
+    """Beside a brachytherapy source the dose has no limit, so a scale up to the peak would show nothing."""
+    highest_gy = 0.0
+    for structure in structures:
+        with suppress(NotComputable):
+            highest_gy = max(highest_gy, case.irradiated(case.rois(structure), None).value(parse_metric("Dmax")))
+    return highest_gy
 
 
 def _describe_dose(sources: Sources) -> list[str]:
@@ -240,7 +252,12 @@ def _add_zero_patch(seen: Inspection, view: OrganView, roi: Roi, dose: Dose, use
 
 def _uses_lowest_doses(request: FeatureRequest, structures: list[str]) -> bool:
     metrics = (metric for name in structures for own in request.by_structure[name].values() for _, metric in own)
-    return any(metric.kind == "min" or (metric.kind == "dose_at_percent" and metric.level >= 95) for metric in metrics)
+    return any(
+        metric.kind == "min"
+        or (metric.kind == "dose_at_percent" and metric.level >= 95)
+        or (metric.kind == "geud" and metric.level <= 0)
+        for metric in metrics
+    )
 
 
 def _add_landmarks(centres_mm: dict[str, list[float]], case: Case, dose: Dose | None) -> None:

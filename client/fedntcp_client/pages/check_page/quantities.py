@@ -52,10 +52,12 @@ class Quantity:
 
 def quantities_of(patients: list[Patient], cohort: Cohort | None, needs: DataNeeds | None) -> list[Quantity]:
     of_study = list(_of_study(patients, cohort, needs)) if cohort and needs else []
-    # A family of features, such as 60 cluster sizes, comes last, so that it does not crowd out the rest.
-    of_study.sort(key=lambda quantity: quantity.unit.endswith("fraction"))
-    of_study[_MOST_STUDY_COLUMNS:] = [replace(quantity, in_table=False) for quantity in of_study[_MOST_STUDY_COLUMNS:]]
-    has_doses = any(quantity.unit.endswith("Gy") for quantity in of_study)
+    if len(of_study) > _MOST_STUDY_COLUMNS:  # cluster sizes come by the 60, and would crowd out the rest
+        listed = [index for index, own in enumerate(of_study) if not own.unit.endswith("fraction")][
+            :_MOST_STUDY_COLUMNS
+        ]
+        of_study = [replace(own, in_table=index in listed) for index, own in enumerate(of_study)]
+    has_doses = any(own.in_table and own.unit.endswith("Gy") for own in of_study)
     found = [*_of_courses(patients), *of_study, *_of_organs(patients, doses_in_table=not has_doses)]
     return [quantity for quantity in found if np.isfinite(quantity.values).any()]
 

@@ -26,15 +26,17 @@ class Distribution:
     outliers: list[tuple[int, float]]
     """Each with its position along the bars, from 0 to 1. The furthest come first."""
     levels: list[tuple[str, int]]
-    """In place of all the above, for a variable with levels or with two values."""
+    """In place of all the above, for a variable with levels, one of 0 and 1, or one that does not vary."""
 
 
 def distribution(quantity: Quantity, patients: list[Patient]) -> Distribution:
     rows = np.flatnonzero(np.isfinite(quantity.values))
     values = quantity.values[rows]
     distinct, counts = np.unique(values, return_counts=True)
-    is_coded = quantity.levels or (quantity.of_study and set(distinct) <= {0, 1})
-    levels = list(zip(map(quantity.text, distinct), counts.tolist(), strict=True)) if is_coded else []
+    levels: Counter[str] = Counter()
+    if quantity.levels or quantity.text(distinct[0]) == quantity.text(distinct[-1]) or set(distinct) == {0, 1}:
+        for value, count in zip(distinct, counts.tolist(), strict=True):
+            levels[quantity.text(value)] += count
     along = (values - distinct[0]) / np.ptp(values) if len(distinct) > 1 else np.full(len(values), 0.5)
     bars = np.histogram(along, BINS, (0, 1))[0]
     far = np.zeros(len(rows), bool)
@@ -51,7 +53,7 @@ def distribution(quantity: Quantity, patients: list[Patient]) -> Distribution:
         int(rows[values.argmax()]),
         (bars / bars.max()).tolist(),
         [(int(rows[at]), float(along[at])) for at in order[far[order]]],
-        levels,
+        list(levels.items()),
     )
 
 
