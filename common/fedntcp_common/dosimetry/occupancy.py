@@ -1,6 +1,7 @@
 """An organ as the share that it fills of each cell of a fine grid. Contours and masks both become this."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -83,6 +84,13 @@ class Occupancy:
         """Repeats a value for each layer so that it lines up with `cells`."""
         layer_starts = np.arange(len(self.shares) + 1) * self.shares[0].size
         return by_layer.repeat(np.diff(np.searchsorted(self.cells, layer_starts)))
+
+    def less(self, others: Sequence["Occupancy"]) -> "Occupancy":
+        """In a cell that both fill in part, they are taken to lie apart, as a lung does that was drawn around a GTV."""
+        shares = self.shares
+        for other in others:
+            shares = np.minimum(shares, np.maximum(1 - Image(other.shares, other.grid).at(self.grid), 0))
+        return replace(self, shares=np.where(shares > 1e-4, shares, 0).astype(np.float32))
 
     def mask_on(self, grid: Grid) -> Bools:
         """The voxels of another grid whose centres lie in the organ."""

@@ -4,6 +4,7 @@ Words are lower case, without accents or spaces. Any other structure is found by
 """
 # ruff: noqa: SIM905 (lists of words read best as text)
 
+import re
 from itertools import product
 
 
@@ -41,7 +42,10 @@ PAIRED: dict[str, list[str]] = {
         *"podzuchwowa podcelistni поднижнечелюстная подчелюстная 颌下腺 下颌下腺 顎下腺".split(),
     ],
     "Cochlea": "cochlea cochlee coclea".split(),
-    "Lung": "lung lunge lunga poumon pulmon polmone pulmao pluco".split(),
+    "Lung": [
+        *"lung lunge lunga poumon pulmon polmone pulmao pluco pulmo keuhko plice tudo akciger plaman".split(),
+        *"πνευμονας легкое 肺 폐".split(),
+    ],
 }
 
 UNPAIRED: dict[str, list[str]] = {
@@ -72,17 +76,29 @@ UNPAIRED: dict[str, list[str]] = {
         *"medulaespinal medullaspinalis midollo midollospinale rdzenkregowy 脊髓".split(),
     ],
     "Larynx": "larynx laringe kehlkopf krtan".split(),
-    "Esophagus": "esophagus oesophagus osophagus oesophage esofago esofagus speiserohre slokdarm przelyk 食管".split(),
+    "Esophagus": [
+        *"esophagus oesophagus osophagus oesophage esofago esofagus speiserohre slokdarm przelyk 食管".split(),
+        *"oesofagus ozofagus speiseroehre matstrupe spiseror ruokatorvi jicen nyelocso esofag".split(),
+        *"οισοφαγος пищевод 食道 식도".split(),
+    ],
     "Glnd_Thyroid": [
         *"thyroid thyroide thyroidea thyreoidea tiroides tiroide tireoide".split(),
         *"schilddruse schilddruese schildklier tarczyca 甲状腺".split(),
+        *"thyreoid thyroidee tiroidea tiroid tiroida skoldkortel skjoldbruskkirtel skjoldbruskkjertel".split(),
+        *"kilpirauhanen stitna pajzsmirigy θυρεοειδης щитовидная 갑상선".split(),
     ],
     "Musc_Constrict_S": _phrases(_CONSTRICTOR, "s sup superior"),
     "Musc_Constrict_M": _phrases(_CONSTRICTOR, "m mid med middle medius moyen"),
     "Musc_Constrict_I": _phrases(_CONSTRICTOR, "i inf inferior"),
-    "Heart": "heart herz coeur corazon cuore coracao hart hjerte hjarta serce 心脏".split(),
+    "Heart": [
+        *"heart herz coeur corazon cuore coracao hart hjerte hjarta serce 心脏".split(),
+        *"sydan srdce sziv kalp inima καρδια сердце 心臓 심장".split(),
+    ],
     "Bladder": "bladder blase harnblase vessie vejiga vescica bexiga blaas".split(),
-    "Rectum": "rectum rektum recto retto".split(),
+    "Rectum": [
+        *"rectum rektum recto retto reto enddarm mastdarm endeldarm andtarm endetarm perasuoli".split(),
+        *"odbytnica konecnik vegbel ορθο прямаякишка 直肠 直腸 직장".split(),
+    ],
 }
 
 SIDES: dict[str, list[str]] = {
@@ -125,3 +141,21 @@ ORGANS = (*(f"{stem}_{side}" for stem in PAIRED for side in "LR"), *UNPAIRED)
 HEAD_AND_NECK = ("Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible", "Cavity_Oral")
 OF_A_PAIR = {f"{stem}{ending}": (stem, ending) for stem in PAIRED for ending in ("s", "_Ipsi", "_Contra")}
 """Structures that are made from a left and a right organ."""
+
+_LUNGS = "lungs lungen lunger lungor longen poumons pulmones polmoni pulmoes keuhkot легкие 双肺 両肺"
+BOTH_LUNGS = {
+    *_LUNGS.split(),
+    *_phrases(
+        f"{_LUNGS} lung lunge poumon pulmon polmone pulmao",
+        "both total whole bilateral bilat combined sum gesamt ges beide bds totaal totale totali ambos",
+    ),
+}
+TARGET = "(?:I?G|C|P|I)TV"
+MINUS_WORDS = "minus less sub ex excl ohne zonder min moins hors sans menos meno senza"
+_LESS_TARGET = re.compile(rf"(\w+)-({TARGET}.*)")
+
+
+def less_target(structure: str) -> tuple[str, str] | None:
+    """The organ and the target of a name such as `Lungs-GTV` or `Parotid_L-PTV_70`."""
+    match = _LESS_TARGET.fullmatch(structure)
+    return (match[1], match[2]) if match and (match[1] in ORGANS or match[1] in OF_A_PAIR) else None

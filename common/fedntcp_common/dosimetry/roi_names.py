@@ -9,18 +9,29 @@ import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 
-from fedntcp_common.dosimetry.organs import GLAND_WORDS, LOCAL_SIDES, NEUTRAL_WORDS, PAIRED, SIDES, UNPAIRED
+from fedntcp_common.dosimetry.organs import (
+    BOTH_LUNGS,
+    GLAND_WORDS,
+    LOCAL_SIDES,
+    MINUS_WORDS,
+    NEUTRAL_WORDS,
+    PAIRED,
+    SIDES,
+    TARGET,
+    UNPAIRED,
+)
 
-_ORGAN_OF = {word: organ for organ, words in (PAIRED | UNPAIRED).items() for word in words}
+_ORGAN_OF = {word.casefold(): organ for organ, words in (PAIRED | UNPAIRED).items() for word in words}
 _SIDE_OF = {word: side for side, words in SIDES.items() for word in words}
 _AFFIXES = (*_SIDE_OF, *GLAND_WORDS, *NEUTRAL_WORDS, "g", "d")
 _GLANDS = ("Parotid", "Glnd_Submand", "Glnd_Thyroid")
 _OFTEN_MISTYPED = ("parotid", "parotide", "submandibular", "submandib", "submand", "mandible", "oralcavity")
 _LETTERS = str.maketrans({"ø": "o", "œ": "oe", "æ": "ae", "ł": "l", "ı": "i"})
 _WORD_BREAK = re.compile(r"[\s_.,:()\[\]-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_LESS_TARGET = re.compile(rf"(.+?)[ _]*(?:-|{MINUS_WORDS.replace(' ', '|')})[ _]*({TARGET})", re.IGNORECASE)
 _DERIVED = re.compile(
     r"prv|opt(?!i[ckqs])|(?<![lf]a)ring|marg|saum|shell|avoid|expan|eval|crop|minus|hilf|hulp|help|dummy|[gcpi]tv"
-    r"|\d\s*[mc]m|[+~]\s*\d|-\s*\d|(?<!\d)0\d(?!\d)|(?<![a-z])(?:exp|aux|out|plus)(?![a-z])|^[_-]|^[zx](?!uch)",
+    r"|\d\s*[mc]m|[+~]\s*\d|-\s*\d|(?<!\d)0\d(?!\d)|(?<![a-z])(?:exp|aux|out|plus)(?![a-z])|^[_-]|^[zx](?!uch|ung|yg)",
     re.IGNORECASE,
 )
 
@@ -41,9 +52,7 @@ def standard_name(roi_name: str) -> str | None:
     >>> standard_name("Lt Parotid"), standard_name("Lt Parotid - PTV")
     ('Parotid_L', None)
     """
-    plain = "".join(c for c in unicodedata.normalize("NFKD", roi_name.strip()) if not unicodedata.combining(c))
-    plain = unicodedata.normalize("NFC", plain)  # puts Korean syllables together again
-    words = [word.casefold().translate(_LETTERS) for word in _WORD_BREAK.split(plain) if word]
+    plain, words = _split(roi_name)
     if len(plain) > 100 or plain.endswith("-") or not all(word.isalpha() for word in words):
         return None
     if plain.startswith(("_", "-")):  # TG-263's mark, like z, of a structure that only helps the optimiser
@@ -54,6 +63,31 @@ def standard_name(roi_name: str) -> str | None:
         if core in _ORGAN_OF:
             return None if _is_inflected(core, words) else _with_side(core, affixes, words[0])
     return None
+
+
+@lru_cache(maxsize=4096)
+def compound_name(roi_name: str) -> str | None:
+    """The name of both lungs, or of an organ less a target, where the ROI is certainly that.
+
+    >>> compound_name("Lunge gesamt"), compound_name("Both lungs minus GTV"), compound_name("Lung - GTV")
+    ('Lungs', 'Lungs-GTV', None)
+    """
+    if match := _LESS_TARGET.fullmatch(roi_name.strip()[:200]):
+        organ = standard_name(match[1]) or compound_name(match[1])
+        return organ and f"{organ}-{match[2].upper()}"
+    return (
+        "Lungs"
+        if roi_name[:1].isalpha()
+        and "".join(_split(re.sub(r"(?i)l ?\+ ?r|r ?\+ ?l", "both", roi_name))[1]) in BOTH_LUNGS
+        else None
+    )
+
+
+def _split(roi_name: str) -> tuple[str, list[str]]:
+    """The name without accents, and its words in lower case."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", roi_name.strip()) if not unicodedata.combining(c))
+    plain = unicodedata.normalize("NFC", plain)  # puts Korean syllables together again
+    return plain, [word.casefold().translate(_LETTERS) for word in _WORD_BREAK.split(plain) if word]
 
 
 def _readings(words: list[str]) -> Iterator[tuple[str, list[str]]]:

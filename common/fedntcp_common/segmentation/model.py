@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS, PAIRED
+from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS, PAIRED, less_target
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.io.errors import suggest
 from fedntcp_common.io.settings import AnyCase, Settings
@@ -16,13 +16,17 @@ _OTHER_SIDE = {f"{stem}_{side}": f"{stem}_{other}" for stem in PAIRED for side, 
 
 def organs_of(structure: str) -> tuple[str, ...]:
     """The single organs that a structure is made or chosen from."""
+    if parts := less_target(structure):
+        return organs_of(parts[0])
     if structure in OF_A_PAIR:
         return tuple(f"{OF_A_PAIR[structure][0]}_{side}" for side in "LR")
     return (structure if structure in ORGANS else standard_name(structure) or structure,)
 
 
 def _single_organs(names: tuple[str, ...]) -> tuple[str, ...]:
-    organs = tuple(dict.fromkeys(organ for name in names for organ in organs_of(name)))
+    organs = tuple(
+        dict.fromkeys(organ for name in names for organ in ((name,) if less_target(name) else organs_of(name)))
+    )
     for organ in organs:
         if organ not in ORGANS:
             raise ValueError(f"'{organ}' is not a known organ. {suggest(organ, [*ORGANS, *OF_A_PAIR])}")

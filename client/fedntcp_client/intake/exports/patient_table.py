@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fedntcp_client.intake.tables.table import read_table
 from fedntcp_client.intake.tables.table_settings import normalised_name
-from fedntcp_common.dosimetry.organs import ORGANS
+from fedntcp_common.dosimetry.organs import ORGANS, TARGET, less_target
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.io.errors import InputError
 
@@ -44,7 +44,7 @@ def read_patient_table(path: Path) -> dict[str, PatientChoices]:
     organs: dict[str, list[str]] = {}
     known = {normalised_name(name): name for name in (*_COLUMNS, *ORGANS)}
     for column in table.header:
-        if organ := standard_name(column):
+        if organ := standard_name(column) or (column if re.fullmatch(TARGET, column) or less_target(column) else None):
             if organ in organs:
                 raise InputError(f"{table.source}: two columns stand for {organ}. Keep one.")
             organs[organ] = table.cells(column)

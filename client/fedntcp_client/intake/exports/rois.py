@@ -9,6 +9,8 @@ from fedntcp_common.dosimetry.occupancy import Occupancy
 class Roi(ABC):
     """Nothing is read until it is asked for."""
 
+    has_shape = True
+
     def __init__(self, name: str, number: int | None = None) -> None:
         self.name, self.number = name, number
         self.notes: list[str] = []

@@ -69,8 +69,8 @@ class Sources:
     """The dose file, where any DVHs in it would be those of this treatment and these ROIs."""
     notes: tuple[str, ...] = field(default=(), repr=False)
     automatic: Automatic | None = None
-    dvh_plan: str = ""
-    """The plan to read, in files of DVHs."""
+    dvh_plan: tuple[str, str] = ("", "")
+    """The name and course of the plan to read, in files of DVHs."""
 
     def ct_identity(self) -> list[object]:
         """A CT series is large and has no digests, so its files count as unchanged while their sizes and times are."""

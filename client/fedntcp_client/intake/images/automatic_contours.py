@@ -13,7 +13,7 @@ from fedntcp_client.intake.images.automatic_rois import StoredMask
 from fedntcp_client.intake.images.case import Case, Reading
 from fedntcp_client.intake.images.patient_features import Problems
 from fedntcp_client.intake.images.stored import Folder, Stored, stored_for_each
-from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS
+from fedntcp_common.dosimetry.organs import OF_A_PAIR, ORGANS, less_target
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import decode, encode
@@ -92,8 +92,10 @@ def contour_predictor(model: SourceFile) -> "ContourPredictor":
 def _to_draw(structure: str, case: Case, request: DrawRequest) -> list[str]:
     """A contour that is ambiguous, damaged or on the wrong side is not missing: the site has to settle it."""
     finder = case.finder
+    if parts := less_target(structure):
+        return [] if finder.is_named(structure) else _to_draw(parts[0], case, request)
     if structure in OF_A_PAIR:
-        as_one = structure in request.reading.roi_names or finder.named(structure)
+        as_one = structure in request.reading.roi_names or finder.alike(structure)
         with suppress(NotComputable):
             if as_one and not request.replaces and finder.find(structure):
                 return []

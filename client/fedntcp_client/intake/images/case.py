@@ -9,6 +9,8 @@ from fedntcp_client.intake.dicom.elements import DicomFile
 from fedntcp_client.intake.dicom.segmentation import Segmentation
 from fedntcp_client.intake.dicom.structure_set import StructureSet
 from fedntcp_client.intake.dicom.tags import Tag
+from fedntcp_client.intake.dvhs.dvh_patients import ONLY_DVHS
+from fedntcp_client.intake.dvhs.dvh_rois import DvhRoi, dvh_as_given, read_dvh_rois
 from fedntcp_client.intake.exports.image_settings import DoseUnit
 from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_client.intake.exports.sources import NO_STRUCTURE_SET, Sources
@@ -16,6 +18,7 @@ from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.doses import check_fractions, read_dose
 from fedntcp_client.intake.images.masks import read_masks
 from fedntcp_client.intake.images.organ_finder import OrganFinder, Removed
+from fedntcp_client.intake.images.subtraction import Remainder
 from fedntcp_client.intake.images.volumes import Volume
 from fedntcp_common.dosimetry.dose import Dose
 from fedntcp_common.dosimetry.dvh import Dvh
@@ -23,7 +26,7 @@ from fedntcp_common.dosimetry.features import parse_metric
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.hounsfield import require_hounsfield_units
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
-from fedntcp_common.dosimetry.organs import OF_A_PAIR
+from fedntcp_common.dosimetry.organs import OF_A_PAIR, less_target
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.segmentation.model import organs_of
 
@@ -44,19 +47,32 @@ class Case:
 
     @cached_property
     def dose(self) -> Dose:
+        if self.has_only_dvhs:
+            raise NotComputable(self.sources.dose_problem or ONLY_DVHS)
         return read_dose(self.sources, self._reading.dose_unit)
 
+    @property
+    def has_only_dvhs(self) -> bool:
+        return self.sources.format == "dvhs"
+
     def check_dose(self) -> None:
-        _ = self.dose
+        if self.sources.dose_problem or not self.has_only_dvhs:
+            _ = self.dose
 
     def irradiated(
         self, rois: Sequence[Roi], alpha_beta_gy: float | None, cluster_grid_mm: float = 2.0
     ) -> IrradiatedOrgan | Dvh:
         """Either gives `value(metric)` and the `differential` DVH, in physical dose if `alpha_beta_gy` is None."""
+        if self.has_only_dvhs:
+            self.check_dose()
+            return dvh_as_given([roi for roi in rois if isinstance(roi, DvhRoi)], self.sources.phases[0], alpha_beta_gy)
         return IrradiatedOrgan([roi.occupancy for roi in rois], self.dose, alpha_beta_gy, cluster_grid_mm)
 
     def check_eqd2(self) -> None:
-        check_fractions(self.sources, self.dose)
+        if self.sources.eqd2_problem:
+            raise NotComputable(self.sources.eqd2_problem)
+        if not self.has_only_dvhs:
+            check_fractions(self.sources, self.dose)
 
     @cached_property
     def finder(self) -> OrganFinder:
@@ -66,6 +82,8 @@ class Case:
             rois = ()
         elif sources.roi_problem:
             raise NotComputable(sources.roi_problem)
+        elif self.has_only_dvhs:
+            rois = read_dvh_rois(sources)
         elif sources.format == "dicom":
             rois = [roi for file in sources.roi_files for roi in self._read_dicom_rois(DicomFile(file.path))]
         else:
@@ -102,6 +120,10 @@ class Case:
 
         Of a pair, `_Ipsi` has the higher mean physical dose. A removed gland is the ipsilateral one.
         """
+        if parts := less_target(structure):
+            return self._remainders(structure, *parts)
+        if self.has_only_dvhs and self.finder.alike(structure):  # two DVHs in percent could not be joined
+            return [self.finder.find(structure)]
         is_drawn = any(organ in self.finder.automatic for organ in organs_of(structure))
         if structure not in OF_A_PAIR or (structure in self._reading.roi_names and not is_drawn):
             return [self.finder.find(structure)]
@@ -113,7 +135,7 @@ class Case:
             except Removed:
                 pass
             except NotComputable as problem:
-                if self.finder.named(structure) and not is_drawn:
+                if self.finder.alike(structure) and not is_drawn:
                     return [self.finder.find(structure)]
                 raise NotComputable(str(problem), organ) from None
         if len(pair) < (2 if ending == "_Ipsi" else 1):
@@ -122,3 +144,20 @@ class Case:
             return pair
         pair.sort(key=lambda roi: self.irradiated([roi], None).value(parse_metric("Dmean")))
         return pair[1:] if ending == "_Ipsi" else pair[:1]
+
+    def _remainders(self, structure: str, organ: str, target: str) -> list[Roi]:
+        """An ROI of this very name comes first, and one that is spelled otherwise last."""
+        finder = self.finder
+        if not (self.has_only_dvhs or finder.is_named(structure)):
+            try:
+                rois, targets = self.rois(organ), finder.targets(target)
+                return [Remainder(roi, targets) for roi in rois]
+            except NotComputable as problem:
+                if not finder.alike(structure):
+                    raise NotComputable(str(problem), problem.organ or organ) from None
+        elif not (finder.is_named(structure) or finder.alike(structure)):
+            raise NotComputable(
+                "no ROI was found, and one DVH cannot be subtracted from another. Export its own DVH or, if that has "
+                "another name, give it under roi_names in the site file"
+            )
+        return [finder.find(structure)]

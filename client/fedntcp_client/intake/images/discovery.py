@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache as remembered
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +14,8 @@ from fedntcp_client.intake.dicom.dose_types import ProtonRule
 from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
 from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
 from fedntcp_client.intake.dicom.treatment import choose_treatment
+from fedntcp_client.intake.dvhs.dvh_files import TEXT_SUFFIX, is_pinnacle_listing
+from fedntcp_client.intake.dvhs.dvh_patients import DvhFile, choose_dvhs, group_dvh_files, identify_dvhs
 from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_client.intake.exports.sources import Sources
@@ -30,12 +32,13 @@ from fedntcp_client.intake.images.volume_folders import (
     stem,
 )
 from fedntcp_client.intake.images.walk import stamp, walk
+from fedntcp_client.intake.tables.table import normalised_id
 from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, ORGANS
 from fedntcp_common.dosimetry.roi_names import standard_name
 from fedntcp_common.io.words import counted
 
-_Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | None
-_UNREAD_SUFFIX = re.compile(r"\.(zip|7z|rar|tar|tgz|(tar|dcm)\.(gz|bz2|xz)|mha|mhd|nhdr|hdr)$", re.IGNORECASE)
+_Found = Annotated[Header, Field(discriminator="kind")] | SourceFile | DvhFile | None
+_UNREAD_SUFFIX = re.compile(r"\.(zip|7z|rar|tar|tgz|(tar|dcm)\.(gz|bz2|xz)|mha|mhd|nhdr|hdr|dvh)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Export:
     """IDs that have nothing else, which makes no patient."""
     unread: list[str]
     """The paths of archives, and of images in other formats."""
+    dvhs: dict[str, list[DvhFile]] = field(default_factory=dict)
+    """Of the patients who have no images."""
 
     @property
     def omissions(self) -> list[str]:
@@ -64,7 +69,7 @@ class Export:
 
     @property
     def patient_ids(self) -> list[str]:
-        return sorted(self.dicom.keys() | self.volumes.keys())
+        return sorted(self.dicom.keys() | self.volumes.keys() | self.dvhs.keys())
 
     def usual_organs(self, also_found: Iterable[str] = ()) -> list[str]:
         """The head-and-neck organs that some patient has, or failing those the other known organs."""
@@ -72,6 +77,7 @@ class Export:
         drawn = {
             organ for patient in self.dicom.values() for header in patient.structure_sets for organ in header.organs
         }
+        drawn.update(organ for files in self.dvhs.values() for file in files for organ in file.organs)
         found = {*drawn, *map(standard_name, (*masks, *also_found))} - {"External"}
         head_and_neck = [organ for organ in HEAD_AND_NECK if organ in found]
         return head_and_neck or [organ for organ in ORGANS if organ in found] or list(HEAD_AND_NECK)
@@ -83,6 +89,9 @@ class Export:
         tabulated_fractions: int | None,
         protons: ProtonRule | None = None,
     ) -> Sources:
+        if patient_id in self.dvhs:
+            sources = choose_dvhs(patient_id, self.dvhs[patient_id], choices)
+            return with_fractions(sources, choices.fractions, tabulated_fractions)
         folders = self.volumes.get(patient_id, [])
         dosed = [files for files in folders if doses_among(files)]
         places = [str(files[0].path.parent) for files in dosed]
@@ -101,12 +110,15 @@ class Export:
 def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     volumes: list[SourceFile] = []
     unread: list[str] = []
+    dvh_files: list[DvhFile] = []
 
     def headers() -> Iterator[Header]:
         for path in walk(paths):
             found = _identify(path, cache)
             if isinstance(found, SourceFile):
                 volumes.append(found)
+            elif isinstance(found, DvhFile):
+                dvh_files.append(found)
             elif found:
                 yield found
             elif _UNREAD_SUFFIX.search(path):
@@ -115,7 +127,14 @@ def discover(paths: Sequence[Path], cache: Cache | None) -> Export:
     by_id, by_folder = group_by_patient(headers()), group_by_folder(volumes)
     dicom = {name: patient for name, patient in by_id.items() if patient.rt_files or patient.damaged}
     folders = {name: kept for name, own in by_folder.items() if (kept := list(filter(has_more_than_ct, own)))}
-    return Export(dicom, folders, sorted({*by_id, *by_folder} - {*dicom, *folders}), unread)
+    dvhs = {}
+    if dvh_files:  # an export beside a patient's images is not another patient, whatever it is called
+        imaged = {normalised_id(name) for name in (*dicom, *folders)}
+        places = {own.file.patient_folder for patient in dicom.values() for own in patient.rt_files}
+        places |= {file.patient_folder for file in volumes}
+        apart = (own for own in dvh_files if own.patient_id or own.file.patient_folder not in places)
+        dvhs = {name: own for name, own in group_dvh_files(apart, paths).items() if normalised_id(name) not in imaged}
+    return Export(dicom, folders, sorted({*by_id, *by_folder} - {*dicom, *folders, *dvhs}), unread, dvhs)
 
 
 def _passed_over(names: list[str], noun: str, why: str, remedy: str) -> Iterator[str]:
@@ -124,7 +143,7 @@ def _passed_over(names: list[str], noun: str, why: str, remedy: str) -> Iterator
         yield f"Passed over {counted(len(names), noun)} {why}: {examples}. {remedy}."
 
 
-def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
+def _identify(path: str, cache: Cache | None) -> Header | SourceFile | DvhFile | None:
     """A file that has the size and times that it had before is not opened again."""
     is_volume = VOLUME_SUFFIX.search(path) or LABEL_TABLE.search(path)
     key = Cache.key(stamped) if cache and (stamped := stamp(path)) else None
@@ -132,7 +151,12 @@ def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
         return _found_adapter().validate_json(stored)
     try:
         with_digest = cache is not None and not (is_volume and is_ct(SourceFile.at(path)))
+        found: Header | SourceFile | DvhFile | None
         found = (SourceFile.at if is_volume else read_header)(path, with_digest=with_digest)
+        if found is None and TEXT_SUFFIX.search(path):
+            found = identify_dvhs(path, with_digest=with_digest)
+            if is_pinnacle_listing(Path(path)) or (found and found.problem):  # other files, or time, may change it
+                return found
     except OSError as error:
         file = SourceFile.at(path)
         if is_volume:
@@ -144,5 +168,5 @@ def _identify(path: str, cache: Cache | None) -> Header | SourceFile | None:
 
 
 @remembered
-def _found_adapter() -> TypeAdapter[Header | SourceFile | None]:
+def _found_adapter() -> TypeAdapter[Header | SourceFile | DvhFile | None]:
     return TypeAdapter(_Found)

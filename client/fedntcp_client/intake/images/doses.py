@@ -32,8 +32,6 @@ def read_dose(sources: Sources, dose_unit: DoseUnit) -> Dose:
 
 def check_fractions(sources: Sources, dose: Dose) -> None:
     """Raises NotComputable unless each phase has a count that EQD2 can rest on."""
-    if sources.eqd2_problem:
-        raise NotComputable(sources.eqd2_problem)
     for source, phase in zip(sources.phases, dose.phases, strict=True):
         # 1 stands in plans whose count was never entered, and 2 in columns that hold the dose a fraction.
         if phase.fractions in (1, 2) and not source.confirmed:

@@ -88,16 +88,22 @@ def _as_planned(sources: Sources, tabulated: int | None) -> Sources:
             f"Say how many of each were given {_UNDER}, as in '20 of 35 + 15 of 35'"
         )
     if len(counts) > len(phases):
+        remedy = (
+            "Use physical dose, or accept" if sources.format == "dvhs" else "Export a dose for each group, or accept"
+        )
         return replace(
             sources,
             eqd2_problem=f"one dose covers fraction groups of {' + '.join(str(count or '?') for count in counts)} "
-            f"fractions, so it has no exact EQD2. Export a dose for each group, or accept the summed count {_UNDER}",
+            f"fractions, so it has no exact EQD2. {remedy} the summed count {_UNDER}",
         )
     if not total and not (tabulated and len(phases) == 1):
+        remedy = "Export the RTPLAN"
+        if sources.format == "dvhs":
+            remedy = "Add a column fractions to the clinical table (for extract, --fractions)"
         return replace(
             sources,
             eqd2_problem="EQD2 needs the number of fractions, and no plan gives it. "
-            f"Export the RTPLAN, give it {_UNDER}, or use physical dose",
+            f"{remedy}, give it {_UNDER}, or use physical dose",
         )
     counted = tuple(
         replace(phase, fractions=count or tabulated, confirmed=total == tabulated)

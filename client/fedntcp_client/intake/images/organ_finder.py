@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from fedntcp_client.intake.exports.patient_table import REMOVED
 from fedntcp_client.intake.exports.rois import Roi
 from fedntcp_client.intake.exports.sources import SETTLE
-from fedntcp_common.dosimetry.organs import ORGANS, PAIRED
+from fedntcp_common.dosimetry.organs import ORGANS, PAIRED, TARGET
 from fedntcp_common.dosimetry.problems import NotComputable
-from fedntcp_common.dosimetry.roi_names import is_derived, standard_name
-from fedntcp_common.io.errors import suggest
+from fedntcp_common.dosimetry.roi_names import compound_name, is_derived, standard_name
+from fedntcp_common.io.errors import abridged, suggest
 
 _MIDLINE_ORGANS = ("Brainstem", "SpinalCord", "Bone_Mandible", "External")
 _OFF_MIDLINE_MM = 10
+_PART_OF_A_TARGET = r"(?:[ _-]?(?:[ptn]|ln|prim|primary|tumou?r|nodes?|nodal|total|all))?(?:[ _-]?[1-9])?"
 
 
 class Removed(NotComputable):
@@ -51,7 +52,7 @@ class OrganFinder:
         if structure not in ORGANS and structure not in self._site_names and not self.named(structure):
             structure = standard_name(structure) or structure
         roi = self._by_name(structure)
-        if structure[:-2] in PAIRED and structure in ORGANS and structure not in self._chosen:
+        if structure[:-2] in PAIRED and structure in ORGANS and structure not in self._chosen and roi.has_shape:
             self._check_side(structure, roi)
         return roi
 
@@ -62,6 +63,35 @@ class OrganFinder:
         if not found and (match := re.fullmatch(r"(.+):(\d{1,9})", name)):
             return [label for roi in self.named(match[1]) if (label := roi.labelled(int(match[2])))]
         return found
+
+    def alike(self, structure: str) -> list[Roi]:
+        """As `named`, or else those that mean the same, such as `Both lungs` for `Lungs`."""
+        return self.named(structure) or [roi for roi in self.rois if compound_name(roi.name) == structure]
+
+    def is_named(self, structure: str) -> bool:
+        """Whether a drawn ROI has this very name, or one that the site gives for it."""
+        names = (structure, *self._site_names.get(structure, ()))
+        return structure in self._chosen or any(not roi.is_empty() for name in names for roi in self.named(name))
+
+    def targets(self, target: str) -> list[Roi]:
+        """Those that the site names, joined by +. Or else a `GTV` together with the likes of `GTVp` and `GTVn`."""
+        for choice in [self._chosen[target]] if target in self._chosen else self._site_names.get(target, ()):
+            if choice.casefold() == REMOVED:
+                return []
+            parts = [self.named(part.strip()) for part in ([choice] if self.named(choice) else choice.split(" + "))]
+            if all(len(found) == 1 and not found[0].is_empty() for found in parts):
+                return [found[0] for found in parts]
+            if target in self._chosen:
+                raise NotComputable(f"the ROI '{choice}', named {SETTLE}, is missing or empty", target)
+        own = [roi for roi in self.rois if roi.name.casefold().startswith(target.casefold()) and not roi.is_empty()]
+        parts_of = re.compile(_PART_OF_A_TARGET if target.endswith("TV") else "", re.IGNORECASE)
+        known = [roi for roi in own if parts_of.fullmatch(roi.name[len(target) :])]
+        if known and (known == own or any(roi in known for roi in self.named(target))):
+            return known
+        found = f"it could be any of {abridged(repr(roi.name) for roi in own)}" if own else "no ROI was found"
+        raise NotComputable(
+            f"{found}. Name its ROI, or several joined by +, {SETTLE} or under roi_names in the site file", target
+        )
 
     def _by_name(self, structure: str) -> Roi:
         if structure in self.automatic:
@@ -82,7 +112,10 @@ class OrganFinder:
 
     def _offered(self, structure: str) -> list[str]:
         """The names that a message may suggest. An organ with a margin would give a plausible, wrong dose."""
-        return [roi.name for roi in self.rois if is_derived(structure) or not is_derived(roi.name)]
+        own_target = re.compile(match[0] if (match := re.search(TARGET, structure)) else "^$", re.IGNORECASE)
+        if is_derived(own_target.sub("T", structure)):
+            return [roi.name for roi in self.rois]
+        return [roi.name for roi in self.rois if not is_derived(own_target.sub("T", roi.name))]
 
     def _candidates(self, structure: str) -> list[Roi]:
         if (choice := self._chosen.get(structure)) is not None:
@@ -96,7 +129,7 @@ class OrganFinder:
             if drawn := [roi for roi in self.named(name) if not roi.is_empty()]:
                 return drawn
         if structure not in ORGANS:
-            return self.named(structure)
+            return self.alike(structure)
         given_away = {name.casefold() for name in self._chosen.values()} | {
             name.casefold() for organ in ORGANS if organ != structure for name in self._site_names.get(organ, ())
         }

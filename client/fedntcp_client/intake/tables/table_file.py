@@ -17,7 +17,8 @@ from fedntcp_common.io.errors import InputError, abridged, suggest
 
 HEADER_SEARCH_ROWS = 50
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _NAME_THE_IDS = 'Name the column of IDs in the site file, under [columns]: patient_id = "its header".'
 
 
@@ -51,16 +52,20 @@ def read_rows(path: Path, key: str, settings: TableSettings) -> TextRows:
         raise InputError(f"{path}: not a workbook, so it has no sheet '{settings.sheet}'. Remove table.sheet.")
     if reader := reader_for(path, content):
         return _from_dataset(path, read_dataset(path, content, reader, settings.encoding), key)
+    if (text := as_text(content, settings.encoding)) is None:
+        raise InputError(
+            f"{path}: not text in {settings.encoding or ' or '.join(_ENCODINGS)}. Save it as UTF-8, or set "
+            "table.encoding in the site file."
+        )
+    return _read_text(path, text, key)
+
+
+def as_text(content: bytes, encoding: str | None = None) -> str | None:
     from charset_normalizer import from_bytes
 
-    encodings = [settings.encoding] if settings.encoding else ["utf_8", "utf_16", "cp1252"]
-    fitting = from_bytes(content, cp_isolation=encodings, threshold=100)
+    fitting = from_bytes(content, cp_isolation=[encoding] if encoding else list(_ENCODINGS), threshold=100)
     decoded = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)  # valid UTF-8 is no accident
-    if decoded is None:
-        raise InputError(
-            f"{path}: not text in {' or '.join(encodings)}. Save it as UTF-8, or set table.encoding in the site file."
-        )
-    return _read_text(path, re.sub("[\0\ufeff\u200b]", "", str(decoded)), key)
+    return None if decoded is None else re.sub("[\0\ufeff\u200b]", "", str(decoded))
 
 
 def _from_dataset(path: Path, dataset: LabelledTable, key: str) -> TextRows:
@@ -83,7 +88,7 @@ def _read_text(path: Path, text: str, key: str) -> TextRows:
         raise InputError(f"{path}: the file is empty. Export the table again.")
     lines = io.StringIO(text, newline="").readlines()
     tops, fault = {}, None
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         try:
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             tops[separator] = list(islice(reader, HEADER_SEARCH_ROWS))
