@@ -125,7 +125,7 @@ def test_eqd2_needs_the_fractions(tmp_path):
     assert_no_dose(mean(write(tmp_path / "a", made.monaco()), physical=False), "Add a column fractions")
     assert_no_dose(mean(tmp_path / "a", physical=False, fractions=2), "30 Gy a fraction")
     assert mean(write(tmp_path / "b", made.pinnacle()), physical=False)["Dmean"] == pytest.approx(EQD2_GY.mean(), 1e-4)
-    assert_no_dose(mean(tmp_path / "b", fractions=35), "the plan has 20 fractions")
+    assert_no_dose(mean(tmp_path / "b", fractions=35), "plan has 20 fractions")
 
 
 def test_images_come_first_and_other_tables_are_no_patients(tmp_path):

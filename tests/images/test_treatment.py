@@ -297,4 +297,4 @@ def test_an_edited_copy_of_the_other_gland_is_not_on_its_side(tmp_path):
 def test_a_cause_is_given_once_and_the_other_side_is_never_offered(tmp_path):
     write_export(tmp_path, {"Parotid_L": box(), "PTV": box()})
     table = fedntcp.extract(tmp_path, ["Parotids", "Parotid_Contra", "Parotid_R", "Heart"])
-    assert table.problems[0] == "Parotid_R, Heart: no ROI was found. Other ROIs: PTV."
+    assert table.problems[0] == "Parotid_R, Heart: no ROI was found."

@@ -89,8 +89,18 @@ class Occupancy:
         """In a cell that both fill in part, they are taken to lie apart, as a lung does that was drawn around a GTV."""
         shares = self.shares
         for other in others:
-            shares = np.minimum(shares, np.maximum(1 - Image(other.shares, other.grid).at(self.grid), 0))
+            shares = np.minimum(shares, np.maximum(1 - other._shares_in(self), 0))
         return replace(self, shares=np.where(shares > 1e-4, shares, 0).astype(np.float32))
+
+    def _shares_in(self, other: "Occupancy") -> Voxels:
+        """How much of each of the other's cells this fills. If the two are tilted, as judged by the cell's centre."""
+        if not np.array_equal(self.axes, other.axes):
+            return Image(self.shares, self.grid).at(other.grid)
+        shares = self.shares
+        for own, edges in zip(self.edges_mm, other.edges_mm, strict=True):
+            overlap_mm = np.diff(np.clip(edges, own[:-1, None], own[1:, None]))
+            shares = np.tensordot(shares, (overlap_mm / np.diff(edges)).astype(np.float32), (0, 0))
+        return shares
 
     def mask_on(self, grid: Grid) -> Bools:
         """The voxels of another grid whose centres lie in the organ."""

@@ -51,7 +51,8 @@ class ExportedDvh:
     def numbers(self) -> Floats:
         """(2, points)."""
         texts = {text for pair in self.cells for text in pair}
-        values = parse_numbers(texts, "", None, (), lambda: None)
+        # A thousands mark that is taken for the decimal one puts the doses or the volumes out of order.
+        values = parse_numbers(texts, "", None, (), lambda: "." if any("." in text for text in texts) else ",")
         if isinstance(values, AmbiguousNumber):
             raise NotComputable(
                 f"'{values.text}' could be {values.smaller:g} or {values.larger:g}. Export it without thousands marks"
@@ -70,10 +71,10 @@ class ExportedDvh:
         dose_gy, volumes = self.numbers() * [[self.gy_per_unit], [1]]
         if len(dose_gy) < 2 or (np.diff(dose_gy) < 0).any() or volumes.max() <= 0:
             raise NotComputable("its DVH needs two or more doses, in rising order. Export it again")
+        if (highest_gy := dose_gy[volumes > 0][-1]) > _HIGHEST_GY:
+            raise NotComputable(f"its DVH reaches {highest_gy:.0f} Gy, so its unit is wrong. Export it again")
         points = (self._summed if self.is_differential else self._cumulative)(dose_gy, volumes)
         dvh = points.dvh()
-        if dvh.dose_gy[-1] > _HIGHEST_GY:
-            raise NotComputable(f"its DVH reaches {dvh.dose_gy[-1]:.0f} Gy, so its unit is wrong. Export it again")
         leeway_gy = _MEAN_TOLERANCE * dvh.mean_gy + float(np.median(np.diff(dose_gy))) + 0.05
         if self.mean_gy is not None and points.known_to_gy == np.inf and abs(dvh.mean_gy - self.mean_gy) > leeway_gy:
             raise NotComputable(
