@@ -28,7 +28,8 @@ def test_sites_approve_and_run_a_segmentation_study_and_one_that_holds_a_network
         assert "It trains a network to draw contours of Parotid_L" in screen and "6 patients, 0 excluded" in screen
         assert results["segmentation"]["sites"]["ext"]["Parotid_R"]["dice"]["n"] == 6
         deployment.command("ext", "site", "ledger", "site.toml", "--export", "ledger.html")
-        assert "dice: (n: 6" in (tmp_path / "ext" / "ledger.html").read_text(encoding="utf-8")
+        page = (tmp_path / "ext" / "ledger.html").read_text(encoding="utf-8")
+        assert "dice: (n: 6" in page and "without a mask came from at least 6 patients" in page
 
         write_study(tmp_path / "coordinator", trained.model)
         deployment.command("coordinator", "server", "propose", "study.toml")

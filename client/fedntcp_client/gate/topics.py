@@ -22,9 +22,13 @@ _ROLES = (
 def topics_of(requests: Sequence[Request[Any]]) -> tuple[tuple[Topic, ...], tuple[int, ...]]:
     """The distinct topics, and each request's place among them. A round can hold 100,000 requests on a few topics."""
     places: dict[tuple[tuple[tuple[str, str], ...], bool | None], int] = {}
-    keys = ((tuple(_named(request)), vars(request).get("outcome")) for request in requests)
+    keys = ((tuple(_named(request)), _only_outcome(request)) for request in requests)
     place_of = tuple(places.setdefault(key, len(places)) for key in keys)
     return tuple(_topic(*key) for key in places), place_of
+
+
+def _only_outcome(request: Request[Any]) -> bool | None:
+    return outcome if isinstance(outcome := vars(request).get("outcome"), bool) else None
 
 
 def _topic(named: tuple[tuple[str, str], ...], outcome: bool | None) -> Topic:

@@ -74,8 +74,10 @@ def _counts(value: Any) -> Iterator[float]:
     if isinstance(value, BaseModel):
         fields = vars(value)
         found = [fields[name] for name in COUNTS.intersection(fields)]
-        if fields.get("patients") is not None and fields.get("events") is not None:
-            found += fields["events"], np.subtract(fields["patients"], fields["events"])
+        patients, events = fields.get("patients"), fields.get("events")
+        if patients is not None and events is not None:
+            found.append(events)
+            found += [np.subtract(patients, events)] if np.shape(patients) == np.shape(events) else []
         for own in (np.ravel(own) for own in found if own is not None):
             if (own := own[own > 0]).size and not (own % 1).any():
                 yield own.min()
