@@ -88,7 +88,10 @@ class StudySummary:
         elif self._kinds <= REQUESTS.keys():
             yield "No patient's ID, record or image was sent. All numbers are counts, sums or other summaries."
         else:
-            yield "Another version of fedntcp sent some answers that this one cannot describe. Read their values below."
+            yield (
+                "The answers that this version of fedntcp can describe hold no patient's ID, record or image. "
+                "Another version also sent kinds of answer that this one does not know. Their values are shown below."
+            )
         if few := [row for row in self._readable if (row.smallest_group or self.min_count) < self.min_count]:
             yield (
                 f"Some numbers left without a mask and came from fewer than {self.min_count} of this site's "
