@@ -4,6 +4,7 @@ import json
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -69,20 +70,22 @@ def test_no_table_has_a_small_cell_and_none_follows_from_margins(study):
     for request, sums in of_kind(answers, CountLevels):
         assert sums.counts.min() >= MIN_COUNT
         assert len(request.part.sites) > 1 or not request.by_outcome
-        known.setdefault(request.category.variable, []).append((set(request.part.sites), sums.counts.sum(axis=0)))
+        known.setdefault(request.category.variable, []).append((set(request.part.sites), request.category))
     for request, replies in of_kind(answers, CountLevelsAtSite):
         for site, reply in replies.items():
             assert min(reply.counts) >= MIN_COUNT
-            known[request.category.variable].append(({site}, np.array(reply.counts)))
+            known[request.category.variable].append(({site}, request.category))
     sites = sorted(set(table.site))
     for variable, tables in known.items():
-        # A set of sites is disclosed if its indicator lies in the span of the released ones.
-        released = np.array([[site in own for site in sites] for own, _ in tables], float)
-        for size in range(1, len(sites)):
-            for subset in combinations(sites, size):
+        levels = pd.Series(pd.factorize(table[variable], sort=True)[0], table.index)
+        for category in {category for _, category in tables}:
+            # A set of sites is disclosed if its indicator lies in the span of those with a table that is as fine.
+            fine = [own for own, other in tables if set(other.merged) <= set(category.merged)]
+            released = np.array([[site in own for site in sites] for own in fine], float)
+            for subset in (own for size in range(1, len(sites)) for own in combinations(sites, size)):
                 if np.linalg.matrix_rank([*released, np.isin(sites, subset)]) == np.linalg.matrix_rank(released):
-                    counts = table[table.site.isin(subset)][variable].value_counts()
-                    assert counts.reindex(table[variable].unique(), fill_value=0).min() >= MIN_COUNT, (variable, subset)
+                    cells = np.take(category.cell_of_level, levels[table.site.isin(subset)])
+                    assert np.bincount(cells, minlength=category.cells).min() >= MIN_COUNT, (variable, subset)
 
 
 def stages_of(results):

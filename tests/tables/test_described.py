@@ -14,6 +14,7 @@ from fedntcp_common.protocol.requests.cohort_table import Category, CountLevelsA
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.training import Moments
 from fedntcp_common.protocol.rounds import RefusalError
+from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.inputs import Inputs
 
 SIZES = {"a": 160, "b": 140, "c": 120}
@@ -100,8 +101,9 @@ def test_one_sites_few_missing_values_do_not_follow_from_the_pool_less_the_other
     results, _ = run(tmp_path, table, BODY + logistic("m", ["dose"]))
     for name in ("age", "stage"):
         row = rows_of(results)[name]
-        assert row["overall"]["n"] == len(table) - 41
-        assert [own["n"] for own in row["sites"].values()] == [None, None, SIZES["c"]]
+        assert row["overall"]["n"] == len(table) - 40 - MIN_COUNT
+        assert [own["n"] for own in row["sites"].values()] == [SIZES["a"] - 40, SIZES["b"] - MIN_COUNT, SIZES["c"]]
+        assert [own["missing"][name] for own in results["sites"].values()] == [40, None, 0]
 
 
 def test_of_two_variables_whose_patients_differ_by_one_the_later_shows_nothing_of_that_patient(tmp_path):
@@ -157,3 +159,35 @@ def test_setting_aside_leaves_no_small_set_on_either_side(patients, by_outcome):
     elif inside.any():
         for group in (outcome, ~outcome) if by_outcome else (True,):
             assert min((inside & group).sum(), (~inside & group).sum()) >= MIN_COUNT
+
+
+@pytest.mark.parametrize("levels", ['["I", "II", "IIIa", "IIIb"]', '["I", "II", "III"]'])
+def test_a_study_merges_levels_so_that_no_site_recodes(tmp_path, levels):
+    table = cohort()
+    table["stage"] = np.random.default_rng(0).choice(["I", "II", "iiia", "IIIb", "III"], len(table))
+    declared = f'[variables.stage]\nlevels = {levels}\nmerge = {{ III = ["IIIa", "IIIb"] }}\n'
+    results, _ = run(tmp_path, table, declared + logistic("m", ["dose", "stage"]))
+    table["stage"] = table.stage.replace(["iiia", "IIIb"], "III")
+    declared = '[variables.stage]\nlevels = ["I", "II", "III"]\n'
+    recoded, _ = run(tmp_path / "recoded", table, declared + logistic("m", ["dose", "stage"]))
+    assert rows_of(results)["stage"] == rows_of(recoded)["stage"]
+    assert rows_of(results)["stage"]["overall"]["counts"] == table.groupby("stage").size().tolist()
+    assert results["models"]["m"]["coefficients"] == pytest.approx(recoded["models"]["m"]["coefficients"])
+    assert "IIIb" in (tmp_path / "out/models/m/model.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"merge": {"a": ["b"]}}, "list them"),
+        ({"levels": ["a", "b"], "merge": {"c": ["d", "e"]}}, "neither 'c'"),
+        (
+            {"levels": ["a", "b", "c", "d"], "merge": {"ab": ["a", "b"], "bc": ["B", "c"]}},
+            "'b' is empty or listed twice",
+        ),
+        ({"levels": ["a", "b"], "merge": {"ab": ["a", "b"]}}, "two or more"),
+    ],
+)
+def test_a_merge_that_has_no_single_meaning_is_refused(declared, message):
+    with pytest.raises(ValueError, match=message):
+        Variable.model_validate(declared)

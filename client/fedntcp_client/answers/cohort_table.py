@@ -3,18 +3,22 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.cohort.coverage import missing_counts
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.cohort_table import (
     Category,
     CountLevels,
     CountLevelsAtSite,
+    CountMissing,
     CountOutcomes,
     DescribeAtSite,
     LevelsAreReleasable,
     LevelsAreSmall,
     LevelSums,
     MissingAreClose,
+    MissingCounts,
     OutcomeSums,
     SetsAreClose,
     SiteLevels,
@@ -28,6 +32,7 @@ from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.risk_groups import Answer
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
+from fedntcp_common.statistics.quartiles import smoothed_quartiles
 from fedntcp_common.statistics.rounding import rounded, rounded_description, rounded_mean_and_sd
 
 _NEVER_SMALL = 10_000
@@ -48,7 +53,7 @@ def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
     sets = np.zeros((1, len(site.outcome)), np.bool_)
     for own in request.of:
         if isinstance(own, Category):
-            sets = (sets[:, None] ^ (site.levels(own.column) == np.arange(-1, own.levels)[:, None])).reshape(
+            sets = (sets[:, None] ^ (_cells(own, site) == np.arange(-1, own.cells)[:, None])).reshape(
                 -1, len(site.outcome)
             )
         else:
@@ -57,6 +62,13 @@ def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
     near = [[_smaller_side(inside[group]) for group in groups] for inside in sets]
     equal = [[_NEVER_SMALL if _smaller_side(inside) else 0] * len(groups) for inside in sets]
     return Counts(cells=np.array(near + equal))
+
+
+@answer.register
+def _count_missing(request: CountMissing, site: Participation) -> MissingCounts:
+    counts = missing_counts(site.cohort, site.min_count)
+    note_sizes(filter(None, counts.values()))
+    return MissingCounts(missing=counts)
 
 
 @answer.register
@@ -87,7 +99,7 @@ def _count_levels_at_site(request: CountLevelsAtSite, site: Participation) -> Si
 
 @answer.register
 def _levels_are_small(request: LevelsAreSmall, site: Participation) -> Counts:
-    return Counts(cells=_table(request.category, request.by_outcome, site).reshape(1, -1))
+    return Counts(cells=_table(request.category, request.by_outcome, site).T.reshape(request.tables()))
 
 
 @answer.register
@@ -110,7 +122,8 @@ def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSprea
     values = _values(request.column, site)
     patients = len(values) if len(values) < len(site.outcome) else None
     mean, sd = rounded_mean_and_sd(values)
-    return SiteSpread(patients=patients, mean=mean, sd=sd)
+    quartiles = smoothed_quartiles(np.sort(values), np.ones(len(values)), site.min_count)
+    return SiteSpread(patients=patients, mean=mean, sd=sd, quartiles=quartiles)
 
 
 @answer.register
@@ -161,8 +174,13 @@ def _table_can_leave(category: Category, site: Participation) -> bool:
     return _covers_enough(category.column, site) and bool(_table(category, False, site).min() >= site.min_count)
 
 
+def _cells(category: Category, site: Participation) -> Ints:
+    """Each patient's cell; -1 if not covered."""
+    return np.array([*category.cell_of_level, -1])[site.levels(category.column)]
+
+
 def _table(category: Category, by_outcome: bool, site: Participation) -> Ints:
-    """Shape (outcomes or 1, levels)."""
-    levels = site.levels(category.column)
-    cell = (levels + category.levels * (site.outcome & by_outcome))[levels >= 0]
-    return np.bincount(cell, minlength=category.levels * (1 + by_outcome)).reshape(-1, category.levels)
+    """Shape (outcomes or 1, cells)."""
+    cells = _cells(category, site)
+    places = (cells + category.cells * (site.outcome & by_outcome))[cells >= 0]
+    return np.bincount(places, minlength=category.cells * (1 + by_outcome)).reshape(-1, category.cells)

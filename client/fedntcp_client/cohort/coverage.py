@@ -1,10 +1,20 @@
-"""Which patients the summaries of a variable cover, when some have no value of it."""
+"""How many patients have no value of a variable, and which patients its summaries then cover."""
 
 import numpy as np
 
+from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_common.protocol.masking import Stream, derive_key
 from fedntcp_common.statistics.arrays import Bools
 from fedntcp_common.variables.declarations import SetAside
+
+
+def missing_counts(cohort: Cohort, min_count: int) -> dict[str, int | None]:
+    """None where few patients lack the variable, or few have it."""
+    counts: dict[str, int | None] = {}
+    for predictor, values in cohort.columns.items():
+        lacking = int(np.isnan(values).sum())
+        counts.setdefault(predictor.name, None if 0 < min(lacking, len(values) - lacking) < min_count else lacking)
+    return counts
 
 
 def covered(recorded: Bools, outcome: Bools, set_aside: SetAside, min_count: int, secret: bytes) -> Bools:

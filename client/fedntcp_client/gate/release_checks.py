@@ -76,7 +76,9 @@ def _compare_concordance(request: CompareConcordance, site: Participation) -> No
 @_check.register
 def _count_levels(request: CountLevels, site: Participation) -> None:
     _require_levels(request.part, request.category, request.by_outcome, site)
-    site.run.once(key_of("levels", request.category.column, request.by_outcome), request, _AGAIN)
+    of_one_pool = not request.by_outcome and site.pool.issuperset(request.part.sites)
+    site.run.once(key_of("levels", request.category.column, request.by_outcome, of_one_pool), request, _AGAIN)
+    _require_nested(request.part, request.category, request.by_outcome, site)
 
 
 @_check.register
@@ -88,8 +90,14 @@ def _sum_values(request: SumValues, site: Participation) -> None:
 
 
 @_check.register
-def _at_site(request: CountLevelsAtSite | DescribeAtSite, site: Participation) -> None:
-    _keep_covering(request.column if isinstance(request, DescribeAtSite) else request.category.column, site)
+def _count_levels_at_site(request: CountLevelsAtSite, site: Participation) -> None:
+    _keep_covering(request.category.column, site)
+    _require_nested(request.part, request.category, False, site)
+
+
+@_check.register
+def _describe_at_site(request: DescribeAtSite, site: Participation) -> None:
+    _keep_covering(request.column, site)
 
 
 @_check.register
@@ -117,7 +125,7 @@ def _histogram(request: Histogram, site: Participation) -> None:
     if isinstance(request.of, Scores):
         _require_scores(request.of, request.part, site)
     else:
-        grids *= 2  # for the cohort table, and for a selection
+        grids = 2 * grids + 1  # for the cohort table, for a selection, and for the training sites' quartiles
     site.run.at_most(grids, key_of("grid", request.of), request.model_dump_json(), _AGAIN)
 
 
@@ -232,6 +240,18 @@ def _require_levels(part: Part, category: Category, by_outcome: bool, site: Part
     if by_outcome:
         _require_passed(SetsAreClose(part=part, of=(category,)), site)
     _require_covered(category.column, part, by_outcome, site)
+
+
+def _require_nested(part: Part, category: Category, by_outcome: bool, site: Participation) -> None:
+    """Two tables that merge a small level with different ones would give its count, unless a finer table has passed."""
+    key = key_of("merged", category.variable, category.dose)
+    earlier = [Category.model_validate_json(text) for text in site.run.recall_all(key)]
+    if not all(set(category.merged).issuperset(own.merged) for own in (earlier[:1] if by_outcome else earlier)):
+        raise DepartureError("it merged the levels of a variable in two ways that would give a small count")
+    if by_outcome and earlier and earlier[0] != category:
+        _require_passed(LevelsAreSmall(part=part, category=earlier[0], by_outcome=False), site)
+    if not (by_outcome and earlier):
+        site.run.at_most(3, key, category.model_dump_json(), _AGAIN)
 
 
 def _require_covered(column: Column, part: Part, by_outcome: bool, site: Participation) -> None:

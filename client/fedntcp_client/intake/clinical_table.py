@@ -176,7 +176,7 @@ class ClinicalTable:
         """Each patient's text, with labels in place of codes where those are meant, and the row that it is in."""
         cells, settings, file = self._file_cells(name), self.settings(name), self._file
         declared_missing = self._declared_missing(name)
-        expected = set(map(normalised_code, settings.codes or rules.variable.levels or ()))
+        expected = set(map(normalised_code, settings.codes or rules.variable.codes))
         place = f'under [columns."{name}"] in the site file.'
         if labels := file.value_labels.get(file.position(self.header(name))):
             try:
@@ -220,7 +220,7 @@ class ClinicalTable:
 
     def _decode(self, name: str, texts: list[str], variable: Variable) -> tuple[dict[str, float], dict[str, str]]:
         """A site's codes replace the levels: with 1 and 2 mapped to 0 and 1, a stray 0 must not pass."""
-        codes = self.settings(name).codes or {level: level for level in variable.levels or ()}
+        codes = self.settings(name).codes or variable.codes
         try:
             meanings = {normalised_code(code): _meaning(meaning, variable) for code, meaning in codes.items()}
         except ValueError as error:
@@ -353,7 +353,7 @@ def _outside(numbers: Floats, variable: Variable) -> Bools:
 
 def _meaning(meaning: str, variable: Variable) -> float:
     if variable.levels:
-        return variable.level_index(meaning)
+        return variable.code_index(meaning)
     if "." not in (found := readings(meaning)):
         raise ValueError(f"'{meaning}' is not a number, and the study declares no levels.")
     return found["."]

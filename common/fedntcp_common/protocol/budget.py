@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fedntcp_common.models.base import times, trusting_models
+from fedntcp_common.protocol.requests.cohort_table import MAX_MERGES
 from fedntcp_common.protocol.requests.risk_groups import POOLED_GROUP_COUNTS
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
@@ -30,17 +31,18 @@ _PER_STAGE = {
     "group_totals": 1,
 }
 _PER_DESCRIBED_VARIABLE = {
-    "levels_are_releasable": 1,
+    "levels_are_releasable": 1 + MAX_MERGES,
     "count_levels_at_site": 1,
-    "levels_are_small": 5,
-    "sets_are_close": 1,
+    "levels_are_small": 5 * (1 + MAX_MERGES),
+    "which_levels_are_small": 5 * MAX_MERGES,
+    "sets_are_close": 1 + 2 * MAX_MERGES,
     "count_levels": 3,
     "spread_is_sparse": 5,
     "spread_is_releasable": 1,
     "describe_at_site": 1,
     "sum_values": 4,
     "count_bins": 1,
-    "histogram": 1 + MAX_ZOOMS,
+    "histogram": 2 + MAX_ZOOMS,
 }
 _PER_OPTIONAL_VARIABLE = {"sets_are_close": 7, "missing_are_close": 2}
 _PER_STUDY = {"count_outcomes": 2, "describe_ranks": 1, "cuts_are_nested": 1, "cuts_are_close": 1, "gaps_are_small": 1}
@@ -59,7 +61,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
     networks = sum(inputs.maps is not None for inputs in study.inputs)
 
-    budget = Counter(_PER_STUDY)
+    budget = Counter(_PER_STUDY, count_missing=1)
     if study.contours:
         budget["count_automatic"] = 1
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)

@@ -1,9 +1,11 @@
 """Predictors, and the variables that a study declares."""
 
 import unicodedata
+from collections import Counter
+from itertools import chain
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.io.errors import suggest
@@ -62,12 +64,24 @@ class Variable(Settings):
 
     unit: str | None = None
     range: tuple[float, float] | None = None
+    merge: dict[Code, tuple[Code, ...]] = Field(default_factory=dict, exclude_if=lambda merge: not merge)
+    """For a level, the codes in the sites' tables that it stands for."""
     levels: tuple[Code, ...] | None = Field(default=None, max_length=MAX_LEVELS)
     label: Label | None = Field(default=None, exclude_if=lambda label: label is None)
     """Its name in the report."""
     level_labels: dict[Code, Label] = Field(default_factory=dict, exclude_if=lambda labels: not labels)
     per: float | None = Field(default=None, gt=0, allow_inf_nan=False, exclude_if=lambda per: per is None)
     """The report gives its effect for a rise of so many units."""
+
+    @field_validator("levels")
+    @classmethod
+    def _merged(cls, levels: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
+        """They may be listed as the tables have them. A merged level then takes the place of its first."""
+        merge = info.data.get("merge")
+        if not (levels and merge):
+            return levels
+        meaning = {normalised_code(code): level for level, codes in merge.items() for code in codes}
+        return tuple(dict.fromkeys(meaning.get(normalised_code(level), level) for level in levels))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,9 +94,26 @@ class Variable(Settings):
                 raise ValueError("levels must list two or more names that differ by more than letter case")
             if self.per:
                 raise ValueError("per is for a number, and this variable has levels. Remove it")
+        if self.merge and not self.levels:
+            raise ValueError("merge joins levels, so list them: levels = [...]")
+        for level in (level for level in self.merge if level not in (self.levels or ())):
+            raise ValueError(f"merge: neither '{level}' nor a code that it joins is in levels. Add it there")
+        codes = Counter(map(normalised_code, chain(*({level, *own} for level, own in self.merge.items()))))
+        for code in (code for code, count in codes.items() if count > 1 or not code):
+            raise ValueError(f"merge: '{code}' is empty or listed twice. Give each code to one level")
         for level in set(self.level_labels).difference(self.levels or ()):
             raise ValueError(f"level_labels: '{level}' is not one of its levels. {suggest(level, self.levels or ())}")
         return self
+
+    @property
+    def codes(self) -> dict[str, str]:
+        """What a table may hold, each with its level."""
+        return {code: level for level in self.levels or () for code in (level, *self.merge.get(level, ()))}
+
+    def code_index(self, code: str) -> int:
+        """Like `level_index`, for a merged code too."""
+        levels = (level for own, level in self.codes.items() if normalised_code(own) == normalised_code(code))
+        return self.level_index(next(levels, code))
 
     def level_index(self, level: str) -> int:
         """Raises ValueError, with the nearest level, for a name that is none."""

@@ -18,7 +18,8 @@ def combined(parts: Sequence[Summary], less: Sequence[Summary] = ()) -> Summary 
     if n < 2:
         return None
     if parts[0].counts:
-        return Summary(n=n, counts=np.sum([sign * np.array(s.counts) for sign, s in signed], axis=0).tolist())
+        counts = np.sum([sign * np.array(s.counts, float) for sign, s in signed], axis=0)
+        return Summary(n=n, counts=[None if np.isnan(count) else int(count) for count in counts])
     signs, sizes, means, sds = np.array([(sign, s.n, s.mean, s.sd) for sign, s in signed], float).T
     mean = signs @ (sizes * means) / n
     squares = signs @ ((sizes - 1) * sds**2 + sizes * (means - mean) ** 2)
@@ -43,8 +44,11 @@ def standardised_difference(first: Summary | None, second: Summary | None) -> fl
     return _ratio(mean_1 - mean_2, (variance_1 + variance_2) / 2)
 
 
-def chi_squared_p(table: Floats) -> float:
-    """Pearson's test, without a continuity correction."""
+def chi_squared_p(first: Summary, second: Summary) -> float:
+    """Pearson's test, without a continuity correction. The blank levels count as one."""
+    shown = [([count for count in own.counts or () if count is not None], own.n or 0) for own in (first, second)]
+    table = np.array([[*counts, n - sum(counts)] for counts, n in shown])
+    table = table[:, table.any(axis=0)]
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     return float(chdtrc((len(table) - 1) * (table.shape[1] - 1), np.sum((table - expected) ** 2 / expected)))
 
@@ -52,13 +56,13 @@ def chi_squared_p(table: Floats) -> float:
 def _moments(summary: Summary) -> tuple[Floats, Floats]:
     if summary.counts is None:
         return np.array([summary.mean]), np.square(np.array([summary.sd]))
-    n = sum(summary.counts)
-    shares = np.array(summary.counts[1:] if len(summary.counts) == 2 else summary.counts) / n
+    n = summary.n or 0
+    shares = np.array(summary.counts[1:] if len(summary.counts) == 2 else summary.counts, float) / n
     return shares, shares * (1 - shares) * n / (n - 1)
 
 
 def _ratio(differences: Floats, variances: Floats) -> float | None:
-    if not variances.all():
+    if not variances.all() or np.isnan(differences).all():
         return None
     ratios = differences / np.sqrt(variances)
-    return float(ratios[np.abs(ratios).argmax()])
+    return float(ratios[np.nanargmax(np.abs(ratios))])

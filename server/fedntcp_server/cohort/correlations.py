@@ -1,17 +1,20 @@
-"""The cohort table's rank statistics: each continuous variable against the outcome, and against the others."""
+"""The cohort table's rank statistics: each continuous variable's quartiles, and its correlations."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.ranks import DescribeRanks
+from fedntcp_common.protocol.requests.ranks import DescribeRanks, RankTable
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
 from fedntcp_common.variables.declarations import Predictor
-from fedntcp_server.federation.batching import together
+from fedntcp_server.federation.batching import both, together
 from fedntcp_server.federation.consortium import Consortium
-from fedntcp_server.federation.spearman import ranks_of, spearman
+from fedntcp_server.federation.coverage import Coverage
+from fedntcp_server.federation.histograms import distribution
+from fedntcp_server.federation.spearman import rank_table, spearman
 from fedntcp_server.results import CohortRow, CohortTable, Correlations
 from fedntcp_server.validation.intervals import two_sided_p
 
@@ -26,10 +29,7 @@ async def add_rank_statistics(table: CohortTable, consortium: Consortium) -> Non
         return
     federation, keys = consortium.federation, [Predictor(row.variable, row.dose) for row in rows]
     coverage = [consortium.coverage[key] for key in keys]
-    ranks = await together(
-        ranks_of(federation, Part(sites=own.sites), own.column, row.overall.mean or 0, row.overall.sd or 1)
-        for row, own in zip(rows, coverage, strict=True)
-    )
+    ranks = await together(_ranks_and_quartiles(row, own, consortium) for row, own in zip(rows, coverage, strict=True))
     # Clusters come by the hundred, and would crowd every other variable out of the matrix.
     shown = [at for at, row in enumerate(rows) if not _is_cluster(row)]
     patients = max(row.overall.n or 0 for row in rows)
@@ -82,6 +82,26 @@ async def add_rank_statistics(table: CohortTable, consortium: Consortium) -> Non
         table.reasons["correlations"] = (
             f"Withheld: the matrix needs {PATIENTS_PER_COLUMN} patients for each of at most {MAX_CORRELATED} variables."
         )
+
+
+async def _ranks_and_quartiles(row: CohortRow, coverage: Coverage, consortium: Consortium) -> RankTable:
+    federation, column = consortium.federation, coverage.column
+    part, mean, sd = Part(sites=coverage.sites), row.overall.mean or 0, row.overall.sd or 1
+    found = await distribution(federation, part, column, mean, sd, federation.min_count)
+    row.overall.quartiles = found.quartiles
+
+    async def of_pools() -> None:
+        pools = {role: own for role, pool in consortium.pools.items() if (own := coverage.within(pool))}
+        histograms = dict.fromkeys(pools, found) if len(pools) == 1 else {}
+        if len(pools) > 1 and min(map(len, pools.values())) > 1:  # or a lone site's histogram would follow
+            training = await federation.total(found.request.model_copy(update={"part": Part(sites=pools["training"])}))
+            histograms["training"] = replace(found, counts=training.counts)
+            histograms["external"] = replace(found, counts=found.counts - training.counts)
+        for role, histogram in histograms.items():
+            if row.pools[role].n:
+                row.pools[role].quartiles = histogram.quartiles
+
+    return (await both(rank_table(federation, column, found), of_pools()))[0]
 
 
 def _can_be_ranked(row: CohortRow, consortium: Consortium) -> bool:

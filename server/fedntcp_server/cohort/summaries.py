@@ -1,28 +1,22 @@
 """One variable's summaries by site, pool and outcome, as far as the privacy rules allow."""
 
-from collections.abc import Callable, Mapping
-
 import numpy as np
 
 from fedntcp_common.dosimetry.features import parse_feature
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.cohort_table import (
     Category,
-    CountLevels,
-    CountLevelsAtSite,
     DescribeAtSite,
-    LevelsAreReleasable,
-    LevelsAreSmall,
     SpreadIsReleasable,
     SpreadIsSparse,
     SumValues,
 )
-from fedntcp_common.protocol.requests.risk_groups import Answer
 from fedntcp_common.variables.declarations import Predictor
 from fedntcp_server.cohort.arithmetic import combined
-from fedntcp_server.federation.batching import Task, both, by_key, together
+from fedntcp_server.cohort.levels import level_tables
+from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
-from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
+from fedntcp_server.federation.coverage import Coverage
 from fedntcp_server.results import CohortRow, Role, Summary
 from fedntcp_server.validation.suppression import sites_to_ask
 
@@ -39,14 +33,20 @@ _NOBODY_LEFT = Summary(reason="Withheld: too few patients have a value.")
 
 async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
     levels, coverage = consortium.levels(predictor.name), consortium.coverage[predictor]
-    column = coverage.column
+    column, overall, merged = coverage.column, None, []
     if not coverage.sites:
         summaries: _Summaries = ({}, {}), [_NO_VALUES] * 2
     elif levels:
         category = Category(variable=column.term, dose=column.dose, levels=len(levels), set_aside=column.set_aside)
-        summaries = await _levels(consortium, coverage, category)
+        unsplit = _not_by_outcome(coverage)
+        tables = await level_tables(consortium, coverage, category, by_outcome=not unsplit)
+        overall, merged = tables.overall, [levels[at] for at in tables.category.merged]
+        places = dict.fromkeys(_pools(consortium, coverage), _SMALL) | tables.pools, tables.sites
+        summaries = places, tables.by_outcome or [unsplit or _SMALL] * 2
+        levels = tuple(" or ".join(merged) if own in merged else own for own in levels if own not in merged[1:])
     else:
         summaries = await _spread(consortium, coverage)
+        overall = _of_all(list(summaries[0][0].values())) or combined(summaries[1])
     (pools, sites), by_outcome = summaries
     withheld = _NO_VALUES if not coverage.sites else _SMALL if levels else _FEW_DIFFER
     declared = consortium.study.all_variables.get(predictor.name)
@@ -56,14 +56,21 @@ async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
         dose=predictor.dose,
         unit=feature.metric.unit if feature else declared.unit if declared else None,
         levels=list(levels),
+        merged_levels=merged,
         complete=coverage.complete,
         set_aside=column.set_aside,
-        overall=combined(list(pools.values())) or combined(by_outcome) or withheld,
+        overall=overall or withheld,
         non_events=by_outcome[0],
         events=by_outcome[1],
         pools=dict.fromkeys(consortium.pools, _NO_VALUES) | pools,
         sites={site: sites.get(site) or _silent(consortium, coverage, site) for site in consortium.join_replies},
     )
+
+
+def _of_all(pools: list[Summary]) -> Summary | None:
+    if (summary := combined(pools)) and len(pools) == 1:
+        summary.quartiles = pools[0].quartiles
+    return summary
 
 
 def _pools(consortium: Consortium, coverage: Coverage) -> dict[Role, tuple[str, ...]]:
@@ -76,70 +83,10 @@ def _not_by_outcome(coverage: Coverage) -> Summary | None:
     return Summary(reason=coverage.not_by_outcome) if coverage.not_by_outcome else None
 
 
-async def _sites_to_describe(
-    consortium: Consortium,
-    coverage: Coverage,
-    pool: tuple[str, ...],
-    answers: Mapping[str, Answer],
-    is_releasable: Callable[[Part], Task[bool]],
-) -> Part:
-    """If the pool less these sites would show a few missing values, a site with more of them is withheld too."""
-    able = await sites_to_ask(consortium, pool, answers, is_releasable)
-    partial = [site for site in able if site in coverage.partial]
-    if partial and await coverage.shows_few(consortium.federation, (site for site in pool if site not in able)):
-        smallest = min(partial, key=lambda site: consortium.join_replies[site].patients or 0)
-        able = tuple(site for site in able if site != smallest)
-    return Part(sites=able)
-
-
 def _silent(consortium: Consortium, coverage: Coverage, site: str) -> Summary:
     if site in consortium.sites and site not in coverage.sites:
         return _NO_VALUES
     return _SMALL if consortium.join_replies[site].status == "full" else Summary(reason=consortium.why_silent(site))
-
-
-def _counted(counts: list[int]) -> Summary:
-    return Summary(n=sum(counts), counts=counts)
-
-
-async def _levels(consortium: Consortium, coverage: Coverage, category: Category) -> _Summaries:
-    federation = consortium.federation
-
-    async def is_releasable(part: Part) -> bool:
-        return not (await federation.check(LevelsAreSmall(part=part, category=category, by_outcome=False))).item()
-
-    async def table(part: Part, by_outcome: bool = False) -> list[Summary]:
-        sums = await federation.total(CountLevels(part=part, category=category, by_outcome=by_outcome))
-        return [_counted(row) for row in sums.counts.astype(int).tolist()]
-
-    async def at_sites(pool: tuple[str, ...]) -> dict[str, Summary]:
-        answers = await federation.each(LevelsAreReleasable(part=consortium.reporting(pool), category=category))
-        asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
-        replies = await federation.each(CountLevelsAtSite(part=asked, category=category))
-        return {site: _counted(list(reply.counts)) for site, reply in replies.items()}
-
-    async def by_place() -> tuple[_Pools, dict[str, Summary]]:
-        pools = _pools(consortium, coverage)
-        # One pool's table, taken from the table by outcome, would give the other's.
-        if not all(await together(is_releasable(Part(sites=pool)) for pool in pools.values())):
-            return dict.fromkeys(pools, _SMALL), {}
-        tables, sites = await both(
-            by_key({role: table(Part(sites=pool)) for role, pool in pools.items()}),
-            together(at_sites(pool) for pool in pools.values()),
-        )
-        return {role: rows[0] for role, rows in tables.items()}, {
-            site: own for pool in sites for site, own in pool.items()
-        }
-
-    async def by_outcome() -> list[Summary]:
-        if withheld := _not_by_outcome(coverage):
-            return [withheld] * 2
-        everyone = Part(sites=coverage.sites)
-        return (
-            [_SMALL] * 2 if await shows_few_in_levels(federation, everyone, category) else await table(everyone, True)
-        )
-
-    return await both(by_place(), by_outcome())
 
 
 async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
@@ -162,9 +109,14 @@ async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
             federation.each(SpreadIsReleasable(part=consortium.reporting(pool), column=column)),
             is_releasable(Part(sites=pool)),
         )
-        asked = await _sites_to_describe(consortium, coverage, pool, answers, is_releasable)
+        asked = Part(sites=await sites_to_ask(consortium, pool, answers, is_releasable))
         sites = dict.fromkeys(answers, _SMALL if coverage.partial else _FEW_DIFFER) | {
-            site: Summary(n=reply.patients or consortium.join_replies[site].patients, mean=reply.mean, sd=reply.sd)
+            site: Summary(
+                n=reply.patients or consortium.join_replies[site].patients,
+                mean=reply.mean,
+                sd=reply.sd,
+                quartiles=reply.quartiles,
+            )
             for site, reply in (await federation.each(DescribeAtSite(part=asked, column=column))).items()
         }
         if len(pool) == 1:

@@ -1,7 +1,5 @@
 """The cohort table: each variable by site and by outcome, with its tests and its shift between sites."""
 
-import numpy as np
-
 from fedntcp_server.cohort.arithmetic import chi_squared_p, cohens_d, combined, standardised_difference
 from fedntcp_server.cohort.correlations import add_rank_statistics
 from fedntcp_server.cohort.summaries import summarise
@@ -16,7 +14,7 @@ async def cohort_table(consortium: Consortium) -> CohortTable:
     for row in rows:
         row.cohens_d = cohens_d(row.events, row.non_events)
         if row.events.counts and row.non_events.counts:
-            row.p_value = chi_squared_p(np.array([row.non_events.counts, row.events.counts]))
+            row.p_value = chi_squared_p(row.non_events, row.events)
         _add_shift(row, consortium)
     await add_rank_statistics(table, consortium)
     for row in rows:

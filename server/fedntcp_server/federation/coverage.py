@@ -1,6 +1,6 @@
 """Which patients each variable's summaries cover, and what can be released without showing those left out.
 
-A variable that no model uses can lack values. Its summaries, taken from the totals, describe the patients without one.
+Where a variable lacks values, its summaries, taken from the totals, describe the patients without one.
 """
 
 from collections.abc import Iterable
@@ -21,6 +21,8 @@ class Coverage:
     """Where any patient has a value."""
     partial: tuple[str, ...] = ()
     """Those of them where some patient has none."""
+    missing: dict[str, int | None] = field(default_factory=dict)
+    """The number of patients without a value at each site that reports on itself, unless it is small."""
     complete: bool = True
     not_by_outcome: str | None = None
     """Why nothing can be split by outcome, if so."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.cohort_table import MissingAreClose
+from fedntcp_common.protocol.requests.cohort_table import CountMissing, MissingAreClose
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.variables.declarations import Predictor, SetAside
 from fedntcp_common.variables.terms import parse_term
@@ -18,7 +18,13 @@ _FEW_OF_AN_OUTCOME = "Withheld: the patients without a value include too few eve
 async def coverages(consortium: Consortium) -> dict[Predictor, Coverage]:
     """For every variable of the study. Nothing is asked where no value is missing."""
     study = consortium.study
+    reporting = consortium.reporting(consortium.sites).sites
+    replies = consortium.join_replies
+    asked = Part(sites=tuple(site for site in reporting if replies[site].lacking or replies[site].excluded))
+    counted = await consortium.federation.each(CountMissing(part=asked))
     found = {predictor: _reported(consortium, predictor) for predictor in study.needs.predictors}
+    for predictor, own in found.items():
+        own.missing = {site: counted[site].missing.get(predictor.name) if site in counted else 0 for site in reporting}
     incomplete = {predictor: own for predictor, own in found.items() if not own.complete}
     if incomplete:
         in_subgroups = {parse_term(variable).predictor("eqd2") for variable in study.subgroups}
@@ -29,8 +35,7 @@ async def coverages(consortium: Consortium) -> dict[Predictor, Coverage]:
 
 
 def _reported(consortium: Consortium, predictor: Predictor) -> Coverage:
-    optional = predictor in consortium.study.needs.optional
-    lacking = {site: consortium.join_replies[site].lacking.get(predictor.name) for site in consortium.sites if optional}
+    lacking = {site: consortium.join_replies[site].lacking.get(predictor.name) for site in consortium.sites}
     return Coverage(
         Column(term=predictor.name, dose=predictor.dose or "eqd2"),
         sites=tuple(site for site in consortium.sites if lacking.get(site) != "all"),
@@ -40,14 +45,18 @@ def _reported(consortium: Consortium, predictor: Predictor) -> Coverage:
 
 
 async def _settle(consortium: Consortium, coverage: Coverage, in_subgroups: bool) -> None:
-    """Patients are set aside only where the variable's row, or its subgroups, could not be shown otherwise."""
+    """Patients are set aside only where the variable's row, or its subgroups, would otherwise show a small count."""
     federation, can_split = consortium.federation, len(coverage.sites) > 1
     in_subgroups &= can_split
     if any(await together(coverage.shows_few(federation, pool, in_subgroups) for pool in consortium.pools.values())):
         by_outcome = in_subgroups or (can_split and _costs_little(consortium, coverage))
         set_aside: SetAside = "by_outcome" if by_outcome else "by_count"
         coverage.column = coverage.column.model_copy(update={"set_aside": set_aside})
-    if can_split and not in_subgroups and await coverage.shows_few(federation, consortium.sites, by_outcome=True):
+    elif any(coverage.missing.get(site) is None for site in coverage.partial):
+        # The pool's number of values, less the other sites', would give the few that a site lacks.
+        coverage.column = coverage.column.model_copy(update={"set_aside": "by_count"})
+    checked = in_subgroups and coverage.column.set_aside != "by_count"
+    if can_split and not checked and await coverage.shows_few(federation, consortium.sites, by_outcome=True):
         coverage.not_by_outcome = _FEW_OF_AN_OUTCOME
 
 

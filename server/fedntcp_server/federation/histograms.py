@@ -9,6 +9,7 @@ from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, Histogram
 from fedntcp_common.protocol.requests.scoring import Scores
 from fedntcp_common.statistics.arrays import Floats, Ints
+from fedntcp_common.statistics.quartiles import Quartiles, smoothed_quartiles
 from fedntcp_common.statistics.ranks import HISTOGRAM_CENTRES, MAX_ZOOMS
 from fedntcp_server.federation.federation import Federation
 
@@ -48,6 +49,19 @@ class Distribution:
     def edges(self) -> Floats:
         """Between the merged bins."""
         return np.asarray(self.request.edges()[self.starts[1:] - 1])
+
+    @property
+    def quartiles(self) -> Quartiles | None:
+        """A bin stands for the number with the fewest digits in it, so that tied whole numbers stay whole."""
+        bins = np.flatnonzero(self.counts)
+        edges, values = np.r_[-np.inf, self.request.edges(), np.inf], self.centres[bins]
+        if max(self.counts[[0, -1]]) > self.counts.sum() / 8:  # off the grid
+            return None
+        finest = 5 - int(np.floor(np.log10(self.request.scale)))
+        for decimals in range(finest, finest - 7, -1):
+            shorter = self.centres[bins].round(decimals)
+            values = np.where((edges[bins] <= shorter) & (shorter < edges[bins + 1]), shorter, values)
+        return smoothed_quartiles(values, self.counts[bins], self.min_count)
 
 
 async def distribution(

@@ -9,15 +9,20 @@ from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, RankMoments, RankTable
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_server.federation.federation import Federation
-from fedntcp_server.federation.histograms import distribution
+from fedntcp_server.federation.histograms import Distribution, distribution
 
 
 async def ranks_of(federation: Federation, part: Part, column: Column, mean: float, sd: float) -> RankTable | Column:
     """What the sites need for each patient's rank. A lone site ranks the column itself."""
     if len(part.sites) == 1:
         return column
-    found = await distribution(federation, part, column, mean, sd, federation.min_count)
-    table = RankTable(of=column, among=part, edges=found.edges)
+    return await rank_table(
+        federation, column, await distribution(federation, part, column, mean, sd, federation.min_count)
+    )
+
+
+async def rank_table(federation: Federation, column: Column, found: Distribution) -> RankTable:
+    table = RankTable(of=column, among=found.request.part, edges=found.edges)
     await federation.total(table.counted())
     return table
 

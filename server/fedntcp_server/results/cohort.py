@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedntcp_common.protocol.requests.joining import SiteStatus
+from fedntcp_common.statistics.quartiles import Quartiles
 from fedntcp_common.variables.declarations import DoseConvention, SetAside
 from fedntcp_server.results.record import Record, Role
 
@@ -13,9 +14,12 @@ class Summary(Record):
     """A variable in some patients: counts by level, or mean and standard deviation, or a reason for neither."""
 
     n: int | None = None
-    counts: list[int] | None = None
+    counts: list[int | None] | None = None
+    """Two or more can be null, where one of them is small. Together they hold the rest of `n`."""
     mean: float | None = None
     sd: float | None = None
+    quartiles: Quartiles | None = None
+    """Each is the rounded mean of the `min_count` values around it. There are none by outcome."""
     reason: str | None = None
 
 
@@ -25,6 +29,8 @@ class CohortRow(Record):
     unit: str | None
     levels: list[str]
     """Empty for a continuous variable, which is tested by Mann-Whitney and not by chi-squared."""
+    merged_levels: list[str] = Field(default_factory=list)
+    """The study's levels that stand as one in `levels`, because some of them have few patients."""
     complete: bool = True
     """False if some patients have no value. Each summary's `n` then says how many it covers."""
     set_aside: SetAside = "nobody"
@@ -71,6 +77,11 @@ class SiteResult(Record):
     excluded: int | None = None
     exclusions: dict[str, int | None] = Field(default_factory=dict)
     """The counts are null where one of them is below `min_count`."""
+    missing: dict[str, int | None] = Field(default_factory=dict)
+    """For each variable, the patients without a usable value. Null where that is, or would give, a small count.
+
+    They are among `excluded` where a model needs the variable and the study does not impute, and otherwise among `n`.
+    """
     summed_fractions: int | None = None
     """At a site with status "full", null for a count from 1 to below `min_count`."""
     not_checked_by_phantom: list[str] = Field(default_factory=list)

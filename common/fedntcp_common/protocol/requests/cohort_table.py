@@ -1,15 +1,21 @@
 """Requests for the cohort table."""
 
 import math
+from typing import Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.protocol.requests.base import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.risk_groups import Answer
 from fedntcp_common.statistics.arrays import Bools
+from fedntcp_common.statistics.quartiles import Quartiles
 from fedntcp_common.variables.declarations import MAX_LEVELS, DoseConvention, SetAside
+
+MAX_MERGES = 3
+"""How often a table may be tried again with more levels merged."""
 
 
 class Category(Message):
@@ -19,6 +25,25 @@ class Category(Message):
     dose: DoseConvention
     levels: int = Field(ge=2, le=MAX_LEVELS)
     set_aside: SetAside = "nobody"
+    merged: tuple[int, ...] = ()
+    """The levels that share one cell of a table, at the place of the first."""
+
+    @model_validator(mode="after")
+    def _merges_some_levels(self) -> Self:
+        known = sorted(set(self.merged).intersection(range(self.levels)))
+        if list(self.merged) != known or len(known) in (1, self.levels):
+            raise ValueError("merged must list two or more levels in order, and not all")
+        return self
+
+    @property
+    def cell_of_level(self) -> list[int]:
+        firsts = np.arange(self.levels)
+        firsts[list(self.merged)] = min(self.merged, default=0)
+        return list(map(int, np.unique(firsts, return_inverse=True)[1]))
+
+    @property
+    def cells(self) -> int:
+        return self.levels - len(self.merged[1:])
 
     @property
     def column(self) -> Column:
@@ -39,13 +64,29 @@ class SetsAreClose(CountCheck):
     by_outcome: bool = True
 
     def tables(self) -> tuple[int, int]:
-        return 2 * math.prod(own.levels + 1 for own in self.of if isinstance(own, Category)), 1 + self.by_outcome
+        return 2 * math.prod(own.cells + 1 for own in self.of if isinstance(own, Category)), 1 + self.by_outcome
 
     @staticmethod
-    def any_close(answers: Bools) -> bool:
+    def close(answers: Bools) -> Bools:
         """There are two answers for each set: whether it is near a union, and whether it is one, which does no harm."""
         near, equal = answers.reshape(2, -1)
-        return bool((near & ~equal).any())
+        return np.asarray(near & ~equal)
+
+    @classmethod
+    def any_close(cls, answers: Bools) -> bool:
+        return bool(cls.close(answers).any())
+
+
+class MissingCounts(Reply):
+    """Missing values: how many of the site's patients lack each variable, regardless of outcome."""
+
+    missing: dict[str, NonNegativeInt | None]
+    """The counts, but none that is small, or that would give a small one by subtraction."""
+
+
+class CountMissing(SummaryRequest[MissingCounts]):
+    kind = "count_missing"
+    reply = MissingCounts
 
 
 class MissingAreClose(CountCheck):
@@ -94,7 +135,16 @@ class LevelsAreSmall(CountCheck):
     by_outcome: bool
 
     def tables(self) -> tuple[int, int]:
-        return 1, self.category.levels * (1 + self.by_outcome)
+        return 1, self.category.cells * (1 + self.by_outcome)
+
+
+class WhichLevelsAreSmall(LevelsAreSmall):
+    """One answer for each level, once the whole table has failed."""
+
+    kind = "which_levels_are_small"
+
+    def tables(self) -> tuple[int, int]:
+        return self.category.cells, 1 + self.by_outcome
 
 
 class LevelSums(Reply):
@@ -113,7 +163,7 @@ class CountLevels(SumRequest[LevelSums]):
     by_outcome: bool
 
     def shapes(self) -> Shapes:
-        return {"counts": (1 + self.by_outcome, self.category.levels)}
+        return {"counts": (1 + self.by_outcome, self.category.cells)}
 
 
 class SpreadIsReleasable(SummaryRequest[Answer]):
@@ -160,7 +210,7 @@ class SumValues(SumRequest[ValueSums]):
 
 
 class SiteSpread(Reply):
-    """Means and standard deviations: those of one variable at this site, for both outcomes together."""
+    """Means and standard deviations: one variable's at this site, with its quartiles, for both outcomes together."""
 
     patients: PositiveInt | None = None
     """The number of patients, if some have no value. The site refuses if only a few have none."""
@@ -168,6 +218,9 @@ class SiteSpread(Reply):
     """The mean, rounded. The site refuses if only a few patients differ from the rest."""
     sd: NonNegativeFloat
     """The standard deviation, rounded."""
+    quartiles: Quartiles | None = None
+    """The median and the quartiles. Each is the rounded mean of the smallest releasable count of patients around it,
+    and they leave only with six times that many patients."""
 
 
 class DescribeAtSite(SummaryRequest[SiteSpread]):

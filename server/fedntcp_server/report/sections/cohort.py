@@ -62,7 +62,9 @@ def _key(row: CohortRow) -> dict[str, object]:
 
 def _cell(summary: Summary, level: int | None) -> Cell:
     if summary.counts and level is not None:
-        return share(summary.counts[level], sum(summary.counts))
+        if (count := summary.counts[level]) is None:
+            return missing("Blank: this count or another blank one in the column is small.")
+        return share(count, summary.n or 0)
     if summary.mean is None or summary.sd is None:
         return missing(summary.reason)
     return f"{significant(summary.mean)} ({significant(summary.sd)})"
