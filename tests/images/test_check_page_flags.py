@@ -12,6 +12,7 @@ from fedntcp.synthetic.dicom_rt import DicomWriter
 from fedntcp_client.pages.check_page.comparison import flag_unusual
 from fedntcp_client.pages.check_page.flags import Flag, FlagKind
 from fedntcp_client.pages.check_page.inspection import Course, Inspection, OrganView
+from images import dvh_exports
 from images.check_pages import page_in, rows_of
 from images.exports import PLANES, box, make_dose, right_box, write_export
 
@@ -83,6 +84,32 @@ def test_a_lone_organ_is_placed_by_the_dose(tmp_path):
     assert not any(said.values())
 
 
+def test_an_organ_less_its_target_is_shown_by_side_and_judged_as_it_was_drawn(tmp_path):
+    rois = {"Parotid_L": box(), "Parotid_R": right_box(), "PTV": box([-3, 0, 3], x=(0, 40), y=(-10, 20))}
+    write_export(tmp_path / "images" / "p1", rois)
+    assert findings(tmp_path, ["p1"], "Parotids-PTV.Dmean") == {"p1": ""}
+    row = rows_of(page_in(tmp_path))["p1"]
+    assert [float(row[f"Parotid_{side}-PTV volume cc"]) for side in "LR"] == pytest.approx([2.4, 4.2], abs=0.05)
+
+
+@pytest.mark.parametrize("export", [dvh_exports.eclipse(), dvh_exports.raystation()], ids=["eclipse", "raystation"])
+def test_patients_with_only_dvhs_have_their_values_and_the_check_of_their_fractions(tmp_path, export):
+    for number in range(6):
+        (tmp_path / "images").mkdir(exist_ok=True)
+        (tmp_path / "images" / f"p{number}.txt").write_text(export.replace("p1", f"p{number}"), encoding="utf-8")
+    (tmp_path / "clinical.csv").write_text("patient_id,fractions\np0,5\n" + "".join(f"p{n},20\n" for n in range(1, 6)))
+    (tmp_path / "site.toml").write_text('name = "north"\nclinical = "clinical.csv"\nimages = "images"\n')
+    rows = rows_of(page := page_in(tmp_path))
+    assert "The plan has 5 fractions, where 20 fractions are usual" in rows.pop("p0")["Findings"]
+    even_gy = np.linspace(20, 60, 10_001)
+    for row in rows.values():
+        assert row["Status"] == "In"
+        assert float(row["Rectum mean dose EQD2, Gy"]) == pytest.approx(
+            np.mean(even_gy * (even_gy / 20 + 3) / 5), abs=0.05
+        )
+    assert "For 6 patients, only DVHs were exported" in page and "<polyline" in page and "<figure" not in page
+
+
 def settled_page(folder, column, choice):
     (folder / "clinical.csv").write_text("patient_id,event\np1,1\n")
     (folder / "patients.csv").write_text(f"patient_id,{column}\np1,{choice}\n")
@@ -140,7 +167,7 @@ def test_a_plan_is_judged_against_the_regimens_of_its_site(seed, regimens, wrong
 
 
 def with_organ(structure, flags=(), **values):
-    view = OrganView(structure, structure, False, **{"volume_cc": 600, "mean_hu": None, "picture": None} | values)
+    view = OrganView(structure, structure, False, **values)
     return Inspection([], organs=[view], flags=[Flag(kind, "", structure) for kind in flags])
 
 

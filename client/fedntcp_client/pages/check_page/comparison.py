@@ -67,29 +67,31 @@ def robust_scores(values: Floats, least_spread: float | Floats) -> Floats:
 def _flag_courses(inspections: list[Inspection]) -> None:
     """A site has a few regimens, and a wrong plan can lie between them. So a plan is unusual if few are like it."""
     courses = [seen.course for seen in inspections if seen.course]
-    peaks = np.array([course.peak_gy for course in courses])
+    peaks = np.array([course.peak_gy or np.nan for course in courses])
     counts = np.array([course.fractions or np.nan for course in courses])
     enough = max(3, min(len(courses) / 10, math.sqrt(len(courses))))
     log_peaks, log_counts = np.log(peaks), np.log(counts)
     ordered = np.sort(log_peaks)
     alike = np.searchsorted(ordered, log_peaks + _SIMILAR_PEAK) - np.searchsorted(ordered, log_peaks - _SIMILAR_PEAK)
-    has_regimens = len(courses) >= 4 and (alike >= enough).mean() >= 0.5
+    alike[np.isnan(peaks)] = 0
+    has_regimens = np.isfinite(peaks).sum() >= 4 and (alike >= enough).sum() >= np.isfinite(peaks).sum() / 2
     ablative = (peaks > _ABLATIVE_GY) & (peaks / counts > _ABLATIVE_GY_A_FRACTION)
     is_stereotactic_site = ablative.sum() >= max(FEWEST_TO_COMPARE, len(courses) / 2)
     for index, (seen, course) in enumerate(zip(inspections, courses, strict=True)):
         peers = np.isfinite(counts)
         if alike[index] >= enough:
             peers &= np.abs(log_peaks - log_peaks[index]) < _SIMILAR_PEAK
-        elif has_regimens:
+        elif has_regimens and course.peak_gy:
             text = (
-                f"The highest dose is {course.peak_gy:.1f} Gy, and the median at this site is {np.median(peaks):.1f} "
-                "Gy. Check that the right plan was exported, with all its phases."
+                f"The highest dose is {course.peak_gy:.1f} Gy, and the median at this site is "
+                f"{np.nanmedian(peaks):.1f} Gy. Check that the right plan was exported, with all its phases."
             )
             seen.flags.append(Flag(FlagKind.HIGHEST_DOSE, text))
         if not course.fractions:
             continue
         same = (np.abs(log_counts[peers] - log_counts[index]) < _SIMILAR_FRACTIONS).sum()
-        text = f"The plan gives up to {course.peak_gy:.1f} Gy in {counted(course.fractions, 'fraction')}"
+        text = f"The plan gives up to {course.peak_gy:.1f} Gy in " if course.peak_gy else "The plan has "
+        text += counted(course.fractions, "fraction")
         if same < min(enough, peers.sum() / 3):
             usual = np.quantile(counts[peers], 0.5, method="nearest")
             text += f", where {usual:.0f} fractions are usual at this site. A wrong number changes every EQD2 value."

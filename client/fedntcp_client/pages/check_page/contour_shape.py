@@ -32,7 +32,7 @@ def shape_flags(structure: str, organ: Occupancy) -> list[Flag]:
     labels = np.asarray(ndimage.label(inside, np.ones((3, 3, 3), bool))[0]).take(organ.cells) - 1
     volumes_cc = np.bincount(labels, organ.cell_volumes_cc)
     large = volumes_cc >= min(_LARGE_SHARE * organ.volume_cc, volumes_cc.max())
-    if large.sum() > (2 if structure in OF_A_PAIR else 1):
+    if large.sum() > (2 if structure.partition("-")[0] in OF_A_PAIR else 1):
         sizes = ", ".join(f"{cc:.1f} cc" for cc in sorted(volumes_cc[large], reverse=True))
         flags.append(Flag(FlagKind.PARTS, f"{structure} has {large.sum()} separate parts ({sizes}).", structure))
     if not (in_body := large[labels]).all():

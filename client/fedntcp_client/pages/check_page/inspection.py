@@ -12,6 +12,7 @@ from fedntcp_client.intake.exports.sources import PhaseSource, Sources
 from fedntcp_client.intake.images.automatic_rois import AutomaticRoi
 from fedntcp_client.intake.images.case import Case
 from fedntcp_client.intake.images.patient_features import FeatureRequest, Problems
+from fedntcp_client.intake.images.subtraction import Remainder
 from fedntcp_client.pages.check_page.contour_shape import centre_mm, shape_flags, skipped_image_slices
 from fedntcp_client.pages.check_page.flags import Flag, FlagKind
 from fedntcp_client.pages.check_page.pictures import Picture, draw_organ, scale_top_gy
@@ -19,7 +20,7 @@ from fedntcp_common.dosimetry.dose import Dose, eqd2_gy
 from fedntcp_common.dosimetry.features import parse_metric
 from fedntcp_common.dosimetry.geometry import Image
 from fedntcp_common.dosimetry.measure import IrradiatedOrgan
-from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, OF_A_PAIR, ORGANS
+from fedntcp_common.dosimetry.organs import HEAD_AND_NECK, OF_A_PAIR, ORGANS, less_target
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.io.words import counted
 from fedntcp_common.statistics.arrays import Floats
@@ -28,7 +29,7 @@ Curve = list[tuple[float, float]]
 """Physical dose in Gy, and the percentage of the organ that gets it or more."""
 
 HIGH_DOSE = "the high-dose region"
-_VERSION = 3
+_VERSION = 4
 """Rises whenever a stored inspection would come out differently."""
 _CURVE_POINTS = 40
 _ZERO_PATCH_SHARE, _ZERO_PATCH_BESIDE_GY = 0.002, 5.0
@@ -39,6 +40,7 @@ _LANDMARKS = [
 ]
 """Not those that are drawn to any length."""
 _MOST_LANDMARKS = 5
+_MEAN, _MAX = parse_metric("Dmean"), parse_metric("Dmax")
 
 
 @dataclass
@@ -46,9 +48,10 @@ class OrganView:
     structure: str
     roi: str
     automatic: bool
-    volume_cc: float
-    mean_hu: float | None
-    picture: Picture
+    volume_cc: float | None = None
+    mean_hu: float | None = None
+    picture: Picture | None = None
+    """None where only DVHs were exported."""
     mean_gy: float | None = None
     mean_eqd2_gy: float | None = None
     curve: Curve = field(default_factory=list)
@@ -58,7 +61,8 @@ class OrganView:
 
 @dataclass
 class Course:
-    peak_gy: float
+    peak_gy: float | None
+    """None where only DVHs were exported, since they may leave out the target."""
     peak_eqd2_gy: float | None
     fractions: int | None
     """Of all phases."""
@@ -92,7 +96,8 @@ def inspect_patient(request: FeatureRequest, sources: Sources) -> Inspection:
     seen = Inspection(problems.sentences, notes=[*sources.notes, *_describe_dose(sources)])
     dose, alpha_beta_gy = None, None
     with problems.caught():
-        dose = case.dose
+        case.check_dose()
+        dose = None if case.has_only_dvhs else case.dose
         needs_eqd2 = any("eqd2" in wanted for wanted in request.by_structure.values())
         with (problems if needs_eqd2 else Problems(seen.notes)).caught():
             case.check_eqd2()
@@ -113,20 +118,29 @@ def inspect_patient(request: FeatureRequest, sources: Sources) -> Inspection:
     grids = [("dose", image.grid) for phase in (dose.phases if dose else ()) for image in phase.doses_gy]
     grids += [("CT", ct_hu.grid)] if ct_hu else []
     structures = _single_organs(case, list(request.by_structure))
-    if dose and seen.course:
-        highest_gy = _highest_in_gy(case, structures) if seen.course.brachytherapy else 0
-        seen.course.top_gy = scale_top_gy(highest_gy or seen.course.peak_gy)
+    if course := seen.course:
+        highest_gy = _highest_in_gy(case, structures) if course.brachytherapy or not dose else 0
+        course.top_gy = scale_top_gy(highest_gy or course.peak_gy or 0)
     for structure, for_structures in structures.items():
         with problems.caught(structure):
             (roi,) = case.rois(structure)
-            seen.organs.append(view := _view(structure, roi, dose, seen.course, ct_hu))
-            seen.centres_mm[structure] = centre_mm(roi.occupancy).tolist()
+            # What a target leaves of an organ can have any shape, so the whole organ is judged.
+            whole = case.rois(_whole_of(structure))[0] if isinstance(roi, Remainder) else roi
+            view = OrganView(structure, roi.name, isinstance(whole, AutomaticRoi))
+            with suppress(NotComputable):  # some DVH exports leave it out
+                view.volume_cc = roi.volume_cc
+            if roi.has_shape:
+                _add_picture(view, roi, dose, course.top_gy if course else 0, ct_hu)
+                drawn = whole.occupancy
+                seen.centres_mm[structure] = centre_mm(drawn).tolist()
+                seen.flags += shape_flags(structure, drawn) + skipped_image_slices(structure, drawn, grids)
+            seen.organs.append(view)
             seen.notes += [f"{structure}: {note}." for note in roi.notes]
-            seen.flags += shape_flags(structure, roi.occupancy) + skipped_image_slices(structure, roi.occupancy, grids)
+            if course:
+                _add_dvhs(seen, view, case, roi, alpha_beta_gy, stored)
             if dose:
-                _add_dvhs(seen, view, roi, dose, alpha_beta_gy, stored)
                 _add_zero_patch(seen, view, roi, dose, _uses_lowest_doses(request, for_structures))
-    if seen.organs:
+    if seen.centres_mm:
         _add_landmarks(seen.centres_mm, case, dose)
     return seen
 
@@ -135,25 +149,31 @@ def _single_organs(case: Case, structures: list[str]) -> dict[str, list[str]]:
     """Each with the structures that it is part of. A combined organ is shown as its two sides, unless it is one ROI."""
     organs: dict[str, list[str]] = {}
     for structure in structures:
-        as_one = False
-        with suppress(NotComputable):
-            as_one = structure in OF_A_PAIR and structure.endswith("s") and len(case.rois(structure)) == 1
-            as_one = as_one and not any(case.finder.is_removed(f"{structure[:-1]}_{side}") for side in "LR")
-        stem = OF_A_PAIR[structure][0] if structure in OF_A_PAIR and not as_one else None
-        for organ in [f"{stem}_L", f"{stem}_R"] if stem else [structure]:
+        whole, shown = _whole_of(structure), [structure]
+        if whole in OF_A_PAIR:
+            sides, as_one = [f"{OF_A_PAIR[whole][0]}_{side}" for side in "LR"], False
+            with suppress(NotComputable):
+                is_one = whole.endswith("s") and len(case.rois(structure)) == 1
+                as_one = is_one and not any(map(case.finder.is_removed, sides))
+            shown = shown if as_one else [side + structure.removeprefix(whole) for side in sides]
+        for organ in shown:
             organs.setdefault(organ, []).append(structure)
     return organs
 
 
-def _course(sources: Sources, dose: Dose, alpha_beta_gy: float | None) -> Course:
+def _whole_of(structure: str) -> str:
+    return (less_target(structure) or [structure])[0]
+
+
+def _course(sources: Sources, dose: Dose | None, alpha_beta_gy: float | None) -> Course:
     counts = [
         count
         for phase in sources.phases
         for count in ([phase.fractions] if phase.fractions else phase.planned_fractions)
     ]
     return Course(
-        peak_gy=_peak_gy(dose, None),
-        peak_eqd2_gy=_peak_gy(dose, alpha_beta_gy) if alpha_beta_gy else None,
+        peak_gy=_peak_gy(dose, None) if dose else None,
+        peak_eqd2_gy=_peak_gy(dose, alpha_beta_gy) if dose and alpha_beta_gy else None,
         fractions=sum(filter(None, counts)) if all(counts) else None,
         confirmed=all(phase.confirmed for phase in sources.phases),
         brachytherapy=any(phase.brachytherapy for phase in sources.phases),
@@ -174,11 +194,11 @@ def _peak_gy(dose: Dose, alpha_beta_gy: float | None) -> float:
 
 
 def _highest_in_gy(case: Case, structures: Iterable[str]) -> float:
-    """Beside a brachytherapy source the dose has no limit, so a scale up to the peak would show nothing."""
+    """Of the organs alone: beside a brachytherapy source the dose has no limit, and DVHs tell no peak."""
     highest_gy = 0.0
     for structure in structures:
         with suppress(NotComputable):
-            highest_gy = max(highest_gy, case.irradiated(case.rois(structure), None).value(parse_metric("Dmax")))
+            highest_gy = max(highest_gy, case.irradiated(case.rois(structure), None).value(_MAX))
     return highest_gy
 
 
@@ -202,27 +222,27 @@ def _describe_phase(phase: PhaseSource) -> Iterator[str]:
         yield f"with a prescription of {phase.prescription_gy:.4g} Gy"
 
 
-def _view(structure: str, roi: Roi, dose: Dose | None, course: Course | None, ct_hu: Image | None) -> OrganView:
-    organ, mean_hu = roi.occupancy, None
+def _add_picture(view: OrganView, roi: Roi, dose: Dose | None, top_gy: float, ct_hu: Image | None) -> None:
+    organ = roi.occupancy
     if ct_hu and (weights := organ.cell_volumes_cc * ct_hu.grid.covers(organ.grid).take(organ.cells)).any():
-        mean_hu = float(np.average(ct_hu.at(organ.grid).take(organ.cells), weights=weights))
-    picture = draw_organ(organ, dose, course.top_gy if course else 0, ct_hu, mean_hu or 0)
-    return OrganView(structure, roi.name, isinstance(roi, AutomaticRoi), organ.volume_cc, mean_hu, picture)
+        view.mean_hu = float(np.average(ct_hu.at(organ.grid).take(organ.cells), weights=weights))
+    view.picture = draw_organ(organ, dose, top_gy, ct_hu, view.mean_hu or 0)
 
 
 def _add_dvhs(
     seen: Inspection,
     view: OrganView,
+    case: Case,
     roi: Roi,
-    dose: Dose,
     alpha_beta_gy: float | None,
     stored: dict[int, tuple[Floats, Floats]],
 ) -> None:
-    dvh = IrradiatedOrgan([roi.occupancy], dose, None).dvh
-    view.mean_gy = dvh.mean_gy
+    organ = case.irradiated([roi], None)
+    dvh = organ.dvh if isinstance(organ, IrradiatedOrgan) else organ
     view.curve = _thin(np.append(0, dvh.dose_gy), np.append(100, 100 * dvh.volume_cc / dvh.volume_cc[0]))
+    view.mean_gy = dvh.value(_MEAN)
     if alpha_beta_gy:
-        view.mean_eqd2_gy = IrradiatedOrgan([roi.occupancy], dose, alpha_beta_gy).dvh.mean_gy
+        view.mean_eqd2_gy = case.irradiated([roi], alpha_beta_gy).value(_MEAN)
     if roi.number in stored:
         dose_gy, percent = stored[roi.number]
         view.stored_curve, view.stored_mean_gy = _thin(dose_gy, percent), float(np.trapezoid(percent, dose_gy) / 100)
@@ -263,7 +283,7 @@ def _uses_lowest_doses(request: FeatureRequest, structures: list[str]) -> bool:
 def _add_landmarks(centres_mm: dict[str, list[float]], case: Case, dose: Dose | None) -> None:
     """Other organs of the export, even those that the study does not use. A lone organ has only the dose."""
     for organ in _LANDMARKS:
-        if organ not in centres_mm and len(centres_mm) < _MOST_LANDMARKS:
+        if organ not in map(_whole_of, centres_mm) and len(centres_mm) < _MOST_LANDMARKS:
             with suppress(NotComputable):
                 centres_mm[organ] = centre_mm(case.finder.find(organ).occupancy).tolist()
     if dose and len(centres_mm) == 1:

@@ -74,7 +74,7 @@ def write_check_page(
     for patient in patients:
         patient.flags += patient.seen.flags if patient.seen else []
     patients.sort(key=lambda patient: ("Check", "Out", "In").index(patient.status))
-    heading = {"site": site, "study_name": study_name, "fault": fault, "notes": clinical.notes}
+    heading = {"site": site, "study_name": study_name, "fault": fault, "notes": (cohort or clinical).notes}
     write_atomically(path, _render(patients, cohort, needs, heading), private=True)
 
 
@@ -102,6 +102,7 @@ def _render(patients: list[Patient], cohort: Cohort | None, needs: DataNeeds | N
         distributions=[distribution(quantity, patients) for quantity in quantities],
         roi_names=roi_names(patients),
         pictured=len(pictured),
+        only_dvhs=sum(not seen.organs[0].picture for seen in pictured),
         too_few_to_compare=len(pictured) < 2 * FEWEST_TO_COMPARE,
         without_ct=sum(not seen.has_ct for seen in pictured),
         has_automatic=any(view.automatic for seen in pictured for view in seen.organs),
