@@ -146,7 +146,8 @@ class _Tabulator:
 
     async def _at_sites(self, rest: tuple[str, ...], category: Category) -> dict[str, Summary]:
         """Sites that cannot show their table try again with more levels merged: as few as one of them needs."""
-        consortium, found = self._consortium, {}
+        consortium = self._consortium
+        found: dict[str, Summary] = {}
         for merges in range(MAX_MERGES + 1):
             answers = await self._federation.each(
                 LevelsAreReleasable(part=consortium.reporting(rest), category=category)
