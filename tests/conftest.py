@@ -1,5 +1,7 @@
 import os
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,15 @@ os.environ["GOMP_SPINCOUNT"] = "500"  # as the command sets it: the tests run si
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reports_without_figures():
+    """Drawing takes longer than most tests' studies. tests/report asks for figures, and so does every subprocess."""
+    from fedntcp_server import report
+
+    with patch.object(report, "write_report", partial(report.write_report, figures="none")):
+        yield
 
 
 @pytest.fixture

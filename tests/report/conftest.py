@@ -1,12 +1,14 @@
 """Reports of real runs on simulated patients."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 from federations import fixed, logistic, made_up_cohort, model
-from report.reports import MARKUP, Report
+from report.reports import MARKUP, ODD_LABEL, Report
 
 PREDICTORS = ["dose", "age", "smoker"]
 
@@ -21,7 +23,8 @@ def one_site(tmp_path_factory):
 def two_sites(tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("two"), made_up_cohort({"north": 400, "west": 400})
     table.loc[::50, "age"] = np.nan
-    body = 'external_sites = ["west"]\n' + logistic("full", PREDICTORS) + fixed(folder, "too_high", -1.5, 0.1)
+    body = 'external_sites = ["west"]\n[variables.dose]\nlabel = "Mean heart dose"\nunit = "Gy"\nper = 5\n'
+    body += logistic("full", PREDICTORS) + fixed(folder, "too_high", -1.5, 0.1)
     return Report.of_study(folder, table, body, "synthetic = true\n")
 
 
@@ -55,7 +58,7 @@ def many_models(tmp_path_factory, varied_table):
 
     folder = tmp_path_factory.mktemp("many")
     body = f'external_sites = ["c"]\nsubgroups = ["stage"]\n[variables.stage]\nlevels = {MARKUP!r}\n'
-    body += f"[variables.age]\nunit = {MARKUP[0]!r}\n"
+    body += f"[variables.age]\nunit = {MARKUP[0]!r}\nlabel = {json.dumps(ODD_LABEL)}\n"
     body += shipped("lkb", "dijkema-2010-lkb-left") + shipped("weibull", "humbert-vidan-2025-orn")
     body += shipped("platt", "dijkema-2010-lkb-left", 'recalibrate = "platt"')
     body += shipped("isotonic", "humbert-vidan-2025-orn", 'recalibrate = "isotonic"')
@@ -85,6 +88,7 @@ def clusters(tmp_path_factory):
         for kind in kinds:
             extra = 'dose = "physical"\nnca = { penalty = [0.01, 0.1], folds = 2 }\n'
             body += model(kind, kind, terms, extra + ("trees = 10" if kind == "random_forest" else ""))
+    body += logistic("age", ["age"]) + logistic("both", ["dose", "age"])
     body += model("clinical", "naive_bayes", PREDICTORS, "nca = { penalty = 0.01 }")
     table = pd.concat([table, pd.DataFrame(sizes)], axis=1)
     return Report.of_study(tmp_path_factory.mktemp("clusters"), table, body, '[table]\ndose = "physical"\n')

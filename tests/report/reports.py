@@ -7,8 +7,13 @@ from pathlib import Path
 
 from federations import run
 from fedntcp_server.outputs.results_folder import read_results
+from fedntcp_server.report import write_report
+from fedntcp_server.report.blocks import Figure
+from fedntcp_server.report.sections import main_part, supplement
+from fedntcp_server.report.views import Overview
 
 MARKUP = ['<img src=x onerror="alert(1)">', "=1+1", "</svg>&amp;{{ 7*7 }}"]
+ODD_LABEL = "$\\frac{a$ <b>年齢</b> \x1b\uffff"
 
 
 @dataclass
@@ -40,7 +45,7 @@ class _Parser(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.open[-1].children.append(node := Node(tag, dict(attributes)))
-        if tag != "meta":
+        if tag not in ("meta", "br", "input"):
             self.open.append(node)
 
     def handle_endtag(self, tag):
@@ -59,9 +64,14 @@ class Report:
         (self.page,) = parser.open
 
     @classmethod
-    def of_study(cls, folder, table, body, site_extra=""):
+    def of_study(cls, folder, table, body, site_extra="", figures="usual"):
         run(folder, table, body, site_extra)
-        return cls(folder / "out")
+        return cls.of_results(read_results(folder / "out"), folder / "out", figures)
+
+    @classmethod
+    def of_results(cls, results, out, figures="none"):
+        write_report(results, out, figures)
+        return cls(out)
 
     @property
     def results(self):
@@ -70,15 +80,17 @@ class Report:
     def section(self, name):
         return next(self.page.all("section", id=name))
 
-    def verdict(self, model):
-        return next(card for card in self.page.all("article") if card.text.startswith(f"{model} "))
+    def model(self, name):
+        """Its section of the supplement."""
+        return next(fold for fold in self.page.all("details") if next(fold.all("h2")).text == f"Model “{name}”")
 
-    def headline(self, model):
-        return next(self.verdict(model).all("p")).text
+    @property
+    def conclusion(self):
+        return next(self.page.all("p", **{"class": "conclusion"})).text
 
-    def table(self, caption):
+    def table(self, caption, within=None):
         """Each row's cells, and the notes below them."""
-        box = next(box for box in self.page.all("div") if caption in next(box.all("caption")).text)
+        box = next(box for box in (within or self.page).all("div") if caption in next(box.all("caption")).text)
         rows = [[cell.text for cell in row.all() if cell.tag in ("td", "th")] for row in box.all("tr")]
         return rows, " ".join(note.text for note in box.all("p"))
 
@@ -88,3 +100,12 @@ class Report:
 
     def figure(self, name):
         return (self.out / "figures" / f"{name}.svg").read_text(encoding="utf-8")
+
+    def figures(self):
+        """What each shows, whether or not it was drawn."""
+        overview = Overview(self.results)
+        sections = (*main_part(overview), *supplement(overview))
+        return [block for section in sections for block in section.blocks if isinstance(block, Figure)]
+
+    def chart(self, name):
+        return next(figure.chart for figure in self.figures() if figure.name == name)

@@ -16,34 +16,35 @@ A4_TEXT_WIDTH_PX = 688
 MEASURE = """
 <script>
 const faults = [];
-const closed = [...document.querySelectorAll("details:not([open])")];
-const hidden = closed.filter(fold => !fold.children[1].checkVisibility()).length;
-closed.forEach(fold => fold.open = true);
+const hidden = [...document.querySelectorAll("details > section")].filter(own => !own.checkVisibility()).length;
+document.querySelectorAll("details").forEach(fold => fold.open = true);
 for (const table of document.querySelectorAll(".table"))
   if (table.scrollWidth > table.clientWidth + 1) faults.push("too wide: " + table.querySelector("caption").textContent);
 for (const svg of document.querySelectorAll("figure > svg")) {
   const frame = svg.getBoundingClientRect(), level = [];
   for (const label of svg.querySelectorAll("text")) {
-    const box = label.getBoundingClientRect(), name = `${label.textContent} in ${svg.firstChild.textContent}`;
+    const box = label.getBoundingClientRect(), name = `${label.textContent} in ${svg.nextElementSibling.firstChild.textContent}`;
     if (box.left < frame.left - 1 || box.right > frame.right + 1 || box.top < frame.top - 1
         || box.bottom > frame.bottom + 1) faults.push("cut off: " + name);
-    if (label.hasAttribute("transform")) continue;
     if (level.some(other => Math.min(box.right, other.right) - Math.max(box.left, other.left) > 1
         && Math.min(box.bottom, other.bottom) - Math.max(box.top, other.top) > 3)) faults.push("overlaps: " + name);
     level.push(box);
   }
 }
+scrollTo(0, document.body.scrollHeight);
+const contents = document.querySelector("nav a").getBoundingClientRect().top;
 const figures = document.querySelectorAll("figure > svg").length;
-document.body.textContent = JSON.stringify({faults, hidden, figures});
+document.body.textContent = JSON.stringify({faults, hidden, figures, contents});
 </script>
 """
 
 
 def chromium(folder, *arguments):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --window-size=1100,800"
+    flags += " --disable-component-update --disable-sync --window-size=1200,800"
     flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-    command = [CHROMIUM, *flags.split(), f"--user-data-dir={folder / 'profile'}", *arguments]
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+    command = [CHROMIUM, *flags.split(), offline, f"--user-data-dir={folder / 'profile'}", *arguments]
     return subprocess.run(command, capture_output=True, check=True, timeout=180).stdout.decode()
 
 
@@ -55,17 +56,32 @@ def measure(page, folder):
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
 
 
-def test_nothing_is_cut_off_or_overlaps_on_paper_and_no_fold_hides_its_content(any_report, tmp_path):
+def whole(report):
+    return report.html.replace('id="whole"', 'id="whole" checked')
+
+
+def pages(page, folder):
+    (folder / "page.html").write_text(page, encoding="utf-8")
+    chromium(folder, f"--print-to-pdf={folder / 'report.pdf'}", (folder / "page.html").as_uri())
+    return len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes()))
+
+
+def test_nothing_is_cut_off_or_overlaps_on_paper(any_report, tmp_path):
     paper = f"body {{ width: {A4_TEXT_WIDTH_PX}px; }}</style>"
-    found = measure(any_report.html.replace("@media print", "@media all").replace("</style>", paper), tmp_path)
-    assert found == {"faults": [], "hidden": 0, "figures": len(list(any_report.out.glob("figures/*")))}
+    found = measure(whole(any_report).replace("@media print", "@media all").replace("</style>", paper), tmp_path)
+    assert (found["faults"], found["hidden"]) == ([], 0)
+    assert found["figures"] == len(list(any_report.out.glob("figures/*.svg")))
 
 
-def test_the_same_on_screen_where_detail_starts_folded(many_models, tmp_path):
+def test_on_screen_the_supplement_starts_folded_and_the_contents_stay_in_view(many_models, tmp_path):
     found = measure(many_models.html, tmp_path)
-    assert found["faults"] == [] and found["hidden"] > 0
+    assert found["faults"] == [] and found["hidden"] == many_models.html.count("<details>")
+    assert 0 <= found["contents"] < 100
 
 
-def test_it_prints(two_sites, tmp_path):
-    chromium(tmp_path, f"--print-to-pdf={tmp_path / 'report.pdf'}", (two_sites.out / "report.html").as_uri())
-    assert 5 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "report.pdf").read_bytes())) <= 20
+def test_the_main_part_prints_to_about_eight_pages(any_report, tmp_path):
+    assert 4 <= pages(any_report.html, tmp_path) <= 9
+
+
+def test_the_supplement_prints_on_request(two_sites, tmp_path):
+    assert pages(whole(two_sites), tmp_path) >= pages(two_sites.html, tmp_path) + 4

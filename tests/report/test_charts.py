@@ -1,58 +1,66 @@
-"""Marks stand where their axes say."""
+"""Marks stand where their axes say, in every format."""
 
-import re
+import io
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
-from fedntcp_server.report.charts.plot import Axis, Plot
-from fedntcp_server.report.charts.styles import MAIN, SERIES
-from fedntcp_server.report.charts.svg import Drawing, document, text
+from fedntcp_server.report.charts import STYLES, Axis, Forest, ForestRow, Grid, Mark, Panel, Plot, Series, Style
+from fedntcp_server.report.drawing import draw, figure_of
 from fedntcp_server.report.views import batches
 
 
-def parsed(drawing):
-    return ElementTree.fromstring(document(drawing, "title"))
+def position(figure, words):
+    text = next(text for text in figure.texts if text.get_text() == words)
+    return text.get_transform().transform(text.get_position())
 
 
-def label(root, words):
-    return next(node for node in root.iterfind(".//{*}text") if node.text == words)
+def marked(figure, marker):
+    lines = [artist for artist in figure.artists if getattr(artist, "get_marker", str)() == marker]
+    return [point for line in lines for point in line.get_transform().transform(line.get_xydata())]
 
 
 def test_a_point_stands_at_its_ticks():
-    plot = Plot("", Axis.covering("x", (0, 50)), Axis.covering("y", (-1, 1)), 400)
-    plot.markers([20], [0.5], MAIN)
-    root = parsed(plot.drawing())
-    point = root.find(".//{*}circle")
-    assert point.get("cx") == label(root, "20").get("x")
-    assert float(point.get("cy")) == pytest.approx(float(label(root, "0.5").get("y")), abs=4.1)
-    assert float(label(root, "1").get("y")) < float(point.get("cy"))
+    plot = Plot("", Axis("x", 0, 50), Axis("y", -1, 1), [Series([20], [0.5], kind="points")])
+    figure = figure_of(Grid([plot]))
+    (point,) = marked(figure, "o")
+    assert point == pytest.approx([position(figure, "20")[0], position(figure, "0.5")[1]], abs=1)
+    assert position(figure, "1")[1] > point[1]
 
 
-def test_an_interval_ends_at_its_ticks_or_in_an_arrow():
-    def draw(interval):
-        return parsed(forest([Row("site", marks=[Mark("", 1.0, interval)])], [Panel("slope", 1, (-1, 3))]))
+def test_a_line_is_painted_inside_its_plot_and_nowhere_else():
+    plot = Plot("", Axis("x", 0, 50), Axis("y", -1, 1), [Series([-100, 100], [0.5, 0.5], Style("#ff0000"))])
+    pixels = np.asarray(Image.open(io.BytesIO(draw(Grid([plot]), ["png"])["png"])).convert("RGB"))
+    rows, columns = np.nonzero((pixels == (255, 0, 0)).all(axis=2))
+    figure = figure_of(Grid([plot]))
+    scale = 300 / figure.dpi
+    assert columns.max() == pytest.approx(scale * position(figure, "50")[0], abs=3)
+    assert len(pixels) - rows.mean() == pytest.approx(scale * position(figure, "0.5")[1], abs=4)
 
-    root = draw((0.6, 1.4))
-    line = next(path for path in root.iterfind(".//{*}path") if path.get("stroke-width") == "1.2")
-    assert re.findall(r"([\d.]+),", line.get("d")) == [label(root, tick).get("x") for tick in ("0.6", "1.4")]
-    assert len(draw((-40, 1.4)).findall(".//{*}path")) == len(root.findall(".//{*}path")) + 1
+
+def test_an_estimate_stands_at_its_tick_and_a_long_interval_ends_in_an_arrow():
+    def drawn(interval):
+        return figure_of(Forest([ForestRow("site", [Mark("", 1.2, interval)])], [Panel("slope", 1, (-1, 3))]))
+
+    figure = drawn((0.6, 1.4))
+    assert marked(figure, "s")[0] == pytest.approx([position(figure, "1.2")[0], position(figure, "site")[1]])
+    assert [len(marked(own, arrow)) for own in (figure, drawn((-40, 1.4))) for arrow in "<>"] == [0, 0, 1, 0]
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1))
-def test_an_axis_covers_its_values_with_a_few_ticks(values):
-    axis = Axis.covering("", values)
-    assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in values)
-    assert 2 <= len(axis.ticks) <= 8
+def test_an_axis_without_limits_covers_its_values(values):
+    figure = figure_of(Grid([Plot("", Axis(""), Axis("", 0, 1), [Series(values, [0] * len(values), kind="points")])]))
+    assert len(marked(figure, "o")) == len(values)
 
 
-@given(st.text())
+@given(st.text(st.characters(exclude_categories=["Cs"]), max_size=200))
 def test_any_text_makes_a_well_formed_file(words):
-    root = parsed(Drawing(1, 1, text(0, 0, words)))
-    assert len(list(root.iter())) == 2 + bool(words)
+    chart = Forest([ForestRow(words, [Mark("")])], [Panel("$x$", None, (0, 1))])
+    assert "$x$" in ElementTree.fromstring(draw(chart, ["svg"])["svg"]).itertext()
 
 
 @given(st.integers(0, 200), st.integers(1, 30))
@@ -63,9 +71,4 @@ def test_batches_lose_nothing(count, most):
 
 
 def test_series_differ_without_colour():
-    assert len({style.dash for style in SERIES}) == len({style.shape for style in SERIES}) == len(SERIES)
-
-
-@given(st.floats(-5, 5), st.floats(0.01, 10), st.integers(2, 8))
-def test_an_axis_with_fixed_ends_has_two_ticks(low, length, steps):
-    assert len(Axis.between("", low, low + length, steps).ticks) >= 2
+    assert len({style.dashes for style in STYLES}) == len(STYLES)

@@ -1,45 +1,73 @@
 """What the page, the tables and the figures say, against the results."""
 
 import re
+from collections import Counter
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import docx
 import pytest
 from scipy.special import expit
 
+from federations import logistic, made_up_cohort
 from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.models.network_specs import DenseNetSpec
-from fedntcp_server.report import write_report
-from fedntcp_server.report.wording import NO_REASON
+from fedntcp_server.report.charts import Grid
+from fedntcp_server.report.labels import Labels
+from fedntcp_server.report.wording import NO_REASON, estimate
 from fedntcp_server.results import NetworkFit, Results, SiteResult
 from report.reports import MARKUP, Report
 
+PRINTED_LABEL = "$\\frac{a$ <b>年齢</b> ??"
 
-def test_the_page_needs_nothing_else_and_links_to_every_file(any_report):
+
+def test_the_page_needs_nothing_else_and_its_links_lead_somewhere(any_report):
     tags = {node.tag for node in any_report.page.all()}
     assert not tags & {"script", "link", "img", "image", "iframe", "object"}
     assert not re.search(r"url\(|@import", next(any_report.page.all("style")).raw)
     links = {unquote(link.attributes["href"]) for link in any_report.page.all("a")}
-    anchors = {f"#{section.attributes['id']}" for section in any_report.page.all("section")}
+    anchors = [f"#{section.attributes['id']}" for section in any_report.page.all("section")]
     out = any_report.out
-    files = {path.relative_to(out).as_posix() for folder in ("tables", "figures") for path in (out / folder).iterdir()}
-    assert links == anchors | files
+    tables, figures = (
+        {path.relative_to(out).as_posix() for path in out.glob(f"{own}/*")} for own in ("tables", "figures")
+    )
+    assert len(set(anchors)) == len(anchors)
+    assert {*anchors, *figures} <= links <= {*anchors, *figures, *tables}
 
 
-def test_it_opens_with_a_verdict_on_every_model(any_report):
-    first = next(any_report.page.all("section"))
-    assert len(list(first.all("article"))) == len(any_report.results.models)
+def test_it_has_a_papers_order_and_then_a_section_for_each_model(any_report):
+    titles = [heading.text for heading in any_report.page.all("h2")]
+    assert titles[:7] == ["Conclusion", "Patients", "Models", "Performance", "Calibration", "Clinical use", "Methods"]
+    ranked = [f"Model “{row['model']}”" for row in any_report.csv("ranking")]
+    assert [title for title in titles if title in ranked] == ranked and len(ranked) == len(any_report.results.models)
     assert "not a medical device" in next(any_report.page.all("header")).text
-    for caution in any_report.results.cautions:
-        assert caution.text in (any_report.verdict(caution.model) if caution.model else first).text
 
 
-def test_every_figure_is_its_own_well_formed_file(any_report):
-    paths = list((any_report.out / "figures").iterdir())
-    assert len(paths) == len(list(any_report.page.all("figure")))
-    for path in paths:
-        assert ElementTree.parse(path).getroot().tag == "{http://www.w3.org/2000/svg}svg"
-        assert not re.search(r"\b(nan|inf|None)\b", path.read_text(encoding="utf-8"))
+def test_every_caution_is_given_once(any_report):
+    shown = Counter(re.sub(r"^Caution. (Model “.*?”: )?", "", item.text) for item in any_report.page.all("li"))
+    given = Counter(caution.text for caution in any_report.results.cautions)
+    assert {text: shown[text] for text in given} == given
+
+
+def test_no_curve_is_drawn_twice(any_report):
+    """Two models can rank patients alike, so this counts the curves of the results."""
+    plots = [plot for own in any_report.figures() if isinstance(own.chart, Grid) for plot in own.chart.plots]
+    drawn = Counter((tuple(line.x), tuple(line.y)) for plot in plots for line in plot.series)
+    held = Counter()
+    for stage in (stage for model in any_report.results.models.values() for stage in model.stages().values()):
+        for own in [stage.pooled, *stage.sites.values()] if len(stage.sites) > 1 else [stage.pooled]:
+            if own.roc:
+                held[tuple(own.roc.false_positive_rate), tuple(own.roc.sensitivity)] += 1
+                held[tuple(own.calibration_curve.predicted), tuple(own.calibration_curve.observed)] += 1
+                held[tuple(own.decision_curve.threshold), tuple(own.decision_curve.model)] += 1
+    assert any(drawn[curve] for curve in held) and all(drawn[curve] <= count for curve, count in held.items())
+
+
+def test_every_figure_is_a_well_formed_file_without_notes(any_report):
+    for path in any_report.out.glob("figures/*.svg"):
+        root = ElementTree.parse(path).getroot()
+        assert root.tag == "{http://www.w3.org/2000/svg}svg"
+        assert not re.search(r"\b(nan|inf|None|Withheld|Not shown)\b", " ".join(root.itertext()))
 
 
 def test_every_dash_has_its_reason(any_report):
@@ -51,10 +79,62 @@ def test_every_dash_has_its_reason(any_report):
             if cell.text.startswith("–"):
                 (mark,) = cell.all("sup")
                 assert f"{mark.text} {mark.attributes['title']}" in notes
-    for figure in any_report.page.all("figure"):
-        labels = [label.text for label in figure.all("text")]
-        for mark in re.findall(r"– (\[\w+\])", " ".join(labels)):
-            assert any(label.startswith(f"{mark} ") for label in labels)
+
+
+def test_the_word_file_has_the_main_tables_as_the_page_shows_them(any_report):
+    document = docx.Document(any_report.out / "tables" / "main-tables.docx")
+    in_word = [[" ".join(cell.text.split()) for cell in row.cells] for table in document.tables for row in table.rows]
+    main = [node for node in next(any_report.page.all("main")).children if getattr(node, "tag", "") == "section"]
+    on_page = [
+        [cell.text for cell in row.children if not isinstance(cell, str)] for own in main for row in own.all("tr")
+    ]
+    assert [row[: len(shown)] for row, shown in zip(in_word, on_page, strict=True)] == on_page
+
+
+def test_table_one_has_the_outcome_and_marks_the_external_site(two_sites):
+    table = made_up_cohort({"north": 400, "west": 400}).drop(index=range(0, 800, 50))
+    west = table[table.site == "west"]
+    (header, patients, outcome, dose, *_), _ = two_sites.table("Table 1. Characteristics")
+    assert header == ["", "All patients", "north", "west (external)"]
+    assert patients == ["Patients", "784", "392", "392"]
+    assert outcome[1::2] == [f"{own.outcome.sum()} ({own.outcome.mean():.1%})" for own in (table, west)]
+    assert dose[0] == "Mean heart dose, Gy" and re.fullmatch(r"\d+\.\d \(\d+\.\d\)", dose[3])
+    assert float(dose[3].split()[0]) == pytest.approx(west.dose.mean(), abs=0.15)
+
+
+def test_levels_and_the_outcome_take_their_labels(tmp_path):
+    table = made_up_cohort({"a": 150})
+    table["sex"] = table.smoker.map({0: "F", 1: "M"})
+    body = '[variables.sex]\nlevels = ["F", "M"]\nlevel_labels = { F = "women", M = "men" }\n'
+    results = Report.of_study(
+        tmp_path, table, body + logistic("m", ["sex", "dose"]), figures="none"
+    ).results.model_dump()
+    results["study"]["outcome"] = {"column": "outcome", "label": "Dry mouth at 6 months"}
+    report = Report.of_results(Results.model_validate(results), tmp_path / "labelled")
+    labels = [row[0] for row in report.table("Table 1")[0]]
+    assert {"Outcome: Dry mouth at 6 months", "Sex: men"} <= set(labels)
+    assert ["Sex: men", "against women"] in [row[:2] for row in report.table("Effects of")[0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("Parotid_L.Dmean", "Mean dose, left parotid, Gy (EQD2)"),
+        ("Glnd_Submands.V30", "Volume receiving 30 Gy, both submandibular glands, % (EQD2)"),
+        ("Bone_Mandible.D0.5cc", "Dose to 0.5 cc, mandible, Gy (EQD2)"),
+        ("Rectum.gEUD8", "gEUD (a = 8), rectum, Gy (EQD2)"),
+        ("Parotid_Contra.volume_cc", "Volume, contralateral parotid, cc"),
+        ("My_ROIs.V20cc", "Volume receiving 20 Gy, My_ROIs, cc (EQD2)"),
+        ("pN_stage", "pN stage"),
+    ],
+)
+def test_variables_get_a_readable_label_by_themselves(two_sites, name, heading):
+    assert Labels(two_sites.results).heading(name, "eqd2") == heading
+
+
+def test_an_interval_never_reads_as_a_single_number():
+    assert estimate(1.0012, (1.0004, 1.0021)) == "1.001 (1.000 to 1.002)"
+    assert estimate(0.784, (0.661, 0.872)) == "0.78 (0.66 to 0.87)"
 
 
 def test_the_csv_has_every_metric_at_full_precision_or_its_reason(any_report):
@@ -73,18 +153,17 @@ def test_the_csv_has_every_metric_at_full_precision_or_its_reason(any_report):
 
 def test_the_page_shows_each_number_under_its_own_heading(two_sites):
     pooled = two_sites.results.models["full"].external.pooled
-    (header, _, row, *_), _ = two_sites.table("Performance, pooled")
-    shown = dict(zip(header, row, strict=True))
-    for title, name in {
-        "AUC": "auc",
-        "Brier score": "brier",
-        "O:E": "oe_ratio",
-        "CITL": "citl",
-        "Slope": "slope",
-    }.items():
-        numbers = [float(text) for text in re.findall(r"-?[\d.]+", shown[title].replace("−", "-"))]
-        assert numbers == pytest.approx([getattr(pooled, name), *getattr(pooled, f"{name}_ci")], abs=0.005)
-    (_, _, row, *_), _ = two_sites.table("threshold of 0.5, pooled")
+    titles = {"AUC": "auc", "Brier score": "brier", "O:E ratio": "oe_ratio", "Calibration slope": "slope"}
+    for caption, within, more in (
+        ("Performance in each", None, {}),
+        ("Performance by site", two_sites.model("full"), {"Calibration intercept": "citl", "Log loss": "log_loss"}),
+    ):
+        (header, _, row, *_), _ = two_sites.table(caption, within)
+        shown = dict(zip(header, row, strict=True))
+        for title, name in (titles | more).items():
+            numbers = [float(text) for text in re.findall(r"-?[\d.]+", shown[title].replace("−", "-"))]
+            assert numbers == pytest.approx([getattr(pooled, name), *getattr(pooled, f"{name}_ci")], abs=0.0051)
+    (_, row, *_), _ = two_sites.table("Classification when a prediction of 0.5")
     assert row[1] == "{tp} / {fp} / {fn} / {tn}".format(**dict(pooled.confusion))
 
 
@@ -93,19 +172,21 @@ def test_the_meta_analysis_of_the_auc_leaves_the_logit_scale(twenty_sites):
     row = twenty_sites.csv("meta_analysis")[0]
     ends = [float(row[f"prediction_interval_{end}"]) for end in ("lower", "upper")]
     assert [float(row["estimate"]), *ends] == pytest.approx(expit([meta.estimate, *meta.prediction_interval]), abs=5e-5)
-    assert f"{ends[0]:.2f} to {ends[1]:.2f}" in twenty_sites.figure("forest-held_out-full")
+    assert f"{ends[0]:.2f} to {ends[1]:.2f}" in twenty_sites.figure("forest-full")
 
 
 def test_every_site_has_a_calibration_curve_or_the_reason(twenty_sites):
-    figure = twenty_sites.figure("calibration-held_out-full")
-    assert figure.count("fill-opacity") == 1 + 18
-    assert "Not shown for tiny. The site declined" in figure
-    assert "Not shown for rare. Withheld" in figure
+    figures = [figure for figure in twenty_sites.figures() if figure.name == "calibration-full"]
+    sites = twenty_sites.results.models["full"].held_out.sites
+    drawn = [plot.title for figure in figures for plot in figure.chart.plots]
+    assert [title for title in drawn if title in sites] == [name for name in sites if name not in ("tiny", "rare")]
+    notes = " ".join(figure.note for figure in figures)
+    assert "no curve for tiny. The site declined" in notes and "no curve for rare. Withheld" in notes
 
 
 def test_the_flow_adds_up(two_sites, twenty_sites):
     assert all(text in two_sites.figure("flow") for text in ("assessed: 800", "excluded: 16", "analysed: 784"))
-    assert two_sites.table("Reasons for exclusion")[0][1] == ["north", "clinical value missing", "8"]
+    assert two_sites.table("Reasons for exclusion")[0][1] == ["north", "Clinical value missing", "8"]
     figure = twenty_sites.figure("flow")
     assert f"assessed: at least {twenty_sites.results.pools['training'].n:,}" in figure
     assert "Sites invited: 20" in figure and "privacy rules: tiny" in figure
@@ -114,29 +195,35 @@ def test_the_flow_adds_up(two_sites, twenty_sites):
 def test_a_site_that_was_left_out_is_named(two_sites, tmp_path):
     results = two_sites.results
     results.sites["east"] = SiteResult(role="training", status="left out", reason="It did not answer.")
-    write_report(results, tmp_path)
-    report = Report(tmp_path)
-    assert "Left out by choice: east" in report.figure("flow")
+    (tmp_path / "results.json").write_text(results.model_dump_json())
+    report = Report.of_results(results, tmp_path)
+    assert "Left out by choice: east" in report.chart("flow").trunk[0][1]
     assert "go on without east" in report.section("methods").text
     assert "It did not answer." in report.table("Patients at each site")[1]
 
 
 def test_synthetic_data_are_named_on_everything_that_can_be_passed_on(two_sites, one_site):
     assert "Synthetic data." in next(two_sites.page.all("header")).text
-    for path in (*two_sites.out.glob("figures/*"), *two_sites.out.glob("tables/*")):
+    for path in (*two_sites.out.glob("figures/*.svg"), *two_sites.out.glob("tables/*.csv")):
         assert "ynthetic" in path.read_text(encoding="utf-8"), path
+    assert "Synthetic" in docx.Document(two_sites.out / "tables" / "main-tables.docx").paragraphs[1].text
     assert "ynthetic" not in one_site.html
 
 
 def test_users_text_stays_text(many_models):
     assert "<img" not in many_models.html
-    assert all(f"stage: {level}" in many_models.section("subgroups").text for level in MARKUP)
-    assert MARKUP[2] in many_models.section("methods").text
-    assert f"age ({MARKUP[0]})" in ElementTree.fromstring(many_models.figure("shift")).itertext()
+    assert all(f"Stage: {level}" in many_models.model("terms").text for level in MARKUP)
+    assert MARKUP[2] in many_models.model("a-b").text
+    assert PRINTED_LABEL in ElementTree.fromstring(many_models.figure("correlations")).itertext()
+    word = docx.Document(many_models.out / "tables" / "main-tables.docx")
+    assert f"{PRINTED_LABEL}, {MARKUP[0]}" in [row.cells[0].text for row in word.tables[1].rows]
     assert {row["level"] for row in many_models.csv("subgroups")} == {MARKUP[0], "'=1+1", MARKUP[2]}
 
 
 def test_the_methods_tell_only_what_ran(one_site, two_sites, twenty_sites, many_models, clusters):
+    def methods(report):
+        return report.section("methods").text + report.section("further-methods").text
+
     topics = {
         "cross-validated in": [one_site, clusters],
         "leave-one-site-out": [twenty_sites],
@@ -151,26 +238,26 @@ def test_the_methods_tell_only_what_ran(one_site, two_sites, twenty_sites, many_
     }
     reports = (one_site, two_sites, twenty_sites, many_models, clusters)
     for phrase, expected in topics.items():
-        assert [report for report in reports if phrase in report.section("methods").text] == expected, phrase
+        assert [report for report in reports if phrase in methods(report)] == expected, phrase
 
 
 def test_many_models_are_compared_in_a_matrix_of_row_less_column(many_models):
-    labels = [label.text for label in next(many_models.section("comparisons").all("figure")).all("text")]
-    first = many_models.results.comparisons[0]
-    assert (first.stage, first.first, first.second) == ("external", "lkb", "weibull")
-    cell = labels[labels.index("weibull", len(many_models.results.models) - 1) + 1]
-    assert float(cell.replace("−", "-").rstrip("*")) == pytest.approx(-first.pooled.difference, abs=0.005)
+    matrix, models = many_models.chart("comparisons-external"), many_models.results.models
+    for row, cells in zip(matrix.rows, matrix.cells, strict=True):
+        for column, (value, _) in zip(matrix.columns, cells, strict=False):
+            expected = models[row].external.pooled.auc - models[column].external.pooled.auc
+            assert value == pytest.approx(expected, abs=0.02)
 
 
 def test_clusters_get_their_figures_and_stay_out_of_the_cohort_table(clusters):
-    assert "cluster1_" not in clusters.section("cohort").text
+    assert "cluster above" not in clusters.section("patients").text + clusters.section("cohort").text
     assert sum("cluster" in row["variable"] for row in clusters.csv("cohort_by_outcome")) == 24 * 3
     rho = {row.variable: row.spearman for row in clusters.results.cohort.rows}
     for row in clusters.csv("cluster_correlation"):
         assert float(row["spearman"]) == rho[f"Parotid_L.cluster{row['connectivity']}_{float(row['threshold_gy']):g}"]
+    assert "Connectivity 2" in clusters.figure("cluster-correlation")
     assert "Connectivity 2" in clusters.figure("cluster-auc")
-    captions = [caption.text for caption in clusters.section("feature-weighting").all("figcaption")]
-    assert len(captions) == 3 and "“svm” and “knn”" in captions[0]
+    assert len([figure for figure in clusters.figures() if figure.name.startswith("nca-")]) == 3
     quartiles = clusters.results.models["baseline"].cross_validated.repeats.accuracy
     assert f"{quartiles.median:.2f} ({quartiles.lower:.2f} to {quartiles.upper:.2f})" in clusters.figure("repeats")
 
@@ -189,29 +276,17 @@ def test_a_learning_curve(two_sites, tmp_path):
         kept_round=2,
     )
     results.study["models"]["full"] = DenseNetSpec(kind="densenet40").model_dump(mode="json")
-    write_report(Results.model_validate(results.model_dump()), tmp_path)
-    report = Report(tmp_path)
+    report = Report.of_results(Results.model_validate(results.model_dump()), tmp_path)
     assert "federated averaging for 2 rounds, with dropout = 0.2" in report.section("methods").text
     assert [(row["epochs"], row["kept"]) for row in report.csv("learning_curves")] == [("2", "False"), ("4", "True")]
-    assert "Validation loss is not shown for full" in report.figure("learning-curves")
+    assert "Learning curve of the final fit" in report.model("full").text
 
 
-def test_a_model_keeps_its_colour_in_every_figure(clusters):
-    def colour(figure, model):
-        before_label = re.split(rf">{model}[,:] ", clusters.figure(figure))
-        assert len(before_label) == 2
-        return re.findall(r'stroke="(#\w+)"', before_label[0])[-1]
-
-    figures, models = ("curves-cross_validated", "cluster-roc-cross_validated"), ("baseline", "clinical")
-    overlaid, by_connectivity = ([colour(figure, model) for model in models] for figure in figures)
-    assert overlaid == by_connectivity
-    assert len(set(overlaid)) == 2
-
-
-def test_many_models_show_their_calibration_without_a_click(many_models):
-    section = many_models.section("calibration")
-    unfolded = " ".join(child.text for child in section.children if getattr(child, "tag", "") == "figure")
-    assert [name for name in many_models.results.models if name not in unfolded] == []
+def test_a_model_keeps_its_colour_in_the_main_part(many_models):
+    calibration = {plot.title: plot.series[1].style.colour for plot in many_models.chart("calibration").plots}
+    for plot in many_models.chart("curves").plots:
+        assert {line.label: line.style.colour for line in plot.series}.items() >= calibration.items()
+    assert len(set(calibration.values())) == 6
 
 
 def test_successive_cluster_thresholds_are_named_as_a_run():

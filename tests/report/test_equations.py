@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.special import expit
 from scipy.stats import norm
 
 from fedntcp_client.prediction import predict_site
@@ -36,7 +38,7 @@ def compute(formula, table):
     "name", ["lkb", "weibull", "platt", "isotonic", "stepwise", "empty", "terms", "glands", "bayes"]
 )
 def test_the_printed_equation_gives_the_models_risks(many_models, varied_table, name):
-    fold = next(fold for fold in many_models.section("models").all("details") if f"Model “{name}”" in fold.text)
+    fold = many_models.model(name)
     site = many_models.out.parent / "c" / "site.toml"
     risks = predict_site(str(many_models.out / "models" / name), site).risks
     table = varied_table.set_index("patient_id").loc[list(risks)]
@@ -44,13 +46,40 @@ def test_the_printed_equation_gives_the_models_risks(many_models, varied_table, 
 
 
 def test_a_model_comes_with_its_source_units_and_dose(many_models):
-    text = many_models.section("models").text
+    text = many_models.model("lkb").text
     for expected in ("Parotid_L.Dmean (Gy)", "takes physical dose", "PubMed 20056347", "not its full text"):
         assert expected in text
 
 
-def test_odds_ratios(two_sites):
+@pytest.mark.parametrize(
+    ("term", "per", "label", "contrast"),
+    [("smoker", 1, "Smoker", "yes against no"), ("dose", 5, "Mean heart dose", "per 5 Gy")],
+)
+def test_odds_ratios_are_for_the_studys_step(two_sites, term, per, label, contrast):
     model = two_sites.results.models["full"]
-    row = next(row for row in two_sites.csv("coefficients") if (row["model"], row["term"]) == ("full", "smoker"))
-    expected = np.exp(norm.interval(0.95, model.coefficients["smoker"], model.standard_errors["smoker"]))
-    assert [float(row[f"odds_ratio_ci_{end}"]) for end in ("lower", "upper")] == pytest.approx(expected)
+    value, se = per * model.coefficients[term], per * model.standard_errors[term]
+    low, high = np.exp(norm.interval(0.95, value, se))
+    row = next(row for row in two_sites.csv("coefficients") if (row["model"], row["term"]) == ("full", term))
+    assert [float(row[f"odds_ratio_ci_{end}"]) for end in ("lower", "upper")] == pytest.approx([low, high])
+    shown = next(row for row in two_sites.table("Effects of the predictors")[0] if row[0] == label)
+    assert shown[1:3] == [contrast, f"{np.exp(value):.2f} ({low:.2f} to {high:.2f})"]
+
+
+def test_a_dose_response_curve_is_the_models_risk_for_a_typical_patient(two_sites):
+    table = pd.concat(map(pd.read_csv, two_sites.out.parent.glob("*/clinical.csv"))).dropna()
+    b = two_sites.results.models["full"].coefficients
+    others = b["intercept"] + b["age"] * table.age.mean() + b["smoker"] * table.smoker.mode()[0]
+    curve, groups = two_sites.chart("dose-response").plots[0].series
+    assert curve.y == pytest.approx(expit(others + b["dose"] * np.array(curve.x)), abs=0.005)
+    assert curve.x[0] < table.dose.quantile(0.02) and table.dose.quantile(0.98) < curve.x[-1]
+    released = two_sites.results.models["full"].external.pooled.groups
+    risks = expit(others + b["dose"] * np.array(groups.x))
+    assert len(groups.x) >= 5
+    for risk, observed in zip(risks, groups.y, strict=True):
+        assert min(released, key=lambda group: abs(group.mean_risk - risk)).observed == observed
+
+
+def test_a_published_lkb_curve_passes_through_its_td50(many_models):
+    td50_gy = many_models.results.models["lkb"].saved.equation.td50_gy
+    curve = pd.read_csv(many_models.out / "tables" / "dose_response.csv").query("model == 'lkb'")
+    assert np.interp(td50_gy, curve.value, curve.risk) == pytest.approx(0.5, abs=0.001)

@@ -10,7 +10,6 @@ from fedntcp_common.models.base import Equation, ModelSpec
 from fedntcp_common.models.kinds import Equations, Specs
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_server.outputs.results_folder import read_results
-from fedntcp_server.report import write_report
 from fedntcp_server.training import trainer_for
 from report.reports import Report
 
@@ -48,5 +47,5 @@ def test_results_that_this_version_cannot_word_are_refused(two_sites, tmp_path, 
 
 def test_a_model_with_other_feature_definitions_is_still_described(two_sites, tmp_path):
     edited(two_sites, tmp_path, lambda results: results["models"]["full"]["definition"].update(feature_version=0))
-    write_report(read_results(tmp_path), tmp_path)
-    assert Report(tmp_path).section("models").text == two_sites.section("models").text
+    rebuilt = Report.of_results(read_results(tmp_path), tmp_path)
+    assert next(rebuilt.model("full").all("pre")).raw == next(two_sites.model("full").all("pre")).raw

@@ -4,6 +4,8 @@ import pandas as pd
 
 PLACE = ["model", "stage", "scope", "site"]
 KEYS = {
+    "ranking": ["model"],
+    "dose_response": ["model", "variable", "value"],
     "flow": ["site"],
     "exclusions": ["site", "cause"],
     "cohort_by_outcome": ["variable", "dose", "group", "level"],
@@ -38,7 +40,7 @@ def test_the_key_columns_of_every_table_name_each_row_once(any_report):
         "stage": {stage for model in results.models.values() for stage in model.stages()},
         "scope": {"pooled", "site"},
     }
-    for path in (any_report.out / "tables").iterdir():
+    for path in (any_report.out / "tables").glob("*.csv"):
         table, keys = pd.read_csv(path, dtype=str, keep_default_na=False), KEYS[path.stem]
         assert set(keys) <= set(table), (path.name, list(table))
         assert not table.duplicated(keys).any(), path.name

@@ -18,7 +18,8 @@ from fedntcp_common.io.messages import harmless, one_short_line
 
 if TYPE_CHECKING:
     from fedntcp_client.cohort.cohort import Cohort
-    from fedntcp_server.results import Interval, Results, SegmentationResult
+    from fedntcp_server.report import blocks
+    from fedntcp_server.results import Results
 
 
 class _HarmlessConsole(Console):
@@ -90,33 +91,20 @@ def show_cohort(site: str, cohort: Cohort) -> None:
         console.print(one_short_line(f"  {note}"))
 
 
-def _model_table(results: Results) -> Table:
-    table = Table("Model", "Validation", "Patients", "AUC (95% CI)", "O:E", "Slope", box=None, pad_edge=False)
-    for name, model in results.models.items():
-        for stage, own in list(model.stages().items())[: 1 if len(results.models) > 4 else None]:
-            pooled = own.pooled
-            numbers = (_number(pooled.auc, pooled.auc_ci), _number(pooled.oe_ratio), _number(pooled.slope))
-            table.add_row(name, stage.replace("_", "-"), str(pooled.n or "-"), *numbers)
-    return table
-
-
-def _contour_table(results: Results, segmentation: SegmentationResult) -> Table:
-    header = ("Site", "Validation", "Organ", "Patients", "Dice", "Surface, mm", "Dose error, Gy")
-    table = Table(*header, box=None, pad_edge=False)
-    for site, organs in segmentation.sites.items():
-        stage = "apparent" if results.sites[site].role == "training" else "external"
-        for organ, own in organs.items():
-            means = (_number(summary.mean) for summary in (own.dice, own.surface_distance_mm, own.mean_dose_error_gy))
-            table.add_row(site, stage, organ, str(own.dice.n or "-"), *means)
-    return table
-
-
 def show_results(results: Results, out: Path) -> None:
+    """The report's conclusion and first table, and the cautions that change how they read."""
     from fedntcp_common.io.lists import some
+    from fedntcp_server.report import blocks
+    from fedntcp_server.report.sections import first_section
+    from fedntcp_server.report.views import Overview
 
-    table = _contour_table(results, results.segmentation) if results.segmentation else _model_table(results)
-    console.print()
-    console.print(table, soft_wrap=False)
+    for block in first_section(Overview(results)):
+        if isinstance(block, blocks.Conclusion):
+            console.print()
+            console.print(block.text, soft_wrap=False)
+        elif isinstance(block, blocks.Table):
+            console.print()
+            console.print(_table(block), soft_wrap=False)
     console.print()
     for caution in results.cautions:
         if caution.topic in ("sites", "site effect", "not validated"):
@@ -129,7 +117,12 @@ def show_results(results: Results, out: Path) -> None:
     console.print(f"Report: {out / 'report.html'}")
 
 
-def _number(value: float | None, interval: Interval | None = None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+def _table(block: blocks.Table) -> Table:
+    """A terminal has no room for the intervals of differences, or for footnotes."""
+    shown = [index for index, title in enumerate(block.header) if not title.startswith("Difference")]
+    table = Table(box=None, pad_edge=False)
+    for index in shown:
+        table.add_column(block.header[index], no_wrap=index == 1, overflow="fold")
+    for row in block.rows:
+        table.add_row(*(cell if isinstance(cell := row[index], str) else cell.text for index in shown[: len(row)]))
+    return table

@@ -87,13 +87,16 @@ def predict(
 @app.command()
 def report(
     results: Annotated[Path, typer.Argument(metavar="RESULTS", help="A results.json, or the folder that holds it.")],
+    all_figures: Annotated[
+        bool, typer.Option("--all-figures", help="Draw every figure of the supplement too, as SVG, PDF and PNG.")
+    ] = False,
 ) -> None:
     """Rebuild the report, tables and figures from results.json."""
     from fedntcp_server.outputs.results_folder import read_results
     from fedntcp_server.report import write_report
 
     folder = results if results.is_dir() else results.parent
-    write_report(read_results(results), folder)
+    write_report(read_results(results), folder, "all" if all_figures else "usual")
     typer.echo(f"Report: {folder / 'report.html'}")
 
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 
 from fedntcp_common.io.lists import some
+from fedntcp_common.io.words import counted
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.outcomes.endpoint import Endpoint
+from fedntcp_common.statistics.sample_size import ASSUMED_R2_SHARE, development_size
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3
-EVENTS_PER_PARAMETER = 10
 EVENTS_FOR_VALIDATION = 100
+_NO_VALIDATION = "No validation gave a result. Its results on its own training patients are optimistic."
 
 
 def cautions(study: Study, results: Results) -> list[Caution]:
@@ -35,28 +37,33 @@ def _about_sites(results: Results) -> Iterator[Caution]:
         if effect and p_value is not None and effect >= SITE_EFFECT_CRAMERS_V and p_value < 0.01:
             yield Caution(
                 topic="site effect",
-                text=f"Site alone predicts the outcome among the {role} sites (Cramér's V {effect:.2f}). A model can "
-                "score well in pooled results by recognising the site, so rely on the results within sites.",
+                text=f"Site alone predicts the outcome: the event rate differs widely between the {role} sites "
+                f"(Cramér's V {effect:.2f}). A model can then get a high pooled AUC just by recognising the site, so "
+                "rely on the results of single sites.",
             )
     pool = results.pools.get("external") or results.pools["training"]
     if pool.n and pool.events and (rarer := min(pool.events, pool.n - pool.events)) < EVENTS_FOR_VALIDATION:
         yield Caution(
             topic="few events",
-            text=f"The validation has {rarer} {'events' if rarer == pool.events else 'non-events'}. A precise one "
-            f"needs about {EVENTS_FOR_VALIDATION} of each outcome, so read the intervals, not only the estimates.",
+            text=f"The validation has {rarer} {'events' if rarer == pool.events else 'non-events'}. Precise results need "
+            f"at least {EVENTS_FOR_VALIDATION} patients with the event and {EVENTS_FOR_VALIDATION} without it, so "
+            "read the confidence intervals as well as the estimates.",
         )
     for name, site in results.sites.items():
         if site.reason:
             yield Caution(topic="sites", text=f"{name}: {site.reason}")
         if site.not_checked_by_phantom:
-            listed = some(site.not_checked_by_phantom)
-            yield Caution(topic="data", text=f"{name}: {listed} came from a table, and is not checked by the phantom.")
+            text = (
+                f"{name}: {some(site.not_checked_by_phantom)} came from the site's own table, so fedntcp could not "
+                "check that the site computes dose metrics as the others do."
+            )
+            yield Caution(topic="data", text=text)
         if site.status == "full" and site.summed_fractions != 0:
             count = site.summed_fractions or f"fewer than {site.min_count}"
             yield Caution(
                 topic="data",
-                text=f"{name}: for {count} of the patients, EQD2 rests on a fraction count that was "
-                "summed over fraction groups, and is approximate.",
+                text=f"{name}: for {count} of the patients, EQD2 is approximate. Their plan has several "
+                "fraction groups, whose numbers of fractions were added together.",
             )
 
 
@@ -83,21 +90,22 @@ def _about_design(study: ToxicityStudy) -> Iterator[Caution]:
         yield Caution(
             topic="sampling",
             text="Patients with short follow-up were kept only if they had an event (keep_early_events), so the event "
-            "rate is too high. O:E, calibration-in-the-large, Brier score and net benefit are biased, and a model "
-            "that was fitted here gives risks that are too high.",
+            "rate is too high. The O:E ratio, the calibration intercept, the Brier score and net benefit are biased, "
+            "and a model that was fitted here gives risks that are too high.",
         )
     if study.design != "case-control":
         return
     if study.prevalence is None:
         text = (
             "This case-control study states no prevalence, so models fitted here give scores, not absolute risks. "
-            "O:E, calibration-in-the-large, Brier score, precision and net benefit reflect the sampling."
+            "The O:E ratio, the calibration intercept, the Brier score, the positive predictive value and net benefit "
+            "depend on how many controls were sampled."
         )
     else:
         text = (
             f"This is a case-control study. Saved models give absolute risks at the stated prevalence of "
-            f"{study.prevalence:g}. All metrics, and the threshold, are on the scale of each sample's event rate, so "
-            "calibration-in-the-large and O:E say little about the population."
+            f"{study.prevalence:g}. For validation, the risks were adjusted to each sample's own event rate. "
+            "The O:E ratio, the calibration intercept and the threshold therefore say little about the population."
         )
     yield Caution(topic="case-control", text=text)
 
@@ -108,9 +116,7 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
         stage == "apparent" or not any(m.auc is not None for m in (own.pooled, *own.sites.values()))
         for stage, own in model.stages().items()
     ):
-        yield Caution(
-            topic="not validated", model=name, text="No validation gave a result. Apparent performance is optimistic."
-        )
+        yield Caution(topic="not validated", model=name, text=_NO_VALIDATION)
     elif study.external_sites and not model.external:
         yield Caution(
             topic="not validated", model=name, text="No external site took part, so there is no external validation."
@@ -125,19 +131,23 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
             yield Caution(topic="source", model=name, text=spec.model.evidence)
     elif model.network and model.n:
         text = (
-            f"A network of {model.network.parameters:,} weights can learn its {model.n} patients by heart. Its "
-            "apparent performance means little, and its risks need not be calibrated: read the validation's slope."
+            f"A network of {model.network.parameters:,} weights can memorise its {model.n} training patients. Judge "
+            "it only by its validation, and check its calibration slope there."
         )
         yield Caution(topic="few events", model=name, text=text)
     elif model.n and model.events:
-        parameters = len(spec.inputs(study.all_variables).terms)
-        if (rarer := min(model.events, model.n - model.events)) < EVENTS_PER_PARAMETER * parameters:
-            yield Caution(
-                topic="few events",
-                model=name,
-                text=f"Too few events for the predictors: {rarer} patients with the rarer outcome for {parameters} "
-                f"candidate terms, or {rarer / parameters:.1f} each. Below {EVENTS_PER_PARAMETER}, expect overfitting.",
-            )
+        yield from _about_size(name, len(spec.inputs(study.all_variables).terms), model.n, model.events)
+
+
+def _about_size(name: str, parameters: int, patients: int, events: int) -> Iterator[Caution]:
+    if patients < (needed := development_size(parameters, events / patients).patients):
+        yield Caution(
+            topic="few events",
+            model=name,
+            text=f"It was developed on {patients:,} patients with {events:,} events. By Riley's criteria, a model with "
+            f"{counted(parameters, 'candidate parameter')} needs about {needed:,} patients (assuming a Nagelkerke "
+            f"R² of {ASSUMED_R2_SHARE:.0%}). With fewer, it may be overfitted or imprecise.",
+        )
 
 
 def _departures(spec: ModelSpec, model: ModelResult, min_count: int) -> Iterator[str]:
@@ -145,22 +155,23 @@ def _departures(spec: ModelSpec, model: ModelResult, min_count: int) -> Iterator
     if model.left_out:
         patients = "patients of one outcome" if spec.sums_by_outcome else "patients"
         yield (
-            f"The final model leaves out {some(model.left_out)}. Each sets fewer than {min_count} {patients} "
-            "apart from the rest, alone or beside other terms, "
-            "so its sums would show their values. A level that is left out counts as its variable's first."
+            f"The final model leaves out {some(model.left_out)}. This protects privacy: such a predictor, alone or "
+            f"with others, singles out fewer than {min_count} {patients}. An example is a stage that only two patients "
+            "have. Patients with a level that is left out are counted with the variable's first level."
         )
     if not (fits := model.validation_fits):
         return
     if fits.left_out:
         terms = [f"{term} ({count})" for term, count in fits.left_out.items()]
         yield (
-            f"Some of the {fits.total} fits for validation leave out {some(terms)}. Among their patients the term is "
-            "too rare to sum, or follows from the others."
+            f"Some of the {fits.total} fits for validation leave out a predictor: {some(terms)}. The brackets "
+            "give the number of fits. Among their patients it was too rare, or fully determined by other predictors."
         )
     if fits.penalised:
         yield (
-            f"Of the {fits.total} fits for validation, {fits.penalised} had separation or too few patients, and were "
-            f"made with ridge = {FALLBACK_RIDGE:g}. The model has more terms than these patients support."
+            f"Of the {fits.total} fits for validation, {fits.penalised} had separation (the predictors split the "
+            f"outcomes perfectly) or too few patients. They were fitted with ridge = {FALLBACK_RIDGE:g}. "
+            "The model has more predictors than these patients support."
         )
     if fits.failed:
         yield (

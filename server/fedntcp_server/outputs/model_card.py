@@ -4,9 +4,12 @@ import re
 
 from fedntcp_common.models.model_file import ARRAY_FILE, ModelFile
 from fedntcp_common.models.network import NetworkEquation
-from fedntcp_server.results import Metrics, Results
+from fedntcp_server.report.views import Overview, View
+from fedntcp_server.report.wording import MEASURES, metric_cell, size_cell, text_of
+from fedntcp_server.results import Results
 
 CARD_FILE = "MODEL_CARD.md"
+_MEASURES = ("auc", "brier", "oe_ratio", "slope")
 
 
 def model_card(name: str, model: ModelFile, results: Results) -> str:
@@ -38,20 +41,22 @@ def model_card(name: str, model: ModelFile, results: Results) -> str:
     lines = [
         f"# {_text(model.title)}",
         "",
-        "A research model. It is no medical device, and needs validation wherever it is to be used.",
+        "A research model. It is not a medical device. Validate it at each hospital before it is used there.",
         *(["The data were synthetic, so it says nothing clinical."] if results.synthetic else []),
         "",
         *(f"- **{key}:** {_text(value)}" for key, value in facts.items()),
         "",
         "## Performance",
         "",
-        "| Validation | Patients | Events | AUC (95% CI) | Brier score | O:E | Calibration slope |",
-        "|---|---|---|---|---|---|---|",
-        *(_row(stage.replace("_", "-"), own.pooled) for stage, own in result.stages().items()),
+        f"| Validation | Events / n | {' | '.join(MEASURES[own] for own in _MEASURES)} |",
+        "|---|---|---|---|---|---|",
+        *map(_row, Overview(results).by_model[name]),
+        "",
+        "Brackets hold 95% confidence intervals. Apparent performance is on the training patients, and is optimistic.",
         "",
         "## Limits",
         "",
-        "- A network's weights can leak its training patients' data. Share this folder only as the sites have agreed.",
+        "- A network's weights can reveal its training patients' data. Share this folder only as the sites agreed.",
         *(f"- {_text(limit)}" for limit in limits),
         "",
         "## Use",
@@ -64,15 +69,9 @@ def model_card(name: str, model: ModelFile, results: Results) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _row(stage: str, metrics: Metrics) -> str:
-    auc, brier, oe_ratio, slope = (
-        "-" if value is None else f"{value:.2f}"
-        for value in (metrics.auc, metrics.brier, metrics.oe_ratio, metrics.slope)
-    )
-    interval = " ({:.2f} to {:.2f})".format(*metrics.auc_ci) if metrics.auc_ci else ""
-    return (
-        f"| {stage} | {metrics.n or '-'} | {metrics.events or '-'} | {auc}{interval} | {brier} | {oe_ratio} | {slope} |"
-    )
+def _row(view: View) -> str:
+    cells = (size_cell(view.stage.pooled), *(metric_cell(view.stage.pooled, name) for name in _MEASURES))
+    return f"| {view.title} | {' | '.join(map(text_of, cells))} |"
 
 
 def _text(value: str) -> str:

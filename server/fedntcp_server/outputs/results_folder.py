@@ -11,7 +11,6 @@ from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.models.model_file import ModelFile, write_model
 from fedntcp_common.segmentation.model import Segmenter
 from fedntcp_common.study.study_file import Study
-from fedntcp_server.outputs.model_card import CARD_FILE, model_card
 from fedntcp_server.results import Results
 
 RESULTS_FILE = "results.json"
@@ -60,8 +59,11 @@ def write_output(out: Path, study: Study, results: Results, models: Mapping[str,
     write_atomically(out / RESULTS_FILE, results.model_dump_json(indent=1))
     for name, model in models.items():
         write_model(model, out / "models" / name)
+    # Last, so that no fault in them can cost the results.
+    from fedntcp_server.outputs.model_card import CARD_FILE, model_card
+    from fedntcp_server.report import write_report
+
+    for name, model in models.items():
         if isinstance(model, ModelFile) and model.inputs().maps:
             write_atomically(out / "models" / name / CARD_FILE, model_card(name, model, results))
-    from fedntcp_server.report import write_report  # last, so that no fault in it can cost the results
-
     write_report(results, out)

@@ -1,10 +1,10 @@
-"""What a section is made of. All text is plain: the page and the charts escape it."""
+"""What a section is made of. All text is plain: the page, the Word file and the figures escape it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from fedntcp_server.report.charts.svg import Drawing
+from fedntcp_server.report.charts import Chart
 
 
 class Noted(NamedTuple):
@@ -15,111 +15,81 @@ class Noted(NamedTuple):
 
 
 Cell = str | Noted
+Row = Sequence[Cell]
+"""A row of one cell is a heading for those below it."""
 
 
-class Footnotes:
-    """Gives each distinct note a letter."""
-
-    def __init__(self) -> None:
-        self.marks: dict[str, str] = {}
-
-    def mark(self, note: str) -> str:
-        lap, letter = divmod(len(self.marks), 26)
-        return self.marks.setdefault(note, chr(ord("a") + letter) + str(lap or ""))
-
-    def inline(self, cell: Cell) -> str:
-        """For a figure."""
-        return cell if isinstance(cell, str) else f"{cell.text} [{self.mark(cell.note)}]"
-
-    def lines(self) -> list[str]:
-        return [f"[{mark}] {note}" for note, mark in self.marks.items()]
-
-
-@dataclass(frozen=True)
-class Data:
-    """One CSV file, at full precision. Several tables and figures may show parts of it."""
-
-    name: str
-    records: Sequence[Mapping[str, object]]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Text:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
+class Conclusion:
+    text: str
+
+
+@dataclass
 class Heading:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Formula:
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Facts:
     entries: Mapping[str, str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cautions:
     texts: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    model: str
-    basis: str
-    validated: bool
-    headline: str
-    findings: Mapping[str, str]
-    cautions: Sequence[str]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Table:
     caption: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    """A row of one cell is a heading for those below it."""
-    data: Data
+    rows: Sequence[Row]
+    csv: str
+    """The file in tables/ that has its numbers."""
     note: str = ""
-    text_columns: int = 1
-    """The columns after these hold numbers."""
+    text_columns: Sequence[int] = (0,)
+    """The others hold numbers."""
+    label: str = ""
+    """The page numbers those that have none."""
+
+    def footnotes(self) -> dict[str, str]:
+        """The letter of each distinct note."""
+        notes = dict.fromkeys(cell.note for row in self.rows for cell in row if isinstance(cell, Noted))
+        return {note: chr(ord("a") + index % 26) + str(index // 26 or "") for index, note in enumerate(notes)}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Figure:
     name: str
-    """Of its file."""
+    """Of its files."""
     caption: str
-    drawing: Drawing
+    chart: Chart
     note: str = ""
-    data: Sequence[Data] = ()
+    csv: Sequence[str] = ()
+    optional: bool = False
+    """It grows with the number of sites or variables, so a large study draws it only on demand."""
+    label: str = ""
 
 
-@dataclass(frozen=True)
-class Collapsible:
-    """Detail that the screen shows on request, and paper always."""
-
-    title: str
-    blocks: Sequence["Block"]
-    open: bool = False
+Block = Text | Conclusion | Heading | Formula | Facts | Cautions | Table | Figure
 
 
-Block = Text | Heading | Formula | Facts | Cautions | Verdict | Table | Figure | Collapsible
-
-
-@dataclass(frozen=True)
+@dataclass
 class Section:
-    """Left out of the report if it has no blocks."""
-
     title: str
-    blocks: Sequence[Block] = field(default_factory=list)
+    blocks: Sequence[Block]
 
 
-def grouped_rows(groups: Iterable[tuple[str, Sequence[Sequence[Cell]]]]) -> list[Sequence[Cell]]:
+def grouped_rows(groups: Iterable[tuple[str, Sequence[Row]]]) -> list[Row]:
     """Each group's rows under its heading."""
     return [row for heading, rows in groups if rows for row in ([heading], *rows)]

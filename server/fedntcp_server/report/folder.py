@@ -20,10 +20,10 @@ class _Manifest(Record):
     sha256: dict[str, str]
 
 
-def replace_files(out: Path, files: Mapping[str, str]) -> None:
+def replace_files(out: Path, files: Mapping[str, bytes]) -> None:
     """A file is ours only while it is as we wrote it. Any other stays, under a new name if it is in the way."""
     earlier = _earlier_digests(out)
-    digests = {name: _digest(content.encode()) for name, content in files.items()}
+    digests = {name: _digest(content) for name, content in files.items()}
     for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
         name = path.relative_to(out).as_posix()
         if name not in files and name in earlier and _digest_of(path) == earlier[name]:

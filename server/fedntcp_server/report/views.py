@@ -1,19 +1,14 @@
-"""The results as the sections walk through them: one model in one stage at a time."""
+"""The results as the sections walk through them: each model in each validation, and the models in order of merit."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TypeVar
 
-from fedntcp_common.dosimetry.features import Feature, parse_feature
-from fedntcp_common.io.words import quoted
-from fedntcp_common.outcomes.endpoint import Endpoint
-from fedntcp_common.variables.declarations import predictor
-from fedntcp_server.report.blocks import Block, Collapsible
-from fedntcp_server.report.charts.styles import SERIES, Style
-from fedntcp_server.report.charts.svg import FULL_WIDTH
-from fedntcp_server.results import STAGES, Metrics, ModelResult, Results, Stage, StageName
+from fedntcp_common.io.lists import listed
+from fedntcp_server.report.charts import STYLES, Style
+from fedntcp_server.report.labels import Labels
+from fedntcp_server.results import STAGES, Metrics, ModelResult, PairedTest, Results, Role, Stage, StageName
 
 T = TypeVar("T")
 
@@ -25,26 +20,28 @@ STAGE_TITLES: dict[StageName, str] = {
 }
 POOLED = "All sites (pooled)"
 """No site can have this name."""
-FEW_MODELS = 3
-"""With more, each model's detail starts collapsed."""
+MAIN_MODELS = len(STYLES)
+"""The main part shows so many, from the best."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
+    """One model in one stage."""
+
     name: str
     model: ModelResult
     stage_name: StageName
     stage: Stage
-    overlay: int
-    """Models with one number are drawn over each other."""
-    style: Style
-    """The same in every figure."""
 
     @property
-    def stage_title(self) -> str:
+    def title(self) -> str:
         if self.stage_name == "held_out" and not self.model.learns:
             return "External validation at the training sites"
         return STAGE_TITLES[self.stage_name]
+
+    @property
+    def role(self) -> Role:
+        return "external" if self.stage_name == "external" else "training"
 
     @property
     def is_external(self) -> bool:
@@ -52,22 +49,15 @@ class View:
         return self.stage_name == "external" or not self.model.learns
 
     @property
-    def title(self) -> str:
-        return f"{quoted(self.name)} ({self.stage_title.lower()})"
-
-    @property
-    def quantity(self) -> str:
-        """What the model's output may be called."""
-        return "score" if self.model.output == "score" else "risk"
+    def is_independent(self) -> bool:
+        """Whether the model that scored each patient was made without that patient."""
+        if self.model.learns:
+            return self.stage_name != "apparent"
+        return self.stage.sites.keys().isdisjoint(self.model.saved.training_sites)
 
     @property
     def has_result(self) -> bool:
-        return any(metrics.auc is not None for metrics in self.places.values())
-
-    @property
-    def places(self) -> dict[str, Metrics]:
-        """The pool and each site. A lone site is its own pool."""
-        return self.stage.sites if len(self.stage.sites) == 1 else {POOLED: self.stage.pooled} | self.stage.sites
+        return any(metrics.auc is not None for metrics in (self.stage.pooled, *self.stage.sites.values()))
 
     def keyed(self) -> Iterator[tuple[dict[str, object], Metrics]]:
         """The pool's and each site's metrics, after the CSV columns that identify them."""
@@ -79,93 +69,102 @@ class View:
         return {"model": self.name, "stage": self.stage_name}
 
 
-def joined_sites(results: Results) -> list[str]:
-    """Those whose patients are in the results, the training sites first."""
-    return [site for pool in results.pools.values() for site in pool.sites]
+class Overview:
+    """What every section starts from."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.labels = results, Labels(results)
+        self.sites = [site for pool in results.pools.values() for site in pool.sites]
+        """Those whose patients are in the results, the training sites first."""
+        self.by_model = {
+            name: [View(name, model, *stage) for stage in model.stages().items()]
+            for name, model in results.models.items()
+        }
+        self.views = [view for own in self.by_model.values() for view in own]
+        self.primary = sorted((min(own, key=_weakness) for own in self.by_model.values()), key=_merit)
+        """Each model in its most independent stage that has a result, the best first."""
+        alike = [view for view in self.primary if view.role == self.primary[0].role]
+        self.ranked = [view for view in alike if view.is_independent and view.stage.pooled.auc is not None]
+        """Those that were validated on the same patients as the best."""
+        self.leading = alike[:MAIN_MODELS]
+        """Those of the main part."""
+        self._tests = {(own.stage, own.first, own.second): own.pooled for own in results.comparisons}
+
+    def style(self, view: View) -> Style:
+        """A leading model has the same in every figure of the main part."""
+        return STYLES[[own.name for own in self.leading].index(view.name)]
+
+    def validations(self, name: str) -> list[View]:
+        """The primary view, then the model's other independent ones."""
+        first = next(view for view in self.primary if view.name == name)
+        others = (view for view in self.by_model[name] if view.is_independent and view.has_result)
+        return [first, *(view for view in others if view is not first)]
+
+    def shown(self, name: str) -> list[View]:
+        """Apparent results get figures only where nothing better describes the training sites."""
+        views = self.by_model[name]
+        validated = any(view.stage_name in ("cross_validated", "held_out") and view.has_result for view in views)
+        return [view for view in views if view.stage_name != "apparent" or not validated]
+
+    def by_site(self, name: str) -> list[View]:
+        """One stage for each pool of sites. A site says most about a model that was made without it."""
+        shown = self.shown(name)
+        training = [view for view in shown if view.role == "training"]
+        training.sort(key=lambda view: (not view.has_result, view.stage_name != "held_out"))
+        return [view for view in shown if view.role == "external"] + training[:1]
+
+    def difference(self, view: View, other: View) -> PairedTest:
+        """The AUC of `view` minus that of `other`. A fixed model is compared in the stage of one that learns."""
+        stage = (view if view.model.learns else other).stage_name
+        if view.model.learns and other.model.learns and view.stage_name != other.stage_name:
+            return PairedTest(reason="The two models have results from different kinds of validation.")
+        if test := self._tests.get((stage, view.name, other.name)):
+            return test
+        test = self._tests.get((stage, other.name, view.name), PairedTest(reason="The two models were not compared."))
+        turned = {name: None if (own := getattr(test, name)) is None else -own for name in ("difference", "z")}
+        return test.model_copy(update=turned | {"ci": test.ci and (-test.ci[1], -test.ci[0])})
+
+    def judges_risks(self, view: View) -> bool:
+        return not self.why_risks_are_not_judged(view)
+
+    def why_risks_are_not_judged(self, view: View) -> str | None:
+        """None if the sample has its population's event rate, and the model gives risks to compare with it."""
+        if view.model.output == "score":
+            return "the model gives scores, not risks"
+        if self.results.settings.design == "case-control":
+            return "the case-control sampling sets the event rate"
+        if getattr(self.results.settings.outcome, "keep_early_events", False):
+            return "patients with short follow-up were kept only if they had an event"
+        return None
 
 
-def all_views(results: Results) -> list[View]:
-    alike: dict[int | None, list[str]] = {}
-    for name, model in results.models.items():
-        alike.setdefault(model.connectivity if len(results.models) > len(SERIES) else None, []).append(name)
-    overlays = (batch for names in alike.values() for batch in batches(names, len(SERIES)))
-    looks = {name: (number, SERIES[i]) for number, names in enumerate(overlays) for i, name in enumerate(names)}
-    models = results.models.items()
-    return [View(name, model, *stage, *looks[name]) for name, model in models for stage in model.stages().items()]
+def _weakness(view: View) -> tuple[bool, bool, int]:
+    return not view.has_result, not view.is_independent, STAGES.index(view.stage_name)
 
 
-def shown_views(results: Results) -> list[View]:
-    """Apparent results get figures only where nothing better describes the training sites."""
-    views = all_views(results)
-    validated = {view.name for view in views if view.stage_name in ("cross_validated", "held_out") and view.has_result}
-    return [view for view in views if view.stage_name != "apparent" or view.name not in validated]
+def _merit(view: View) -> tuple[bool, bool, float, float]:
+    pooled = view.stage.pooled
+    unranked = not view.is_independent or pooled.auc is None
+    return unranked, view.role != "external", -(pooled.auc or 0), pooled.brier or math.inf
 
 
-def primary_views(results: Results) -> list[View]:
-    """For each model, its most independent stage that has a result."""
-    chosen: dict[str, View] = {}
-    for view in all_views(results):
-        if view.name not in chosen or (view.has_result and not chosen[view.name].has_result):
-            chosen[view.name] = view
-    return list(chosen.values())
+def stages_in_words(views: Sequence[View]) -> str:
+    """'cross-validation and external validation at the training sites'."""
+    return listed(dict.fromkeys(view.title.lower() for view in views))
 
 
-def judges_risks(results: Results, view: View) -> bool:
-    """Whether the sample has its population's event rate, and the model gives risks to compare with it."""
-    return view.quantity == "risk" and not why_rate_is_biased(results)
-
-
-def why_rate_is_biased(results: Results) -> str | None:
-    if results.settings.design == "case-control":
-        return "the sampling sets the event rate"
-    if isinstance(outcome := results.settings.outcome, Endpoint) and outcome.keep_early_events:
-        return "patients with short follow-up were kept only if they had an event"
-    return None
+def pooled_in_words(views: Sequence[View]) -> str:
+    """'external validation at west', or 'cross-validation, pooled over sites'."""
+    first, *others = views[0].stage.sites
+    return f"{stages_in_words(views)}, pooled over sites" if others else f"{stages_in_words(views)} at {first}"
 
 
 def by_stage(views: Sequence[View]) -> dict[str, list[View]]:
     """Under each stage's title, the most independent first."""
     stages: dict[str, list[View]] = {}
     for view in sorted(views, key=lambda view: STAGES.index(view.stage_name)):
-        stages.setdefault(view.stage_title, []).append(view)
+        stages.setdefault(view.title, []).append(view)
     return stages
-
-
-def by_overlay(views: Sequence[View]) -> list[list[View]]:
-    return [[view for view in views if view.overlay == number] for number in sorted({view.overlay for view in views})]
-
-
-def by_connectivity(views: Sequence[View]) -> dict[str, list[View]]:
-    groups: dict[str, list[View]] = {}
-    for view in sorted(views, key=lambda view: view.model.connectivity or math.inf):
-        heading = f"Connectivity {view.model.connectivity}" if view.model.connectivity else "Other models"
-        groups.setdefault(heading, []).append(view)
-    return groups
-
-
-def collapsed_by_model(results: Results, build: Callable[[View], Iterable[Block]]) -> list[Block]:
-    blocks: dict[str, list[Block]] = {name: [] for name in results.models}
-    for view in shown_views(results):
-        blocks[view.name] += build(view)
-    opened = len(blocks) <= FEW_MODELS
-    return [Collapsible(f"Model {quoted(name)}, by site", own, open=opened) for name, own in blocks.items() if own]
-
-
-@lru_cache(maxsize=4096)
-def feature_of(name: str) -> Feature | None:
-    """None for a clinical variable, even one that resembles a dose metric."""
-    return parse_feature(name) if predictor(name, "eqd2").dose else None
-
-
-def cluster_of(name: str) -> Feature | None:
-    feature = feature_of(name)
-    return feature if feature and feature.metric.kind == "cluster" else None
-
-
-def panel_pages(places: Sequence[str]) -> list[tuple[Sequence[str], float]]:
-    """The places of each figure, so that it fits a sheet of paper, and the width of its panels."""
-    across = 3 if len(places) in (1, 2, 3, 5, 6) else 4 if len(places) <= 12 else 5
-    return [(page, FULL_WIDTH / across) for page in batches(places, 25)]
 
 
 def batches(items: Sequence[T], most: int) -> list[Sequence[T]]:

@@ -1,49 +1,96 @@
-"""The report's topics, in order. Each is a function from the results to a section."""
+"""The report's sections, in order. One that has no blocks is left out."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 
-from fedntcp_server.report.blocks import Section
-from fedntcp_server.report.sections.calibration import calibration
-from fedntcp_server.report.sections.clusters import dose_clusters
-from fedntcp_server.report.sections.cohort import cohort
-from fedntcp_server.report.sections.comparisons import comparisons
-from fedntcp_server.report.sections.contours import (
-    automatic_contours,
-    contour_accuracy,
-    segmentation_methods,
-    segmentation_training,
-)
-from fedntcp_server.report.sections.curves import roc_and_decision_curves
-from fedntcp_server.report.sections.flow import patient_flow
-from fedntcp_server.report.sections.forests import between_sites
-from fedntcp_server.report.sections.learning_curves import learning_curves
-from fedntcp_server.report.sections.methods import methods
-from fedntcp_server.report.sections.models import models
-from fedntcp_server.report.sections.performance import at_threshold, performance, subgroups
-from fedntcp_server.report.sections.repeats import over_repeats
-from fedntcp_server.report.sections.tripod import reporting_guidelines
-from fedntcp_server.report.sections.verdicts import verdicts
-from fedntcp_server.report.sections.weighting import feature_weighting
-from fedntcp_server.results import Results
-
-SECTIONS: tuple[Callable[[Results], Section], ...] = (
-    verdicts,
-    patient_flow,
-    automatic_contours,
+from fedntcp_common.io.words import quoted
+from fedntcp_server.report.blocks import Block, Section
+from fedntcp_server.report.sections import (
+    clusters,
     cohort,
-    performance,
-    between_sites,
-    calibration,
-    roc_and_decision_curves,
-    at_threshold,
-    over_repeats,
-    subgroups,
     comparisons,
-    dose_clusters,
-    feature_weighting,
-    learning_curves,
-    models,
+    conclusion,
+    contours,
+    curves,
+    dose_response,
+    effects,
+    fitting,
+    flow,
+    forests,
     methods,
-    reporting_guidelines,
+    model_methods,
+    models,
+    performance,
+    tripod,
+    weighting,
 )
-SEGMENTATION_SECTIONS = (contour_accuracy, patient_flow, segmentation_training, segmentation_methods)
+from fedntcp_server.report.views import Overview
+
+
+def first_section(overview: Overview) -> Iterable[Block]:
+    """The study's answer, which the terminal shows too."""
+    return contours.accuracy(overview) if overview.results.segmentation else conclusion.conclusion(overview)
+
+
+def main_part(overview: Overview) -> list[Section]:
+    """What a paper has. Its length does not grow with the models, the sites or the variables."""
+    if overview.results.segmentation:
+        return _sections(
+            {
+                "Accuracy of the contours": first_section(overview),
+                "Patients": [*flow.diagram(overview), *flow.by_site(overview)],
+                "Training": contours.training(overview),
+                "Methods": contours.methods(overview),
+            }
+        )
+    return _sections(
+        {
+            "Conclusion": first_section(overview),
+            "Patients": [*flow.diagram(overview), *cohort.table_one(overview)],
+            "Models": [*models.summary(overview), *effects.of_leading(overview), *dose_response.of_leading(overview)],
+            "Performance": [*performance.of_leading(overview), *forests.of_best(overview)],
+            "Calibration": curves.calibration(overview),
+            "Clinical use": [*curves.clinical_use(overview), *performance.at_threshold(overview)],
+            "Methods": methods.methods(overview),
+        }
+    )
+
+
+def supplement(overview: Overview) -> list[Section]:
+    """All that the main part leaves out."""
+    if overview.results.segmentation:
+        return []
+    return _sections(
+        {
+            "Further cautions": conclusion.further_cautions(overview),
+            "Sites": [*flow.by_site(overview), *contours.use(overview)],
+            "Cohort": cohort.in_detail(overview),
+            **{f"Model {quoted(view.name)}": _model(overview, view.name) for view in overview.primary},
+            "Comparisons": [
+                *conclusion.further_ranks(overview),
+                *comparisons.comparisons(overview),
+                *forests.over_repeats(overview),
+            ],
+            "Dose clusters": clusters.dose_clusters(overview),
+            "Further methods": [*model_methods.further(overview), *methods.further(overview)],
+            "Reporting guidelines": tripod.reporting_guidelines(overview),
+        }
+    )
+
+
+def _model(overview: Overview, name: str) -> Iterable[Block]:
+    topics = (
+        conclusion.assessment,
+        models.in_full,
+        effects.of_model,
+        dose_response.of_model,
+        fitting.of_model,
+        weighting.of_model,
+        performance.of_model,
+        forests.of_model,
+        curves.of_model,
+    )
+    return (block for topic in topics for block in topic(overview, name))
+
+
+def _sections(topics: Mapping[str, Iterable[Block]]) -> list[Section]:
+    return [Section(title, own) for title, blocks in topics.items() if (own := list(blocks))]

@@ -1,13 +1,15 @@
 """Automatic contours: how well a new segmentation network draws them, and how many a study used."""
 
+from collections.abc import Iterator
+
 from fedntcp_common.io.lists import listed
 from fedntcp_common.io.words import counted
-from fedntcp_server.report.blocks import Block, Cautions, Cell, Data, Figure, Section, Table, Text, grouped_rows
-from fedntcp_server.report.charts.plot import Axis, Plot
-from fedntcp_server.report.charts.styles import SERIES
-from fedntcp_server.report.charts.svg import FULL_WIDTH
+from fedntcp_server.report.blocks import Block, Cautions, Cell, Figure, Row, Table, Text, grouped_rows
+from fedntcp_server.report.charts import Axis, Grid, Plot, Series
+from fedntcp_server.report.labels import structure_label
 from fedntcp_server.report.sections.methods import federation_and_privacy
-from fedntcp_server.report.wording import missing, number
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import capitalised, count_cell, missing, number
 from fedntcp_server.results import OrganAccuracy, Results, SiteResult, Summary
 
 _MEASURES = {
@@ -20,34 +22,43 @@ _MEASURES = {
 _ROLES = {"external": "external validation", "training": "apparent: the network was trained on these patients"}
 
 
-def contour_accuracy(results: Results) -> Section:
-    assert results.segmentation
-    by_site = sorted(results.segmentation.sites.items(), key=lambda item: results.sites[item[0]].role)
+def _by_site(results: Results) -> list[tuple[str, dict[str, OrganAccuracy]]]:
+    sites = results.segmentation.sites if results.segmentation else {}
+    return sorted(sites.items(), key=lambda item: results.sites[item[0]].role)
+
+
+def accuracy_records(overview: Overview) -> Iterator[dict[str, object]]:
+    for name, organs in _by_site(overview.results):
+        for organ, own in organs.items():
+            for measure in _MEASURES:
+                summary = getattr(own, measure)
+                key = {"site": name, "role": overview.results.sites[name].role, "organ": organ, "measure": measure}
+                values = {"n": summary.n, "mean": summary.mean, "sd": summary.sd, "implausible": own.implausible}
+                yield {**key, **values, "reasons": summary.reason}
+
+
+def accuracy(overview: Overview) -> Iterator[Block]:
+    results = overview.results
     rows = grouped_rows(
         (
             f"{name} ({_ROLES[results.sites[name].role]})",
-            [_accuracy_row(organ, own, results.sites[name]) for organ, own in organs.items()],
+            [_accuracy_row(_organ(organ), own, results.sites[name]) for organ, own in organs.items()],
         )
-        for name, organs in by_site
+        for name, organs in _by_site(results)
     )
-    records = [
-        {"site": name, "role": results.sites[name].role, "organ": organ, "measure": measure}
-        | {"n": summary.n, "mean": summary.mean, "sd": summary.sd, "implausible": own.implausible}
-        | {"reasons": summary.reason or ""}
-        for name, organs in by_site
-        for organ, own in organs.items()
-        for measure in _MEASURES
-        for summary in [getattr(own, measure)]
-    ]
-    table = Table(
+    yield Cautions([caution.text for caution in results.cautions])
+    yield Table(
         "Automatic contours beside each site's own, as mean (standard deviation) over patients.",
         ["Organ", "Patients", *(title for title, _ in _MEASURES.values()), "Implausible"],
         rows,
-        Data("contour_accuracy", records),
-        "The error is the automatic contour's mean physical dose less the clinical contour's. Implausible contours "
-        "count as they were drawn; a study that uses the network leaves those patients out.",
+        "contour_accuracy",
+        "The error is the mean physical dose of the automatic contour minus that of the clinical contour. Implausible "
+        "contours count as they were drawn; a study that uses the network leaves those patients out.",
     )
-    return Section("Accuracy of the contours", [Cautions([caution.text for caution in results.cautions]), table])
+
+
+def _organ(name: str) -> str:
+    return capitalised(structure_label(name))
 
 
 def _accuracy_row(organ: str, own: OrganAccuracy, site: SiteResult) -> list[Cell]:
@@ -60,32 +71,33 @@ def _accuracy_row(organ: str, own: OrganAccuracy, site: SiteResult) -> list[Cell
     cells = [cell(getattr(own, measure), decimals) for measure, (_, decimals) in _MEASURES.items()]
     if own.dice.mean is None:
         return [organ, cells[0], *cells, cells[0]]
-    patients = missing(own.dice.reason) if own.dice.n is None else f"{own.dice.n:,}"
-    return [organ, patients, *cells, _count(own.implausible, site)]
+    return [organ, count_cell(own.dice.n, own.dice.reason), *cells, _count(own.implausible, site)]
 
 
 def _count(count: int | None, site: SiteResult) -> str:
     return f"1 to {(site.min_count or 0) - 1}" if count is None else f"{count:,}"
 
 
-def segmentation_training(results: Results) -> Section:
-    trained = results.segmentation
+def losses(overview: Overview) -> list[dict[str, object]]:
+    found = overview.results.segmentation.training_loss if overview.results.segmentation else []
+    return [{"round": index, "training_loss": loss} for index, loss in enumerate(found, 1)]
+
+
+def organ_records(overview: Overview) -> Iterator[dict[str, object]]:
+    if trained := overview.results.segmentation:
+        yield from (
+            {"organ": name, "least_cc": low, "most_cc": high} for name, (low, high) in trained.plausible_cc.items()
+        )
+
+
+def training(overview: Overview) -> Iterator[Block]:
+    trained = overview.results.segmentation
     assert trained
-    losses = dict(enumerate(trained.training_loss, 1))
-    x, y = Axis.covering("Round", (0, max(5, len(losses)))), Axis.covering("Loss", (0, *losses.values()))
-    plot = Plot("", x, y, FULL_WIDTH / 2, aspect=0.6)
-    plot.line(losses, losses.values(), SERIES[0])
-    curve = Data("learning_curves", [{"round": index, "training_loss": loss} for index, loss in losses.items()])
-    organs = [{"organ": organ, "least_cc": low, "most_cc": high} for organ, (low, high) in trained.plausible_cc.items()]
-    rows = [[organ, f"{low:g} to {high:g}"] for organ, (low, high) in trained.plausible_cc.items()]
-    header = ["Organ", "Plausible volume, cc"]
-    return Section(
-        "Training",
-        [
-            Table("The organs that the network learnt.", header, rows, Data("organs", organs)),
-            Figure("learning-curve", "The mean loss on the training patches.", plot.drawing(), data=[curve]),
-        ],
-    )
+    rows = [[_organ(organ), f"{low:g} to {high:g}"] for organ, (low, high) in trained.plausible_cc.items()]
+    yield Table("The organs that the network learnt.", ["Organ", "Plausible volume, cc"], rows, "organs")
+    series = Series(range(1, len(trained.training_loss) + 1), trained.training_loss)
+    grid = Grid([Plot("", Axis("Round", 0), Axis("Loss", 0), [series])], aspect=0.6, most_columns=2)
+    yield Figure("learning-curve", "The mean loss on the training patches.", grid, csv=["learning_curves"])
 
 
 def _drawing(results: Results) -> str:
@@ -101,7 +113,8 @@ def _drawing(results: Results) -> str:
     )
 
 
-def segmentation_methods(results: Results) -> Section:
+def methods(overview: Overview) -> Iterator[Block]:
+    results = overview.results
     spec, training = results.settings.segmentation, results.pools["training"]
     assert spec and results.segmentation
     texts = [
@@ -114,40 +127,37 @@ def segmentation_methods(results: Results) -> Section:
         f"{_drawing(results)} Contours were compared on the voxels of the CT. "
         "The surface distance is the mean over both surfaces, and the 95% Hausdorff distance is the larger of the "
         "two directed percentiles. An organ that was not found has a Dice of zero, and no distance or dose.",
-        " ".join(federation_and_privacy(results)),
+        " ".join(federation_and_privacy(overview)),
     ]
-    return Section("Methods", [*map(Text, texts)])
+    return map(Text, texts)
 
 
-def automatic_contours(results: Results) -> Section:
-    if not (contours := results.settings.contours):
-        return Section("Automatic contours")
-    model, organs = contours.model, contours.model.layout.organs
-    use = "replaced the sites' own" if contours.use == "replace" else "were used where a patient had none"
-    rows: list[list[Cell]] = []
-    records = []
-    for name, site in results.sites.items():
-        counts = site.automatic_contours
-        if counts is None:
-            rows.append([name, *[missing(site.reason)] * (1 + len(organs))])
-            continue
-        rows.append([name, f"{site.n:,}", *(_count(counts.get(organ), site) for organ in organs)])
-        records += [
-            {"site": name, "n": site.n, "organ": organ, "automatic": count}
-            | {"reasons": f"Withheld: {_count(count, site)}." if count is None else ""}
-            for organ, count in counts.items()
-        ]
-    blocks: list[Block] = [
-        Text(
-            f"Automatic contours of {listed(organs)} {use}. A gland that was removed by surgery was not drawn, and a "
-            f"patient with an implausible contour was excluded. The network: {model.source}"
-        ),
-        Table(
-            "Analysed patients with an automatic contour.",
-            ["Site", "Analysed", *organs],
-            rows,
-            Data("automatic_contours", records),
-            "Only the organs that the study measures are drawn. A small count is given as a range.",
-        ),
+def use_records(overview: Overview) -> Iterator[dict[str, object]]:
+    for name, site in overview.results.sites.items():
+        for organ, count in (site.automatic_contours or {}).items():
+            reason = f"Withheld: {_count(count, site)}." if count is None else ""
+            yield {"site": name, "n": site.n, "organ": organ, "automatic": count, "reasons": reason}
+
+
+def use(overview: Overview) -> Iterator[Block]:
+    if not (contours := overview.results.settings.contours):
+        return
+    organs = contours.model.layout.organs
+    how = "replaced the sites' own" if contours.use == "replace" else "were used where a patient had none"
+    rows: list[Row] = [
+        [name, *[missing(site.reason)] * (1 + len(organs))]
+        if site.automatic_contours is None
+        else [name, f"{site.n:,}", *(_count(site.automatic_contours.get(organ), site) for organ in organs)]
+        for name, site in overview.results.sites.items()
     ]
-    return Section("Automatic contours", blocks)
+    yield Text(
+        f"Automatic contours of {listed(organs)} {how}. A gland that was removed by surgery was not drawn, and a "
+        f"patient with an implausible contour was excluded. The network: {contours.model.source}"
+    )
+    yield Table(
+        "Analysed patients with an automatic contour.",
+        ["Site", "Analysed", *map(_organ, organs)],
+        rows,
+        "automatic_contours",
+        "Only the organs that the study measures are drawn. A small count is given as a range.",
+    )

@@ -1,148 +1,180 @@
-"""ROC and decision curves, with the models laid over each other."""
+"""Calibration, ROC and decision curves."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from fedntcp_common.io.words import quoted
-from fedntcp_server.report.blocks import Block, Cautions, Collapsible, Data, Figure, Section, Text
-from fedntcp_server.report.charts.arrangement import annotated, column, flow
-from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
-from fedntcp_server.report.charts.styles import BASELINE, REFERENCE, Style, legend
-from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
-from fedntcp_server.report.records import points
-from fedntcp_server.report.views import (
-    FEW_MODELS,
-    View,
-    by_overlay,
-    by_stage,
-    panel_pages,
-    shown_views,
-    why_rate_is_biased,
-)
-from fedntcp_server.report.wording import by_reason, estimate
-from fedntcp_server.results import Metrics, Results
+from fedntcp_server.report.blocks import Block, Cautions, Figure, Text
+from fedntcp_server.report.charts import BASELINE, DIAGONAL, INK, REFERENCE, STYLES, Axis, Grid, Plot, Series, Style
+from fedntcp_server.report.views import MAIN_MODELS, Overview, batches, pooled_in_words, stages_in_words
+from fedntcp_server.report.wording import by_reason, sentences
+from fedntcp_server.results import DecisionCurve, Metrics
 
+_PLACES_IN_A_FIGURE = 12
+_CALIBRATION = (
+    "The curve is the observed event rate at each prediction, with its 95% band. {} Points are groups of patients, "
+    "with 95% intervals. The dashed diagonal is ideal; below it, predictions are too high."
+)
+_EXTENT = "It covers the predictions that occur, without the few most extreme."
+_FIRST_VERSION_EXTENT = (
+    "It spans the mean logit plus and minus two standard deviations, which can reach beyond a site's patients."
+)
 _SMOOTHED = (
-    "These curves are smoothed. They follow from the calibration curve and the distribution of the predicted risks, "
-    "since a point for each patient would disclose outcomes. A ROC curve is drawn so that its area is "
-    "the AUC. A decision curve covers the risks that occur, and its shading is the 95% confidence band."
+    "The curves are smoothed, because a step for each patient would disclose outcomes. A decision curve covers the "
+    "risks that occur, and its shading is the 95% confidence band."
 )
 _FROM_GROUPS = (
     "These results are from an earlier version of fedntcp, which drew curves through a few groups. They can be far off."
 )
-_READING = "A model is useful at a threshold where its decision curve lies above both treating all and treating none."
-_NOT_RISKS = "Net benefit says little about clinical use here, since {}."
-_STRATEGIES = {"Treat all": BASELINE, "Treat none": REFERENCE}
+_NET_BENEFIT = (
+    "Net benefit weighs the events that a model finds against its false alarms. A model is useful at a threshold if "
+    "its net benefit is higher than that of treating all patients and of treating none."
+)
 
-_Series = Sequence[tuple[Metrics, Style]]
-
-
-def roc_panel(title: str, series: _Series, width: float) -> Drawing:
-    plot = Plot(title, UNIT.named("1 − specificity"), UNIT.named("Sensitivity"), width)
-    plot.diagonal()
-    for metrics, style in series:
-        if roc := metrics.roc:
-            plot.line(roc.false_positive_rate, roc.sensitivity, style)
-    return plot.drawing()
+Lines = Mapping[str, tuple[Metrics, Style]]
+"""By their label."""
 
 
-def _decision(title: str, series: _Series, width: float) -> Drawing:
-    curves = [(metrics.decision_curve, style) for metrics, style in series if metrics.decision_curve]
-    x = Axis.covering("Threshold", (0, max(curve.threshold[-1] for curve, _ in curves)))
-    rate = max((own.events or 0) / (own.n or 1) for own, _ in series)
-    plot = Plot(title, x, Axis.between("Net benefit", -0.25 * rate, 1.1 * rate, 6), width)
-    for curve, style in curves:
-        if curve.lower and curve.upper:
-            plot.band(curve.threshold, curve.lower, curve.upper, style, opacity=0.2 / len(curves) ** 0.5)
-    plot.line((0, 1), (0, 0), REFERENCE)
-    thresholds = [x.high * step / 50 for step in range(51) if x.high * step < 50]
-    plot.line(thresholds, [rate - (1 - rate) * at / (1 - at) for at in thresholds], BASELINE)
-    for curve, style in curves:
-        plot.line(curve.threshold, curve.model, style)
-    return plot.drawing()
+def has_roc_by_connectivity(overview: Overview) -> bool:
+    """Then all pooled ROC curves stand together, under the dose clusters."""
+    return len(overview.by_model) > MAIN_MODELS and any(view.model.connectivity for view in overview.primary)
 
 
-@dataclass(frozen=True)
-class _Kind:
-    name: str
-    title: str
-    draw: Callable[[str, _Series, float], Drawing]
-    references: Mapping[str, Style]
-    data: Data
+def calibration(overview: Overview) -> Iterator[Block]:
+    views = overview.leading
+    lines = {view.name: (view.stage.pooled, Style(overview.style(view).colour)) for view in views}
+    quantity = " or ".join(sorted({view.model.output for view in views}))
+    caption = f"Calibration in {pooled_in_words(views)}."
+    return _calibration(overview, "calibration", caption, lines, quantity, most_columns=3)
 
 
-def roc_and_decision_curves(results: Results) -> Section:
-    def data(name: str, field: str, **renamed: str) -> Data:
-        curves = ((key, getattr(own, field)) for view in views for key, own in view.keyed())
-        return Data(name, [key | row for key, curve in curves for row in points(curve, **renamed)])
+def clinical_use(overview: Overview) -> Iterator[Block]:
+    views, best = overview.leading, overview.leading[0]
+    if cause := overview.why_risks_are_not_judged(best):
+        yield Cautions([f"Net benefit says little about clinical use here, because {cause}."])
+    elif best.is_independent and (curve := best.stage.pooled.decision_curve) and curve.smoothed:
+        yield Text(f"{_NET_BENEFIT} {_where_useful(best.name, curve)}")
+    lines = {view.name: (view.stage.pooled, overview.style(view)) for view in views}
+    plots = [] if has_roc_by_connectivity(overview) else roc_plot("ROC curves", lines)
+    plots += _decision_plot("Decision curves", lines)
+    caption = f"{'ROC and decision' if len(plots) > 1 else 'Decision'} curves in {pooled_in_words(views)}."
+    yield from _curves("curves", caption, plots, lines, most_columns=2)
 
-    views = shown_views(results)
-    benefits = data("decision_curves", "decision_curve", model="net_benefit")
-    kinds = (
-        _Kind("roc", "ROC curves", roc_panel, {}, data("roc_curves", "roc")),
-        _Kind("decision", "Decision curves", _decision, _STRATEGIES, benefits),
+
+def _where_useful(name: str, curve: DecisionCurve) -> str:
+    points = zip(curve.threshold, curve.model, curve.treat_all, strict=True)
+    runs = [list(run) for useful, run in groupby(points, lambda own: own[1] > max(own[2], 0) + 0.002) if useful]
+    if not runs:
+        return f"{quoted(name)} was not useful at any threshold."
+    run = max(runs, key=len)
+    return (
+        f"By this estimate, {quoted(name)} was useful at thresholds from {100 * run[0][0]:.3g}% to "
+        f"{100 * run[-1][0]:.3g}%. Its shaded band shows how uncertain that is."
     )
-    smoothed = all(record["smoothed"] for record in benefits.records)
-    blocks: list[Block] = [Text(f"{_SMOOTHED if smoothed else _FROM_GROUPS} {_READING}")]
-    scores = "a score is no risk" if any(view.quantity == "score" for view in views) else None
-    if cause := why_rate_is_biased(results) or scores:
-        blocks.append(Cautions([_NOT_RISKS.format(cause)]))
-    for title, own in by_stage(views).items():
-        groups = by_overlay(own)
-        blocks += (_pooled(title, group, kinds) for group in groups)
-        at_sites = [block for group in groups for block in _at_sites(title, group, kinds)]
-        if at_sites and len(own[0].stage.sites) > 1:
-            blocks.append(Collapsible(f"{title}, at each site", at_sites, open=len(results.models) <= FEW_MODELS))
-    return Section("ROC and decision curves", blocks)
 
 
-def _series(views: Sequence[View], site: str | None) -> _Series:
-    metrics = (view.stage.sites[site] if site else view.stage.pooled for view in views)
-    return [(own, view.style) for own, view in zip(metrics, views, strict=True) if own.roc]
-
-
-def _mark(series: _Series) -> str:
-    return " (smoothed)" if any(own.roc and own.roc.smoothed for own, _ in series) else ""
-
-
-def _pooled(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Block:
-    absent = by_reason({view.name: view.stage.pooled.reasons.get("roc") for view in views if not view.stage.pooled.roc})
-    if not (series := _series(views, None)):
-        return Text(f"{title}. {' '.join(absent)}")
-    names = {
-        f"{view.name}, AUC {estimate(pooled.auc, pooled.auc_ci)}": view.style
-        for view in views
-        if (pooled := view.stage.pooled).roc and pooled.auc is not None
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    """Every pool and site that the main part does not show."""
+    pools = {view.title: view.stage.pooled for view in overview.shown(name) if view not in overview.leading}
+    sites = {
+        f"{site}{' (external)' if view.role == 'external' else ''}": own
+        for view in overview.by_site(name)
+        if len(view.stage.sites) > 1
+        for site, own in view.stage.sites.items()
     }
-    panels = flow(kind.draw(f"{kind.title}{_mark(series)}", series, 0.45 * FULL_WIDTH) for kind in kinds)
-    return Figure(
-        f"curves-{views[0].stage_name}",
-        f"ROC and decision curves{_mark(series)}, pooled over sites: {title.lower()}.",
-        annotated(column([panels, legend(names | _STRATEGIES, panels.width)]), absent),
-        data=[kind.data for kind in kinds],
+    stages = [view for view in overview.by_site(name) if len(view.stage.sites) > 1]
+    subject = quoted(name) + (f". The results of single sites are from {stages_in_words(stages)}." if stages else ".")
+    quantity = overview.results.models[name].output
+    for part in batches(list((pools | sites).items()), _PLACES_IN_A_FIGURE):
+        lines = {place: (own, STYLES[0]) for place, own in part}
+        yield from _calibration(overview, f"calibration-{name}", f"Calibration of {subject}", lines, quantity, 4)
+        plots = [plot for place, line in lines.items() for plot in _decision_plot(place, {"": line})]
+        rocs = [place for place in lines if place in sites or not has_roc_by_connectivity(overview)]
+        for places in batches(rocs, len(STYLES)):
+            styled = {place: (lines[place][0], style) for place, style in zip(places, STYLES, strict=False)}
+            plots += roc_plot("ROC curves", styled, own_legend=True)
+        yield from _curves(f"curves-{name}", f"Decision and ROC curves of {subject}", plots, lines, most_columns=4)
+
+
+def _calibration(
+    overview: Overview, stem: str, caption: str, lines: Lines, quantity: str, most_columns: int
+) -> Iterator[Block]:
+    drawn = {title: line for title, line in lines.items() if line[0].calibration_curve or line[0].groups}
+    absent = sentences(
+        by_reason(_lacking(lines, "calibration_curve"), "There is no curve"),
+        by_reason(_lacking(drawn, "groups"), "There are no points"),
     )
+    if not drawn:
+        yield Text(f"{caption} {absent}")
+        return
+    series = {title: _calibration_series(*line) for title, line in drawn.items()}
+    values = (value for own in series.values() for one in own for value in (*one.x, *one.y))
+    top = min(1, 1.25 * max(*values, 0.01))  # a rare outcome gets axes that stop short of one
+    axes = Axis(f"Predicted {quantity}", 0, top), Axis("Observed event rate", 0, top)
+    plots = [Plot(title, *axes, [DIAGONAL, *own]) for title, own in series.items()]
+    key = _CALIBRATION.format(_FIRST_VERSION_EXTENT if overview.results.is_from_first_version else _EXTENT)
+    csv = ["calibration_curves", "calibration_groups"]
+    yield Figure(stem, caption, Grid(plots, 1, most_columns), sentences(key, absent), csv, optional=True)
 
 
-def _at_sites(title: str, views: Sequence[View], kinds: Sequence[_Kind]) -> Iterator[Block]:
-    series = {site: _series(views, site) for site in views[0].stage.sites}
-    reasons: dict[str, str | None] = {}
-    for site in series:
-        lacking = {view.name: own.reasons.get("roc") for view in views if not (own := view.stage.sites[site]).roc}
-        if len(lacking) == len(views) and len(set(lacking.values())) == 1:
-            reasons[site] = lacking[views[0].name]
-        else:
-            reasons |= {f"{name} at {site}": reason for name, reason in lacking.items()}
-    pages = panel_pages([site for site in series if series[site]])
-    if not pages:
-        yield Text(" ".join(by_reason(reasons)))
-    names = {quoted(view.name): view.style for view in views}
-    for kind in kinds:
-        for sites, width in pages:
-            panels = flow(kind.draw(site, series[site], width) for site in sites)
-            key = legend(names | dict(kind.references), max(panels.width, FULL_WIDTH / 2))
-            yield Figure(
-                f"{kind.name}-sites-{views[0].stage_name}",
-                f"{kind.title} at each site{_mark(series[sites[0]])}: {title.lower()}.",
-                annotated(column([panels, key]), by_reason(reasons)),
-                data=[kind.data],
-            )
+def _calibration_series(metrics: Metrics, style: Style) -> list[Series]:
+    series = []
+    if curve := metrics.calibration_curve:
+        series.append(Series(curve.predicted, curve.observed, style, interval=(curve.lower, curve.upper)))
+    if metrics.groups:
+        x, y, lower, upper = zip(
+            *((own.mean_risk, own.observed, *own.observed_ci) for own in metrics.groups), strict=True
+        )
+        series.append(Series(x, y, INK, interval=(lower, upper), kind="points"))
+    return series
+
+
+def _lacking(lines: Lines, field: str) -> dict[str, str | None]:
+    return {title: own.reasons.get(field) for title, (own, _) in lines.items() if not getattr(own, field)}
+
+
+def _curves(stem: str, caption: str, plots: Sequence[Plot], lines: Lines, most_columns: int) -> Iterator[Block]:
+    absent = by_reason(_lacking(lines, "roc"), "There are no curves")
+    if not plots:
+        yield Text(f"{caption} {absent}")
+        return
+    smoothed = all(own.roc.smoothed for own, _ in lines.values() if own.roc)
+    note = sentences(_SMOOTHED if smoothed else _FROM_GROUPS, absent)
+    grid = Grid(plots, 0.85 if most_columns < 3 else 1, most_columns)
+    yield Figure(stem, caption, grid, note, ["roc_curves", "decision_curves"], optional=True)
+
+
+def roc_plot(title: str, lines: Lines, own_legend: bool = False) -> list[Plot]:
+    """One, or none if no line has a curve."""
+    series = [
+        Series(roc.false_positive_rate, roc.sensitivity, style, label)
+        for label, (metrics, style) in lines.items()
+        if (roc := metrics.roc)
+    ]
+    axes = Axis("1 − specificity", 0, 1), Axis("Sensitivity", 0, 1)
+    return [Plot(title, *axes, [DIAGONAL, *series], own_legend)] if series else []
+
+
+def _decision_plot(title: str, lines: Lines) -> list[Plot]:
+    """One, or none if no line has a curve. Only the first has its band, since several would hide the lines."""
+    series: list[Series] = []
+    rate = 0.0
+    for label, (metrics, style) in lines.items():
+        if curve := metrics.decision_curve:
+            band = (curve.lower, curve.upper) if curve.lower and curve.upper and not series else None
+            series.append(Series(curve.threshold, curve.model, style, label, band))
+            rate = rate or _event_rate(curve)
+    if not series:
+        return []
+    last = min(max(own.x[-1] for own in series), 0.99)
+    thresholds = [last * step / 50 for step in range(51)]
+    series += (
+        Series(thresholds, [rate - (1 - rate) * at / (1 - at) for at in thresholds], BASELINE, "Treat all"),
+        Series((0, 1), (0, 0), REFERENCE, "Treat none"),
+    )
+    return [Plot(title, Axis("Risk threshold", 0, last), Axis("Net benefit", -0.25 * rate, 1.1 * rate), series)]
+
+
+def _event_rate(curve: DecisionCurve) -> float:
+    """The one that its net benefit of treating all implies, which allows for censoring."""
+    return curve.treat_all[0] * (1 - curve.threshold[0]) + curve.threshold[0]

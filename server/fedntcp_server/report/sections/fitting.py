@@ -1,124 +1,90 @@
-"""The tables of a model's fit: coefficients, stepwise path, tuning, and how stable its selection was."""
+"""How a model was fitted: its stepwise path, its tuning, how stable its selection was, and its learning curve."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from fedntcp_common.io.words import quoted
-from fedntcp_server.report.blocks import Block, Cell, Data, Table
-from fedntcp_server.report.wording import missing, number, number_cell, p_value, settings, significant
-from fedntcp_server.results import ModelResult, Results
-from fedntcp_server.validation.intervals import two_sided_p, wald
+from fedntcp_server.report.blocks import Block, Figure, Table
+from fedntcp_server.report.charts import REFERENCE, STYLES, Axis, Grid, Plot, Series
+from fedntcp_server.report.sections import weighting
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import capitalised, number, number_cell, p_value, settings
+from fedntcp_server.results import ModelResult, NetworkFit
 
-MAX_TERMS = 30
-_Record = dict[str, Any]
-_Tabulate = Callable[[str, ModelResult, Sequence[_Record], Data], Table]
-
-
-def fitting_tables(results: Results) -> dict[str, list[Block]]:
-    """By model. All models share one CSV file for each kind of table."""
-    topics: dict[str, tuple[Callable[[ModelResult], Iterator[_Record]], _Tabulate]] = {
-        "coefficients": (_coefficients, _coefficient_table),
-        "stepwise": (_steps, _step_table),
-        "tuning": (_candidates, _tuning_table),
-        "selection": (_shares, _share_table),
-    }
-    tables: dict[str, list[Block]] = {name: [] for name in results.models}
-    for topic, (describe, tabulate) in topics.items():
-        records = {name: list(describe(model)) for name, model in results.models.items()}
-        data = Data(topic, [{"model": name} | record for name, own in records.items() for record in own])
-        for name, own in records.items():
-            if own:
-                tables[name].append(tabulate(name, results.models[name], own, data))
-    return tables
+_MOST_TERMS = 30
+_NO_VALIDATION = "Without early stopping, no patients are set aside to measure a validation loss."
+_Records = Iterator[dict[str, Any]]
 
 
-def _coefficients(model: ModelResult) -> Iterator[_Record]:
-    reason = model.reasons.get("standard_errors", "The model's file gives no standard errors.")
-    for term, value in (model.coefficients or {}).items():
-        se = (model.standard_errors or {}).get(term)
-        low, high = wald(value, se) if se else (None, None)
-        logits = {"odds_ratio": value, "odds_ratio_ci_lower": low, "odds_ratio_ci_upper": high}
-        yield {
-            "term": term,
-            "coefficient": value,
-            "se": se,
-            "ci_lower": low,
-            "ci_upper": high,
-            "p_value": two_sided_p(value / se) if se else None,
-            **{key: None if own is None or term == "intercept" else _exp(own) for key, own in logits.items()},
-            "reasons": "" if se else reason,
-        }
-
-
-def _exp(value: float) -> float:
-    return math.exp(value) if value < 700 else math.inf
-
-
-def _coefficient_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    def cells(row: _Record) -> list[Cell]:
-        odds = significant(row["odds_ratio"], 4) if row["odds_ratio"] is not None else ""
-        inference: list[Cell] = [missing(row["reasons"])] * 3
-        if row["se"]:
-            inference = [significant(row["se"]), ends(row, "ci", 3), p_value(row["p_value"])]
-            odds = odds and f"{odds} ({ends(row, 'odds_ratio_ci', 4)})"
-        return [row["term"], significant(row["coefficient"], 4), *inference, odds]
-
-    def ends(row: _Record, key: str, digits: int) -> str:
-        return " to ".join(significant(row[f"{key}_{end}"], digits) for end in ("lower", "upper"))
-
-    notes = ["An odds ratio is for one unit of its term."]
-    if model.steps or model.preselected or model.nca:
-        notes.append("Any intervals and p-values ignore the selection, so they overstate the evidence.")
-    if model.saved.recalibration:
-        notes.append("These values are before recalibration.")
-    header = ["Term", "Coefficient", "Standard error", "95% CI", "p", "Odds ratio (95% CI)"]
-    rows = [cells(row) for row in records[:MAX_TERMS]]
-    return Table(f"Coefficients of {quoted(name)}.", header, rows, data, " ".join([*notes, _rest(records)]))
-
-
-def _rest(records: Sequence[_Record]) -> str:
-    return f"The CSV has all {len(records)} terms." if len(records) > MAX_TERMS else ""
-
-
-def _steps(model: ModelResult) -> Iterator[_Record]:
+def _steps(model: ModelResult) -> _Records:
     return ({"step": index} | dict(step) for index, step in enumerate(model.steps or (), 1))
 
 
-def _step_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    rows = [[f"{row['step']}. {row['predictor']}", p_value(row["p_value"]), number(row["aic"], 1)] for row in records]
-    return Table(f"Stepwise path of {quoted(name)}.", ["Predictor entered", "p (likelihood ratio)", "AIC"], rows, data)
-
-
-def _candidates(model: ModelResult) -> Iterator[_Record]:
+def _candidates(model: ModelResult) -> _Records:
     if tuning := model.tuning:
         for index, (candidate, loss) in enumerate(zip(tuning.candidates, tuning.loss, strict=True)):
-            yield {
-                "setting": settings(candidate),
-                "measure": tuning.measure,
-                "loss": loss,
-                "chosen": index == tuning.chosen,
-                "reasons": "This setting could not be fitted in an inner fold." if loss is None else "",
-            }
+            reason = "This setting could not be fitted in an inner fold." if loss is None else ""
+            row = {"setting": settings(candidate), "measure": tuning.measure, "loss": loss}
+            yield row | {"chosen": index == tuning.chosen, "reasons": reason}
 
 
-def _tuning_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    def label(row: _Record) -> str:
-        return f"{row['setting']} (chosen)" if row["chosen"] else str(row["setting"])
-
-    rows = [[label(row), number_cell(row["loss"], row["reasons"], 4)] for row in records]
-    caption = f"Tuning of {quoted(name)}, by cross-validation inside the training patients."
-    return Table(caption, ["Setting", f"Mean {records[0]['measure']}"], rows, data)
+def _shares(model: ModelResult) -> _Records:
+    shares = {} if model.nca else model.selected_share or {}  # with NCA, its figure has them
+    return ({"term": term, "share_of_fits": shares[term]} for term in sorted(shares, key=lambda term: -shares[term]))
 
 
-def _shares(model: ModelResult) -> Iterator[_Record]:
-    if model.nca:  # its own section draws them
-        return iter(())
-    shares = sorted((model.selected_share or {}).items(), key=lambda item: -item[1])
-    return ({"term": term, "share_of_fits": share} for term, share in shares)
+def losses(model: ModelResult) -> _Records:
+    if fit := model.network:
+        rounds = zip(fit.epochs, fit.training_loss, fit.validation_loss, strict=True)
+        for index, (epochs, training, validation) in enumerate(rounds, 1):
+            row = {"round": index, "epochs": epochs, "training_loss": training, "validation_loss": validation}
+            yield row | {"kept": index == fit.kept_round, "reasons": _NO_VALIDATION if validation is None else ""}
 
 
-def _share_table(name: str, model: ModelResult, records: Sequence[_Record], data: Data) -> Table:
-    caption = f"Stability of the selection in {quoted(name)}: the share of the validation fits that used each term."
-    rows = [[row["term"], f"{row['share_of_fits']:.0%}"] for row in records[:MAX_TERMS]]
-    return Table(caption, ["Term", "Share of fits"], rows, data, _rest(records))
+RECORDS: dict[str, Callable[[ModelResult], _Records]] = {
+    "stepwise": _steps,
+    "tuning": _candidates,
+    "selection": _shares,
+    "nca_loss": weighting.losses,
+    "nca_weights": weighting.weights,
+}
+
+
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    model, term = overview.results.models[name], overview.labels.term
+    if model.steps:
+        steps = enumerate(model.steps, 1)
+        rows = [
+            [f"{i}. {capitalised(term(own.predictor))}", p_value(own.p_value), number(own.aic, 1)] for i, own in steps
+        ]
+        yield Table("Stepwise selection.", ["Predictor entered", "p (likelihood ratio)", "AIC"], rows, "stepwise")
+    if model.tuning:
+        lines = [
+            [own["setting"] + (" (chosen)" if own["chosen"] else ""), number_cell(own["loss"], own["reasons"], 4)]
+            for own in _candidates(model)
+        ]
+        caption = "Tuning, by cross-validation within the training patients."
+        yield Table(caption, ["Setting", f"Mean {model.tuning.measure}"], lines, "tuning")
+    if rows := [[capitalised(term(own["term"])), f"{own['share_of_fits']:.0%}"] for own in _shares(model)]:
+        caption = "Stability of the selection: the share of the validation fits that used each term."
+        note = f"The CSV file has all {len(rows)} terms." if len(rows) > _MOST_TERMS else ""
+        yield Table(caption, ["Term", "Share of fits"], rows[:_MOST_TERMS], "selection", note)
+    if model.network:
+        yield _learning_curve(name, model.network)
+
+
+def _learning_curve(name: str, fit: NetworkFit) -> Figure:
+    validated = {epoch: loss for epoch, loss in zip(fit.epochs, fit.validation_loss, strict=True) if loss is not None}
+    top, kept = 1.1 * max(*fit.training_loss, *validated.values(), 0.01), fit.epochs[fit.kept_round - 1]
+    series = [Series(fit.epochs, fit.training_loss, STYLES[0], "Training")]
+    if validated:
+        series.append(Series(list(validated), list(validated.values()), STYLES[1], "Validation"))
+    series += [Series(own.x, own.y, own.style, kind="points") for own in series if len(own.x) <= 20]
+    series.append(Series((kept, kept), (0, top), REFERENCE, "The weights that were kept"))
+    return Figure(
+        f"learning-curve-{name}",
+        "Learning curve of the final fit.",
+        Grid([Plot("", Axis("Epoch", 0), Axis("Log loss", 0, top), series)], aspect=0.6, most_columns=2),
+        "The training loss is measured with any dropout, augmentation and oversampling. "
+        + ("The validation patients come from the training sites." if validated else _NO_VALIDATION),
+        ["learning_curves"],
+    )

@@ -1,34 +1,42 @@
-"""Forest plots of the sites, with their meta-analysis, and of the models."""
+"""Forest plots of the sites with their meta-analysis, and box plots over the repeats of a cross-validation."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from fedntcp_common.io.words import quoted
 from fedntcp_common.statistics.links import expit
-from fedntcp_server.report.blocks import Cell, Data, Figure, Footnotes, Noted, Section, Table, grouped_rows
-from fedntcp_server.report.charts.arrangement import annotated
-from fedntcp_server.report.charts.forest import Mark, Panel, Row, forest
-from fedntcp_server.report.records import flat
-from fedntcp_server.report.views import POOLED, View, all_views, by_stage, collapsed_by_model, shown_views
-from fedntcp_server.report.wording import estimate, metric_cell, missing, number, number_cell, size_cell, span
-from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Results
+from fedntcp_server.report.blocks import Block, Figure
+from fedntcp_server.report.charts import Forest, ForestRow, Mark, Panel
+from fedntcp_server.report.verdicts import TOO_NARROW, agree_too_well
+from fedntcp_server.report.views import POOLED, Overview, View, batches
+from fedntcp_server.report.wording import (
+    MEASURES,
+    by_reason,
+    estimate,
+    metric_cell,
+    number,
+    sentences,
+    size_cell,
+    span,
+    text_of,
+)
+from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Quartiles
 
-TOO_NARROW = "The sites happen to agree very closely, so these intervals are probably too narrow."
-_PANELS = {
-    "auc": Panel("AUC", 0.5, (0, 1)),
-    "citl": Panel("Calibration-in-the-large", 0, (-3, 3)),
-    "slope": Panel("Calibration slope", 1, (-1, 3)),
+PANELS = {
+    "auc": Panel(MEASURES["auc"], 0.5, (0, 1)),
+    "citl": Panel(MEASURES["citl"], 0, (-3, 3)),
+    "slope": Panel(MEASURES["slope"], 1, (-1, 3)),
 }
 _META_NAMES: dict[str, Literal["logit_auc", "citl", "slope"]] = {"auc": "logit_auc", "citl": "citl", "slope": "slope"}
-_META_FIELDS = ("estimate", "ci", "prediction_interval", "se", "tau2", "i2_percent", "q")
-
-
-def between_sites(results: Results) -> Section:
-    def figure(view: View) -> Iterator[Figure]:
-        if len(view.stage.sites) > 1:
-            yield _sites_forest(view)
-
-    forests = collapsed_by_model(results, figure)
-    return Section("Between sites", [_meta_table(results), *forests] if forests else [])
+_MOST_MAIN_SITES, _ROWS_IN_A_FIGURE = 22, 50
+_KEY = (
+    "Lines are 95% confidence intervals, and an arrow means that one runs off the axis. Dashed lines mark chance for "
+    "the AUC, and the ideal for calibration. A negative intercept means that risks are too high."
+)
+_META_KEY = (
+    "The average is from a random-effects meta-analysis. The prediction interval is the range to expect at a new site, "
+    "and I² is the share of the variation that lies between sites; with few sites, both are very uncertain."
+)
 
 
 def meta_analysis_of(view: View, metric: str) -> MetaAnalysis:
@@ -37,99 +45,88 @@ def meta_analysis_of(view: View, metric: str) -> MetaAnalysis:
     def risks(interval: Interval | None) -> Interval | None:
         return interval and (round(float(expit(interval[0])), 4), round(float(expit(interval[1])), 4))
 
-    meta = view.stage.meta[_META_NAMES[metric]]
+    meta = view.stage.meta.get(_META_NAMES[metric]) or MetaAnalysis(sites=[])
     if metric != "auc" or meta.estimate is None:
         return meta
     intervals = {"ci": risks(meta.ci), "prediction_interval": risks(meta.prediction_interval)}
     return meta.model_copy(update={"estimate": round(float(expit(meta.estimate)), 4), **intervals})
 
 
-def agree_too_well(meta: MetaAnalysis) -> bool:
-    """Whether Hartung and Knapp's standard error is less than half of what the sites' own errors imply."""
-    return meta.q is not None and meta.q < (len(meta.sites) - 1) / 4
+def mark(metrics: Metrics, name: str) -> Mark:
+    return Mark(text_of(metric_cell(metrics, name)), getattr(metrics, name), getattr(metrics, f"{name}_ci"))
 
 
-def models_forest(views: Sequence[View]) -> Figure:
-    footnotes = Footnotes()
-    rows = [
-        row
-        for title, own in by_stage(views).items()
-        for row in (Row(title, kind="heading"), *(_row(view.name, view.stage.pooled, footnotes) for view in own))
-    ]
-    drawing = annotated(forest(rows, list(_PANELS.values())), footnotes.lines())
-    caption = "Each model in its most independent stage, pooled over sites."
-    return Figure("models", caption, drawing, "Lines are 95% confidence intervals. Dashes mark chance and the ideal.")
+def of_best(overview: Overview) -> Iterator[Block]:
+    """Many sites leave room for only their summaries."""
+    return _figures(overview, overview.primary[0].name, sites=len(overview.sites) <= _MOST_MAIN_SITES, summaries=True)
 
 
-def _row(label: str, metrics: Metrics, footnotes: Footnotes) -> Row:
-    size = footnotes.inline(size_cell(metrics))
-    marks = [
-        Mark(footnotes.inline(metric_cell(metrics, name)), getattr(metrics, name), getattr(metrics, f"{name}_ci"))
-        for name in _PANELS
-    ]
-    return Row(label, size, marks)
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    is_best = name == overview.primary[0].name
+    if not is_best or len(overview.sites) > _MOST_MAIN_SITES:
+        yield from _figures(overview, name, sites=True, summaries=not is_best)
 
 
-def _average(meta: MetaAnalysis, decimals: int = 2) -> Cell:
-    if meta.estimate is None:
-        return missing(meta.reasons.get("estimate"))
-    text = estimate(meta.estimate, meta.ci, decimals)
-    return Noted(text, TOO_NARROW) if agree_too_well(meta) else text
-
-
-def _prediction(meta: MetaAnalysis, decimals: int = 2) -> Cell:
-    interval = meta.prediction_interval
-    return span(interval, decimals) if interval else missing(meta.reasons.get("prediction_interval"))
-
-
-def _i2(meta: MetaAnalysis) -> Cell:
-    return missing(meta.reasons.get("tau2")) if meta.i2_percent is None else f"{number(meta.i2_percent, 0)}%"
-
-
-def _sites_forest(view: View) -> Figure:
-    footnotes = Footnotes()
-    metas = [meta_analysis_of(view, metric) for metric in _PANELS]
-    rows = [
-        *(_row(site, metrics, footnotes) for site, metrics in view.stage.sites.items()),
-        Row("Summaries", kind="heading"),
-        _row(POOLED, view.stage.pooled, footnotes),
-        Row("Random effects", "", [Mark(footnotes.inline(_average(m)), m.estimate, m.ci) for m in metas], "summary"),
-        Row(
-            "Prediction interval",
-            marks=[Mark(footnotes.inline(_prediction(meta)), None, meta.prediction_interval) for meta in metas],
-            kind="prediction",
-        ),
-        Row("I²", marks=[Mark(footnotes.inline(_i2(meta))) for meta in metas]),
-    ]
-    return Figure(
-        f"forest-{view.stage_name}-{view.name}",
-        f"Forest plot of {view.title}.",
-        annotated(forest(rows, list(_PANELS.values())), footnotes.lines()),
-        "Lines and diamonds are 95% confidence intervals, and the thick bar is the 95% prediction interval for a new "
-        "site. Dashes mark chance and the ideal. An arrow means that the interval runs off the axis.",
+def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Iterator[Block]:
+    if len(overview.sites) < 2:
+        return
+    rows: list[ForestRow] = []
+    reasons: dict[str, str | None] = {}
+    metas: list[MetaAnalysis] = []
+    for view in overview.by_site(name):
+        several = len(view.stage.sites) > 1
+        places = dict(view.stage.sites) if sites or not several else {}
+        if several and summaries:
+            places[POOLED] = view.stage.pooled
+        rows.append(ForestRow(view.title))
+        for place, own in places.items():
+            rows.append(ForestRow(place, [mark(own, metric) for metric in PANELS], text_of(size_cell(own))))
+            if lacking := [metric for metric in PANELS if getattr(own, metric) is None]:
+                reasons[place] = own.reasons.get(lacking[0])
+        if several and summaries:
+            metas += (found := [meta_analysis_of(view, metric) for metric in PANELS])
+            rows += _summaries(found)
+    note = sentences(
+        _KEY,
+        _META_KEY if any(meta.estimate is not None for meta in metas) else "",
+        TOO_NARROW.replace("these", "some of the summary") if any(map(agree_too_well, metas)) else "",
+        by_reason(reasons, "Values are missing"),
+        *dict.fromkeys(meta.reasons.get("prediction_interval", "") for meta in metas),
     )
+    for part in batches(rows, _ROWS_IN_A_FIGURE):
+        caption = f"Performance of {quoted(name)} {'at each site' if sites else 'over the sites'}."
+        chart = Forest(part, list(PANELS.values()))
+        yield Figure(f"forest-{name}", caption, chart, note, ["performance", "meta_analysis"], optional=True)
 
 
-def _meta_table(results: Results) -> Table:
-    def cells(view: View, metric: str) -> list[Cell]:
-        meta, decimals = meta_analysis_of(view, metric), 3 if metric == "auc" else 2
-        tau2, q = (number_cell(value, meta.reasons.get("tau2"), n) for value, n in ((meta.tau2, 3), (meta.q, 1)))
-        summary = [_average(meta, decimals), _prediction(meta, decimals)]
-        return [_PANELS[metric].title, str(len(meta.sites)), *summary, tau2, _i2(meta), q]
+def _summaries(metas: Sequence[MetaAnalysis]) -> Iterator[ForestRow]:
+    averages = [Mark("–" if m.estimate is None else estimate(m.estimate, m.ci), m.estimate, m.ci) for m in metas]
+    intervals = [meta.prediction_interval for meta in metas]
+    if any(own.value is not None for own in averages):
+        yield ForestRow("Average of the sites", averages, kind="summary")
+        if any(intervals):
+            marks = [Mark(span(own) if own else "–", None, own) for own in intervals]
+            yield ForestRow("Prediction interval", marks, kind="prediction")
+        yield ForestRow("I²", [Mark("–" if m.i2_percent is None else f"{number(m.i2_percent, 0)}%") for m in metas])
 
-    records = [
-        view.key
-        | {"metric": metric, "sites": len(meta.sites), "scale_of_se_and_tau2": "logit" if metric == "auc" else "own"}
-        | flat(meta, _META_FIELDS)
-        for view in all_views(results)
-        for metric, meta in ((metric, meta_analysis_of(view, metric)) for metric in _PANELS)
-    ]
-    views = [view for view in shown_views(results) if len(view.stage.sites) > 1]
-    return Table(
-        "Random-effects meta-analysis of the sites.",
-        ["Measure", "Sites", "Average (95% CI)", "95% prediction interval", "τ²", "I²", "Q"],
-        grouped_rows((view.title, [cells(view, metric) for metric in _PANELS]) for view in views),
-        Data("meta_analysis", records),
-        "The prediction interval is the range to expect at a new site. τ² is the variance between sites (of the logit, "
-        "for the AUC), and I² its share of all variation. With few sites, all of these are very uncertain.",
-    )
+
+def over_repeats(overview: Overview) -> Iterator[Block]:
+    def box(own: Quartiles | None) -> Mark:
+        if own is None:
+            return Mark("–")
+        middle = own.lower, own.upper
+        return Mark(estimate(own.median, middle), own.median, (own.minimum, own.maximum), middle)
+
+    settings, measures = overview.results.settings, ("accuracy", "sensitivity", "specificity")
+    repeats = {view.name: view.stage.repeats for view in overview.views if view.stage.repeats}
+    rows = [ForestRow(name, [box(getattr(own, measure)) for measure in measures]) for name, own in repeats.items()]
+    for part in batches(rows, _ROWS_IN_A_FIGURE):
+        yield Figure(
+            "repeats",
+            f"Classification at a threshold of {settings.threshold:g} in each repeat of the cross-validation.",
+            Forest(part, [Panel(MEASURES[measure], None, (0, 1)) for measure in measures]),
+            "Boxes and numbers give the median and the quartiles, and lines the extremes. The repeats share their "
+            "patients, so this shows how much the choice of folds matters. It is not a confidence interval. "
+            + by_reason({name: own.reason for name, own in repeats.items() if own.reason}, "Repeats are missing"),
+            ["repeats"],
+        )

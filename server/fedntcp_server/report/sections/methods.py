@@ -1,56 +1,77 @@
 """The methods section, written from the settings and from what ran."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
-from fedntcp_server.report.blocks import Block, Heading, Section, Text
-from fedntcp_server.report.sections.model_methods import model_methods
-from fedntcp_server.report.views import all_views, cluster_of, joined_sites
-from fedntcp_server.report.wording import DOSES
+from fedntcp_server.report.blocks import Block, Heading, Text
+from fedntcp_server.report.labels import cluster_of
+from fedntcp_server.report.sections import model_methods
+from fedntcp_server.report.verdicts import AUC_LIMITS, AUC_WORDS, CLOSE_TO_ONE
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import DOSES, span
 from fedntcp_server.results import Results
 
+_BREAK = "\f"
+"""Starts a new paragraph."""
 
-def methods(results: Results) -> Section:
-    topics: dict[str, Callable[[Results], Iterable[str]]] = {
-        "Design and patients": _design,
-        "Dose features": _dose_features,
-        "Models": model_methods,
-        "Validation": _validation,
-        "Performance measures": _measures,
-        "Description of the cohort": _description,
-        "Federation and privacy": federation_and_privacy,
-    }
-    blocks: list[Block] = []
+
+def methods(overview: Overview) -> Iterator[Block]:
+    yield from _paragraphs(overview, {"Design and patients": _design, "Dose features": _dose_features})
+    yield from model_methods.main(overview)
+    topics = {"Validation": _validation, "Performance measures": _measures}
+    yield from _paragraphs(overview, topics | {"Federation and privacy": federation_and_privacy})
+
+
+def further(overview: Overview) -> Iterator[Block]:
+    return _paragraphs(overview, {"Description of the cohort": _description, "How the words are chosen": _words})
+
+
+def _paragraphs(overview: Overview, topics: Mapping[str, Callable[[Overview], Iterable[str]]]) -> Iterator[Block]:
     for title, write in topics.items():
-        if texts := list(write(results)):
-            paragraphs = texts if write is model_methods else [" ".join(texts)]
-            blocks += Heading(title), *map(Text, paragraphs)
-    return Section("Methods", blocks)
+        if text := " ".join(write(overview)):
+            yield Heading(title)
+            yield from (Text(paragraph.strip()) for paragraph in text.split(_BREAK))
+
+
+def _words(overview: Overview) -> Iterator[str]:
+    bands = ", ".join(f"{word} from {limit}" for word, limit in zip(AUC_WORDS[1:], AUC_LIMITS, strict=True))
+    yield (
+        f"The words in this report follow from both ends of a 95% confidence interval. An AUC is {AUC_WORDS[0]} below "
+        f"{AUC_LIMITS[0]}, {bands}. These bands are a convention, and say nothing about clinical use. Calibration is "
+        f"good when the intervals of the O:E ratio and the slope both include 1 and lie within {span(CLOSE_TO_ONE)}. "
+        "Risks are too high or too low when the interval of the O:E ratio excludes 1. They are too extreme when the "
+        "interval of the slope lies below 1: for example, the model predicts 5% and 80% where 15% and 60% are "
+        "observed. They are not extreme enough when it lies above 1. A single site is named by the same rules, so "
+        "about one site in ten is named by chance. A measure differs between sites when Cochran's Q has p < 0.05, or "
+        "when one site's calibration intercept differs from that of the others (5%, with Bonferroni's correction)."
+    )
 
 
 def _with_status(results: Results, status: str) -> list[str]:
     return [name for name, site in results.sites.items() if site.status == status]
 
 
-def _design(results: Results) -> Iterator[str]:
+def _design(overview: Overview) -> Iterator[str]:
+    results = overview.results
     study = results.settings
     if synthetic := [name for name, site in results.sites.items() if site.synthetic]:
-        yield f"The data of {listed(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
-    yield f"This was a {study.design} study at {counted(len(joined_sites(results)), 'site')}."
-    yield f"The binary outcome was defined as: {results.outcome}."
+        yield f"The data of {some(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
+    yield f"This was a {study.design} study at {counted(len(overview.sites), 'site')}."
+    label, definition = overview.labels.outcome, results.outcome
+    yield f"The binary outcome was {label}" + ("." if label == definition else f", recorded as: {definition}.")
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
         use = "Training used" if role == "training" else "External validation used"
-        yield f"{use} {counted(len(pool.sites), 'site')} ({listed(pool.sites)}){size}."
+        yield f"{use} {counted(len(pool.sites), 'site')} ({some(pool.sites)}){size}."
     if declined := _with_status(results, "declined"):
-        yield f"Under the local privacy rules, {listed(declined)} had too few events, non-events or patients to join."
+        yield f"Under the local privacy rules, {some(declined)} had too few events, non-events or patients to join."
     if left_out := _with_status(results, "left out"):
-        yield f"The coordinator chose to go on without {listed(left_out)}."
+        yield f"The coordinator chose to go on without {some(left_out)}."
     yield (
-        "Only complete cases were analysed, and nothing was imputed: a patient who lacked the outcome or any variable "
-        "of the study was excluded from all analyses."
+        "Only complete cases were analysed, and nothing was imputed: a patient who lacked the outcome or any "
+        "model's predictor was excluded from all analyses."
     )
     if study.prevalence is not None:
         yield (
@@ -61,7 +82,8 @@ def _design(results: Results) -> Iterator[str]:
         yield "No population prevalence was stated, so models fitted here give scores and not absolute risks."
 
 
-def _dose_features(results: Results) -> Iterator[str]:
+def _dose_features(overview: Overview) -> Iterator[str]:
+    results = overview.results
     rows = [row for row in results.cohort.rows if row.dose]
     maps = {model.dose for model in results.models.values() if model.saved.equation.maps()}
     if not rows and not maps:
@@ -72,7 +94,7 @@ def _dose_features(results: Results) -> Iterator[str]:
     }
     computed = (
         maps
-        or len(tabulated) < len(joined_sites(results))
+        or len(tabulated) < len(overview.sites)
         or any(row.variable not in own for row in rows for own in tabulated.values())
     )
     yield f"Dose features were in {listed(DOSES[dose] for dose in conventions)}."
@@ -101,20 +123,21 @@ def _dose_features(results: Results) -> Iterator[str]:
         yield f"For {patients}, EQD2 rested on a fraction count summed over fraction groups."
 
 
-def _validation(results: Results) -> Iterator[str]:
-    views = all_views(results)
+def _validation(overview: Overview) -> Iterator[str]:
+    results = overview.results
+    views = overview.views
     stages = {view.stage_name for view in views if view.model.learns}
     if "cross_validated" in stages and (folding := results.settings.cross_validation):
         yield (
             f"The training patients were cross-validated in {folding.folds} folds. "
-            "Each site dealt its patients to them by outcome, in small sets that it had drawn once."
+            "Each site assigned its patients to the folds in small random sets, stratified by outcome."
         )
         if folding.repeats > 1 and results.is_from_first_version:
             yield f"This was repeated {folding.repeats} times, and each patient's out-of-fold risks were averaged."
         elif folding.repeats > 1:
             yield f"This was repeated {folding.repeats} times, and the AUCs were averaged."
             yield "The other measures used each patient's mean out-of-fold risk."
-        yield "Since such folds differ in their event rates, each fold's model was shifted to the overall rate."
+        yield "The intercept of each fold's model was adjusted to the overall event rate, since folds differ in theirs."
     if "held_out" in stages:
         yield (
             "In leave-one-site-out validation (internal-external cross-validation), each training site in turn was "
@@ -122,29 +145,32 @@ def _validation(results: Results) -> Iterator[str]:
         )
     if stages & {"cross_validated", "held_out"}:
         yield "Any scaling, selection, tuning and recalibration was repeated inside each training set."
-        yield "Only 0/1 and mostly constant terms were scaled by all the training patients, which uses no outcome."
+        yield "Only binary and nearly constant terms were scaled on all training patients, without their outcomes."
     if "external" in stages:
         yield "The external sites had no part in shaping any model; the final models were applied to them unchanged."
     if "apparent" in stages:
         yield "Apparent performance is that of the final model on the patients that it was fitted on."
     if any(not view.model.learns for view in views):
-        yield "Fixed models were applied unchanged at every site, so each site validated them externally."
+        yield "Existing models were applied unchanged at every site, so each site validated them externally."
     if any(view.stage.subgroups for view in views):
-        yield f"Pooled performance was also assessed in subgroups by {listed(results.settings.subgroups)}."
+        names = listed(map(overview.labels.term, results.settings.subgroups))
+        yield f"Pooled performance was also assessed in subgroups by {names}."
 
 
-def _measures(results: Results) -> Iterator[str]:
-    views = all_views(results)
-    everywhere = [metrics for view in views for metrics in view.places.values()]
+def _measures(overview: Overview) -> Iterator[str]:
+    results = overview.results
+    views = overview.views
+    everywhere = [metrics for view in views for metrics in (view.stage.pooled, *view.stage.sites.values())]
     yield (
         "Discrimination was measured by the AUC, with DeLong's variance and an interval on the logit scale. Overall "
         "accuracy was measured by the Brier score and log loss, and calibration by the ratio of observed to expected "
-        "events (O:E); these three have delta-method intervals on the log scale. Calibration-in-the-large was the "
-        "intercept of a logistic regression with the model's logit as offset, and the calibration slope the "
-        "coefficient of that logit, each with a Wald interval. All intervals are 95%."
+        "events (O:E); these three have delta-method intervals on the log scale. The calibration intercept "
+        "(calibration-in-the-large) came from a logistic regression with the model's logit as offset, and the "
+        "calibration slope was the coefficient of that logit, each with a Wald interval. All intervals are 95%."
     )
     shapes = {metrics.calibration_curve.shape for metrics in everywhere if metrics.calibration_curve}
     if shapes:
+        yield _BREAK
         yield "Smooth calibration curves came from a logistic regression of the outcome on the logit" + (
             f", as a restricted cubic spline with three knots where there were {SPLINE_MIN_EVENTS} events and as many "
             "non-events, and otherwise as a line."
@@ -164,6 +190,7 @@ def _measures(results: Results) -> Iterator[str]:
             f"{results.settings.threshold:g}, with Wilson intervals (for F1, by way of the Jaccard index)."
         )
     if any(len(pool.sites) > 1 for pool in results.pools.values()):
+        yield _BREAK
         yield (
             "Pooled results treat the patients of all sites as one sample, so their intervals ignore differences "
             "between sites. The pooled AUC and its variance are close approximations, from "
@@ -171,7 +198,7 @@ def _measures(results: Results) -> Iterator[str]:
         )
     if any(meta.estimate is not None for view in views for meta in view.stage.meta.values()):
         yield (
-            "The sites' logit AUC, calibration-in-the-large and slope were combined by random-effects meta-analysis, "
+            "The sites' logit AUC, calibration intercept and slope were combined by random-effects meta-analysis, "
             "with REML and Hartung-Knapp intervals (not truncated). With k ≥ 3 sites, prediction intervals "
             "used the t distribution with k\u00a0−\u00a02 degrees of freedom."
         )
@@ -183,10 +210,14 @@ def _measures(results: Results) -> Iterator[str]:
             )
         yield "Intervals take the predictions as given, and leave out the variation from fitting the model."
     if results.comparisons:
-        yield "AUCs were compared by DeLong's paired test, two-sided and without adjustment for multiple comparisons."
+        yield (
+            "Models were ranked by their AUC, and compared by DeLong's paired test (two-sided). The tests of the "
+            "first model against the others had Bonferroni's correction."
+        )
 
 
-def _description(results: Results) -> Iterator[str]:
+def _description(overview: Overview) -> Iterator[str]:
+    results = overview.results
     rows = results.cohort.rows
     if any(row.p_value is not None and not row.levels for row in rows):
         yield (
@@ -196,23 +227,24 @@ def _description(results: Results) -> Iterator[str]:
     if any(row.p_value is not None and row.levels for row in rows):
         yield "Categorical variables were compared by Pearson's chi-squared test, without continuity correction."
     if any(shift is not None for row in rows for shift in row.shift.values()):
-        yield "Shift between sites was the difference in means or shares, over the root mean of the two variances."
+        yield "A standardised difference was the difference in means or shares, over the pooled standard deviation."
     if any(pool.site_effect_cramers_v is not None for pool in results.pools.values()):
         yield "The association of site with outcome was measured by Cramér's V and the chi-squared test."
 
 
-def federation_and_privacy(results: Results) -> Iterator[str]:
+def federation_and_privacy(overview: Overview) -> Iterator[str]:
+    results = overview.results
     yield f"The analysis ran in {results.software}, in {counted(results.rounds, 'round')} of messages."
     if results.simulated:
         yield "The federation was simulated on one machine, with the messages and privacy rules of a real one."
     else:
         yield "Each site approved the study and computed on its own data, and no patient's record left it."
-    masked = "sums over sites, masked pairwise, and " if len(joined_sites(results)) > 1 else ""
+    masked = "totals over the sites (by secure aggregation) and " if len(overview.sites) > 1 else ""
     yield f"The coordinator received {masked}summaries that had passed each site's privacy rules."
     limits = sorted({site.min_count for site in results.sites.values() if site.min_count})
-    least = f"{limits[0]} to {limits[-1]}, by site" if len(limits) > 1 else str(results.min_count)
-    yield f"The smallest releasable count was {least}: groups were merged to reach it, and other tables withheld."
+    least = f"a site's own limit ({limits[0]} to {limits[-1]})" if len(limits) > 1 else str(results.min_count)
+    yield f"No count below {least} was released: small groups were merged, and other small counts withheld."
     if withheld := _with_status(results, "withheld"):
-        yield f"With too few events or non-events, {listed(withheld)} added to pooled results only."
+        yield f"With too few events or non-events, {some(withheld)} added to pooled results only."
     yield "These rules are disclosure control, not differential privacy."
     yield f"The study's fingerprint, which covers every setting, is {results.fingerprint}."

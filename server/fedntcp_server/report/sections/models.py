@@ -1,51 +1,97 @@
-"""Each model in full: its source, its inputs, its equation and how it was fitted."""
+"""What each model is: its kind, its source, its inputs and its equation."""
 
-from fedntcp_common.io.lists import listed, some
-from fedntcp_common.io.words import counted, quoted
-from fedntcp_common.variables.declarations import Variable
+from collections.abc import Iterator, Sequence
+
+from fedntcp_common.io.lists import listed
+from fedntcp_common.io.words import counted
 from fedntcp_common.variables.terms import parse_term
-from fedntcp_server.report.blocks import Block, Collapsible, Facts, Formula, Section, Text
-from fedntcp_server.report.sections.fitting import fitting_tables
-from fedntcp_server.report.views import FEW_MODELS, feature_of
-from fedntcp_server.report.wording import DOSES, number, settings
-from fedntcp_server.results import ModelResult, Results
+from fedntcp_server.report.blocks import Block, Facts, Formula, Heading, Table, Text
+from fedntcp_server.report.labels import Labels, cluster_of, feature_of, structure_label
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import DOSES, capitalised, number, settings
+from fedntcp_server.results import ModelResult
 
-_MAX_INPUTS = 30
-
-
-def models(results: Results) -> Section:
-    fitting = fitting_tables(results)
-    by_model: list[Block] = []
-    for name, model in results.models.items():
-        blocks: list[Block] = [Facts(_facts(results, name, model)), Formula(model.saved.formula())]
-        if model.preselected is not None:
-            blocks.append(Text(f"Passed the Spearman pre-selection: {listed(model.preselected or ['none'])}."))
-        if model.steps == []:
-            blocks.append(Text("Stepwise selection let no predictor in, so every patient gets the same prediction."))
-        by_model.append(
-            Collapsible(f"Model {quoted(name)}", blocks + fitting[name], open=len(results.models) <= FEW_MODELS)
-        )
-    return Section("Models", by_model)
+_MOST_IN_SUMMARY, _MOST_INPUTS = 8, 30
+_KINDS = {
+    "logistic": "logistic regression",
+    "lkb": "Lyman-Kutcher-Burman model",
+    "weibull": "Weibull regression",
+    "cox": "Cox regression",
+    "ordinal": "ordinal logistic regression",
+    "svm": "support vector machine",
+    "knn": "nearest neighbours",
+    "naive_bayes": "naive Bayes",
+    "random_forest": "random forest",
+    "forest": "random forest",
+    "network": "neural network",
+}
 
 
-def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
-    saved, study, published = model.saved, results.settings, model.kind == "published"
-    names = list(dict.fromkeys(parse_term(term).name for term in saved.equation.terms()))
-    variables = study.variables | saved.variables
-    inputs = [_input(own, variables.get(own, Variable())) for own in names]
+def summary(overview: Overview) -> Iterator[Block]:
+    rows = [[view.name, _kind(view.model), _predictors(overview.labels, view.model)] for view in overview.leading]
+    total = len(overview.by_model)
+    caption = "The models." if len(rows) == total else f"The first {len(rows)} of the {total} models."
+    note = "The supplement has a section on every model, with its equation and its results at each site."
+    yield Table(caption, ["Model", "Type", "Predictors"], rows, "", note, text_columns=(0, 1, 2))
+
+
+def _kind(model: ModelResult) -> str:
+    equation = model.saved.equation.kind
+    kind = _KINDS.get(equation, equation)
+    if model.kind == "published":
+        return f"Existing {kind}, {'updated' if model.learns else 'unchanged'}"
+    return capitalised(kind)
+
+
+def variables_of(model: ModelResult) -> list[str]:
+    return list(dict.fromkeys(parse_term(term).name for term in model.saved.equation.terms()))
+
+
+def predictors_in_words(labels: Labels, terms: Sequence[str], most: int) -> str:
+    """The cluster sizes of one organ count as one entry."""
+    entries: dict[str, list[str]] = {}
+    for term in terms:
+        feature = cluster_of(term)
+        key = feature and f"(connectivity {feature.metric.connectivity}), {structure_label(feature.structure)}"
+        entries.setdefault(key or term, []).append(term)
+    texts = [f"{len(own)} cluster sizes {key}" if len(own) > 1 else labels.term(own[0]) for key, own in entries.items()]
+    return "; ".join(texts if len(texts) <= most + 1 else [*texts[:most], f"and {len(texts) - most} more"])
+
+
+def _predictors(labels: Labels, model: ModelResult) -> str:
+    parts = [predictors_in_words(labels, variables_of(model), _MOST_IN_SUMMARY)]
+    if model.saved.equation.maps():
+        parts.insert(0, "the 3D dose distribution")
+    return capitalised("; ".join(filter(None, parts)) or "none")
+
+
+def in_full(overview: Overview, name: str) -> Iterator[Block]:
+    model = overview.results.models[name]
+    yield Heading("The model")
+    yield Facts(_facts(overview, name, model))
+    yield Formula(model.saved.formula())
+    if model.preselected is not None:
+        yield Text(f"These predictors passed the pre-selection: {listed(model.preselected or ['none'])}.")
+    if model.steps == []:
+        yield Text("Stepwise selection let no predictor in, so every patient gets the same prediction.")
+
+
+def _facts(overview: Overview, name: str, model: ModelResult) -> dict[str, str]:
+    saved, published, names = model.saved, model.kind == "published", variables_of(model)
+    inputs = [_input(overview.labels, own) for own in names[:_MOST_INPUTS]]
     facts = {
         "Title": saved.title if published else "",
-        "Endpoint": model.endpoint,
+        "Predicts": model.endpoint,
         "Output": "An absolute risk." if model.output == "risk" else "A score that ranks patients, not a risk.",
         "Source": saved.source,
         "How well checked": saved.evidence or ("The file does not say." if published else ""),
-        "Inputs": "; ".join(inputs) if len(inputs) <= _MAX_INPUTS else some(inputs),
+        "Inputs": "; ".join(inputs) + (f"; and {len(names) - len(inputs)} more" if names[_MOST_INPUTS:] else ""),
     }
     if network := model.network:
         facts["Network"] = f"{network.description}; {network.parameters:,} weights; {settings(network.settings)}."
     if saved.equation.maps() or any(map(feature_of, names)):
-        alpha_beta = f", with α/β = {study.features.alpha_beta_gy:g} Gy" if model.dose == "eqd2" else ""
-        facts["Dose"] = f"The model takes {DOSES[model.dose]}{alpha_beta}."
+        alpha_beta = f", with α/β = {overview.results.settings.features.alpha_beta_gy:g} Gy"
+        facts["Dose"] = f"The model takes {DOSES[model.dose]}{alpha_beta if model.dose == 'eqd2' else ''}."
     if model.n is not None and model.events is not None:
         likelihood = "" if model.log_likelihood is None else f"; log-likelihood {number(model.log_likelihood)}"
         facts["Fitted on"] = f"{counted(model.n, 'patient')} with {counted(model.events, 'event')}{likelihood}."
@@ -53,9 +99,10 @@ def _facts(results: Results, name: str, model: ModelResult) -> dict[str, str]:
     return {title: text for title, text in facts.items() if text}
 
 
-def _input(name: str, declared: Variable) -> str:
-    if levels := declared.levels:
-        return f"{name} (one of {', '.join(levels)})"
-    feature, limits = feature_of(name), declared.range
-    details = [feature.metric.unit if feature else declared.unit, f"{limits[0]:g} to {limits[1]:g}" if limits else None]
+def _input(labels: Labels, name: str) -> str:
+    """Under the name that the equation uses."""
+    declared = labels.declared(name)
+    if declared.levels:
+        return f"{name} (one of {', '.join(declared.levels)})"
+    details = [declared.label, labels.unit(name), declared.range and "{:g} to {:g}".format(*declared.range)]
     return f"{name} ({', '.join(filter(None, details)) or 'no unit declared'})"

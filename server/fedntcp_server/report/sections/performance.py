@@ -1,115 +1,118 @@
 """The tables of metrics: overall, at the threshold, and in subgroups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fedntcp_common.variables.terms import parse_term
-from fedntcp_server.report.blocks import Block, Cell, Data, Section, Table, Text, grouped_rows
-from fedntcp_server.report.records import flat
+from fedntcp_server.report.blocks import Block, Cell, Heading, Row, Table, grouped_rows
 from fedntcp_server.report.sections.cohort import coverage_notes
-from fedntcp_server.report.views import View, all_views, by_stage, collapsed_by_model
-from fedntcp_server.report.wording import metric_cell, missing, size_cell
-from fedntcp_server.results import Confusion, Metrics, Results
+from fedntcp_server.report.views import POOLED, Overview, View, by_stage, pooled_in_words
+from fedntcp_server.report.wording import MEASURES, capitalised, metric_cell, missing, sentences, size_cell
+from fedntcp_server.results import Metrics
 
-_OVERALL = {
-    "auc": ("AUC", 3),
-    "brier": ("Brier score", 3),
-    "log_loss": ("Log loss", 3),
-    "oe_ratio": ("O:E", 2),
-    "citl": ("CITL", 2),
-    "slope": ("Slope", 2),
+OVERALL = ("auc", "brier", "log_loss", "oe_ratio", "citl", "slope")
+AT_THRESHOLD = ("sensitivity", "specificity", "precision", "accuracy", "f1")
+_MAIN = ("auc", "brier", "oe_ratio", "slope")
+_BRACKETS = "Brackets hold 95% confidence intervals."
+_MEANINGS = {
+    "brier": "A lower Brier score is better.",
+    "oe_ratio": "The O:E ratio is observed over expected events: ideally 1, and below 1 where risks are too high.",
+    "citl": "The calibration intercept (calibration-in-the-large) is ideally 0, and negative where risks are too high.",
+    "slope": "The slope is ideally 1, and below 1 where risks are too extreme.",
 }
-_OVERALL_HEADER = ["Events / n", *(title for title, _ in _OVERALL.values())]
-_OVERALL_FIELDS = ("n", "events", "expected_events", *_OVERALL)
-_OVERALL_NOTE = (
-    "Brackets hold 95% confidence intervals. AUC: area under the ROC curve; 0.5 is chance. Brier score and log loss: "
-    "lower is better. O:E: observed over expected events; ideally 1. CITL: calibration-in-the-large; ideally 0, and "
-    "negative where predictions are too high. Slope: ideally 1, and lower where predictions are too extreme."
-)
-_AT_THRESHOLD = ("sensitivity", "specificity", "precision", "accuracy", "f1")
-_THRESHOLD_NOTE = (
-    "Brackets hold 95% confidence intervals. TP, FP, FN and TN: true and false positives, false and true negatives. "
-    "Precision is the positive predictive value."
-)
+_COUNTS = "TP / FP / FN / TN"
+_COUNTS_NOTE = "TP, FP, FN and TN are the true positives, false positives, false negatives and true negatives."
 
 
-def performance(results: Results) -> Section:
-    records = [key | flat(own, _OVERALL_FIELDS) for view in all_views(results) for key, own in view.keyed()]
-    data = Data("performance", records)
-    return Section("Performance", _tables(results, "Performance", _OVERALL_HEADER, _overall, data, _OVERALL_NOTE))
-
-
-def at_threshold(results: Results) -> Section:
-    def record(metrics: Metrics) -> dict[str, object]:
-        counts = dict(metrics.confusion) if metrics.confusion else dict.fromkeys(Confusion.model_fields)
-        return {"threshold": threshold} | counts | flat(metrics, _AT_THRESHOLD)
-
-    def cells(metrics: Metrics) -> list[Cell]:
-        own = metrics.confusion
-        table = f"{own.tp} / {own.fp} / {own.fn} / {own.tn}" if own else missing(metrics.reasons.get("confusion"))
-        return [table, *(_stacked(metrics, name) for name in _AT_THRESHOLD)]
-
-    threshold = results.settings.threshold
-    data = Data("threshold", [key | record(own) for view in all_views(results) for key, own in view.keyed()])
-    header = ["TP / FP / FN / TN", *(name.capitalize() for name in _AT_THRESHOLD)]
-    tables = _tables(results, f"Classification at a threshold of {threshold:g}", header, cells, data, _THRESHOLD_NOTE)
-    return Section("At the threshold", [Text(f"A prediction of {threshold:g} or more counts as positive."), *tables])
-
-
-def subgroups(results: Results) -> Section:
-    def levels(view: View) -> Iterator[tuple[str, str, Metrics]]:
-        for variable, own in view.stage.subgroups.items():
-            yield from ((variable, level, metrics) for level, metrics in own.items())
-
-    views = all_views(results)
-    records = [
-        view.key | {"variable": variable, "level": level} | flat(metrics, _OVERALL_FIELDS)
-        for view in views
-        for variable, level, metrics in levels(view)
-    ]
-    if not records:
-        return Section("Subgroups")
-    rows = grouped_rows(
-        (view.title, [[f"{variable}: {level}", *_overall(metrics)] for variable, level, metrics in levels(view)])
-        for view in views
+def _note(overview: Overview, views: Sequence[View], names: Iterable[str]) -> str:
+    causes = dict.fromkeys(filter(None, map(overview.why_risks_are_not_judged, views)))
+    folded = any(view.stage_name == "cross_validated" for view in views)
+    return sentences(
+        _BRACKETS,
+        *(_MEANINGS.get(name, "") for name in names),
+        "Cross-validation always keeps the pooled O:E ratio near 1." if folded else "",
+        *(f"Where {cause}, the O:E ratio and the Brier score do not describe the population." for cause in causes),
     )
-    caption = "Performance in the study's subgroups, pooled over sites."
-    table = Table(caption, ["Subgroup", *_OVERALL_HEADER], rows, Data("subgroups", records), _OVERALL_NOTE)
-    variables = {parse_term(variable).predictor("eqd2") for variable in results.settings.subgroups}
-    notes = coverage_notes([row for row in results.cohort.rows if (row.variable, row.dose) in variables])
-    return Section("Subgroups", [*map(Text, notes), table])
 
 
-def _stacked(metrics: Metrics, name: str, decimals: int = 2) -> Cell:
+def of_leading(overview: Overview) -> Iterator[Block]:
+    views = [view for first in overview.leading for view in overview.validations(first.name)]
+    rows = grouped_rows(
+        (
+            f"{title} (optimistic)" if own[0].stage_name == "apparent" else title,
+            [[view.name, *_overall(view.stage.pooled, _MAIN, metric_cell)] for view in own],
+        )
+        for title, own in by_stage(views).items()
+    )
+    header = ["Model", "Events\u00a0/\u00a0n", *(MEASURES[name] for name in _MAIN)]
+    yield Table(
+        "Performance in each validation, pooled over its sites.",
+        header,
+        rows,
+        "performance",
+        _note(overview, views, _MAIN),
+    )
+
+
+def at_threshold(overview: Overview) -> Iterator[Block]:
+    views, names = overview.leading, AT_THRESHOLD[:4]
+    rows = [
+        [view.name, _counts(view.stage.pooled), *(metric_cell(view.stage.pooled, own) for own in names)]
+        for view in views
+    ]
+    yield Table(
+        f"Classification when a prediction of {overview.results.settings.threshold:g} or more counts as positive, in "
+        f"{pooled_in_words(views)}.",
+        ["Model", _COUNTS, *(MEASURES[name] for name in names)],
+        rows,
+        "threshold",
+        f"{_BRACKETS} {_COUNTS_NOTE}",
+    )
+
+
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    def by_place(views: Sequence[View], cells: Callable[[Metrics], Row]) -> list[Row]:
+        return grouped_rows((view.title, [[place, *cells(own)] for place, own in places(view)]) for view in views)
+
+    def places(view: View) -> list[tuple[str, Metrics]]:
+        sites = list(view.stage.sites.items())
+        return sites if len(sites) == 1 else [(POOLED, view.stage.pooled), *(sites if view in by_site else ())]
+
+    views, by_site = overview.by_model[name], overview.by_site(name)
+    header = ["Events\u00a0/\u00a0n", *(MEASURES[own] for own in OVERALL)]
+    yield Heading("Its performance")
+    rows = by_place(views, lambda own: _overall(own, OVERALL, _stacked))
+    yield Table("Performance by site.", ["Site", *header], rows, "performance", _note(overview, views, OVERALL))
+    yield Table(
+        f"Classification when a prediction of {overview.results.settings.threshold:g} or more counts as positive.",
+        ["Site", _COUNTS, *(MEASURES[own] for own in AT_THRESHOLD)],
+        by_place(overview.shown(name), lambda own: [_counts(own), *(_stacked(own, one) for one in AT_THRESHOLD)]),
+        "threshold",
+        f"{_BRACKETS} {_COUNTS_NOTE}",
+    )
+    if rows := grouped_rows((view.title, list(_subgroups(overview, view))) for view in views):
+        variables = {parse_term(variable).predictor("eqd2") for variable in overview.results.settings.subgroups}
+        covered = [row for row in overview.results.cohort.rows if (row.variable, row.dose) in variables]
+        note = sentences(_BRACKETS, *coverage_notes(overview.labels, covered))
+        yield Table("Performance in subgroups, pooled over sites.", ["Subgroup", *header], rows, "subgroups", note)
+
+
+def _subgroups(overview: Overview, view: View) -> Iterator[Row]:
+    for variable, levels in view.stage.subgroups.items():
+        for level, metrics in levels.items():
+            label = f"{capitalised(overview.labels.term(variable))}: {overview.labels.level(variable, level)}"
+            yield [label, *_overall(metrics, OVERALL, _stacked)]
+
+
+def _counts(metrics: Metrics) -> Cell:
+    own = metrics.confusion
+    return f"{own.tp} / {own.fp} / {own.fn} / {own.tn}" if own else missing(metrics.reasons.get("confusion"))
+
+
+def _stacked(metrics: Metrics, name: str) -> Cell:
     """With the interval below the estimate, so that six of them fit across a sheet of paper."""
-    cell = metric_cell(metrics, name, decimals)
+    cell = metric_cell(metrics, name)
     return cell.replace(" (", "\n(") if isinstance(cell, str) else cell
 
 
-def _overall(metrics: Metrics) -> list[Cell]:
-    return [size_cell(metrics), *(_stacked(metrics, name, decimals) for name, (_, decimals) in _OVERALL.items())]
-
-
-def _tables(
-    results: Results, topic: str, header: Sequence[str], cells: Callable[[Metrics], list[Cell]], data: Data, note: str
-) -> list[Block]:
-    """One over all models and stages, then each model's by site."""
-
-    def label(view: View) -> str:
-        return f"{view.name} (score)" if view.quantity == "score" else view.name
-
-    def by_site(view: View) -> Iterator[Table]:
-        if len(view.stage.sites) > 1:
-            rows = [[site, *cells(metrics)] for site, metrics in view.stage.sites.items()]
-            yield Table(f"{topic} at each site: {view.title}.", ["Site", *header], rows, data)
-
-    rows = grouped_rows(
-        (
-            f"{title} (optimistic)" if views[0].stage_name == "apparent" else title,
-            [[label(view), *cells(view.stage.pooled)] for view in views],
-        )
-        for title, views in by_stage(all_views(results)).items()
-    )
-    return [
-        Table(f"{topic}, pooled over sites.", ["Model", *header], rows, data, note),
-        *collapsed_by_model(results, by_site),
-    ]
+def _overall(metrics: Metrics, names: Iterable[str], cell: Callable[[Metrics, str], Cell]) -> list[Cell]:
+    return [size_cell(metrics), *(cell(metrics, name) for name in names)]

@@ -1,30 +1,37 @@
 """A map from the topics of TRIPOD+AI and TRIPOD-Cluster to this report, and to what only the authors know."""
 
-from fedntcp_server.report.blocks import Data, Section, Table, Text, grouped_rows
-from fedntcp_server.report.views import all_views
+from collections.abc import Iterator
+
+from fedntcp_server.report.blocks import Block, Table, Text, grouped_rows
+from fedntcp_server.report.views import Overview
 from fedntcp_server.results import Results
 
 _HEADER = ("Topic", "In this report", "The authors must still supply")
 _Topic = tuple[str, str, str]
 
 
-def reporting_guidelines(results: Results) -> Section:
-    guidelines = {"TRIPOD+AI": _tripod_ai(results), "TRIPOD-Cluster": _tripod_cluster(results)}
-    records = [
-        {"guideline": name, "topic": topic, "in_this_report": here, "authors_supply": supply}
-        for name, topics in guidelines.items()
-        for topic, here, supply in topics
-    ]
+def _guidelines(overview: Overview) -> dict[str, list[_Topic]]:
+    if not overview.views:
+        return {}
+    return {"TRIPOD+AI": _tripod_ai(overview.results), "TRIPOD-Cluster": _tripod_cluster(overview)}
+
+
+def records(overview: Overview) -> Iterator[dict[str, str]]:
+    for name, topics in _guidelines(overview).items():
+        for topic, here, supply in topics:
+            yield {"guideline": name, "topic": topic, "in_this_report": here, "authors_supply": supply}
+
+
+def reporting_guidelines(overview: Overview) -> Iterator[Block]:
     rows = grouped_rows(
         (name, [[topic, here or "Nothing.", supply or "Nothing more."] for topic, here, supply in topics])
-        for name, topics in guidelines.items()
+        for name, topics in _guidelines(overview).items()
     )
-    introduction = (
+    yield Text(
         "TRIPOD+AI covers the reporting of prediction models, and TRIPOD-Cluster what data from several sites add. "
         "The topics are paraphrased and grouped here, so submit the official checklists and not this table."
     )
-    table = Table("What a paper needs, and where it is.", _HEADER, rows, Data("tripod", records), text_columns=3)
-    return Section("Reporting guidelines", [Text(introduction), table])
+    yield Table("What a paper needs, and where it is.", _HEADER, rows, "tripod", text_columns=(0, 1, 2))
 
 
 def _tripod_ai(results: Results) -> list[_Topic]:
@@ -40,7 +47,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
     return [
         (
             "Title and abstract",
-            "Verdict: the main figures.",
+            "Conclusion.",
             "The population, the outcome, and whether a model was developed, evaluated or both.",
         ),
         (
@@ -50,12 +57,12 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         ),
         (
             "Data and setting",
-            f"Patient flow: the sites and their roles.{synthetic}",
+            f"Patients: the sites and their roles.{synthetic}",
             "Where the data came from and why, how representative they are, and the dates of treatment and follow-up.",
         ),
         (
             "Participants and treatment",
-            "Patient flow: exclusions by reason. Cohort: characteristics.",
+            "Patients: the flow diagram and Table 1.",
             "Eligibility, who was removed before the sites' tables were made, and the treatments given.",
         ),
         (
@@ -70,22 +77,22 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         ),
         (
             "Predictors",
-            "Models: inputs and declared units.",
+            "Models: predictors. Supplement: their units.",
             "Why these were chosen, when and how each was measured, any blinding, and any unit not declared.",
         ),
         (
             "Sample size",
-            "Patient flow: patients and events. Verdict: cautions where they are few.",
+            "Patients: patients and events. Conclusion: cautions where they are few.",
             "How the size was decided, and why it suffices.",
         ),
         (
             "Missing data",
-            "Methods: complete cases. Patient flow: counts by reason.",
+            "Methods: complete cases. Patients: counts by reason.",
             "Missingness for each variable, and whether excluded patients differ.",
         ),
         (
             "Model building",
-            "Methods; Models: terms, selection and tuning." if trained else "No new model was developed.",
+            "Methods. Supplement: terms, selection and tuning." if trained else "No new model was developed.",
             "The reasons for the model type and the functional forms." if trained else "",
         ),
         (
@@ -99,35 +106,35 @@ def _tripod_ai(results: Results) -> list[_Topic]:
             "Class imbalance",
             "Methods: any correction to a prevalence."
             if study.design == "case-control"
-            else "Methods: the design. Patient flow: event rates.",
+            else "Methods: the design. Patients: event rates.",
             "Any sampling or matching before the data reached fedntcp.",
         ),
         (
             "Fairness and subgroups",
-            "Subgroups." if study.subgroups else "The study declared no subgroups.",
+            "Supplement: each model's subgroups." if study.subgroups else "The study declared no subgroups.",
             "Which groups matter, such as by sex, age or ethnicity, and how fairness was addressed.",
         ),
         (
             "Output and threshold",
-            "Models: risk or score. At the threshold.",
+            "Supplement: risk or score. Clinical use.",
             f"Why the threshold is {study.threshold:g}, and what action follows from it.",
         ),
         (
             "Training against evaluation data",
-            "Cohort: by site, and the shift of each variable."
+            "Table 1. Supplement: differences in case mix."
             if both_roles
             else "The study does not have both training and external sites.",
             f"Differences in setting, eligibility, outcome and measurement{own_cohorts}.",
         ),
         (
             "Full model",
-            "Models: equations, with the saved files in models/.",
+            "Models: effects. Supplement: equations, with the saved files in models/.",
             "Where readers can get the files, and on what terms.",
         ),
-        ("Performance", "Performance; Calibration; ROC and decision curves.", ""),
+        ("Performance", "Performance; Calibration; Clinical use.", ""),
         (
             "Model updating",
-            "Models: recalibration. Performance: results after it." if recalibrated else "No model was recalibrated.",
+            "Methods: recalibration. Performance: results after it." if recalibrated else "No model was recalibrated.",
             "Why it was needed." if recalibrated else "",
         ),
         (
@@ -138,27 +145,28 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         ("Patient and public involvement", "", "How patients or the public took part, or that they did not."),
         (
             "Discussion and use",
-            "Verdict: cautions.",
+            "Conclusion: cautions.",
             "Interpretation, limitations, next steps, the skills that users need, and how to handle poor inputs.",
         ),
     ]
 
 
-def _tripod_cluster(results: Results) -> list[_Topic]:
-    metas = [meta for view in all_views(results) for meta in view.stage.meta.values()]
+def _tripod_cluster(overview: Overview) -> list[_Topic]:
+    results = overview.results
+    metas = [meta for view in overview.views for meta in view.stage.meta.values()]
     heterogeneity = "Too few sites had results for a meta-analysis."
     if any(meta.estimate is not None for meta in metas):
         intervals = ", and prediction intervals" if any(meta.prediction_interval for meta in metas) else ""
-        heterogeneity = f"Between sites: forest plots, τ² and I²{intervals}."
+        heterogeneity = f"Performance: forest plot and I²{intervals}."
     return [
         (
             "Choice of sites",
-            "Patient flow: those that joined, declined or were left out.",
+            "Patients: those that joined, declined or were left out.",
             "How sites were identified, and what made one eligible.",
         ),
         (
             "Each site's patients",
-            "Patient flow and Cohort, by site, as far as the privacy rules allow.",
+            "Table 1 and the supplement, as far as the privacy rules allow.",
             "Each site's setting, period and treatment techniques.",
         ),
         (
@@ -168,7 +176,7 @@ def _tripod_cluster(results: Results) -> list[_Topic]:
         ),
         (
             "Risk of bias",
-            "Patient flow: association of site with outcome. Verdict: cautions.",
+            "Supplement: association of site with outcome. Conclusion: cautions.",
             "An assessment for each site, such as with PROBAST.",
         ),
         (
@@ -179,12 +187,12 @@ def _tripod_cluster(results: Results) -> list[_Topic]:
         ("Heterogeneity in performance", heterogeneity, "Likely causes, such as case mix or measurement."),
         (
             "Sensitivity analyses",
-            "Subgroups." if results.settings.subgroups else "",
+            "Supplement: each model's subgroups." if results.settings.subgroups else "",
             "Any further analyses, and whether they were planned.",
         ),
         (
             "Use at other sites",
-            "Verdict; Calibration, by site.",
+            "Conclusion. Supplement: each model's calibration by site.",
             "Where the model can be expected to work, and whether a new site should recalibrate it.",
         ),
     ]

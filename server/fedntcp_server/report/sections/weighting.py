@@ -1,68 +1,32 @@
 """Feature weighting by NCA: the choice of its penalty, the weights, and how often each predictor was selected."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fedntcp_common.io.lists import some
 from fedntcp_common.io.words import quoted
-from fedntcp_server.report.blocks import Block, Data, Figure, Section, Text
-from fedntcp_server.report.charts.arrangement import annotated, flow
-from fedntcp_server.report.charts.bars import bars
-from fedntcp_server.report.charts.plot import UNIT, Axis, Plot
-from fedntcp_server.report.charts.styles import CHOSEN, MAIN, REFERENCE, STEMS
-from fedntcp_server.report.charts.svg import FULL_WIDTH, Drawing
+from fedntcp_server.report.blocks import Block, Figure, Table, Text
+from fedntcp_server.report.charts import REFERENCE, STYLES, Axis, Grid, Plot, Series, Style
+from fedntcp_server.report.labels import cluster_of
 from fedntcp_server.report.sections.clusters import MIN_THRESHOLDS
-from fedntcp_server.report.views import cluster_of
-from fedntcp_server.results import ModelResult, NcaDetails, Results
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import capitalised, number
+from fedntcp_server.results import ModelResult, NcaDetails
 
-MAX_BARS = 25
-_WIDTH = FULL_WIDTH / 3
+_MOST_TERMS = 25
 
 
-def feature_weighting(results: Results) -> Section:
-    """Models with the same predictors share one NCA, and so one figure."""
-    fits = {name: (model.nca, _shares(model, model.nca)) for name, model in results.models.items() if model.nca}
-    losses = Data(
-        "nca_loss",
-        [
-            {"model": name, "lambda": penalty, "mean_squared_error": loss, "chosen": index == nca.chosen}
-            for name, (nca, _) in fits.items()
-            for index, (penalty, loss) in enumerate(zip(nca.penalties, nca.loss, strict=False))
-        ],
-    )
-    weights = Data(
-        "nca_weights",
-        [
-            {"model": name, "term": term, "weight": weight, "selected": term in nca.selected}
-            | {"share_of_fits": shares.get(term)}
-            for name, (nca, shares) in fits.items()
-            for term, weight in nca.weights.items()
-        ],
-    )
-    blocks: list[Block] = []
-    for name, (nca, shares) in fits.items():
-        names = [other for other in fits if fits[other] == (nca, shares)]
-        if name != names[0]:
-            continue
-        panels = [*([_loss(nca)] if nca.loss else []), *_by_term(nca, shares)]
-        absent = [] if nca.loss else ["No loss curve: the study gave one λ."]
-        if not shares:
-            absent.append("No selection frequency: no validation fit ran, or all kept the same predictors.")
-        blocks += (
-            Figure(
-                f"nca-{name}",
-                f"Feature weighting for {some(map(quoted, names))}.",
-                annotated(flow(panels, hanging=True), absent),
-                "The loss and the weights are those of the final model, and any dashes mark the tolerance. "
-                "Selection frequency is the share of the "
-                "validation fits that kept a predictor.",
-                [losses, weights],
-            ),
-            Text(
-                f"At λ = {nca.penalties[nca.chosen]:g}, {len(nca.selected)} of {len(nca.weights)} predictors had at "
-                f"least {nca.tolerance:g} of the largest weight, and were kept: {some(nca.selected)}."
-            ),
-        )
-    return Section("Feature weighting", blocks)
+def losses(model: ModelResult) -> Iterator[dict[str, Any]]:
+    if nca := model.nca:
+        for index, (penalty, loss) in enumerate(zip(nca.penalties, nca.loss, strict=False)):
+            yield {"lambda": penalty, "mean_squared_error": loss, "chosen": index == nca.chosen}
+
+
+def weights(model: ModelResult) -> Iterator[dict[str, Any]]:
+    if nca := model.nca:
+        shares = _shares(model, nca)
+        for term, weight in nca.weights.items():
+            yield {"term": term, "weight": weight, "selected": term in nca.selected, "share_of_fits": shares.get(term)}
 
 
 def _shares(model: ModelResult, nca: NcaDetails) -> dict[str, float]:
@@ -70,32 +34,60 @@ def _shares(model: ModelResult, nca: NcaDetails) -> dict[str, float]:
     return {term: model.selected_share.get(term, 0) for term in nca.weights} if model.selected_share else {}
 
 
-def _loss(nca: NcaDetails) -> Drawing:
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    """Models with the same predictors share one NCA, which stands with the first of them."""
+    model = overview.results.models[name]
+    if not (nca := model.nca):
+        return
+    shares = _shares(model, nca)
+    first = next(view for view in overview.primary if view.model.nca == nca and _shares(view.model, nca) == shares)
+    if first.name != name:
+        yield Text(f"Its predictors were weighted and selected as those of {quoted(first.name)}.")
+        return
+    yield Text(
+        f"Neighbourhood component analysis, with λ = {nca.penalties[nca.chosen]:g}, gave {len(nca.selected)} of "
+        f"{len(nca.weights)} predictors at least {nca.tolerance:g} of the largest weight. These were kept: "
+        f"{some(nca.selected)}."
+    )
+    by_threshold = _by_threshold(nca, shares)
+    if plots := [*([_loss(nca)] if nca.loss else []), *by_threshold]:
+        note = "The loss and the weights are those of the final model. The large point is the chosen λ."
+        if by_threshold:
+            note += " Weights above the dashed line were kept."
+        yield Figure(f"nca-{name}", "Feature weighting.", Grid(plots, 0.75), note, ["nca_loss", "nca_weights"])
+    if not by_threshold:
+        rows = [
+            [
+                capitalised(overview.labels.term(term)),
+                number(nca.weights[term]),
+                f"{shares[term]:.0%}" if shares else "",
+            ]
+            for term in sorted(nca.weights, key=lambda term: -nca.weights[term])[:_MOST_TERMS]
+        ]
+        header = ["Predictor", "Weight", "Share of the validation fits that kept it" if shares else ""]
+        yield Table("The predictors with the largest weights.", header, rows, "nca_weights")
+
+
+def _loss(nca: NcaDetails) -> Plot:
     order = sorted(range(len(nca.loss)), key=nca.penalties.__getitem__)
-    losses = [nca.loss[index] for index in order]
-    x = Axis.of_categories("λ (the square is the choice)", [f"{nca.penalties[index]:g}" for index in order])
-    plot = Plot("Cross-validated loss", x, Axis.covering("Mean squared error", losses), _WIDTH, aspect=0.75)
-    plot.line(range(len(order)), losses, MAIN)
-    plot.markers(range(len(order)), losses, MAIN)
-    plot.markers([order.index(nca.chosen)], [nca.loss[nca.chosen]], CHOSEN, scale=1.8)
-    return plot.drawing()
+    ticks = {float(at): f"{nca.penalties[order[at]]:g}" for at in range(0, len(order), -(-len(order) // 5))}
+    x, y = range(len(order)), [nca.loss[index] for index in order]
+    chosen = Series([order.index(nca.chosen)], [nca.loss[nca.chosen]], Style(STYLES[1].colour, width=2), kind="points")
+    series = [Series(x, y), Series(x, y, kind="points"), chosen]
+    return Plot("Cross-validated loss", Axis("Penalty λ", ticks=ticks), Axis("Mean squared error"), series)
 
 
-def _by_term(nca: NcaDetails, shares: Mapping[str, float]) -> list[Drawing]:
-    """Against the threshold where the terms differ in nothing else; otherwise as bars."""
-    charts = [("Feature weights", Axis.covering("Weight", (0, max(nca.weights.values()) or 1)), nca.weights)]
-    if shares:
-        charts.append(("Selection frequency", UNIT.named("Share of fits"), dict(shares)))
+def _by_threshold(nca: NcaDetails, shares: Mapping[str, float]) -> list[Plot]:
+    """None unless the terms differ in nothing but their threshold."""
     clusters = [feature for term in nca.weights if (feature := cluster_of(term))]
     families = {(feature.structure, feature.metric.connectivity) for feature in clusters}
-    if len(clusters) == len(nca.weights) >= MIN_THRESHOLDS and len(families) == 1:
-        thresholds = [feature.metric.level for feature in clusters]
-        x = Axis.between(f"Threshold (Gy), connectivity {families.pop()[1]}", 0, max(thresholds) + 1, 7)
-        plots = [Plot(title, x, y, _WIDTH, aspect=0.75) for title, y, _ in charts]
-        for plot, (_, _, values) in zip(plots, charts, strict=True):
-            plot.stems(thresholds, list(values.values()), STEMS)
-        plots[0].line((x.low, x.high), [nca.tolerance * max(nca.weights.values())] * 2, REFERENCE)
-        return [plot.drawing() for plot in plots]
-    terms = sorted(nca.weights, key=lambda term: -nca.weights[term])[:MAX_BARS]
-    heaviest = f", heaviest {MAX_BARS}" if len(terms) < len(nca.weights) else ""
-    return [bars(title + heaviest, {term: own[term] for term in terms}, y.high) for title, y, own in charts]
+    if not (len(clusters) == len(nca.weights) >= MIN_THRESHOLDS and len(families) == 1):
+        return []
+    at, own = [feature.metric.level for feature in clusters], list(nca.weights.values())
+    x = Axis("Dose threshold of the cluster, Gy", 0, max(at) + 1)
+    cut = Series((0, max(at) + 1), [nca.tolerance * max(own)] * 2, REFERENCE)
+    plots = [Plot("Weights", x, Axis("Weight", 0), [Series(at, own, kind="bars"), cut])]
+    if shares:
+        frequency = [Series(at, list(shares.values()), kind="bars")]
+        plots.append(Plot("Selection frequency", x, Axis("Share of validation fits", 0, 1), frequency))
+    return plots

@@ -1,1 +1,0 @@
-"""SVG charts. A general plotting library takes longer to import than the whole report takes to write."""

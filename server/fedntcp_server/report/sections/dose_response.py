@@ -1,0 +1,154 @@
+"""Each model's risk against dose, for a patient with typical values of the other predictors."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedntcp_common.dosimetry.map_definition import MapDefinition
+from fedntcp_common.models.logistic import LinearEquation
+from fedntcp_common.models.parametric import LkbEquation
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.links import expit
+from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.inputs import Inputs
+from fedntcp_common.variables.terms import EACH_GLAND, parse_term
+from fedntcp_server.report.blocks import Block, Figure
+from fedntcp_server.report.charts import INK, STYLES, Axis, Grid, Plot, Series, Style
+from fedntcp_server.report.labels import feature_of
+from fedntcp_server.report.sections.models import variables_of
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import sentences
+from fedntcp_server.results import CalibrationGroup, CohortRow, ModelResult
+
+_POINTS, _SPREAD_SD, _MOST_IN_MAIN_PART = 61, 2.5, 3
+_TYPICAL = (
+    "Other predictors are held at their mean, or at their most common level. The curve covers the mean dose plus and "
+    f"minus {_SPREAD_SD:g} standard deviations."
+)
+_BAND = "Shading is the 95% confidence band."
+_GROUPS = (
+    "Points are the observed event rates, with 95% intervals, of groups of patients with similar predicted risks. Each "
+    "is placed at the dose that gives the typical patient the group's mean risk, so it is adjusted for the other "
+    "predictors. A group whose risk the curve does not reach is not shown."
+)
+
+
+class _Curve(NamedTuple):
+    variable: str
+    dose: Floats
+    risk: Floats
+    band: tuple[Floats, Floats] | None
+
+
+@dataclass(frozen=True)
+class _TypicalPatients:
+    values: Mapping[str, Floats]
+    variables: Mapping[str, Variable]
+
+    def matrix(self, inputs: Inputs) -> Floats:
+        """Both glands get the same dose."""
+        columns = [(term := parse_term(text)).evaluate(self.values[term.name], self.variables) for text in inputs.terms]
+        return np.tile(np.column_stack(columns), (inputs.glands, 1))
+
+    def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
+        raise NotImplementedError
+
+
+def _typical(rows: Sequence[CohortRow]) -> tuple[float, float] | None:
+    """The value and its standard deviation, over both glands if there are two rows."""
+    summaries = [row.overall for row in rows]
+    if summaries and (counts := summaries[0].counts):
+        return counts.index(max(counts)), 0
+    known = [(own.mean, own.sd) for own in summaries if own.mean is not None and own.sd is not None]
+    return (sum(mean for mean, _ in known) / len(known), max(sd for _, sd in known)) if known else None
+
+
+def _doses(overview: Overview, names: Sequence[str]) -> list[str]:
+    """One metric of an organ cannot vary while its others stand still, so such an organ gets no curve."""
+    features = {name: own for name in names if (own := feature_of(name)) and own.metric.depends_on_dose}
+    metrics = Counter(feature.structure for feature in features.values())
+    clinical = [name for name in names if name == "dose" or overview.labels.declared(name).unit == "Gy"]
+    return list(dict.fromkeys([*(name for name, own in features.items() if metrics[own.structure] == 1), *clinical]))
+
+
+def _curves(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
+    """Only an equation that results.json holds in full can be worked out here."""
+    saved, names = model.saved, variables_of(model)
+    if not isinstance(saved.equation, LinearEquation | LkbEquation):
+        return
+    rows = [row for row in overview.results.cohort.rows if row.dose in (None, model.dose)]
+    typical = {}
+    for name in names:
+        sides = {name.replace(EACH_GLAND, f"_{side}.") for side in "LR"}
+        if (found := _typical([row for row in rows if row.variable in sides])) is None:
+            return
+        typical[name] = found
+    for name in _doses(overview, names):
+        mean, sd = typical[name]
+        highest = {"%": 100, "fraction": 1}.get(overview.labels.unit(name) or "", np.inf)
+        dose = np.linspace(max(mean - _SPREAD_SD * sd, mean / 100), min(mean + _SPREAD_SD * sd, highest), _POINTS)
+        values = {own: np.full(_POINTS, value) for own, (value, _) in typical.items()} | {name: dose}
+        logit = saved.logit(_TypicalPatients(values, overview.labels.variables | saved.variables))
+        if sd and np.isfinite(logit).all():
+            yield _Curve(name, dose, expit(logit), None)
+
+
+def records(overview: Overview) -> Iterator[dict[str, object]]:
+    for name, model in overview.results.models.items():
+        for curve in _curves(overview, model):
+            for index, (value, risk) in enumerate(zip(curve.dose, curve.risk, strict=True)):
+                lower, upper = (float(f"{end[index]:.4g}") for end in curve.band) if curve.band else (None, None)
+                point = {"value": float(f"{value:.5g}"), "risk": float(f"{risk:.4g}"), "lower": lower, "upper": upper}
+                yield {"model": name, "variable": curve.variable, **point}
+
+
+def _groups(overview: Overview, name: str) -> Sequence[CalibrationGroup]:
+    """From the largest sample that the final model scored."""
+    views = [view for view in overview.by_model[name] if view.stage_name == "apparent" or view.is_external]
+    scored = [view.stage.pooled for view in views if overview.judges_risks(view) and view.stage.pooled.groups]
+    return max(scored, key=lambda metrics: metrics.n or 0).groups or () if scored else ()
+
+
+def _plot(overview: Overview, name: str, curve: _Curve, style: Style) -> Plot:
+    model = overview.results.models[name]
+    band = curve.band and (curve.band[0].tolist(), curve.band[1].tolist())
+    series = [Series(curve.dose.tolist(), curve.risk.tolist(), style, interval=band)]
+    order = np.argsort(curve.risk)
+    groups = [group for group in _groups(overview, name) if curve.risk.min() <= group.mean_risk <= curve.risk.max()]
+    if groups and abs(np.sign(np.diff(curve.risk)).sum()) == _POINTS - 1:  # only a monotone curve has one such dose
+        doses = np.interp([group.mean_risk for group in groups], curve.risk[order], curve.dose[order]).tolist()
+        lower, upper = zip(*(group.observed_ci for group in groups), strict=True)
+        series.append(Series(doses, [group.observed for group in groups], INK, interval=(lower, upper), kind="points"))
+    x = Axis(overview.labels.heading(curve.variable, model.dose), curve.dose[0], curve.dose[-1])
+    top = max(value for own in series for value in (own.interval[1] if own.interval else own.y))
+    return Plot(name, x, Axis(f"Predicted {model.output}", 0, 1 if top > 0.5 else 1.1 * top), series)
+
+
+def _figure(stem: str, plots: Sequence[Plot]) -> Iterator[Block]:
+    if plots:
+        banded, grouped = any(plot.series[0].interval for plot in plots), any(plot.series[1:] for plot in plots)
+        note = sentences(_TYPICAL, _BAND if banded else "", _GROUPS if grouped else "")
+        grid = Grid(plots, aspect=0.8, most_columns=3)
+        yield Figure(stem, "Dose-response curves for a typical patient.", grid, note, ["dose_response"])
+
+
+def _in_main_part(overview: Overview) -> dict[str, _Curve]:
+    """The first curve of the first few models that have one."""
+    found = {view.name: curve for view in overview.leading if (curve := next(_curves(overview, view.model), None))}
+    return dict(list(found.items())[:_MOST_IN_MAIN_PART])
+
+
+def of_leading(overview: Overview) -> Iterator[Block]:
+    styles = {view.name: overview.style(view) for view in overview.leading}
+    curves = _in_main_part(overview).items()
+    return _figure("dose-response", [_plot(overview, name, own, Style(styles[name].colour)) for name, own in curves])
+
+
+def of_model(overview: Overview, name: str) -> Iterator[Block]:
+    curves = list(_curves(overview, overview.results.models[name]))
+    rest = curves[1:] if curves and name in _in_main_part(overview) else curves
+    return _figure(f"dose-response-{name}", [_plot(overview, name, curve, STYLES[0]) for curve in rest[:12]])
