@@ -242,7 +242,7 @@ def test_a_saved_network_is_named_tensors_with_a_card(tmp_path, trained):
     tensors = safetensors.numpy.load_file(model / "parameters.safetensors")
     assert tensors["network.features.conv0.weight"].shape == (4, 1, 7, 7, 7)
     card = (model / "MODEL_CARD.md").read_text(encoding="utf-8")
-    assert "| external | 8 | 4 |" in card and "joined with age" in card and "synthetic" in card
+    assert "| External validation | 4 / 8 |" in card and "joined with age" in card and "synthetic" in card
     saved_model, results = read_model(model), trained[-1]
     protons = saved_model.model_copy(
         update={"features": saved_model.features.model_copy(update={"proton_dose": "physical"})}

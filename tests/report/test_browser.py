@@ -23,7 +23,8 @@ for (const table of document.querySelectorAll(".table"))
 for (const svg of document.querySelectorAll("figure > svg")) {
   const frame = svg.getBoundingClientRect(), level = [];
   for (const label of svg.querySelectorAll("text")) {
-    const box = label.getBoundingClientRect(), name = `${label.textContent} in ${svg.nextElementSibling.firstChild.textContent}`;
+    const box = label.getBoundingClientRect();
+    const name = `${label.textContent} in ${svg.nextElementSibling.firstChild.textContent}`;
     if (box.left < frame.left - 1 || box.right > frame.right + 1 || box.top < frame.top - 1
         || box.bottom > frame.bottom + 1) faults.push("cut off: " + name);
     if (level.some(other => Math.min(box.right, other.right) - Math.max(box.left, other.left) > 1

@@ -94,12 +94,15 @@ def test_the_word_file_has_the_main_tables_as_the_page_shows_them(any_report):
 def test_table_one_has_the_outcome_and_marks_the_external_site(two_sites):
     table = made_up_cohort({"north": 400, "west": 400}).drop(index=range(0, 800, 50))
     west = table[table.site == "west"]
-    (header, patients, outcome, dose, *_), _ = two_sites.table("Table 1. Characteristics")
+    (header, patients, outcome, dose, median, *_), _ = two_sites.table("Table 1. Characteristics")
     assert header == ["", "All patients", "north", "west (external)"]
     assert patients == ["Patients", "784", "392", "392"]
     assert outcome[1::2] == [f"{own.outcome.sum()} ({own.outcome.mean():.1%})" for own in (table, west)]
     assert dose[0] == "Mean heart dose, Gy" and re.fullmatch(r"\d+\.\d \(\d+\.\d\)", dose[3])
     assert float(dose[3].split()[0]) == pytest.approx(west.dose.mean(), abs=0.15)
+    quartiles = [float(text) for text in re.findall(r"[\d.]+", median[3])]
+    assert quartiles == pytest.approx(west.dose.quantile([0.5, 0.25, 0.75]).tolist(), abs=0.5)
+    assert two_sites.table("Patients without a value")[0][1:] == [["Age", "8", "8"]]
 
 
 def test_levels_and_the_outcome_take_their_labels(tmp_path):
@@ -125,6 +128,7 @@ def test_levels_and_the_outcome_take_their_labels(tmp_path):
         ("Rectum.gEUD8", "gEUD (a = 8), rectum, Gy (EQD2)"),
         ("Parotid_Contra.volume_cc", "Volume, contralateral parotid, cc"),
         ("My_ROIs.V20cc", "Volume receiving 20 Gy, My_ROIs, cc (EQD2)"),
+        ("Lungs-GTV.V20", "Volume receiving 20 Gy, both lungs minus GTV, % (EQD2)"),
         ("pN_stage", "pN stage"),
     ],
 )
@@ -257,9 +261,10 @@ def test_clusters_get_their_figures_and_stay_out_of_the_cohort_table(clusters):
         assert float(row["spearman"]) == rho[f"Parotid_L.cluster{row['connectivity']}_{float(row['threshold_gy']):g}"]
     assert "Connectivity 2" in clusters.figure("cluster-correlation")
     assert "Connectivity 2" in clusters.figure("cluster-auc")
-    assert len([figure for figure in clusters.figures() if figure.name.startswith("nca-")]) == 3
+    assert len([figure for figure in clusters.figures() if figure.name.startswith("nca-")]) == 2
+    assert "predictors with the largest weights" in clusters.model("clinical").text
     quartiles = clusters.results.models["baseline"].cross_validated.repeats.accuracy
-    assert f"{quartiles.median:.2f} ({quartiles.lower:.2f} to {quartiles.upper:.2f})" in clusters.figure("repeats")
+    assert estimate(quartiles.median, (quartiles.lower, quartiles.upper)) in clusters.figure("repeats")
 
 
 def test_a_learning_curve(two_sites, tmp_path):

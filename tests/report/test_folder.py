@@ -9,6 +9,7 @@ from PIL import Image
 
 from federations import command
 from fedntcp_server.report import write_report
+from report.reports import Report
 
 
 def contents(out):
@@ -29,21 +30,23 @@ def formats(out):
     return found
 
 
-def test_the_main_figures_come_in_three_formats_and_the_others_on_demand(one_site, tmp_path):
+def test_the_main_figures_come_in_three_formats_and_the_others_on_demand(two_sites, tmp_path):
     three = {".svg", ".pdf", ".png"}
-    main = {name for name, own in formats(one_site.out).items() if own == three}
-    assert main == {"flow", "dose-response", "calibration", "curves"} < set(formats(one_site.out))
-    with Image.open(one_site.out / "figures" / "curves.png") as picture:
+    main = {name for name, own in formats(two_sites.out).items() if own == three}
+    assert main == {"flow", "dose-response", "calibration", "curves", "forest-full"} < set(formats(two_sites.out))
+    with Image.open(two_sites.out / "figures" / "curves.png") as picture:
         assert picture.info["dpi"] == pytest.approx((300, 300), abs=0.01)
         assert picture.width / 300 * 25.4 == pytest.approx(180, abs=1)
-    shutil.copy(one_site.out / "results.json", tmp_path)
+    shutil.copy(two_sites.out / "results.json", tmp_path)
     assert command("report", tmp_path, "--all-figures").returncode == 0
-    assert formats(tmp_path) == dict.fromkeys(formats(one_site.out), three)
+    assert formats(tmp_path) == dict.fromkeys(formats(two_sites.out), three)
     assert b"/FontFile2" in (tmp_path / "figures" / "flow.pdf").read_bytes()
 
 
-def test_a_large_study_names_the_figures_that_it_has_not_drawn(twenty_sites):
-    waiting = [own.text for own in twenty_sites.page.all("figure") if not list(own.all("svg"))]
+def test_a_large_study_names_the_figures_that_it_has_not_drawn(twenty_sites, tmp_path, monkeypatch):
+    monkeypatch.setattr("fedntcp_server.report.page.OPTIONAL_PLOTS", 60)
+    report = Report.of_results(twenty_sites.results, tmp_path, "usual")
+    waiting = [own.text for own in report.page.all("figure") if not list(own.all("svg"))]
     assert waiting and all("fedntcp report --all-figures" in text and "“small”" in text for text in waiting)
 
 

@@ -6,6 +6,7 @@ PLACE = ["model", "stage", "scope", "site"]
 KEYS = {
     "ranking": ["model"],
     "dose_response": ["model", "variable", "value"],
+    "missing": ["site", "variable"],
     "flow": ["site"],
     "exclusions": ["site", "cause"],
     "cohort_by_outcome": ["variable", "dose", "group", "level"],

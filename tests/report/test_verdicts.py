@@ -55,10 +55,12 @@ def test_the_best_of_eleven_models_must_pass_a_corrected_test(many_models, p_val
 
 def test_the_conclusion_says_when_another_validation_prefers_another_model(two_sites):
     results = two_sites.results
-    results.models["too_high"] = results.models["full"].model_copy(deep=True)
-    results.models["too_high"].external.pooled.auc -= 0.1
+    full = results.models["full"]
+    full.cross_validated = full.apparent
+    other = results.models["too_high"] = full.model_copy(deep=True)
+    other.external.pooled.auc -= 0.1
     assert "had a higher AUC" not in conclusion_text(Overview(results))
-    results.models["too_high"].cross_validated.pooled.auc += 0.05
+    other.cross_validated.pooled.auc += 0.05
     assert "in cross-validation, “too_high” had a higher AUC." in conclusion_text(Overview(results))
 
 
@@ -78,7 +80,7 @@ def test_the_terminal_gives_the_conclusion(tmp_path):
         ({"auc": 0.85, "auc_ci": (0.49, 0.97)}, "not clearly better than chance"),
         ({"auc": 0.3, "auc_ci": (0.2, 0.4)}, "the wrong way round"),
         ({"auc": 1.0, "auc_ci": None}, "Discrimination cannot be judged"),
-        ({"oe_ratio_ci": (0.5, 0.7), "slope_ci": (0.5, 1.5)}, "risks are too high on average in external validation"),
+        ({"oe_ratio_ci": (0.5, 0.7), "slope_ci": (0.5, 1.5)}, "risks are too high on average ("),
         ({"oe_ratio_ci": (1.3, 1.7), "slope_ci": (0.4, 0.8)}, "too low on average and too extreme"),
         ({"oe_ratio_ci": (0.9, 1.1), "slope_ci": (1.2, 1.9)}, "not extreme enough"),
         ({"oe_ratio_ci": (0.95, 0.98), "slope_ci": (0.9, 1.1)}, "slightly too high"),

@@ -45,9 +45,9 @@ def _about_sites(results: Results) -> Iterator[Caution]:
     if pool.n and pool.events and (rarer := min(pool.events, pool.n - pool.events)) < EVENTS_FOR_VALIDATION:
         yield Caution(
             topic="few events",
-            text=f"The validation has {rarer} {'events' if rarer == pool.events else 'non-events'}. Precise results need "
-            f"at least {EVENTS_FOR_VALIDATION} patients with the event and {EVENTS_FOR_VALIDATION} without it, so "
-            "read the confidence intervals as well as the estimates.",
+            text=f"The validation has only {rarer} patients {'with' if rarer == pool.events else 'without'} the event. "
+            f"Precise results need at least {EVENTS_FOR_VALIDATION}, so read the confidence intervals as well as the "
+            "estimates.",
         )
     for name, site in results.sites.items():
         if site.reason:

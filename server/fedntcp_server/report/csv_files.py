@@ -78,6 +78,13 @@ def _exclusions(overview: Overview) -> _Records:
             yield {"site": name, "cause": cause, "n": n, "reasons": flow.why_withheld(site) if n is None else ""}
 
 
+def _missing(overview: Overview) -> _Records:
+    for name, site in overview.results.sites.items():
+        for variable, n in site.missing.items():
+            reason = flow.why_missing_is_withheld(site) if n is None else ""
+            yield {"site": name, "variable": variable, "missing": n, "reasons": reason}
+
+
 def _variable(row: CohortRow) -> dict[str, object]:
     return {"variable": row.variable, "unit": row.unit, "dose": row.dose}
 
@@ -86,7 +93,8 @@ def _levels(row: CohortRow, summary: Summary) -> Iterator[dict[str, object]]:
     for index, level in enumerate(row.levels or [""]):
         count = summary.counts[index] if summary.counts else None
         percent = 100 * count / summary.n if count is not None and summary.n else None
-        yield {"level": level, "count": count, "percent": percent} | _flat(summary, ("n", "mean", "sd"))
+        quartiles = dict(zip(("lower_quartile", "median", "upper_quartile"), summary.quartiles or (), strict=False))
+        yield {"level": level, "count": count, "percent": percent, **_flat(summary, ("n", "mean", "sd")), **quartiles}
 
 
 def _cohort_by_outcome(overview: Overview) -> _Records:
@@ -191,6 +199,7 @@ _FILES: dict[str, Callable[[Overview], _Records]] = {
     "ranking": _ranking,
     "flow": _flow,
     "exclusions": _exclusions,
+    "missing": _missing,
     "cohort_by_outcome": _cohort_by_outcome,
     "cohort_by_site": _cohort_by_site,
     "shift": _shift,

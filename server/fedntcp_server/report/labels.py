@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from fedntcp_common.dosimetry.features import Feature, Metric, parse_feature
-from fedntcp_common.dosimetry.organs import PAIRED, UNPAIRED
+from fedntcp_common.dosimetry.organs import PAIRED, UNPAIRED, less_target
 from fedntcp_common.variables.declarations import DoseConvention, Variable, predictor
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.wording import DOSES, capitalised
@@ -57,6 +57,8 @@ def cluster_of(name: str) -> Feature | None:
 
 def structure_label(structure: str) -> str:
     """'left parotid'. A structure that is not a known organ keeps its name."""
+    if parts := less_target(structure):
+        return f"{structure_label(parts[0])} minus {parts[1]}"
     for ending, form in _SIDES.items():
         if structure.endswith(ending) and (stem := structure.removesuffix(ending)) in PAIRED:
             return form.format(_ORGANS.get(stem, stem.lower()))

@@ -11,6 +11,7 @@ from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Figure, Section, Table
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.word import word_file
+from fedntcp_server.report.wording import printable
 
 Figures = Literal["usual", "all", "none"]
 
@@ -61,7 +62,7 @@ def render(
         word_file=WORD_FILE,
         counted=counted,
     )
-    return files | {"report.html": page.encode()}
+    return files | {"report.html": printable(page).encode()}
 
 
 def _number(sections: Sequence[Section], prefix: str) -> None:

@@ -23,9 +23,10 @@ from fedntcp_server.report.wording import (
 )
 from fedntcp_server.results import CohortRow, Correlations, Role, Summary
 
-_MOST_VARIABLES, _MOST_CLUSTERS, _MOST_MAIN_LINES = 60, 6, 28
+_MOST_VARIABLES, _MOST_CLUSTERS, _MOST_MAIN_LINES = 60, 6, 32
 _COLUMNS_IN_A_TABLE, _SITES_IN_A_FIGURE = 6, 16
 _BLANK = "Withheld: one of this variable's withheld counts is small. Together they hold the rest of the patients."
+_NO_QUARTILES = "Withheld: there are too few patients, or too few different values."
 _SUMMARIES = "Values are mean (standard deviation) or number of patients (%)."
 
 
@@ -115,7 +116,9 @@ def _table(overview: Overview, caption: str, rows: Sequence[CohortRow], columns:
         *(line for row in rows for line in _lines(overview.labels, row, [own.summary(row) for own in columns])),
     ]
     csv = "cohort_by_outcome" if columns[-1].title == "With the event" else "cohort_by_site"
-    note = sentences(_SUMMARIES, *coverage_notes(overview.labels, rows), note)
+    merged = [overview.labels.name(row.variable) for row in rows if row.merged_levels]
+    rare = f"Some levels of {some(merged)} have few patients, and are shown together." if merged else ""
+    note = sentences(_SUMMARIES, rare, *coverage_notes(overview.labels, rows), note)
     return Table(caption, ["", *(own.title for own in columns)], lines, csv, note)
 
 
@@ -130,6 +133,12 @@ def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: 
             return missing(summary.reason)
         return f"{number(summary.mean, decimals)} ({number(summary.sd, decimals)})"
 
+    def median(summary: Summary) -> Cell:
+        if not summary.quartiles:
+            return "" if summary in (row.events, row.non_events) else missing(summary.reason or _NO_QUARTILES)
+        lower, middle, upper = (number(value, decimals) for value in summary.quartiles)
+        return ("\n" if len(summaries) > 5 else " ").join((middle, f"[{lower}, {upper}]"))
+
     def line(label: str, level: int | None, ending: Sequence[Cell]) -> Row:
         return [label, *(cell(summary, level) for summary in summaries), *ending]
 
@@ -142,6 +151,8 @@ def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: 
         lines = [line(heading if levels == ["0", "1"] else f"{heading}: {levels[1]}", 1, tests)]
     else:
         lines = [line(heading, None, tests)]
+        if any(summary.quartiles for summary in summaries):
+            lines.append(["\u2003Median [quartiles]", *map(median, summaries), *blanks])
     if not row.complete:
         label = "Patients with a value" if row.set_aside == "nobody" else "Patients covered"
         lines.append([f"\u2003{label}", *(count_cell(own.n, own.reason) for own in summaries), *blanks])

@@ -6,10 +6,11 @@ from fedntcp_common.io.lists import some
 from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Block, Cell, Figure, Noted, Row, Table
 from fedntcp_server.report.charts import Box, Flowchart
-from fedntcp_server.report.views import Overview
+from fedntcp_server.report.views import Overview, batches
 from fedntcp_server.report.wording import capitalised, count_cell, missing, number, p_value, sentences, share
 from fedntcp_server.results import Pool, Results, Role, SiteResult
 
+_SITES_IN_A_TABLE, _MOST_VARIABLES = 8, 60
 _STATUS = {"full": "took part", "withheld": "pooled results only", "declined": "declined", "left out": "left out"}
 
 
@@ -69,6 +70,26 @@ def by_site(overview: Overview) -> Iterator[Block]:
     ]
     if rows:
         yield Table("Reasons for exclusion.", ["Site", "Reason", "Patients"], rows, "exclusions", text_columns=(0, 1))
+    yield from _missing(overview)
+
+
+def why_missing_is_withheld(site: SiteResult) -> str:
+    return site.reason or f"Withheld: fewer than {site.min_count} patients lack the value, or have it."
+
+
+def _missing(overview: Overview) -> Iterator[Block]:
+    sites = overview.results.sites
+    names = dict.fromkeys(name for site in sites.values() for name, count in site.missing.items() if count != 0)
+    for part in batches(overview.sites, _SITES_IN_A_TABLE) if names else ():
+        rows = [
+            [
+                overview.labels.heading(name),
+                *(count_cell(sites[at].missing.get(name), why_missing_is_withheld(sites[at])) for at in part),
+            ]
+            for name in list(names)[:_MOST_VARIABLES]
+        ]
+        note = "Excluded patients are counted too. Variables that no patient lacks are not listed."
+        yield Table("Patients without a value.", ["Variable", *part], rows, "missing", note)
 
 
 def _sites(results: Results) -> Table:
