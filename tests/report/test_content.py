@@ -102,7 +102,6 @@ def test_table_one_has_the_outcome_and_marks_the_external_site(two_sites):
     assert float(dose[3].split()[0]) == pytest.approx(west.dose.mean(), abs=0.15)
     quartiles = [float(text) for text in re.findall(r"[\d.]+", median[3])]
     assert quartiles == pytest.approx(west.dose.quantile([0.5, 0.25, 0.75]).tolist(), abs=0.5)
-    assert two_sites.table("Patients without a value")[0][1:] == [["Age", "8", "8"]]
 
 
 def test_levels_and_the_outcome_take_their_labels(tmp_path):

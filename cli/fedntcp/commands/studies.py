@@ -96,7 +96,7 @@ def report(
     from fedntcp_server.report import write_report
 
     folder = results if results.is_dir() else results.parent
-    write_report(read_results(results), folder, "all" if all_figures else "usual")
+    write_report(read_results(results), folder, figures="all" if all_figures else "usual")
     typer.echo(f"Report: {folder / 'report.html'}")
 
 

@@ -98,7 +98,7 @@ def coverage_notes(labels: Labels, rows: Sequence[CohortRow]) -> Iterator[str]:
     """Which patients the summaries and subgroups of these variables cover, unless that is all of them."""
     if names := [labels.name(row.variable) for row in rows if not row.complete]:
         yield (
-            f"Some patients have no value of {some(names)}, which no model uses. They stay in the study, but the "
+            f"Some patients have no value of {some(names)}. They stay in the study, but the "
             "results for such a variable cover only the patients who have a value."
         )
     if names := [labels.name(row.variable) for row in rows if row.set_aside != "nobody"]:

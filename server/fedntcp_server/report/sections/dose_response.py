@@ -62,7 +62,7 @@ def _typical(rows: Sequence[CohortRow]) -> tuple[float, float] | None:
     """The value and its standard deviation, over both glands if there are two rows."""
     summaries = [row.overall for row in rows]
     if summaries and (counts := summaries[0].counts):
-        return counts.index(max(counts)), 0
+        return counts.index(max(counts, key=lambda count: count or 0)), 0
     known = [(own.mean, own.sd) for own in summaries if own.mean is not None and own.sd is not None]
     return (sum(mean for mean, _ in known) / len(known), max(sd for _, sd in known)) if known else None
 
