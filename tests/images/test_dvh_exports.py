@@ -80,14 +80,13 @@ def test_saved_on_a_german_windows(tmp_path, layout, encoding):
         (made.planiq().replace("\n30\t60\t", "\n30\t\t"), "in place of a number"),
         (made.planiq().replace("\n30\t", "\n3\t"), "in rising order"),
         (made.planiq().replace("Volume (cc)", "Volume (%)"), "Check its unit"),
-        (made.slicer().replace(",", ";", 8).replace("\n", ";\n", 1), ""),
+        (made.slicer().replace("\n30,", "\n30,1,2,"), "longer than the header"),
     ],
     ids=lambda value: value if len(value) < 60 else "",
 )
 def test_refusals(tmp_path, text, words):
     row = mean(write(tmp_path, text))
     assert_no_dose(row, words)
-    assert row["problems"]
 
 
 @given(st.sampled_from(["eclipse relative", "raystation", "monaco", "planiq"]), st.floats(0, 1), st.integers(1, 4000))
@@ -100,6 +99,12 @@ def test_a_file_with_a_piece_missing_never_crashes(tmp_path_factory, layout, pla
         )
         assert all(60 < d50 < 70 or problem.endswith((".", "?")) for _, d50, problem in table.to_numpy())
         assert "Error" not in table.problems[0]
+
+
+def test_saved_again_by_a_spreadsheet(tmp_path):
+    assert mean(write(tmp_path, re.sub(r"(\S+)\t(\S+)", r'"\1";"\2"', made.raystation())))["Dmean"] == pytest.approx(40)
+    header, rows = made.slicer().replace(",", ";").split("\n", 1)
+    assert mean(write(tmp_path, f"My plan\n\n{header}\nGy;%\n{rows};;\nTotal;9\n"))["Dmean"] == pytest.approx(40)
 
 
 def test_several_plans_are_neither_added_nor_guessed(tmp_path):

@@ -106,6 +106,7 @@ def test_a_dvh_that_stops_early_gives_only_what_it_holds(load):
         (table([RAMP], fractions=2), PHYSICAL, "Dmean", "eqd2", "30 Gy a fraction"),
         (table([RAMP]), '[table]\ndose = "eqd2"\nalpha_beta_gy = 3', "Dmean", "physical", "it holds EQD2"),
         (table([RAMP]), PHYSICAL, "D2cc", "physical", "its volume is not given"),
+        (table([RAMP * 0.8], **{"Rectum.volume_cc": 80}), PHYSICAL, "Dmean", "physical", "may be in cc"),
         (table([RAMP / 100]), PHYSICAL, "Dmean", "physical", 'unit = "fraction"'),
         (table([-np.diff(RAMP, prepend=100)]), PHYSICAL, "Dmean", "physical", "which a cumulative DVH cannot"),
         (table([[100, 75, 0]], doses=(5, 30, 60)), PHYSICAL, "Dmean", "physical", "no point between 5 and 30 Gy"),

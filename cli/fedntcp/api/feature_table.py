@@ -31,7 +31,7 @@ def extract(
     replace_contours: bool = False,
     cache: PathLike | None = None,
 ) -> "pd.DataFrame":
-    """Dose features from DICOM-RT, NIfTI or NRRD files, with one row a patient.
+    """Dose features from DICOM-RT, NIfTI, NRRD or a planning system's DVH exports, with one row a patient.
 
     The columns are `patient_id`, `<structure>.<metric>` for each pair, and `problems`. What cannot be computed is
     NaN, with its cause under `problems`. A warning names archives and lone CTs, which get no row.
@@ -39,7 +39,7 @@ def extract(
     Args:
         paths: Files, or folders that are searched to any depth.
         structures: TG-263 names or exact ROI names. By default, the head-and-neck organs that the export has.
-        metrics: Such as `Dmean`, `D30`, `D2cc`, `V20` and `cluster1_10`, or the sets `dvh` and `clusters`.
+        metrics: Such as `Dmean`, `D30`, `D2cc`, `V20`, `gEUD8` and `cluster1_10`, or the sets `dvh` and `clusters`.
         physical: Physical dose, in place of EQD2 with α/β = 3 Gy.
         fractions: The number of fractions of every patient who has no plan.
         patients: A per-patient table that settles plans, fractions and ROIs.

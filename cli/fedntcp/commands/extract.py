@@ -18,7 +18,9 @@ _SHOWN_PROBLEMS = 5
 
 @app.command()
 def extract(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DICOM-RT, NIfTI or NRRD files or folders.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="DICOM-RT, NIfTI, NRRD or DVH files or folders.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write, with one row a patient.")],
     structure: Annotated[
         list[str] | None,
@@ -27,7 +29,8 @@ def extract(
     metric: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="Such as Dmean, D30, D2cc, V20 or cluster1_10; or the sets dvh and clusters."
+            metavar="NAME",
+            help="Such as Dmean, D30, D2cc, V20, V20cc, gEUD8 or cluster1_10; or the sets dvh and clusters.",
         ),
     ] = None,
     physical: Annotated[bool, typer.Option("--physical", help="Physical dose in place of EQD2.")] = False,

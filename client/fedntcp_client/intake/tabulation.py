@@ -45,7 +45,8 @@ def tabulate(wanted: TableRequest, cache: Path | None, progress: Progress | None
     if not (patient_ids := export.patient_ids):
         raise InputError(
             f"{', '.join(map(str, wanted.paths[:3])) or 'No path was given'}: no DICOM-RT, NIfTI or NRRD dose or "
-            f"contours found, and no DVH export. {' '.join(export.omissions) or 'Check the path.'}"
+            "contours found, and no DVH export in a layout that is read. "
+            + (" ".join(export.omissions) or "Check the path.")
         )
     drawable = contouring.model.layout.organs if contouring else ()
     structures = list(dict.fromkeys(wanted.structures)) or export.usual_organs([*settings.roi_names, *drawable])

@@ -18,6 +18,7 @@ from fedntcp_common.dosimetry.problems import NotComputable
 _KEY = re.compile(r"[#\s]*([^\W\d][^:\[]{0,80}|% for dose[^:\[]{0,9})(?:\[([^\]]{0,20})\]\s*)?:(.*)", re.IGNORECASE)
 _COLUMN = re.compile(r"([^\[\]]{1,80})\[([^\]]{0,20})\]")
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
+_SEPARATOR = re.compile('[;"]')
 _A_SUM = (None, None)
 _CONVERTED = re.compile(r"eqd2|(?<![a-z])bed(?![a-z])|^(fraction|beam) dose", re.IGNORECASE)
 
@@ -48,7 +49,7 @@ def _blocks(lines: list[str], *headings: str) -> Iterator[_Block]:
     """The first is what comes before any heading. Keys are in lower case, with nothing but their letters."""
     block = _Block()
     for line in lines:
-        if (words := line.split()) and _NUMBER.fullmatch(words[0]) and ":" not in line:
+        if (words := _SEPARATOR.sub(" ", line).split()) and _NUMBER.fullmatch(words[0]) and ":" not in line:
             block.rows.append(words)
         elif match := _KEY.fullmatch(line):
             key = re.sub("[^a-z]", "", match[1].casefold())

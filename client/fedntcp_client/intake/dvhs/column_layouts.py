@@ -82,10 +82,15 @@ def _of_brainlab(above: list[str], header: list[str]) -> _Columns:
 
 def _fill(columns: _Columns, rows: list[list[str]], header: list[str]) -> None:
     used = {at for _, *places in columns for at in places}
-    while rows and any(
-        _WORD.search(rows[-1][at]) for at in {0, *used} if at < len(rows[-1]) and (at in used or not header[0])
-    ):
-        rows.pop()  # a footnote, or a row of totals
+
+    def is_remark(row: list[str]) -> bool:
+        """A footnote, or totals."""
+        return any(_WORD.search(cell) for at, cell in enumerate(row) if at in used)
+
+    if rows and not any(character.isdigit() for character in "".join(rows[0])):
+        rows.pop(0)  # units
+    while rows and is_remark(rows[-1]):
+        rows.pop()
     for row in rows:
         if any(row[len(header) :]):
             raise NotComputable(f"the row that starts with '{row[0][:20]}' is longer than the header. Export it again")

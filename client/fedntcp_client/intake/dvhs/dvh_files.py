@@ -34,7 +34,7 @@ def read_dvh_file(path: Path) -> DvhExport | None:
     for sign, read in _BLOCK_LAYOUTS.items():
         if sign.search(head):
             return read(_lines(path))
-    return read_columns(_lines(path)) if _IN_COLUMNS.search(head) and "patient_id" not in head.casefold() else None
+    return read_columns(_lines(path)) if _IN_COLUMNS.search(head) and read_columns(head.splitlines()[:-1]) else None
 
 
 def _bytes(path: Path, most: int) -> bytes:

@@ -49,6 +49,12 @@ def _read(clinical: ClinicalTable, organ: str) -> list[RowDvh]:
             volumes_cc = values[:, 0]
         # A volume is often rounded more than its DVH is.
         volumes_cc = np.where(np.abs(values[:, 0] - volumes_cc) <= 0.05, values[:, 0], volumes_cc)
+    elif clinical.settings(first).unit is None and _starts_at(values[:, 0], volumes_cc):
+        raise clinical.fault(
+            first,
+            "it equals the organ's volume, so this DVH may be in cc and not in percent. Under [columns] in the site "
+            f'file, map its headers as "{organ}.V*cc", or give unit = "%" for "{organ}.V*".',
+        )
     elif clinical.settings(first).unit is None and 0 < np.nanmax(values, initial=0) <= 1:
         raise clinical.fault(
             first,
@@ -75,6 +81,10 @@ def _read(clinical: ClinicalTable, organ: str) -> list[RowDvh]:
                 f"under {dvh.dose_gy[-1]:g} Gy. Add columns for the higher doses if you have them."
             )
     return dvhs
+
+
+def _starts_at(first: Floats, volumes_cc: Floats) -> bool:
+    return bool((np.isclose(first, volumes_cc, rtol=0.02) & (first != 100)).mean() > 0.5)
 
 
 def _require_whole_volume(clinical: ClinicalTable, organ: str, first: str, dose_gy: Floats, cc: Floats) -> None:
