@@ -136,7 +136,7 @@ def test_the_phantom_gives_its_analytic_values(alpha_beta_gy):
     def eqd2(gy):
         return gy * (gy / 25 + alpha_beta_gy) / (2 + alpha_beta_gy)
 
-    values = phantom_values(FeatureDefinition(alpha_beta_gy=alpha_beta_gy), geud=True)
+    values = phantom_values(FeatureDefinition(alpha_beta_gy=alpha_beta_gy))
     columns_gy = np.arange(21, 60, 2)
     expected = {
         "physical.volume_cc": 24.072,

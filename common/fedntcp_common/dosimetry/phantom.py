@@ -15,7 +15,7 @@ _GEUD_METRICS = ("gEUD-10", "gEUD0.5", "gEUD8", "V40cc")
 _CLUSTER_METRICS = tuple(f"cluster{connectivity}_{dose}" for connectivity in (1, 2, 3) for dose in (10, 30, 55))
 
 
-def phantom_values(definition: FeatureDefinition, *, clusters: bool = True, geud: bool = False) -> dict[str, float]:
+def phantom_values(definition: FeatureDefinition, *, clusters: bool = True, geud: bool = True) -> dict[str, float]:
     """Metrics of a 40 x 20 x 30 mm block in a dose that rises along x from 20 to 60 Gy, given in 25 fractions.
 
     On a 2 mm grid, a knob at one corner is wide enough for connectivity 2 but not for 3, and a rod for neither.
