@@ -5,7 +5,17 @@ import pytest
 
 from fedntcp_common.dosimetry.roi_names import compound_name, is_derived, standard_name
 from images import dvh_exports as made
-from images.exports import PLANES, assert_measures, assert_no_dose, box, choices, measure, right_box, write_export
+from images.exports import (
+    PLANES,
+    assert_measures,
+    assert_no_dose,
+    box,
+    choices,
+    circle,
+    measure,
+    right_box,
+    write_export,
+)
 from images.test_roi_names import NAMES
 
 LUNGS = {"Lung L": box(), "Lung R": right_box()}
@@ -33,6 +43,15 @@ def test_lungs_less_the_gtv(tmp_path, rois):
 def test_a_target_inside_the_organ_leaves_a_hole(tmp_path):
     write_export(tmp_path, {"Heart": box(), "PTV_70": box(PLANES[2:5], x=(12, 18), y=(2, 8)), "PTV_54": box()})
     assert_measures(measure(tmp_path, "Heart-PTV_70"), 4.2 - 0.324, (4.2 * 47 - 0.324 * 45.5) / 3.876)
+
+
+@pytest.mark.parametrize(("radii", "left_mm"), [((12, 8), 8), ((12, 16), 12)], ids=["inside", "outside"])
+def test_a_target_that_shares_the_organs_surface(tmp_path, radii, left_mm):
+    ring = [circle(z, radius) for z in PLANES for radius in radii]
+    write_export(tmp_path, {"Heart": [circle(z, 12) for z in PLANES], "GTV": ring})
+    radius_mm = np.sqrt(measure(tmp_path, "Heart-GTV")["volume_cc"] / 0.021 / np.pi)
+    assert radius_mm == pytest.approx(left_mm, abs=0.2)
+    assert_no_dose(measure(tmp_path, "Heart-PTV", roi_names={"PTV": "Heart"}), "nothing of it is left")
 
 
 def test_a_target_in_doubt_is_for_the_site_to_name(tmp_path):

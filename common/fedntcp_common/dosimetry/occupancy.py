@@ -86,10 +86,16 @@ class Occupancy:
         return by_layer.repeat(np.diff(np.searchsorted(self.cells, layer_starts)))
 
     def less(self, others: Sequence["Occupancy"]) -> "Occupancy":
-        """In a cell that both fill in part, they are taken to lie apart, as a lung does that was drawn around a GTV."""
-        shares = self.shares
+        """In a cell that both fill in part, they overlap as far as their surfaces there face the same way."""
+        shares = self.shares.copy()
         for other in others:
-            shares = np.minimum(shares, np.maximum(1 - other._shares_in(self), 0))
+            taken = other._shares_in(self)
+            cells = np.flatnonzero((shares > 0) & (taken > 0))
+            own, theirs = _slopes(shares, cells), _slopes(taken, cells)
+            lengths = np.linalg.norm(own, axis=0) * np.linalg.norm(theirs, axis=0)
+            nested = (1 + (own * theirs).sum(axis=0) / np.maximum(lengths, 1e-9)) / 2
+            had, lost = shares.take(cells), taken.take(cells)
+            shares.put(cells, nested * np.maximum(had - lost, 0) + (1 - nested) * np.clip(1 - lost, 0, had))
         return replace(self, shares=np.where(shares > 1e-4, shares, 0).astype(np.float32))
 
     def _shares_in(self, other: "Occupancy") -> Voxels:
@@ -105,3 +111,10 @@ class Occupancy:
     def mask_on(self, grid: Grid) -> Bools:
         """The voxels of another grid whose centres lie in the organ."""
         return Image(self.shares, self.grid).at(grid) > 0.499  # a centre on the surface is inside, however it rounds
+
+
+def _slopes(shares: Voxels, cells: Ints) -> Voxels:
+    """(3, cells), for cells that are not on the border."""
+    return np.array(
+        [shares.take(cells + step) - shares.take(cells - step) for step in (shares[0].size, shares.shape[2], 1)]
+    )
