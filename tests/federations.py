@@ -80,10 +80,14 @@ def model(name, kind, predictors, extra=""):
     return f'\n[models.{name}]\nkind = "{kind}"\npredictors = {json.dumps(list(predictors))}\n{extra}\n'
 
 
-def write_study(folder, body, name="test"):
+def timed(time="years", event="status", horizon=3):
+    return f'{{ time = "{time}", event = "{event}", horizon = {horizon} }}'
+
+
+def write_study(folder, body, name="test", outcome='"outcome"'):
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.toml"
-    path.write_text(f'name = "{name}"\noutcome = "outcome"\n{body}')
+    path.write_text(f'name = "{name}"\noutcome = {outcome}\n{body}')
     return path
 
 
@@ -128,10 +132,10 @@ def recording_link(study, sites, out):
     return Recording(in_process_link(approved_sites(study, sites, out, Observer())))
 
 
-def run(folder, table, body, site_extra="", out="out"):
+def run(folder, table, body, site_extra="", out="out", outcome='"outcome"'):
     """The results as results.json holds them, and the recorded traffic."""
     sites = write_sites(folder, table, site_extra)
-    study = read_study(write_study(folder, body))
+    study = read_study(write_study(folder, body, outcome=outcome))
     link = recording_link(study, sites, folder / out)
     run_study(study, link, list(sites), folder / out, simulated=True)
     return json.loads((folder / out / "results.json").read_text()), link

@@ -22,24 +22,32 @@ from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.cohort.flow import pool_of, site_results
 from fedntcp_server.cohort.table import cohort_table
-from fedntcp_server.federation.batching import both, by_key, together
+from fedntcp_server.federation.batching import both, by_key
 from fedntcp_server.federation.consortium import Consortium, Members, StudyError
 from fedntcp_server.federation.federation import Federation, OnRound
 from fedntcp_server.federation.joining import check_sites, convene, join
 from fedntcp_server.outputs.cautions import cautions
 from fedntcp_server.outputs.results_folder import check_output, write_output
 from fedntcp_server.outputs.saved_models import model_file, pool_offset
-from fedntcp_server.results import CohortTable, Comparison, ModelResult, Pool, Results, Role, SegmentationResult
-from fedntcp_server.results.digits import shorten_descriptions, shorten_stage, shorten_test
+from fedntcp_server.results import (
+    CohortTable,
+    Comparison,
+    Incidence,
+    ModelResult,
+    Pool,
+    Results,
+    Role,
+    SegmentationResult,
+)
+from fedntcp_server.results.digits import shorten_descriptions
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.training.predictors import screened_centroids, without_centroids
 from fedntcp_server.training.segmentation import segmentation_pools, train_segmenter
 from fedntcp_server.training.splits import validation_splits
 from fedntcp_server.training.trainer import attempt
-from fedntcp_server.validation.evaluation import evaluate
-from fedntcp_server.validation.repeats import over_repeats
+from fedntcp_server.validation.incidence import Curves
 from fedntcp_server.validation.stages import Developed, develop
-from fedntcp_server.validation.subgroups import subgroups
+from fedntcp_server.validation.validate import validate
 
 if TYPE_CHECKING:
     from fedntcp_server.federation.link import Link
@@ -96,6 +104,7 @@ def run_study(
         models=found.models,
         failed_models=found.failed_models,
         comparisons=found.comparisons,
+        incidence=found.incidence,
         cautions=[],
         segmentation=found.segmentation,
     )
@@ -115,6 +124,7 @@ class _Findings:
     comparisons: list[Comparison]
     segmentation: SegmentationResult | None = None
     failed_models: dict[str, str] = field(default_factory=dict)
+    incidence: dict[Role, Incidence] = field(default_factory=dict)
 
 
 def _segmentation(
@@ -165,26 +175,18 @@ async def _developed(consortium: Consortium, pools: dict[Role, Pool]) -> tuple[d
 
 
 async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
-    developed, failures = await _developed(consortium, pools)
-    scorings = [scoring for own in developed.values() for scoring in own.scorings]
-    evaluations, (by_subgroup, repeats) = await both(
-        together(
-            evaluate(consortium, [s for s in scorings if s.pool == pool])
-            for pool in reversed(consortium.pools.values())
-        ),
-        both(subgroups(consortium, scorings), by_key({s: over_repeats(consortium, s) for s in scorings if s.repeats})),
+    curves = {role: Curves(consortium, role) for role in pools if consortium.study.endpoint.horizon}
+    (developed, failures), by_site = await both(
+        _developed(consortium, pools), by_key({role: own.by_site() for role, own in curves.items()})
     )
+    scorings = [scoring for own in developed.values() for scoring in own.scorings]
+    stages, comparisons = await validate(consortium, scorings, curves)
     files = {name: model_file(name, own.trained.model, consortium, pools) for name, own in developed.items()}
     models = {name: _result(consortium, name, own, files[name]) for name, own in developed.items()}
-    for evaluation in evaluations:
-        for scoring, stage in evaluation.stages.items():
-            stage.subgroups, stage.repeats = by_subgroup.get(scoring, {}), repeats.get(scoring)
-            shorten_stage(stage)
-            setattr(models[scoring.model], scoring.stage, stage)
-    comparisons = [comparison for evaluation in evaluations for comparison in evaluation.comparisons]
-    for test in (test for own in comparisons for test in (own.pooled, *own.sites.values())):
-        shorten_test(test)
-    return _Findings(pools, files, CohortTable(rows=[]), models, comparisons, failed_models=failures)
+    for scoring, stage in stages.items():
+        setattr(models[scoring.model], scoring.stage, stage)
+    incidence = {role: own for role, own in by_site.items() if own}
+    return _Findings(pools, files, CohortTable(rows=[]), models, comparisons, None, failures, incidence)
 
 
 def _result(consortium: Consortium, name: str, developed: Developed, file: ModelFile) -> ModelResult:

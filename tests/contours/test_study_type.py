@@ -47,7 +47,7 @@ def test_a_key_that_it_does_not_use_is_refused(tmp_path, top, message):
 def test_a_site_that_approves_it_holds_no_outcome(tmp_path):
     study, site = study_of(tmp_path), Approvals(write_site(tmp_path / "a", dict.fromkeys(range(6), GLANDS)))
     cohort = cohort_for(site.site, study)
-    assert (cohort.had_event, cohort.headcount()) == (None, "6 patients")
+    assert (cohort.outcomes, cohort.headcount()) == (None, "6 patients")
     site.approve(study, cohort, {"a": site.keys.mask.public_key().public_bytes_raw()})
     stored = site.find(study.fingerprint)
     assert isinstance(stored.study, SegmentationStudy)

@@ -21,6 +21,7 @@ from fedntcp_common.models.published import shipped_models
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.study_file import read_study
 from fedntcp_common.study.toxicity import ToxicityStudy
+from images.check_pages import rows_of
 
 
 def cohort(site, *study, **options):
@@ -60,9 +61,9 @@ def test_only_what_is_missing_is_filled(trained, tmp_path):
     assert [left.reason for left in found.exclusions].count(ExclusionReason.NO_AUTOMATIC_CONTOUR) == 2
 
     write_check_page(read_site_file(site), read_study(tmp_path / "study.toml").needs, tmp_path / "check.html")
-    patients = (tmp_path / "check.html").read_text(encoding="utf-8").split('<details class="patient">')[1:]
-    marked = {text.split("<b>")[1][:3] for text in patients if "automatic: Parotid_L" in text}
-    assert marked == {"p31", "p32"} and sum("is implausible" in text for text in patients) == 1
+    said = {name: row["Findings"] for name, row in rows_of((tmp_path / "check.html").read_text("utf-8")).items()}
+    marked = {name for name, text in said.items() if "automatic: Parotid_L" in text}
+    assert marked == {"p31", "p32"} and sum("is implausible" in text for text in said.values()) == 1
 
 
 def test_replacing_ignores_the_sites_contours_but_not_surgery(trained, tmp_path):

@@ -37,7 +37,7 @@ def study(tmp_path_factory):
     body += model("forest", "random_forest", TERMS, "trees = 10") + model("bayes", "naive_bayes", TERMS)
     with followed_fits() as steps:
         results, link = run(folder, table, body)
-    fits = [as_request(step) for step in steps if step.start.kind == "logistic"]
+    fits = [as_request(step) for step in steps if step.start.kind == "regression"]
     return (
         results,
         [request for request, _ in link.answers()] + fits,

@@ -14,7 +14,7 @@ def matrices(link):
         start
         for request, _ in link.answers()
         for start in getattr(request, "starts", ())
-        if start.kind == "logistic" and request.lengths[request.fits.index(start.name)] > 2 + len(start.terms)
+        if start.kind == "regression" and request.lengths[request.fits.index(start.name)] > 2 + len(start.terms)
     ]
 
 

@@ -9,7 +9,7 @@ from federations import fixed, logistic, made_up_cohort, model
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps, LogisticStart
+from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps, RegressionStart
 from fedntcp_common.protocol.requests.ranks import Histogram
 from fedntcp_common.protocol.requests.scoring import Scores
 from protocol.dishonest import Sites, changed, on_request
@@ -64,8 +64,8 @@ def starting(model, role, then=lambda start: True, **fields):
     def alter(request):
         start = own(request)[0]
         length = request.lengths[request.fits.index(start.name)]
-        choices = {name: getattr(start, name) for name in LogisticStart.model_fields}
-        start = LogisticStart(**choices | {key: new(start) if callable(new) else new for key, new in fields.items()})
+        choices = {name: getattr(start, name) for name in RegressionStart.model_fields}
+        start = RegressionStart(**choices | {key: new(start) if callable(new) else new for key, new in fields.items()})
         return LikelihoodSteps(
             part=TRAINING, model=model, starts=[start], fits=[start.name], steps=[0], lengths=[length]
         )

@@ -201,7 +201,7 @@ def test_a_study_cannot_change_a_metric_s_unit(load):
 
 def test_prediction_needs_no_outcome(load):
     cohort = load("patient_id,x\np2,4\np1,3\n", outcome=None)
-    assert (cohort.patient_ids, values(cohort), cohort.had_event) == (("p1", "p2"), [3, 4], None)
+    assert (cohort.patient_ids, values(cohort), cohort.outcomes) == (("p1", "p2"), [3, 4], None)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,17 @@ import math
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import covered_by, fold_logits, stored_array, verified, whole_site_logits
+from fedntcp_client.answers.stored_scores import (
+    covered_by,
+    fold_logits,
+    judged_by,
+    scored,
+    stored_array,
+    verified,
+    whole_site_logits,
+)
 from fedntcp_client.study.participation import Participation
+from fedntcp_common.outcomes.judged import Judged
 from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
     CompareAtSite,
@@ -49,15 +58,16 @@ def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
         ranks = percentiles(stored_array(f"percentiles/{request.scores.key}", site), PERCENTILE_EDGES, totals)
     else:
         ranks = percentiles(_rows(request, site), request.edges, verified(request.step(CountScores), site).counts)
-    outcome = site.outcome[covered_by(request.scores, request.part, site)]
+    _, judged = scored(request.scores, request.part, site)
+    outcome, weight = judged.event, judged.weight
     pooled = verified(ScoreTotals(part=request.part, scores=request.scores), site)
     above, below = (np.interp(ranks, np.linspace(0, 1, len(own)), own).mean(axis=0) for own in request.placements)
-    terms = np.array(
-        [
-            (pooled.patients * outcome - pooled.events) * (ranks.mean(axis=0) - 0.5),
-            np.where(outcome, below * (pooled.patients - pooled.events), above * pooled.events),
-        ]
-    )
+    # The ranks count each patient once. The second sum moves them to where the weights would put them.
+    concordance = (pooled.patients * weight * outcome - pooled.events) * (ranks.mean(axis=0) - 0.5)
+    concordance += (weight - 1) * pooled.events * (above - 0.5)
+    centre = _area(request.placements) if judged.censoring else 0  # weights would add to the spread of a mean
+    placed = np.where(outcome, (below - centre) * (pooled.patients - pooled.events), (above - centre) * pooled.events)
+    terms = np.array([concordance, judged.terms(placed)])
     site.arrays.put(f"concordance/{request.scores.key}", terms)
     return _concordance_sums(terms, outcome)
 
@@ -65,7 +75,7 @@ def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
 @answer.register
 def _compare_concordance(request: CompareConcordance, site: Participation) -> ConcordanceSums:
     first, second = (stored_array(f"concordance/{name}", site) for name in (request.first, request.second))
-    return _concordance_sums(first - second, site.outcome)
+    return _concordance_sums(first - second, judged_by(request.first, site).event)
 
 
 @answer.register
@@ -73,7 +83,7 @@ def _compare_at_site(request: CompareAtSite, site: Participation) -> SiteCompari
     if gives_small_count(request.first, site) or gives_small_count(request.second, site):
         return SiteComparison(difference=None, se=0)
     placed = site_placements(request.first, site) - site_placements(request.second, site)
-    difference, se = rounded_auc(placed, site.outcome)
+    difference, se = rounded_auc(placed, judged_by(request.first, site))
     return SiteComparison(difference=difference, se=se)
 
 
@@ -86,30 +96,41 @@ def gives_small_count(name: str, site: Participation) -> bool:
         folds = fold_logits(name, site)
         rows = folds[0][folds[1].any(axis=1)][:9] if folds else whole_site_logits(name, site)[None]
         level = sorted((np.unique(row, return_inverse=True)[1] for row in rows), key=np.max)[len(rows) // 2]
-        cells = np.bincount(2 * level + site.outcome, minlength=2 * (risks := int(level.max()) + 1))
+        cells = np.bincount(2 * level + judged_by(name, site).event, minlength=2 * (risks := int(level.max()) + 1))
         found = np.array([metrics_give_table(risks, len(level)) and cells.min() < site.min_count])
         site.arrays.put(f"few risks/{name}", found)
     return bool(found.item())
 
 
+def own_orders(name: str, site: Participation) -> Floats:
+    """What ranks the site's own patients: a row for each repeat of a cross-validation."""
+    if not (folds := fold_logits(name, site)):
+        return whole_site_logits(name, site)[None]
+    used = folds[1].any(axis=1)
+    logits, held_out = folds[0][used], folds[1][used]
+    return _by_repeat(np.array([share_below(row, row) for row in logits]), held_out, held_out[:, 0].sum())
+
+
 def site_placements(name: str, site: Participation) -> Floats:
     """DeLong's placement values among the site's own patients, averaged over the repeats of a cross-validation."""
     if (placed := site.arrays.get(f"placements/{name}")) is None:
-        rows = whole_site_logits(name, site)[None]
-        if folds := fold_logits(name, site):
-            used = folds[1].any(axis=1)
-            logits, held_out = folds[0][used], folds[1][used]
-            rows = _by_repeat(np.array([share_below(row, row) for row in logits]), held_out, held_out[:, 0].sum())
-        placed = np.mean([placements(row, site.outcome) for row in rows], axis=0)
+        judged = judged_by(name, site)
+        placed = np.mean([placements(row, judged.event, judged.weight) for row in own_orders(name, site)], axis=0)
         site.arrays.put(f"placements/{name}", placed)
     return placed
 
 
-def rounded_auc(placed: Floats, outcome: Bools) -> tuple[float, float]:
+def rounded_auc(placed: Floats, judged: Judged) -> tuple[float, float]:
     """An AUC or the difference of two, and its standard error, from the placement values or their differences."""
-    groups = (placed[~outcome], placed[outcome])
-    se = math.sqrt(sum(own.var(ddof=1) / len(own) for own in groups))
-    return float(rounded(groups[1].mean(), se)), float(rounded(se, se / math.sqrt(2 * len(outcome))))
+    auc = np.average(placed[judged.event], weights=judged.weight[judged.event])
+    sizes = np.where(judged.event, judged.events, len(placed) - judged.events)
+    se = float(np.linalg.norm(judged.terms((placed - auc) / np.sqrt(sizes * (sizes - 1)))))
+    return float(rounded(auc, se)), float(rounded(se, se / math.sqrt(2 * len(placed))))
+
+
+def _area(placements: Floats) -> float:
+    """The AUC that a table of placement values implies."""
+    return float(np.trapezoid(*placements))
 
 
 def _concordance_sums(terms: Floats, outcome: Bools) -> ConcordanceSums:

@@ -36,6 +36,8 @@ def _join(request: Join, site: Participation) -> JoinReply:
             for predictor, values in cohort.columns.items()
             if described and predictor.dose is None and np.unique(values[~np.isnan(values)]).tolist() == [1, 2]
         ),
+        unjudged=site.unjudged if described and cohort.outcomes else (),
+        joins_grades=bool(described and cohort.outcomes and site.outcomes.is_coarse),
         lacking={
             predictor.name: "all" if np.isnan(values).all() else "some"
             for predictor, values in cohort.columns.items()

@@ -7,16 +7,22 @@ import numpy as np
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.stored_scores import recalibration_scores
 from fedntcp_client.answers.training import rests_on_few
-from fedntcp_client.study.fits import Followed, FollowedLogistic
+from fedntcp_client.study.fits import FollowedRecalibration, FollowedRegression
 from fedntcp_client.study.participation import Participation
+from fedntcp_common.outcomes.observed import Grades
 from fedntcp_common.procedures.fit import packed
-from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps, LikelihoodSums
+from fedntcp_common.procedures.forms import Form
+from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.likelihood import GradesAreRare, LikelihoodSteps, LikelihoodSums, Trend, TrendSums
 from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
-from fedntcp_common.statistics.newton import likelihood, log_likelihoods
+from fedntcp_common.statistics.newton import Likelihood, likelihood
+from fedntcp_common.statistics.rounding import rounded
 
 _VALUES_AT_ONCE = 2**15  # few enough to stay in the processor's cache
+_IMPOSSIBLE = -1e10
+"""The log-likelihood of a step that went too far, such as to a shape below zero. The optimiser then steps back."""
 
 
 @answer.register
@@ -29,55 +35,113 @@ def _likelihood(request: LikelihoodSteps, site: Participation) -> LikelihoodSums
     fits = list(map(site.fits.at_step, request.fits, request.steps))
     if [(own.start.model, own.fit.length) for own in fits] != [(request.model, length) for length in request.lengths]:
         raise DepartureError("it asked for other sums than those of a fit's step")
+    sums: dict[str, Floats] = {}
+    by_form: dict[Form, dict[str, FollowedRegression]] = {}
     # A fit that two stages share is summed once. Sums that differed in their last bit would part its two copies.
-    distinct = dict(zip(request.fits, fits, strict=True))
-    sums = {name: _all_sums(own, site) for name, own in distinct.items() if own.fit.with_information}
-    if rest := {name: own for name, own in distinct.items() if name not in sums and isinstance(own, FollowedLogistic)}:
-        gradients, start_at = _gradients(request.model, list(rest.values()), site), 0
-        for name, own in rest.items():
-            sums[name] = gradients[start_at : (start_at := start_at + own.fit.length)]
+    for name, own in dict(zip(request.fits, fits, strict=True)).items():
+        if site.name not in own.start.part.sites:
+            sums[name] = np.zeros(own.fit.length)
+        elif isinstance(own, FollowedRecalibration):
+            sums[name] = _recalibration_sums(own, site)
+        else:
+            by_form.setdefault(own.form, {})[name] = own
+    with np.errstate(all="ignore"):
+        for form, alike in by_form.items():
+            for (name, own), first in zip(alike.items(), _gradients(form, list(alike.values()), site), strict=True):
+                sums[name] = _with_information(own, first, site) if own.fit.with_information else first
     return LikelihoodSums(sums=np.concatenate([sums[name] for name in request.fits]))
 
 
-def _all_sums(followed: Followed, site: Participation) -> Floats:
-    """With a row for each gland, a patient's rows count half each."""
-    start = followed.start
-    if site.name not in start.part.sites:
-        return np.zeros(followed.fit.length)
-    if isinstance(followed, FollowedLogistic):
-        rows, scaling = site.rows(start.part), followed.scaling
-        design, outcome = rows.design(scaling.inputs, scaling.means, scaling.scales), site.outcome[rows.index]
-        logits, glands = design @ followed.fit.coefficients, scaling.inputs.glands
-    else:
-        scores, outcome = recalibration_scores(start.model, start.part, followed.start.scores, site)
-        design = followed.recalibrating.basis.design(scores)
-        logits, glands = followed.recalibrating.basis.offset(scores) + design @ followed.fit.coefficients, 1
-    risks = expit(logits)
-    withheld = rests_on_few((risks * (1 - risks)).reshape(glands, -1).sum(axis=0), site.min_count)
-    return packed(likelihood(design, logits, np.tile(outcome, glands) / glands, 1 / glands), bool(withheld))
+@answer.register
+def _trend(request: Trend, site: Participation) -> TrendSums:
+    final = site.fits.at_maximum(request.model, request.part, "final")
+    if not (
+        isinstance(final, FollowedRegression) and final.fit.newton.covariance is not None and final.form.assumption
+    ):
+        raise DepartureError("it asked to test an assumption of a fit that has none, or that has not ended")
+    if (request.columns, request.terms) != (len(final.fit.coefficients), len(final.start.terms)):
+        raise DepartureError("it asked for other sums than those of a fit's step")
+    information, _, score = _curvature(final, site, trend=True)
+    return TrendSums(
+        score=rounded(score, np.sqrt(np.abs(_unexplained(information, request.columns)))),
+        information=information[request.columns :],
+    )
 
 
-def _gradients(model: str, fits: Sequence[FollowedLogistic], site: Participation) -> Floats:
-    """All fits share one design, centred on values of the site's own so that no digits are lost."""
-    inputs, columns = site.fits.inputs(model), np.concatenate([own.columns for own in fits])
-    centres, scales = np.concatenate([own.centres_and_scales for own in fits], axis=1)
-    origin = np.r_[0, site.columns.modes(inputs)[0][:, 0]]
-    values = site.columns.matrix(inputs).reshape(inputs.glands, len(site.outcome), len(inputs.terms))
-    fit, shift = np.cumsum(columns == 0) - 1, origin[columns] - centres
-    coefficients = np.zeros((len(fits), len(origin)))
-    coefficients[fit, columns] = own_scale = np.concatenate([own.fit.coefficients for own in fits]) / scales
-    coefficients[:, 0] += np.bincount(fit, own_scale * shift)
+@answer.register
+def _grades_are_rare(request: GradesAreRare, site: Participation) -> Counts:
+    study, outcomes = site.study, site.outcomes.only(site.rows(request.part).index)
+    if not isinstance(outcomes, Grades) or len(grades := study.endpoint.grades(study.all_variables)) != request.grades:
+        raise DepartureError("it asked about other grades than the study's")
+    known = outcomes.lowest[outcomes.lowest == outcomes.highest]
+    return Counts(cells=np.bincount(known - grades[0], minlength=len(grades))[:, None])
 
-    totals, scores = np.zeros(len(fits)), np.zeros_like(coefficients)
+
+def _unexplained(information: Floats, columns: int) -> Floats:
+    """The variance of each trend's score, once the fit's own coefficients are allowed for."""
+    between = information[:columns, columns:]
+    explained = np.linalg.lstsq(information[:columns, :columns], between, rcond=1e-10)[0]
+    return np.asarray(information.diagonal()[columns:] - (between * explained).sum(axis=0))
+
+
+def _recalibration_sums(followed: FollowedRecalibration, site: Participation) -> Floats:
+    start, basis = followed.start, followed.recalibrating.basis
+    scores, judged = recalibration_scores(start.model, start.part, start.scores, site)
+    design = basis.design(scores)
+    risks = expit(logits := basis.offset(scores) + design @ followed.fit.coefficients)
+    withheld = rests_on_few(judged.weight * risks * (1 - risks), site.min_count)
+    return packed(likelihood(design, logits, judged.weight * judged.event, judged.weight), bool(withheld))
+
+
+def _with_information(followed: FollowedRegression, first: Floats, site: Participation) -> Floats:
+    """`first` are the log-likelihood and its gradient."""
+    information, weights = np.zeros((len(first) - 1,) * 2), np.zeros(1)
+    if first[0] > _IMPOSSIBLE:
+        information, weights, _ = _curvature(followed, site)
+    return packed(Likelihood(first[0], first[1:], information), bool(rests_on_few(weights, site.min_count)))
+
+
+def _curvature(followed: FollowedRegression, site: Participation, trend: bool = False) -> list[Floats]:
+    """With a row for each gland, a patient's rows count half each. The fit is to all the site's patients."""
+    scaling, (own, slopes) = followed.scaling, np.split(followed.fit.coefficients, [followed.form.own])
+    designs = site.rows(followed.start.part).design(scaling.inputs, scaling.means, scaling.scales)[:, 1:]
+    each = [
+        site.likelihood(followed.form).curvature(own, design @ slopes, design, trend)
+        for design in np.split(designs, scaling.inputs.glands)
+    ]
+    return [np.mean(part, axis=0) for part in zip(*each, strict=True)]
+
+
+def _gradients(form: Form, fits: Sequence[FollowedRegression], site: Participation) -> list[Floats]:
+    """Each fit's log-likelihood and gradient.
+
+    All fits share one design, centred on values of the site's own so that no digits are lost.
+    """
+    inputs, columns = site.fits.inputs(fits[0].start.model), np.concatenate([own.columns for own in fits])
+    origin = site.columns.modes(inputs)[0][:, 0]
+    designs = site.columns.matrix(inputs).reshape(inputs.glands, len(site.outcome), len(origin)) - origin
+    scales = np.concatenate([own.scaling.scales for own in fits])
+    shift = origin[columns] - np.concatenate([own.scaling.means for own in fits])
+    sizes = [len(own.columns) for own in fits]
+    fit, slopes = np.repeat(np.arange(len(fits)), sizes), np.zeros((len(fits), len(origin)))
+    slopes[fit, columns] = own_scale = np.concatenate([own.fit.coefficients[form.own :] for own in fits]) / scales
+    offsets = np.bincount(fit, own_scale * shift, len(fits))[:, None]
+    parameters = np.array([own.fit.coefficients[: form.own] for own in fits])
+
     parts = {own.start.place: own.start.part for own in fits}
     number_of = {place: number for number, place in enumerate(parts)}
     part_of_fit = np.array([number_of[own.start.place] for own in fits])
-    for patients, in_parts in site.memberships(list(parts.values()), max(_VALUES_AT_ONCE // len(fits), 16)):
-        outcome, inside = site.outcome[patients], in_parts[part_of_fit]
-        for gland in values[:, patients]:
-            design = np.column_stack([np.ones(len(gland)), gland - origin[1:]])
-            risks = expit(logits := coefficients @ design.T)
-            totals += (log_likelihoods(logits, risks, outcome) * inside).sum(axis=1)
-            scores += ((outcome - risks) * inside) @ design
-    scores = (scores[fit, columns] + shift * scores[fit, 0]) / scales
-    return np.asarray(np.insert(scores, np.flatnonzero(columns == 0), totals) / inputs.glands)
+    in_parts, family = site.memberships(list(parts.values())), site.likelihood(form)
+    firsts, scores, residuals = np.zeros((len(fits), 1 + form.own)), np.zeros_like(slopes), np.zeros(len(fits))
+    at_once = max(_VALUES_AT_ONCE // len(site.outcome), min(len(origin) // 4, 32), 1)
+    for some in (slice(start, start + at_once) for start in range(0, len(fits), at_once)):
+        for design in designs:
+            found = family.gradients(
+                parameters[some], slopes[some] @ design.T + offsets[some], in_parts[part_of_fit[some]]
+            )
+            firsts[some] += np.column_stack([found.values, found.own])
+            scores[some] += found.by_patient @ design
+            residuals[some] += found.by_patient.sum(axis=1)
+    by_term = np.split((scores[fit, columns] + shift * residuals[fit]) / scales, np.cumsum(sizes)[:-1])
+    sums = [np.concatenate(own) / inputs.glands for own in zip(firsts, by_term, strict=True)]
+    return [own if np.abs(own).max() < -_IMPOSSIBLE else np.r_[_IMPOSSIBLE, np.zeros(len(own) - 1)] for own in sums]

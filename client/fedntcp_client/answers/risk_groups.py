@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import covered_by, whole_site_logits
+from fedntcp_client.answers.stored_scores import covered_by, groups_key, judged_by, whole_site_logits
 from fedntcp_client.study.participation import Participation, require_pooling
-from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.base import Counts, Part
 from fedntcp_common.protocol.requests.risk_groups import (
     Answer,
     Cut,
@@ -57,6 +57,7 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
     for cut in cuts:
         site.released_sets.add(cut, pooled=False)
     group = sum(cuts, np.zeros(len(logits), np.int64))
+    site.arrays.put(groups_key(request.name, Part(sites=(site.name,))), group)
     return SiteGroups(
         groups=_group_sums(group, len(cuts) + 1, logits, site).groups(),
         below_threshold=None if threshold is None else int(group[threshold].min()),
@@ -65,7 +66,9 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
 
 @answer.register
 def _groups_are_small(request: GroupsAreSmall, site: Participation) -> Counts:
-    cell = 2 * _members(request.cuts, site).sum(axis=0) + site.outcome
+    cell = 2 * _members(request.cuts, site).sum(axis=0) + (
+        judged_by(request.cuts[0].name, site).event if request.cuts else site.outcome
+    )
     if request.within:
         cell = cell[covered_by(request.within, request.part, site)]
     return Counts(cells=np.bincount(cell, minlength=request.tables()[1])[None])
@@ -99,6 +102,7 @@ def _group_totals(request: GroupTotals, site: Participation) -> GroupSums:
     if not is_repeat_name(request.name):  # only the site knows whom a single repeat's folds hold
         for cut in members:
             site.released_sets.add(cut, pooled=True)
+        site.arrays.put(groups_key(request.name, request.part), members.sum(axis=0))
     return _group_sums(members.sum(axis=0), len(request.cuts) + 1, whole_site_logits(request.name, site), site)
 
 
@@ -127,7 +131,10 @@ def _group_sums(group: Ints, count: int, logits: Floats, site: Participation) ->
     patients, risks = np.bincount(group, minlength=count), np.bincount(group, expit(logits), count)
     # No group's event rate is known better than to 2 over the root of its size, on the logit scale.
     errors = 2 * risks * (patients - risks) / np.maximum(patients, 1) ** 1.5
-    return GroupSums(patients=patients, events=np.bincount(group, site.outcome, count), risks=rounded(risks, errors))
+    judged = site.judged()
+    shares = np.array([judged.share_sums(group == own) for own in range(count if judged.censoring else 0)])
+    events = np.bincount(group, site.outcome, count)
+    return GroupSums(patients=patients, events=events, risks=rounded(risks, errors), shares=shares.reshape(-1, 5))
 
 
 def _is_clear(cut: Bools, others: Sequence[Bools], site: Participation) -> bool:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_client.study.run import key_of
 from fedntcp_common.io.wire import digest
+from fedntcp_common.outcomes.judged import Judged
 from fedntcp_common.protocol.requests.base import Part, R, SumRequest
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.protocol.requests.scoring import Scores
@@ -44,7 +45,7 @@ def fold_logits(name: str, site: Participation) -> tuple[Floats, Bools] | None:
 def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:
     chosen = ~np.isnan(site.logits(scores.name))
     if subgroup := scores.subgroup:
-        if subgroup.variable not in site.study.subgroups:
+        if subgroup.variable not in site.study.subgroups or grade_of(scores.name, site) is not None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         require_pooling(part)
         column = Column(term=subgroup.variable, dose="eqd2", set_aside=subgroup.set_aside)
@@ -52,18 +53,33 @@ def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:
     return site.selected(chosen)
 
 
-def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Bools]:
+def grade_of(name: str, site: Participation) -> int | None:
+    """The grade whose risk the scores are, unless they are of the study's own outcome."""
+    grade = site.arrays.get(f"grade/{name}")
+    return None if grade is None else int(grade.item())
+
+
+def judged_by(name: str, site: Participation) -> Judged:
+    return site.judged(grade_of(name, site))
+
+
+def groups_key(name: str, part: Part) -> str:
+    """Of each patient's risk group, as the site or its pool released them."""
+    return f"groups/{name}/{'pooled' if len(part.sites) > 1 else 'own'}"
+
+
+def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Judged]:
     """The logits and outcomes of the patients that `scores` covers."""
     chosen = covered_by(scores, part, site)
-    return site.logits(scores.name)[chosen], site.outcome[chosen]
+    return site.logits(scores.name)[chosen], site.judged(grade_of(scores.name, site), chosen)
 
 
 def recalibration_key(model: str, part: Part, name: str) -> str:
     return f"recalibration scores/{digest(key_of(model, part, name).encode())[:32]}"
 
 
-def recalibration_scores(model: str, part: Part, name: str, site: Participation) -> tuple[Floats, Bools]:
-    """The logits and outcomes of the patients that a model is recalibrated on."""
+def recalibration_scores(model: str, part: Part, name: str, site: Participation) -> tuple[Floats, Judged]:
+    """The logits and outcomes of the patients that a model is recalibrated on. They must be followed long enough."""
     logits = stored_array(recalibration_key(model, part, name), site)
-    chosen = site.selected(~np.isnan(logits))
-    return logits[chosen], site.outcome[chosen]
+    chosen = site.selected(~np.isnan(logits) & (None not in site.unjudged))
+    return logits[chosen], site.outcomes.only(chosen).judged()

@@ -101,7 +101,7 @@ def build_cohort(
         in_table = needs.dvhs
     return Cohort(
         patient_ids=patient_ids,
-        had_event=None if outcome is None else outcome[rows],
+        outcomes=outcome and outcome.only(rows),
         columns={predictor: columns[predictor][rows] for predictor in needs.predictors},
         exclusions=screening.exclusions(),
         tabulated=(*tabulated, *dict.fromkeys(f"the DVH of {own.structure}" for own in in_table)),

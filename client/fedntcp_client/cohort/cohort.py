@@ -10,6 +10,7 @@ import numpy as np
 from fedntcp_client.segmentation.scan import Scan
 from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh, WholeDvh
 from fedntcp_common.dosimetry.map_definition import MapDefinition
+from fedntcp_common.outcomes.observed import Outcomes, Times
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.variables.declarations import Predictor
@@ -27,7 +28,7 @@ class Cohort:
     """Rows are sorted by patient ID, so the order of the site's files changes nothing."""
 
     patient_ids: tuple[str, ...]
-    had_event: Bools | None
+    outcomes: Outcomes | None
     """None where no outcome was asked for: in a segmentation study, and for prediction."""
     columns: dict[Predictor, Floats]
     """A variable with levels holds the index of the level. Only one that no model uses can hold NaN."""
@@ -58,21 +59,27 @@ class Cohort:
 
     @property
     def outcome(self) -> Bools:
-        assert self.had_event is not None, "this cohort was built without an outcome"
-        return self.had_event
+        """For a time to event, an event by the horizon. For grades, at least `min_grade`."""
+        assert self.outcomes, "this cohort was built without an outcome"
+        return self.outcomes.event
 
     @property
     def events(self) -> int | None:
-        return None if self.had_event is None else int(self.had_event.sum())
+        return int(self.outcomes.event.sum()) if self.outcomes else None
 
     @property
     def strata(self) -> Bools:
         """The classes that the privacy rules count apart: the two outcomes, or one class of all patients."""
-        return np.zeros(len(self.patient_ids), bool) if self.had_event is None else self.had_event
+        return self.outcomes.event if self.outcomes else np.zeros(len(self.patient_ids), bool)
+
+    @property
+    def outcome_details(self) -> dict[str, Floats]:
+        return self.outcomes.details() if self.outcomes else {}
 
     def headcount(self) -> str:
         patients = f"{len(self.patient_ids)} patients"
-        return patients if self.events is None else f"{patients}, {self.events} with the outcome"
+        by = " by the horizon" if isinstance(self.outcomes, Times) else ""
+        return patients if self.events is None else f"{patients}, {self.events} with the outcome{by}"
 
     @property
     def set_aside(self) -> tuple[str, ...]:
@@ -88,7 +95,7 @@ class Cohort:
         return replace(
             self,
             patient_ids=tuple(compress(self.patient_ids, kept)),
-            had_event=None if self.had_event is None else self.had_event[kept],
+            outcomes=self.outcomes and self.outcomes.only(kept),
             columns={predictor: values[kept] for predictor, values in self.columns.items()},
             exclusions=(*self.exclusions, *exclusions),
             summed_fractions=len(self.summed_ids - aside),

@@ -1,28 +1,28 @@
 """Each patient's outcome under the study's endpoint, and who has none that can be trusted."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from fedntcp_client.cohort.durations import read_duration
 from fedntcp_client.cohort.screening import Screening
-from fedntcp_client.intake.clinical_table import ClinicalTable, Rules, TableColumn
-from fedntcp_client.intake.tables.units import conversion
+from fedntcp_client.cohort.times import read_months, read_times
+from fedntcp_client.intake.clinical_table import ClinicalTable, Rules
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.outcomes.endpoint import GRADE_RANGE, Endpoint
+from fedntcp_common.outcomes.observed import Grades, Outcomes
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.variables.declarations import Variable
 
-_LONGEST_FOLLOW_UP_MONTHS = 600
 _ENOUGH_FOR_A_PATTERN = 5
 
 
 def read_outcome(
     clinical: ClinicalTable, endpoint: Endpoint, variables: dict[str, Variable], screening: Screening
-) -> Bools:
-    """Whether each row of the table had an event. The rows where that is not known are excluded."""
+) -> Outcomes:
+    """For each row of the table. The rows where it is not known are excluded."""
+    if endpoint.time:
+        return read_times(clinical, endpoint, variables, screening)
     try:
         thresholds = np.array([[endpoint.threshold(visit, variables)] for visit in endpoint.visits])
     except ValueError as error:
@@ -41,7 +41,7 @@ def read_outcome(
 
     if endpoint.onset and endpoint.follow_up and endpoint.min_follow_up_months:
         _refuse_last_contact_as_onset(clinical, endpoint.onset, endpoint.follow_up)
-        onset = _read_months(clinical, endpoint.onset, variables, screening, may_be_empty=not event.any())
+        onset = read_months(clinical, endpoint.onset, variables, screening, may_be_empty=not event.any())
         screening.exclude_empty(onset, ExclusionReason.MISSING_OUTCOME, among=event)
         event &= onset.values <= endpoint.min_follow_up_months
     must_qualify = ~event if endpoint.keep_early_events else np.ones_like(event)
@@ -53,7 +53,7 @@ def read_outcome(
             screening.exclude_empty(visits[at], ExclusionReason.MISSING_OUTCOME, among=must_qualify)
 
     if endpoint.follow_up and endpoint.min_follow_up_months:
-        follow_up = _read_months(clinical, endpoint.follow_up, variables, screening, may_be_empty=False)
+        follow_up = read_months(clinical, endpoint.follow_up, variables, screening, may_be_empty=False)
         screening.exclude_empty(follow_up, ExclusionReason.MISSING_OUTCOME, among=must_qualify)
         months = follow_up.values
         short = must_qualify & (months < endpoint.min_follow_up_months)
@@ -61,7 +61,8 @@ def read_outcome(
         for index in np.flatnonzero(short).tolist():
             detail = f"followed for {months[index]:g} months, of the {endpoint.min_follow_up_months:g} required"
             screening.exclude(index, ExclusionReason.SHORT_FOLLOW_UP, detail)
-    return event
+    worst = np.nan_to_num(np.fmax.reduce(grades)).astype(np.int64)
+    return Grades(event, worst, worst) if endpoint.ordinal else Outcomes(event)
 
 
 def _refuse_yes_no_as_grades(clinical: ClinicalTable, endpoint: Endpoint, grades: Floats, thresholds: Floats) -> None:
@@ -102,7 +103,7 @@ def _refuse_last_contact_as_onset(clinical: ClinicalTable, onset: str, follow_up
 
 def _visit_rules(endpoint: Endpoint, visit: str, variables: dict[str, Variable]) -> Rules:
     variable = variables.get(visit, Variable())
-    if endpoint.min_grade is None:
+    if endpoint.min_grade is None and not endpoint.ordinal:
         remedy = (
             "An outcome is 0 or 1. For grades, give min_grade in the study's [outcome]; "
             f'for other codes, give codes or missing under [columns."{visit}"] in the site file.'
@@ -113,7 +114,7 @@ def _visit_rules(endpoint: Endpoint, visit: str, variables: dict[str, Variable])
             f'Give codes or missing under [columns."{visit}"] in the site file, '
             f"or declare the scale in the study, under [variables.{visit}]."
         )
-        whole_numbers, bounds = variable.range is None, variable.range or GRADE_RANGE
+        whole_numbers, bounds = endpoint.ordinal or variable.range is None, variable.range or GRADE_RANGE
     return Rules(
         variable if variable.levels else Variable(unit=variable.unit, range=bounds),
         remedy,
@@ -121,21 +122,3 @@ def _visit_rules(endpoint: Endpoint, visit: str, variables: dict[str, Variable])
         decides_outcome=True,
         may_be_empty=len(endpoint.visits) > 1 and visit not in endpoint.required_visits,
     )
-
-
-def _read_months(
-    clinical: ClinicalTable, name: str, variables: dict[str, Variable], screening: Screening, *, may_be_empty: bool
-) -> TableColumn:
-    """To the nearest tenth, so that 365 days and 52 weeks are 12 months."""
-    declared = variables.get(name, Variable())
-    unit = declared.unit or "months"
-    if declared.levels or (to_months := conversion(unit, "months")) is None:
-        raise InputError(f"The study's [variables.{name}] must be a time, in days, weeks, months or years.")
-    variable = Variable(unit=unit, range=declared.range or (0, _LONGEST_FOLLOW_UP_MONTHS / to_months))
-    remedy = f'It must be a time in {unit}. For another unit, give unit under [columns."{name}"] in the site file.'
-    rules = Rules(
-        variable, remedy, decides_outcome=True, may_be_empty=may_be_empty, has_default_range=not declared.range
-    )
-    column = read_duration(clinical, name, rules) if clinical.settings(name).start else clinical.read(name, rules)
-    screening.exclude_invalid(column)
-    return replace(column, values=np.round(column.values * to_months, 1))

@@ -23,7 +23,7 @@ def shard_secret(keys: SiteKeys) -> bytes:
 
 def random_shards(
     patient_ids: Sequence[str],
-    outcome: Bools,
+    outcome: Bools | Ints,
     min_count: int,
     most: int | None,
     secret: bytes,

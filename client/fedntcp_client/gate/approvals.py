@@ -241,10 +241,14 @@ class Approvals:
         return records
 
     def _shards(self, approval: Approval, cohort: Cohort, earlier: Ints | None) -> tuple[int, ...]:
-        if approval.study.segmentation:
+        if not cohort.outcomes:
             return ()
         min_count, secret = approval.privacy.min_count, shard_secret(self.keys)
-        return tuple(random_shards(cohort.patient_ids, cohort.outcome, min_count, None, secret, earlier).tolist())
+        return tuple(
+            random_shards(
+                cohort.patient_ids, cohort.outcomes.classes(min_count), min_count, None, secret, earlier
+            ).tolist()
+        )
 
     def _cohort_path(self, approval_id: str) -> Path:
         return self.records / "cohorts" / f"{approval_id}.cohort"

@@ -1,18 +1,18 @@
 """A site applies only a model that is in the study or that a fit gave, to the patients who belong to it, once."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from fedntcp_client.study.fits import FollowedLogistic, FollowedRecalibration
+from fedntcp_client.study.fits import FollowedRecalibration, FollowedRegression
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.replay import replayed
 from fedntcp_client.study.run import key_of
 from fedntcp_common.io.wire import content_digest
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.logistic import LogisticSpec
 from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.procedures.event_rates import EventRate, for_fold, for_pool, sampling_offset
-from fedntcp_common.procedures.logistic import LogisticFit, null_fit
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
 from fedntcp_common.protocol.requests.scoring import Score, Vouch
@@ -45,14 +45,14 @@ def check_score(request: Score, site: Participation) -> None:
         raise DepartureError(_WRONG_PART)
     if (request.recalibrates is not None) != (request.use == "recalibration"):
         raise DepartureError(_WRONG_PART)
-    site.run.once(key_of("scores", request.model, request.use, stage), request.name, _TWICE)
+    site.run.once(key_of("scores", request.model, request.use, stage, request.grade), request.name, _TWICE)
 
 
 def check_loss(request: Loss, site: Participation) -> None:
     training = site.run.parts.training_side(request.part)
     if training is None:
         raise DepartureError(_WRONG_PART)
-    ridges = site.fits.spec(request.model, LogisticSpec).ridge
+    ridges = site.fits.spec(request.model, RegressionSpec).ridge
     tuned = {
         content_digest(own) for ridge in ridges for own, _ in _result(request.model, training, site, "tuning", ridge)
     }
@@ -140,16 +140,14 @@ def _fitted(model: str, part: Part, claimed: Fitted, site: Participation) -> Ite
         return
     yield from _result(model, part, site, "final")
     yield from _result(model, part, site, "fallback")
-    if site.fits.spec(model, LogisticSpec).stepwise:
-        yield from _result(model, part, site, "selection", *claimed.equation.terms())
-        scaling = site.fits.screened(model, part, site.fits.inputs(model).terms)
-        yield null_fit(scaling).model(), EventRate(scaling.events, scaling.patients)
+    if site.fits.spec(model, RegressionSpec).stepwise:
+        yield from _result(model, part, site, "selection", *claimed.equation.selected_terms())
 
 
 def _result(model: str, part: Part, site: Participation, *purpose: str | float) -> Iterator[_Trained]:
-    if isinstance(followed := site.fits.at_maximum(model, part, *purpose), FollowedLogistic):
-        scaling = followed.scaling
-        yield LogisticFit.of(followed.start, scaling, followed.fit).model(), EventRate(scaling.events, scaling.patients)
+    if isinstance(followed := site.fits.at_maximum(model, part, *purpose), FollowedRegression):
+        with suppress(DepartureError):  # a fit that a later one replaced has no baseline
+            yield site.fits.model(followed), EventRate(followed.scaling.events, followed.scaling.patients)
 
 
 def _event_rate(pool: Part, site: Participation) -> EventRate:

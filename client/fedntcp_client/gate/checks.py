@@ -11,7 +11,7 @@ from typing import Any
 from fedntcp_client.gate.certified_scores import check_loss, check_score, check_vouching
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.replay import replayed
-from fedntcp_common.models.logistic import LogisticSpec
+from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.procedures.term_checks import rare_terms
 from fedntcp_common.protocol.requests.base import Request
 from fedntcp_common.protocol.requests.ranks import Column, RankMoments, RankTable
@@ -58,7 +58,7 @@ def _rank_moments(request: RankMoments, site: Participation) -> None:
     inputs = Inputs(terms=tuple(column.term for column in columns), dose=columns[0].dose if columns else "eqd2")
 
     def passed(model: str) -> bool:
-        if not site.fits.spec(model, LogisticSpec).max_correlation:
+        if not site.fits.spec(model, RegressionSpec).max_correlation:
             return False
         scaling = site.fits.scaling(model, request.part, site.fits.inputs(model).terms, inputs.terms)
         return (request.rows, request.patients) in (((), 0), ((0,), scaling.patients))
@@ -78,6 +78,6 @@ def _for_some_model(passed: Callable[[str], bool], inputs: Inputs, site: Partici
 
 def _models_with(inputs: Inputs, site: Participation) -> Iterator[str]:
     for model, spec in site.study.models.items():
-        own = site.fits.inputs(model) if isinstance(spec, LogisticSpec) else None
+        own = site.fits.inputs(model) if isinstance(spec, RegressionSpec) else None
         if own and own.dose == inputs.dose and set(inputs.terms).issubset(own.terms):
             yield model

@@ -231,7 +231,7 @@ def _require_passed(check: CountCheck, site: Participation) -> None:
 
 
 def _require_pool(part: Part, site: Participation) -> None:
-    if sorted(part.sites) != sorted(site.pool):
+    if not site.is_validation_pool(part):
         raise DepartureError("it asked for a sum over only some of the sites that are validated together")
 
 

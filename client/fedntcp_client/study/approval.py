@@ -91,7 +91,7 @@ def status_of(cohort: Cohort, privacy: SitePrivacy, trains: bool) -> SiteStatus:
 def cohort_digest(cohort: Cohort) -> str:
     """Changes with any patient, outcome or value. It stays at the site."""
     content = hashlib.sha256(json.dumps(cohort.patient_ids).encode() + cohort.strata.tobytes())
-    for values in cohort.columns.values():
+    for values in (*cohort.columns.values(), *cohort.outcome_details.values()):
         content.update(values.astype("<f8").tobytes())
     for dvhs in cohort.dvhs.values():
         content.update(dvhs.dose_gy.astype("<f8").tobytes() + dvhs.shares.astype("<f8").tobytes())

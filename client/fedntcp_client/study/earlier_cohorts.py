@@ -15,6 +15,7 @@ import numpy as np
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.intake.tables.table import normalised_id
 from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.outcomes.observed import Grades
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.study.study_file import Study
@@ -42,6 +43,9 @@ class CohortRecord(Message):
         files = {maps.model_dump_json(): [path.name for path in paths] for maps, paths in cohort.maps.items()}
         files |= {"scan": [scan.sample.name for scan in cohort.scans]} if cohort.scans else {}
         values = {f"{own.name} {own.dose}": column for own, column in cohort.columns.items()}
+        if study.segmentation is None:  # so that one patient's longer follow-up counts as a change
+            columns = " ".join(study.endpoint.columns)
+            values |= {f"{name} of {columns}": own for name, own in cohort.outcome_details.items()}
         values |= {key: np.array([zlib.crc32(name.encode()) for name in names]) for key, names in files.items()}
         groups, size = list(_groups(study, cohort)), len(cohort.patient_ids)
         return cls(
@@ -68,6 +72,9 @@ def _groups(study: Study, cohort: Cohort) -> Iterator[tuple[str, Bools]]:
     if study.segmentation is not None:
         return
     yield from sides(_OUTCOME, cohort.outcome.astype(float), cohort.outcome)
+    if isinstance(outcomes := cohort.outcomes, Grades):
+        for grade in np.unique(outcomes.lowest)[1:]:
+            yield from sides(_OUTCOME, cohort.outcome.astype(float), outcomes.lowest >= grade)
     for own, values in cohort.columns.items():
         distinct = np.unique(values[~np.isnan(values)])
         if levels_of(own.name, study.all_variables) or len(distinct) <= 2:

@@ -1,6 +1,6 @@
 """All that a site answers an approved study from: the frozen cohort, its shards, and the secrets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,10 @@ from fedntcp_client.study.approval import Approval, status_of
 from fedntcp_client.study.fits import Fits
 from fedntcp_client.study.run import Run
 from fedntcp_client.study.sealing import Sealer
+from fedntcp_common.outcomes.judged import Judged
+from fedntcp_common.outcomes.likelihoods import PatientLikelihood
+from fedntcp_common.outcomes.observed import Outcomes
+from fedntcp_common.procedures.forms import Form
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.requests.base import Fold, Part
 from fedntcp_common.protocol.requests.ranks import Column
@@ -48,6 +52,10 @@ class Participation:
         self.first_fold = (0, 0)
         self.pool = {self.name}
         """The sites with this one's role. Both are from the participants of the current round."""
+        self.worked_out: dict[Hashable, object] = {}
+        """What several answers share, and can be worked out again after a restart."""
+        self._judged: dict[int | None, Judged] = {}
+        self._likelihoods: dict[Form, PatientLikelihood] = {}
         self._run: Run | None = None
         self._fits: Fits | None = None
         self._shard_secret = shard_secret(keys)
@@ -61,6 +69,46 @@ class Participation:
     @cached_property
     def outcome(self) -> Bools:
         return self.cohort.outcome
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """As fits may see them."""
+        assert self.cohort.outcomes
+        return self.cohort.outcomes.coarsened(1 if self.approval.privacy.allow_inferable_counts else self.min_count)
+
+    @cached_property
+    def unjudged(self) -> tuple[int | None, ...]:
+        """Where the site takes no part in validation: at some grades, or (None) for the study's own outcome."""
+        assert self.cohort.outcomes
+        outcomes, grades = self.cohort.outcomes, self.study.endpoint.other_grades(self.study.all_variables)
+        return tuple(
+            grade
+            for grade in (None, *grades)
+            if not (outcomes.can_be_judged(self.min_count, grade) and (grade is None or self.status == "full"))
+        )
+
+    def judging(self, grade: int | None) -> list[str]:
+        """The sites that are validated together at a grade, or for the study's own outcome."""
+        return sorted(site for site in self.pool if grade not in self.run.unjudged[site])
+
+    def is_validation_pool(self, part: Part) -> bool:
+        grades = (None, *self.study.endpoint.other_grades(self.study.all_variables))
+        return any(sorted(part.sites) == self.judging(grade) for grade in grades)
+
+    def judged(self, grade: int | None = None, among: Bools | None = None) -> Judged:
+        """Some of the patients are weighted by their own censoring."""
+        if grade in self.unjudged or grade not in (None, *self.study.endpoint.other_grades(self.study.all_variables)):
+            raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+        if among is not None and not among.all():
+            return self.outcomes.only(among).judged(grade)
+        if grade not in self._judged:
+            self._judged[grade] = self.outcomes.judged(grade)
+        return self._judged[grade]
+
+    def likelihood(self, form: Form) -> PatientLikelihood:
+        if form not in self._likelihoods:
+            self._likelihoods[form] = form.likelihood(self.outcomes)
+        return self._likelihoods[form]
 
     @cached_property
     def columns(self) -> Columns:
@@ -100,7 +148,9 @@ class Participation:
         # Blocks of similar patients need large shards to choose from: just enough shards to fill the folds.
         most = max(study.inner_folds, study.folding.folds if study.folding else 0) if study.centroid_inputs else None
         stored = np.array(self.approval.shards) if self.approval.shards else None
-        return random_shards(self.cohort.patient_ids, self.outcome, self.min_count, most, self._shard_secret, stored)
+        assert self.cohort.outcomes
+        classes = self.cohort.outcomes.classes(self.min_count)
+        return random_shards(self.cohort.patient_ids, classes, self.min_count, most, self._shard_secret, stored)
 
     @cached_property
     def shards(self) -> Shards:
@@ -121,16 +171,13 @@ class Participation:
         note_selection(self.outcome[inside])
         return inside
 
-    def memberships(self, parts: Sequence[Part], at_once: int) -> Iterator[tuple[slice, Bools]]:
-        """Runs of patients, each with whether they lie in each part. That has shape (parts, patients)."""
-        here = np.array([[self.name in part.sites] for part in parts])
-        shards = None
-        if any(part.folds for part in parts):
-            shards = here & np.array([self._shards_in(part.folds) for part in parts])
-            note_sizes((shards @ np.bincount(self.shard_of_patient)).tolist())
-        for start in range(0, len(self.outcome), at_once):
-            run = slice(start, start + at_once)
-            yield run, here if shards is None else shards.take(self.shard_of_patient[run], axis=1)
+    def memberships(self, parts: Sequence[Part]) -> Bools:
+        """Whether each patient lies in each of some parts of this site. It has shape (parts, patients)."""
+        if not any(part.folds for part in parts):
+            return np.ones((len(parts), len(self.outcome)), bool)
+        shards = np.array([self._shards_in(part.folds) for part in parts])
+        note_sizes((shards @ np.bincount(self.shard_of_patient)).tolist())
+        return shards.take(self.shard_of_patient, axis=1)
 
     def logits(self, name: str) -> Floats:
         """One for every patient; NaN where no model scored the patient."""

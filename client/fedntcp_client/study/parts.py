@@ -15,6 +15,7 @@ _HELD_OUT: tuple[Side, ...] = ("held out",)
 _SIDES: dict[str, tuple[Side, ...]] = (
     dict.fromkeys(("moments", "terms_are_sparse", "terms_are_close", "sketch", "rank_moments"), _TRAINING)
     | dict.fromkeys(("terms_lack_spikes", "likelihood", "recalibration_totals", "margin_step"), _TRAINING)
+    | dict.fromkeys(("grades_are_rare", "exposure", "trend"), _TRAINING)
     | dict.fromkeys(("dose_bound", "network_step", "network_statistics"), _TRAINING)
     | dict.fromkeys(("loss", "score_moments"), _HELD_OUT)
 )

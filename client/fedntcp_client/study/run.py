@@ -25,6 +25,7 @@ class Run:
         self.min_count = batch.min_count
         self.sites = tuple(sorted(batch.participants))
         self.parts = ListedParts(study, [site for site in self.sites if study.trains_at(site)])
+        self.unjudged = {site: own.unjudged for site, own in batch.participants.items()}
         self.fully_checked = not trusting_models(study.models)
         self.totals = VerifiedTotals(store, self.name)
         self._store = store

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.io.settings import AnyCase, Settings
 from fedntcp_common.models.nca import Nca
+from fedntcp_common.outcomes.endpoint import Endpoint, Family
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention, Variable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs, Patients, distinct_terms
@@ -22,6 +23,10 @@ class Equation(Settings):
 
     def terms(self) -> tuple[str, ...]:
         raise NotImplementedError
+
+    def selected_terms(self) -> tuple[str, ...]:
+        """Those that a selection chose."""
+        return self.terms()
 
     def maps(self) -> MapDefinition | None:
         return None
@@ -41,11 +46,21 @@ class Equation(Settings):
         """With whatever the equation itself adds to its meaning."""
         return endpoint
 
+    def at_grade(self, grade: int) -> Self | None:
+        """For the risk of this grade or worse, if the equation gives it."""
+        return None
+
+    def for_endpoint(self, endpoint: Endpoint, variables: Mapping[str, Variable]) -> Self:
+        """At a study's horizon or grade. Raises ValueError where the equation has its own, and cannot be moved."""
+        return self
+
 
 class ModelSpec(Settings):
     """A `[models.<name>]` table of a study."""
 
     recalibrate: Annotated[Literal["intercept", "platt", "isotonic"] | None, AnyCase] = None
+    families: ClassVar[tuple[Family, ...]] = ("binary", "ordinal")
+    """The outcomes that it can be used with. Of an ordinal one, most kinds see only whether `min_grade` was reached."""
 
     @property
     def learns(self) -> bool:

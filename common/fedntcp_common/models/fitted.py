@@ -30,5 +30,10 @@ class Fitted(Settings):
             logits = step.apply(logits).clip(-MAX_LOGIT, MAX_LOGIT)
         return logits
 
+    def at_grade(self, grade: int | None) -> Self | None:
+        """None stands for the model's own grade, and comes back for one that the model does not give."""
+        equation = self.equation if grade is None else self.equation.at_grade(grade)
+        return self.model_copy(update={"equation": equation}) if equation else None
+
     def recalibrated(self, step: Recalibration) -> Self:
         return self.model_copy(update={"recalibration": (*self.recalibration, step)})

@@ -6,16 +6,31 @@ from fedntcp_common.models.logistic import LogisticEquation, LogisticSpec
 from fedntcp_common.models.naive_bayes import NaiveBayesEquation, NaiveBayesSpec
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
-from fedntcp_common.models.parametric import LkbEquation, WeibullEquation
+from fedntcp_common.models.ordinal import OrdinalEquation, OrdinalSpec
+from fedntcp_common.models.parametric import LkbEquation
+from fedntcp_common.models.survival import CoxEquation, CoxSpec, WeibullEquation, WeibullSpec
 from fedntcp_common.models.svm import SvmEquation, SvmSpec
 
-Specs = LogisticSpec | SvmSpec | KnnSpec | NaiveBayesSpec | ForestSpec | DenseNetSpec | RcnnSpec
+Specs = (
+    LogisticSpec
+    | CoxSpec
+    | WeibullSpec
+    | OrdinalSpec
+    | SvmSpec
+    | KnnSpec
+    | NaiveBayesSpec
+    | ForestSpec
+    | DenseNetSpec
+    | RcnnSpec
+)
 """Kind "published" comes on top of these: it holds a saved model with any of the equations."""
 
 Equations = (
     LogisticEquation
     | LkbEquation
+    | CoxEquation
     | WeibullEquation
+    | OrdinalEquation
     | SvmEquation
     | KnnEquation
     | NaiveBayesEquation

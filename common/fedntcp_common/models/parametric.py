@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from fedntcp_common.models.base import Equation
-from fedntcp_common.models.logistic import LinearEquation
 from fedntcp_common.models.notation import TO_LOGIT, exact, printed
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention
@@ -37,24 +36,3 @@ class LkbEquation(Equation):
         yield f"t = ({printed(self.predictor)} - {td50}) / ({m} * {td50})  # TD50 = {td50} Gy, m = {m}"
         yield "p = Phi(t)  # the standard normal distribution function"
         yield TO_LOGIT
-
-
-class WeibullEquation(LinearEquation):
-    """Accelerated failure time: risk = 1 - exp(-(horizon / exp(linear predictor)) ^ exp(log_shape))."""
-
-    kind: Literal["weibull"]
-    log_shape: float
-    horizon_months: PositiveFloat
-
-    def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
-        log_hazard = np.exp(self.log_shape) * (np.log(self.horizon_months) - self.linear_predictor(patients, dose))
-        return np.asarray(np.log(np.expm1(np.exp(np.clip(log_hazard, -50, 5)))))
-
-    def formula(self) -> Iterator[str]:
-        horizon = exact(self.horizon_months)
-        yield from self.linear_formula("L")
-        yield f"p = 1 - exp(-(({horizon} / exp(L))^exp({exact(self.log_shape)})))  # by {horizon} months"
-        yield TO_LOGIT
-
-    def endpoint_in_words(self, endpoint: str) -> str:
-        return f"{endpoint}, within {self.horizon_months:g} months"

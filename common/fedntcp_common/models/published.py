@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import PositiveFloat, ValidationInfo, field_validator
 
 from fedntcp_common.io.errors import InputError, suggest
 from fedntcp_common.io.words import quoted
-from fedntcp_common.models.base import ModelSpec
+from fedntcp_common.models.base import Equation, ModelSpec
 from fedntcp_common.models.model_file import ModelFile, read_model
-from fedntcp_common.models.parametric import WeibullEquation
+from fedntcp_common.models.ordinal import OrdinalEquation
+from fedntcp_common.models.survival import WeibullEquation
+from fedntcp_common.outcomes.endpoint import Endpoint, Family
+from fedntcp_common.outcomes.time_units import months_in
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.inputs import Inputs
 
@@ -32,12 +35,19 @@ def find_model(name: str, folder: Path) -> ModelFile:
     raise InputError(f"'{name}' is neither a model's file or folder nor a shipped model. {suggest(name, shipped)}")
 
 
+def _moved(model: ModelFile, equation: Equation) -> ModelFile:
+    if model.recalibration and equation != model.equation and not isinstance(equation, OrdinalEquation):
+        raise ValueError("it was recalibrated for its own horizon, so it gives no risk at another. Use that horizon")
+    return model.model_copy(update={"equation": equation})
+
+
 class PublishedSpec(ModelSpec):
     kind: Literal["published"]
     horizon_months: PositiveFloat | None = None
     """Replaces that of a time-to-event model."""
     model: ModelFile
     """The study holds the model itself, so its fingerprint covers every coefficient."""
+    families: ClassVar[tuple[Family, ...]] = get_args(Family)
 
     @field_validator("model", mode="before")
     @classmethod
@@ -47,10 +57,19 @@ class PublishedSpec(ModelSpec):
         if isinstance(value, ModelFile) and (horizon_months := info.data.get("horizon_months")):
             if not isinstance(value.equation, WeibullEquation):
                 raise ValueError("only a Weibull model has a horizon. Remove 'horizon_months'")
-            return value.model_copy(
-                update={"equation": value.equation.model_copy(update={"horizon_months": horizon_months})}
-            )
+            if (unit := value.equation.clock()[1]) is None:
+                raise ValueError("the model does not say its unit of time. Add time_unit to its file")
+            return _moved(value, value.equation.at_horizon(horizon_months / months_in(unit)))
         return value
+
+    def for_endpoint(self, endpoint: Endpoint, variables: Mapping[str, Variable]) -> Self:
+        """With the model at the study's horizon or grade."""
+        equation = self.model.equation.for_endpoint(endpoint, variables)
+        if equation == self.model.equation:
+            return self
+        if self.horizon_months:
+            raise ValueError("horizon_months is not the horizon of the study's outcome. Remove it")
+        return self.model_copy(update={"model": _moved(self.model, equation)})
 
     @property
     def learns(self) -> bool:

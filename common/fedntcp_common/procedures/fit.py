@@ -12,7 +12,7 @@ import numpy as np
 
 from fedntcp_common.procedures.totals import Totals
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps, LogisticStart, RecalibrationStart
+from fedntcp_common.protocol.requests.likelihood import AnyStart, LikelihoodSteps
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import Likelihood, Newton, NoMaximumError
 
@@ -85,7 +85,7 @@ def unpacked(sums: Floats, columns: int) -> Likelihood:
     return Likelihood(float(sums[0]), sums[1 : 1 + columns], information)
 
 
-def next_step(all_training: Part, start: LogisticStart | RecalibrationStart, fit: Fit) -> LikelihoodSteps:
+def next_step(all_training: Part, start: AnyStart, fit: Fit) -> LikelihoodSteps:
     return LikelihoodSteps(
         part=all_training,
         model=start.model,
@@ -96,7 +96,7 @@ def next_step(all_training: Part, start: LogisticStart | RecalibrationStart, fit
     )
 
 
-async def maximise(totals: Totals, all_training: Part, start: LogisticStart | RecalibrationStart, fit: Fit) -> Fit:
+async def maximise(totals: Totals, all_training: Part, start: AnyStart, fit: Fit) -> Fit:
     """Raises NoMaximumError where there is none."""
     while not fit.finished:
         fit = fit.after((await totals.total(next_step(all_training, start, fit))).sums)

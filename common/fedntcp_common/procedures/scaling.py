@@ -44,12 +44,6 @@ class Scaling:
     def without(self, terms: Container[str]) -> "Scaling":
         return self.only(self.inputs.without(terms).terms)
 
-    def to_own_scale(self) -> Floats:
-        """The matrix from an intercept and the weights of standardised terms, to those of the terms as they are."""
-        transform = np.diag(np.r_[1, 1 / self.scales])
-        transform[0, 1:] = -self.means / self.scales
-        return transform
-
     def updated(self, other: "Scaling") -> "Scaling":
         """With the counts of `other`, and its values for the terms that it has."""
         means, sds, index = self.means.copy(), self.sds.copy(), self._index(other.inputs.terms)

@@ -58,6 +58,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
         return times(2, training + Counter(judge_contours=1))
     models = len(study.models)
     stages = 1 + study.leave_one_site_out + bool(study.folding) if trains else 1
+    stages *= 1 + len(study.endpoint.other_grades(study.all_variables))
     subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
     networks = sum(inputs.maps is not None for inputs in study.inputs)
 
@@ -71,6 +72,9 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     budget += times(stages * models * (models - 1) // 2, {"compare_concordance": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3, "sets_are_close": 1 + len(study.subgroups)})
     budget += times(networks, _PER_NETWORK)
+    if study.endpoint.horizon:  # curves for the pool, the site and three risk groups, and checks of the rest
+        budget += times(models * (stages + subgroups), {"horizon_totals": 1})
+        budget += times(1 + models, {"events_are_few": 10, "incidence": 3})
     if trains:
         folds = study.folding.folds * study.folding.repeats if study.folding else 0
         repeats = study.folding.repeats if study.folding and study.folding.repeats > 1 else 0

@@ -12,6 +12,7 @@ from fedntcp_common.protocol.requests import (
     classifiers,
     cohort_table,
     discrimination,
+    follow_up,
     joining,
     likelihood,
     networks,
@@ -33,6 +34,7 @@ REQUESTS: dict[str, type[Request[Any]]] = {
         sparseness,
         training,
         likelihood,
+        follow_up,
         relations,
         classifiers,
         networks,
@@ -126,6 +128,8 @@ class Participant(Message):
     first_fold: tuple[int, int]
     """Where the site starts to deal its non-event and event shards, so that folds are stratified over all sites."""
     trains: bool = False
+    unjudged: tuple[int | None, ...] = Field(default=(), exclude_if=lambda grades: not grades)
+    """As the site said when it joined."""
 
 
 class ReturnedTotals(Message):

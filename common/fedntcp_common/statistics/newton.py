@@ -76,6 +76,9 @@ class Newton:
 
     def update(self, at: Likelihood) -> None:
         self._steps += 1
+        if not self.coefficients.size:  # a Cox model without terms
+            self.converged, self.log_likelihood = True, at.value
+            return
         moved = self.coefficients - self._base
         objective = at.value - exact.dot(self._penalty * self.coefficients, self.coefficients) / 2
         if objective < self._objective - 1e-10 * (1 + abs(self._objective)):

@@ -28,12 +28,12 @@ def share_below(values: Floats, others: Floats) -> Floats:
     return below / (2 * max(len(others), 1))
 
 
-def placements(scores: Floats, outcome: Bools) -> Floats:
+def placements(scores: Floats, outcome: Bools, weights: Floats) -> Floats:
     """Each patient's DeLong placement value. The mean over the events is the AUC, as is that over the non-events."""
-    placed = np.empty(len(scores))
-    placed[outcome] = share_below(scores[outcome], scores[~outcome])
-    placed[~outcome] = 1 - share_below(scores[~outcome], scores[outcome])
-    return placed
+    level = np.unique(scores, return_inverse=True)[1]
+    non_events, events = (np.bincount(level, weights * side) for side in (~outcome, outcome))
+    below = [(np.cumsum(own) - own / 2)[level] / own.sum() for own in (non_events, events)]
+    return np.asarray(np.where(outcome, below[0], 1 - below[1]))
 
 
 def percentiles(rows: Floats, edges: Floats, totals: Floats) -> Floats:

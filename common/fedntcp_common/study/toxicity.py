@@ -28,6 +28,12 @@ MAX_MODELS = 50
 MAX_TERMS = 5000
 """Of one model, once wildcards and levels are written out."""
 
+_KINDS = {
+    "binary": "For 'cox' and 'weibull' it needs a time, an event and a horizon, and for 'ordinal', ordinal = true",
+    "ordinal": "It needs an outcome with a time, an event and a horizon",
+    "time to event": "It would count censored patients as free of the event. Use 'cox', 'weibull' or 'published'",
+}
+
 AnySpec = Annotated[Specs | PublishedSpec, Field(discriminator="kind")]
 
 
@@ -106,9 +112,13 @@ class ToxicityStudy(Settings):
             self.outcome, predictors, self.all_variables, self.features, maps, self.contours, None, optional, terms
         )
 
+    @cached_property
+    def endpoint(self) -> Endpoint:
+        return as_endpoint(self.outcome)
+
     @property
     def outcome_in_words(self) -> str:
-        return describe_outcome(self.outcome)
+        return describe_outcome(self.outcome, self.all_variables)
 
     @property
     def learns(self) -> bool:
@@ -149,6 +159,24 @@ class ToxicityStudy(Settings):
         return self
 
     @model_validator(mode="after")
+    def _models_fit_the_outcome(self) -> Self:
+        endpoint, variables = self.endpoint, self.all_variables
+        endpoint.check(variables)
+        if self.design == "case-control" and endpoint.family != "binary":
+            raise ValueError("design: a case-control study needs a yes/no outcome")
+        for name, spec in self.models.items():
+            if endpoint.family not in spec.families:
+                raise ValueError(
+                    f"models.{name}: kind '{spec.kind}' does not fit this outcome. {_KINDS[endpoint.family]}"
+                )
+        for name, spec in self._published():
+            try:
+                self.models[name] = spec.for_endpoint(endpoint, variables)
+            except ValueError as error:
+                raise ValueError(f"models.{name}: {error}") from None
+        return self
+
+    @model_validator(mode="after")
     def _contours_are_used(self) -> Self:
         if self.contours:
             drawn = self.contours.model.layout.organs
@@ -174,9 +202,7 @@ class ToxicityStudy(Settings):
         for name, count in Counter(name.casefold() for name in self.models).items():
             if count > 1:
                 raise ValueError(f"two models are named '{name}' but for letter case. Rename one")
-        endpoint = as_endpoint(self.outcome)
-        for visit in endpoint.visits:
-            endpoint.threshold(visit, self.all_variables)
+        endpoint = self.endpoint
         for name, spec in self.models.items():
             try:
                 terms = spec.inputs(self.all_variables).terms

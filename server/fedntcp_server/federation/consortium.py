@@ -58,6 +58,11 @@ class Members:
         """Those of the sites that may describe themselves."""
         return Part(sites=tuple(site for site in sites if self.join_replies[site].status == "full"))
 
+    def judged(self, sites: Sequence[str], grade: int | None = None) -> tuple[str, ...]:
+        """Those of the sites that take part in validation. None do unless one may describe itself or all take part."""
+        judged = tuple(site for site in sites if grade not in self.join_replies[site].unjudged)
+        return judged if len(judged) == len(sites) or self.reporting(judged).sites else ()
+
     def why_silent(self, site: str) -> str:
         join_reply = self.join_replies[site]
         rule = f"fewer than {join_reply.min_count} events or fewer than {join_reply.min_count} non-events"

@@ -134,7 +134,11 @@ def _participants(joined: dict[str, JoinReply], training: tuple[str, ...]) -> di
             raise InputError(f"Site '{first}' has approved a roster without '{site}'. It must approve the study again.")
         sealed_seed = joined[first].sealed_seeds.get(site)
         participants[site] = Participant(
-            approval=join_reply.approval, sealed_seed=sealed_seed, first_fold=shards, trains=site in training
+            approval=join_reply.approval,
+            sealed_seed=sealed_seed,
+            first_fold=shards,
+            trains=site in training,
+            unjudged=join_reply.unjudged,
         )
         if site in training and join_reply.patients and join_reply.events:
             counts = (join_reply.patients - join_reply.events, join_reply.events)

@@ -16,6 +16,7 @@ async def score(
     *,
     for_ranking: bool = False,
     repeats: int = 0,
+    grade: int | None = None,
 ) -> str:
     """The sites of `part` keep the scores. `model` is the name in the study of what the scorers were fitted for."""
     request = Score(
@@ -26,6 +27,7 @@ async def score(
         scorers=tuple(scorers),
         for_ranking=for_ranking,
         repeats=repeats,
+        grade=grade,
     )
     if not any(scorer.model.inputs().maps for scorer in scorers):
         return await _named(federation, request)

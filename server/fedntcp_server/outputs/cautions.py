@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fedntcp_common.io.lists import some
 from fedntcp_common.io.words import counted
 from fedntcp_common.models.base import ModelSpec
-from fedntcp_common.models.logistic import FALLBACK_RIDGE
 from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.regression import FALLBACK_RIDGE
 from fedntcp_common.outcomes.endpoint import Endpoint
 from fedntcp_common.statistics.sample_size import ASSUMED_R2_SHARE, development_size
 from fedntcp_common.study.study_file import Study

@@ -4,7 +4,7 @@ import math
 
 from fedntcp_common.statistics.rounding import decimals_for
 from fedntcp_server.results.cohort import CohortTable, Summary
-from fedntcp_server.results.metrics import MetaAnalysis, Metrics, PairedTest, Quartiles, Stage
+from fedntcp_server.results.metrics import IncidenceCurve, MetaAnalysis, Metrics, PairedTest, Quartiles, Stage
 from fedntcp_server.results.models import FitDetails
 from fedntcp_server.results.record import Interval, Record
 from fedntcp_server.results.study import Results
@@ -18,6 +18,9 @@ def shorten_descriptions(results: Results) -> None:
     for pool in results.pools.values():
         _round(pool, 1 / math.sqrt(pool.n or 1), "site_effect_cramers_v")
         _to_significant(pool, "site_effect_p_value")
+    for pool_curves in results.incidence.values():
+        for curve in (pool_curves.pooled, *pool_curves.sites.values()):
+            _shorten_curve(curve)
     for model in results.models.values():
         _shorten_fit(model)
     if segmentation := results.segmentation:
@@ -33,6 +36,11 @@ def shorten_stage(stage: Stage) -> None:
         _shorten_metrics(metrics)
     for meta in stage.meta.values():
         _shorten_meta_analysis(meta)
+    for other in stage.grades.values():
+        shorten_stage(other)
+    for curve in stage.incidence:
+        _shorten_curve(curve)
+        _to_significant(curve, "mean_risk")
     if repeats := stage.repeats:
         for quartiles in filter(None, (repeats.accuracy, repeats.sensitivity, repeats.specificity)):
             _to_significant(quartiles, *Quartiles.model_fields)
@@ -41,6 +49,14 @@ def shorten_stage(stage: Stage) -> None:
 def shorten_test(test: PairedTest) -> None:
     _shorten(test, test.ci, "difference", "ci")
     _to_significant(test, "se", "z", "p_value")
+
+
+def _shorten_curve(curve: IncidenceCurve) -> None:
+    decimals = [decimals_for(min((high - low) / _INTERVAL_SE, 0.1)) for low, high in curve.risk_ci]
+    curve.risk = list(map(round, curve.risk, decimals))
+    curve.risk_ci = [
+        (round(low, own), round(high, own)) for (low, high), own in zip(curve.risk_ci, decimals, strict=True)
+    ]
 
 
 def _shorten_cohort(table: CohortTable) -> None:
@@ -68,6 +84,9 @@ def _correlation(value: float | None, patients: int) -> float | None:
 
 
 def _shorten_fit(fit: FitDetails) -> None:
+    if test := fit.assumption:
+        _to_significant(test, "p_value")
+        test.terms = {term: float(f"{p_value:.2g}") for term, p_value in test.terms.items()}
     for search in (fit.tuning, fit.nca):
         if search:
             _shorten_losses(search, fit.n, "loss")

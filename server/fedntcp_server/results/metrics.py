@@ -1,8 +1,8 @@
 """How well a model does in one stage."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from fedntcp_server.results.record import Interval, Record, StageName
 
@@ -54,6 +54,12 @@ class Metrics(Record):
     n: int | None = None
     events: int | None = None
     expected_events: float | None = None
+    observed_risk: float | None = None
+    observed_risk_ci: Interval | None = None
+    c_index: float | None = None
+    c_index_se: float | None = None
+    c_index_ci: Interval | None = None
+    """These are for a time to event only. `events` are then those by the horizon."""
     auc: float | None = None
     auc_se: float | None = None
     auc_ci: Interval | None = None
@@ -87,15 +93,20 @@ class Metrics(Record):
     reasons: dict[str, str] = Field(default_factory=dict)
     """A value's reason also holds for its `_se` and `_ci`."""
 
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        applies = self.n is None or self.observed_risk is not None
+        return {key: own for key, own in serialize(self).items() if applies or not key.startswith(("observed_", "c_index"))}
+
     def explain(self, reason: str, *names: str) -> "Metrics":
         """Give the reason for these values, or else for all that are null without one."""
-        null = (name for name, value in self if value is None and not name.endswith(("_se", "_ci")))
+        null = (name for name, value in self.model_dump().items() if value is None and not name.endswith(("_se", "_ci")))
         self.reasons = dict.fromkeys(names or null, reason) | self.reasons
         return self
 
 
 class MetaAnalysis(Record):
-    """Random effects by REML, with Hartung-Knapp intervals. `logit_auc` is on the logit scale throughout."""
+    """Random effects by REML, with Hartung-Knapp intervals. Its name says if it is on the logit or log scale."""
 
     sites: list[str]
     estimate: float | None = None
@@ -128,13 +139,43 @@ class Repeats(Record):
     reason: str | None = None
 
 
+class IncidenceCurve(Record):
+    """Aalen-Johansen's estimate, which is 1 less Kaplan-Meier's where nothing competes. It starts at zero."""
+
+    time: list[float]
+    risk: list[float]
+    risk_ci: list[Interval]
+    at_risk: list[int]
+    """Each site rounds its number to a multiple of `min_count`."""
+
+
+class RiskGroupCurve(IncidenceCurve):
+    n: int
+    mean_risk: float
+    """As the model predicts it, at the horizon."""
+
+
+class Incidence(Record):
+    """Of the sites of one role that were followed to the horizon."""
+
+    pooled: IncidenceCurve
+    sites: dict[str, IncidenceCurve]
+
+
+MetaName = Literal["logit_auc", "slope", "citl", "log_oe_ratio", "logit_c_index"]
+
+
 class Stage(Record):
     pooled: Metrics
     sites: dict[str, Metrics]
-    meta: dict[Literal["logit_auc", "slope", "citl"], MetaAnalysis] = Field(default_factory=dict)
+    meta: dict[MetaName, MetaAnalysis] = Field(default_factory=dict)
     subgroups: dict[str, dict[str, Metrics]] = Field(default_factory=dict)
     """By variable and level; pooled, and for one stage of each model."""
     repeats: Repeats | None = None
+    grades: dict[str, "Stage"] = Field(default_factory=dict)
+    """Of an ordinal model: the same at each other grade or worse, at the sites that have enough patients for it."""
+    incidence: list[RiskGroupCurve] = Field(default_factory=list)
+    """By predicted risk, lowest first; for one stage of each model."""
 
 
 class PairedTest(Record):

@@ -59,10 +59,31 @@ class NetworkFit(Record):
     """Counted from 1."""
 
 
+class AssumptionTest(Record):
+    """Score tests of whether the effects change with time, or from grade to grade. A small p says that they do."""
+
+    name: str
+    p_value: float
+    terms: dict[str, float]
+
+
+class CompetingFit(Record):
+    """The cause-specific model of the competing event. With a ridge it has no standard errors."""
+
+    coefficients: dict[str, float]
+    standard_errors: dict[str, float | None]
+    ridge: float
+
+
 class FitDetails(Record):
     n: int | None = None
     events: int | None = None
     standard_errors: dict[str, float | None] | None = None
+    thresholds: list[float] | None = None
+    """Of an ordinal model, lowest first. The grades that they lead up to are in the model's definition."""
+    threshold_standard_errors: list[float | None] | None = None
+    assumption: AssumptionTest | None = None
+    competing: CompetingFit | None = None
     log_likelihood: float | None = None
     preselected: list[str] | None = None
     steps: list[SelectionStep] | None = None
@@ -81,7 +102,7 @@ class ValidationFits(Record):
     failed: int
     """A repeat of a cross-validation with such a fit is not used."""
     penalised: int
-    """Logistic fits that have no maximum, and were given a weak ridge penalty."""
+    """Fits that have no maximum, and were given a weak ridge penalty."""
     left_out: dict[str, int]
     """For each term of the final model, the fits that lack it: it is rare there, or follows from the others."""
 
@@ -99,7 +120,7 @@ class ModelResult(FitDetails):
     definition: dict[str, Any]
     """The saved model's file, without its large arrays."""
     coefficients: dict[str, float] | None = None
-    """Of a logistic equation, before any recalibration."""
+    """Of a regression's equation, before any recalibration."""
     connectivity: int | None = None
     """Set where all the model's cluster predictors share one."""
     selected_share: dict[str, float] | None = None

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedntcp_common.io.wire import DESCRIPTION
 from fedntcp_server.results.cohort import CohortTable, Pool, SiteResult, Summary
-from fedntcp_server.results.metrics import Comparison
+from fedntcp_server.results.metrics import Comparison, Incidence
 from fedntcp_server.results.models import ModelResult
 from fedntcp_server.results.record import Record, Role
 from fedntcp_server.results.settings import RecordedSettings
@@ -66,6 +66,7 @@ class Results(Record):
     failed_models: dict[str, str] = Field(default_factory=dict)
     """Why each of the study's other models could not be fitted."""
     comparisons: list[Comparison]
+    incidence: dict[Role, Incidence] = Field(default_factory=dict)
     cautions: list[Caution]
     segmentation: SegmentationResult | None = None
     """Only in a segmentation study, which has no events, cohort table or other model."""

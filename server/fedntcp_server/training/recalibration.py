@@ -56,7 +56,7 @@ async def linear_recalibration(
 
 async def _isotonic(train: Trainer, model: str, consortium: Consortium) -> Trainer:
     """Fitted to the groups that each site releases once. Groups remade for each fold could be subtracted."""
-    everyone = consortium.reporting(consortium.training)
+    everyone = consortium.reporting(consortium.judged(consortium.training))
     trained = await train(everyone)
     name = await score(consortium.federation, everyone, [Scorer(part=everyone, model=trained.model)], model, "isotonic")
     released = await consortium.federation.each(GroupSite(part=everyone, name=name))
@@ -77,10 +77,10 @@ async def _isotonic(train: Trainer, model: str, consortium: Consortium) -> Train
 def _isotonic_fit(groups: list[Group]) -> IsotonicRecalibration:
     from scipy.optimize import isotonic_regression
 
-    patients, events, risks = np.array(
-        [(group.patients, group.events, group.mean_risk) for group in sorted(groups, key=lambda group: group.mean_risk)]
+    patients, rates, risks = np.array(
+        [(group.patients, group.rate, group.mean_risk) for group in sorted(groups, key=lambda group: group.mean_risk)]
     ).T
-    fit = isotonic_regression(events / patients, weights=patients)
+    fit = isotonic_regression(rates, weights=patients)
     starts = fit.blocks[:-1]
     predicted = np.add.reduceat(risks * patients, starts) / fit.weights
     return IsotonicRecalibration(predicted=tuple(predicted.clip(1e-12, 1 - 1e-12)), observed=tuple(fit.x[starts]))

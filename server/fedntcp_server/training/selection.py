@@ -1,19 +1,19 @@
-"""Choosing predictors: Spearman pre-selection, and forward stepwise logistic regression."""
+"""Choosing predictors: Spearman pre-selection, and forward stepwise regression."""
 
 import numpy as np
 from scipy.special import chdtrc
 
-from fedntcp_common.models.logistic import LogisticSpec
-from fedntcp_common.procedures.logistic import Design, LogisticFit, null_fit
+from fedntcp_common.models.regression import RegressionSpec
+from fedntcp_common.procedures.regression import RegressionFit
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, RankTable
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
-from fedntcp_server.federation.batching import by_key
+from fedntcp_server.federation.batching import both, by_key
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.federation.spearman import spearman
 from fedntcp_server.results import SelectionStep
-from fedntcp_server.training.likelihood import fit_logistic
+from fedntcp_server.training.likelihood import Fitter
 from fedntcp_server.training.trainer import attempt
 
 
@@ -37,25 +37,23 @@ async def uncorrelated(
 
 
 async def forward_stepwise(
-    design: Design,
-    part: Part,
-    scaling: Scaling,
-    candidates: dict[str, tuple[str, ...]],
-    spec: LogisticSpec,
-) -> tuple[LogisticFit, list[SelectionStep]]:
+    fitter: Fitter, scaling: Scaling, candidates: dict[str, tuple[str, ...]], spec: RegressionSpec
+) -> tuple[RegressionFit, list[SelectionStep]]:
     """A predictor enters with all its terms, by the likelihood-ratio test or by AIC."""
-    fit = null_fit(scaling)
-    steps: list[SelectionStep] = []
-    while candidates:
+
+    async def extended(after: RegressionFit | None) -> dict[str, RegressionFit]:
+        before = after.start.terms if after else ()
         trials = await by_key(
             {
-                name: attempt(
-                    fit_logistic(design, part, scaling.only(fit.scaling.inputs.terms + terms), "selection", after=fit)
-                )
-                for name, terms in candidates.items()
+                name: attempt(fitter(scaling.only(before + own), "selection", after=after))
+                for name, own in candidates.items()
             }
         )
-        fits = {name: trial for name, trial in trials.items() if isinstance(trial, LogisticFit)}
+        return {name: trial for name, trial in trials.items() if isinstance(trial, RegressionFit)}
+
+    fit, fits = await both(fitter(scaling.only(()), "selection"), extended(None))
+    steps: list[SelectionStep] = []
+    while fits:
         options = [
             SelectionStep(
                 predictor=name,
@@ -70,8 +68,9 @@ async def forward_stepwise(
         fit = fits[best.predictor]
         steps.append(best)
         candidates = {name: candidates[name] for name in fits if name != best.predictor}
+        fits = await extended(fit)
     return fit, steps
 
 
-def _aic(fit: LogisticFit) -> float:
-    return 2 * len(fit.coefficients) - 2 * fit.log_likelihood
+def _aic(fit: RegressionFit) -> float:
+    return 2 * len(fit.fit.coefficients) - 2 * fit.log_likelihood

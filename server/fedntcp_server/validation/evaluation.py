@@ -35,9 +35,9 @@ class Evaluation:
 
 
 async def evaluate(consortium: Consortium, scorings: Sequence[Scoring]) -> Evaluation:
-    """The scorings share their pool."""
+    """The scorings share their pool and their grade."""
     scorings = sorted(scorings, key=lambda scoring: STAGES.index(scoring.stage))
-    pairs = _pairs(consortium, scorings)
+    pairs = _pairs(consortium, [scoring for scoring in scorings if scoring.grade is None])
     poolable = [s for s in scorings if len(s.pool) > 1 and not s.failures]
     (at_sites, site_tests), (pooled, pooled_tests) = await both(
         both(
@@ -52,7 +52,7 @@ async def evaluate(consortium: Consortium, scorings: Sequence[Scoring]) -> Evalu
         if len(scoring.pool) == 1:
             pooled[scoring] = sites[scoring.pool[0]]
         elif scoring not in pooled:
-            pooled[scoring] = Metrics().explain(next(iter(scoring.failures.values())))
+            pooled[scoring] = Metrics().explain(next(iter(scoring.failures.values()), _unjudged(scoring, "every site")))
         stages[scoring] = Stage(pooled=pooled[scoring], sites=sites, meta=meta_analyses(sites))
 
     comparisons = []
@@ -86,6 +86,8 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
     federation, study = consortium.federation, consortium.study
 
     async def splitting_sites(scoring: Scoring) -> tuple[str, ...]:
+        if scoring.grade is not None or study.endpoint.horizon:
+            return ()
         answers = await federation.each(
             ThresholdIsReleasable(part=consortium.reporting(scoring.sites), name=scoring.name)
         )
@@ -95,15 +97,19 @@ async def _at_sites(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
     async def measure(scoring: Scoring, at_threshold: tuple[str, ...]) -> dict[str, Metrics]:
         part = consortium.reporting(scoring.sites)
         grouped = scoring.stage != "apparent"
+        with_groups = part if scoring.grade is None else Part(sites=())
         performances, groups = await both(
             federation.each(MeasureSite(part=part, name=scoring.name, ranked_by=scoring.ranking.name)),
-            federation.each(GroupSite(part=part, name=scoring.name, at_threshold=at_threshold, in_tenths=grouped)),
+            federation.each(
+                GroupSite(part=with_groups, name=scoring.name, at_threshold=at_threshold, in_tenths=grouped)
+            ),
         )
         released = {site: reply.performance for site, reply in performances.items() if reply.performance}
         if released and len(released) < len(performances):  # or the pooled sums less the others' would give it away
             del released[min(released, key=lambda site: released[site].sums.patients)]
+        groupings = {site: Grouping(own.groups, own.below_threshold, grouped) for site, own in groups.items()}
         return {
-            site: metrics_of(released[site], Grouping(groups[site].groups, groups[site].below_threshold, grouped))
+            site: metrics_of(released[site], groupings.get(site))
             if site in released
             else Metrics().explain(FEW_RISKS_REASON)
             for site in performances
@@ -144,23 +150,36 @@ async def _pooled(
         measured = await by_key({s: pooled_performance(consortium, all_scores[s], s.ranking) for s in shown})
         return measured, await by_key({pair: compare(*pair) for pair in pairs if all(map(measured.get, pair))})
 
-    grouped = [scoring.stage != "apparent" for scoring in scorings]
+    with_groups = [scoring for scoring in scorings if scoring.grade is None]
+    grouped = [scoring.stage != "apparent" for scoring in with_groups]
     (performances, tests), groupings = await both(
         measure_and_compare(),
-        pooled_groupings(federation, list(all_scores.values()), grouped, consortium.study.threshold_logit),
+        pooled_groupings(federation, [all_scores[s] for s in with_groups], grouped, consortium.study.threshold_logit),
     )
-    return {
-        s: pooled_metrics(all_scores[s], performances.get(s), own) for s, own in zip(scorings, groupings, strict=True)
-    }, tests
+    grouping = dict(zip(with_groups, groupings, strict=True))
+    return {s: pooled_metrics(all_scores[s], performances.get(s), grouping.get(s)) for s in scorings}, tests
 
 
 def _with_silent_sites(consortium: Consortium, scoring: Scoring, measured: dict[str, Metrics]) -> dict[str, Metrics]:
     """Every site of the stage's role, those that declined too."""
+
+    def why(site: str) -> str:
+        is_full = consortium.join_replies[site].status == "full"
+        return scoring.failures.get(site) or (
+            _unjudged(scoring, "this site") if is_full else consortium.why_silent(site)
+        )
+
     return {
-        site: measured.get(site) or Metrics().explain(scoring.failures.get(site) or consortium.why_silent(site))
+        site: measured.get(site) or Metrics().explain(why(site))
         for site in consortium.join_replies
         if consortium.study.trains_at(site) == (scoring.stage != "external")
     }
+
+
+def _unjudged(scoring: Scoring, where: str) -> str:
+    if scoring.grade is None:
+        return f"Not validated: at {where}, too few patients were followed to the horizon."
+    return f"Not validated: at {where}, too few patients have this grade or a neighbouring one."
 
 
 def _test(first: Metrics, second: Metrics, test: PairedTest | None) -> PairedTest:

@@ -24,6 +24,10 @@ def on_logit_scale(estimate: float, se: float) -> Interval:
     return float(low), float(high)
 
 
+def proportion_interval(estimate: float, se: float) -> Interval:
+    return on_logit_scale(estimate, se) if 0 < estimate < 1 else (max(estimate - Z * se, 0), min(estimate + Z * se, 1))
+
+
 def to_logit_scale(estimate: float, se: float) -> tuple[float, float]:
     return float(logit(estimate)), se / (estimate * (1 - estimate))
 

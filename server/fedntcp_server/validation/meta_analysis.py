@@ -1,26 +1,34 @@
 """Random-effects meta-analysis of the sites' performance."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 from scipy.special import stdtrit
 
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_server.results import MetaAnalysis, Metrics
-from fedntcp_server.validation.intervals import to_logit_scale
+from fedntcp_server.results import MetaAnalysis, MetaName, Metrics
+from fedntcp_server.validation.intervals import Z, to_logit_scale
 
 
-def meta_analyses(sites: Mapping[str, Metrics]) -> dict[Literal["logit_auc", "slope", "citl"], MetaAnalysis]:
+def meta_analyses(sites: Mapping[str, Metrics]) -> dict[MetaName, MetaAnalysis]:
     """Each takes the sites that have the value and its standard error."""
     items = sites.items()
-    return {
+    found: dict[MetaName, MetaAnalysis] = {
         "logit_auc": random_effects(
             {s: to_logit_scale(m.auc, m.auc_se) for s, m in items if m.auc and m.auc_se and m.auc_ci}
         ),
         "slope": random_effects({s: (m.slope, m.slope_se) for s, m in items if m.slope is not None and m.slope_se}),
         "citl": random_effects({s: (m.citl, m.citl_se) for s, m in items if m.citl is not None and m.citl_se}),
     }
+    if any(m.observed_risk for m in sites.values()):
+        ratios = {s: np.log([m.oe_ratio, m.oe_ratio_ci[1]]) for s, m in items if m.oe_ratio and m.oe_ratio_ci}
+        found["log_oe_ratio"] = random_effects(
+            {s: (own, (high - own) / Z) for s, (own, high) in ratios.items() if high > own}
+        )
+        found["logit_c_index"] = random_effects(
+            {s: to_logit_scale(m.c_index, m.c_index_se) for s, m in items if m.c_index and m.c_index_se}
+        )
+    return found
 
 
 def random_effects(estimates: Mapping[str, tuple[float, float]]) -> MetaAnalysis:

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedntcp_common.protocol.requests.risk_groups import Group
-from fedntcp_common.protocol.requests.scoring import Performance, ScoreSums
+from fedntcp_common.protocol.requests.scoring import HorizonSums, Performance, ScoreSums
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.calibration import CalibrationFit
 from fedntcp_server.results import CalibrationGroup, Confusion, Metrics, PairedTest
 from fedntcp_server.validation.curves import add_curves
-from fedntcp_server.validation.intervals import on_log_scale, on_logit_scale, two_sided_p, wald, wilson
+from fedntcp_server.validation.intervals import (
+    on_log_scale,
+    on_logit_scale,
+    proportion_interval,
+    two_sided_p,
+    wald,
+    wilson,
+)
 
 FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")
@@ -29,7 +36,7 @@ class Grouping:
 
 
 def metrics_of(performance: Performance, grouping: Grouping | None) -> Metrics:
-    metrics = _from_sums(performance.sums)
+    metrics = _from_sums(performance.sums, performance.horizon)
     metrics.auc, metrics.auc_se = performance.auc, performance.auc_se
     if 0 < metrics.auc < 1 and metrics.auc_se > 0:
         metrics.auc_ci = on_logit_scale(metrics.auc, metrics.auc_se)
@@ -39,14 +46,18 @@ def metrics_of(performance: Performance, grouping: Grouping | None) -> Metrics:
     fits = tuple(fit for fit in performance.calibration if max(map(max, fit.covariance)) < _LARGEST_VARIANCE)
     performance = performance.model_copy(update={"calibration": fits})
     _add_calibration(metrics, fits)
+    if performance.horizon:
+        _add_horizon(metrics, performance.horizon, performance.sums.patients)
     add_curves(metrics, performance)
     if missing := [name for name in _CALIBRATION if getattr(metrics, name) is None]:
         metrics.explain(
             "Undefined: the risks are all equal or too close to 0 and 1, or they separate the outcomes.", *missing
         )
     if grouping is None:
-        return metrics.explain("A subgroup releases no groups of patients.")
-    if grouping.below_threshold is not None:
+        return metrics.explain("Groups of patients are released only for all patients and the study's own outcome.")
+    if performance.horizon:
+        metrics.explain("With censoring, the decision curve shows what a threshold would do.", *_AT_THRESHOLD)
+    elif grouping.below_threshold is not None:
         _add_confusion(
             metrics, grouping.groups[: grouping.below_threshold], grouping.groups[grouping.below_threshold :]
         )
@@ -62,8 +73,10 @@ def metrics_of(performance: Performance, grouping: Grouping | None) -> Metrics:
             n=group.patients,
             events=group.events,
             mean_risk=group.mean_risk,
-            observed=group.events / group.patients,
-            observed_ci=wilson(group.events, group.patients),
+            observed=group.rate,
+            observed_ci=proportion_interval(*group.observed)
+            if group.observed
+            else wilson(group.events, group.patients),
         )
         for group in grouping.groups
     ]
@@ -77,17 +90,14 @@ def paired_test(difference: float, se: float) -> PairedTest:
     return PairedTest(difference=difference, se=se, ci=wald(difference, se), z=z, p_value=two_sided_p(z))
 
 
-def _from_sums(sums: ScoreSums) -> Metrics:
+def _from_sums(sums: ScoreSums, horizon: HorizonSums | None) -> Metrics:
     n = sums.patients
 
-    def mean_and_se(total: Floats) -> tuple[float, float]:
-        return total[0] / n, math.sqrt(max(total[1] - total[0] ** 2 / n, 0) / (n - 1) / n)
-
-    brier, log_loss = mean_and_se(sums.brier), mean_and_se(sums.log_loss)
+    brier, log_loss = _mean_and_se(sums.brier, n), _mean_and_se(sums.log_loss, n)
     expected = float(sums.risk[0])
     metrics = Metrics(
         n=round(n),
-        events=round(sums.events),
+        events=round((horizon or sums).events),
         expected_events=expected,
         brier=brier[0],
         brier_ci=on_log_scale(*brier),
@@ -98,9 +108,30 @@ def _from_sums(sums: ScoreSums) -> Metrics:
         return metrics.explain("The model expects no events.", "oe_ratio")
     ratio = metrics.oe_ratio = sums.events / expected
     # The delta method for a ratio of two sums, both of which vary with the sample.
-    residual_squares = ratio * sums.brier[0] + (1 - ratio) * (sums.events - ratio * sums.risk[1])
+    errors, squares = (horizon.residual_squares, horizon.observed[1]) if horizon else (sums.brier[0], sums.events)
+    residual_squares = ratio * errors + (1 - ratio) * (squares - ratio * sums.risk[1])
     metrics.oe_ratio_ci = on_log_scale(ratio, math.sqrt(max(residual_squares, 0) * n / (n - 1)) / expected)
     return metrics
+
+
+def _mean_and_se(moments: Floats, patients: float) -> tuple[float, float]:
+    return moments[0] / patients, math.sqrt(max(moments[1] - moments[0] ** 2 / patients, 0) / (patients - 1) / patients)
+
+
+def _add_horizon(metrics: Metrics, sums: HorizonSums, patients: float) -> None:
+    """The slope is that of the hazard, as time-to-event papers give it. It and the C index compare within sites."""
+    metrics.observed_risk, se = _mean_and_se(sums.observed, patients)
+    metrics.observed_risk_ci = proportion_interval(metrics.observed_risk, se)
+    metrics.slope = metrics.slope_se = metrics.slope_ci = None
+    if sums.slope[1] > 1 / _LARGEST_VARIANCE:
+        metrics.slope, metrics.slope_se = sums.slope[0] / sums.slope[1], sums.slope[1] ** -0.5
+        metrics.slope_ci = wald(metrics.slope, metrics.slope_se)
+    total, weight, variance = sums.c_index
+    if weight and variance > 0 and 0 < total < weight:
+        metrics.c_index, metrics.c_index_se = total / weight, math.sqrt(variance) / weight
+        metrics.c_index_ci = on_logit_scale(metrics.c_index, metrics.c_index_se)
+    else:
+        metrics.explain("Undefined: the risks are all equal, or they order the events without a fault.", "c_index")
 
 
 def _add_calibration(metrics: Metrics, fits: Sequence[CalibrationFit]) -> None:

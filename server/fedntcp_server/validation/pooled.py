@@ -28,6 +28,8 @@ class PooledScores:
     scores: Scores
     sums: ScoreSums
     histogram: Distribution
+    weighted: bool
+    """The outcome is a time to event."""
 
     @property
     def counts(self) -> Floats:
@@ -80,6 +82,7 @@ async def pooled_scores_of(consortium: Consortium, part: Part, scores: Scores) -
         scores,
         sums,
         await distribution(consortium.federation, part, scores, basis.centre, basis.scale, min_count),
+        bool(consortium.study.endpoint.horizon),
     )
 
 
@@ -106,9 +109,19 @@ async def _calibrate(
     with suppress(NoMaximumError, np.linalg.LinAlgError):
         directions = np.linalg.inv(np.linalg.cholesky((design.T * weights) @ design)).T
         request = CalibrationResiduals(
-            part=pooled_scores.part, scores=pooled_scores.scores, basis=basis, coefficients=start, directions=directions
+            part=pooled_scores.part,
+            scores=pooled_scores.scores,
+            basis=basis,
+            coefficients=start,
+            directions=directions,
+            weighted=pooled_scores.weighted,
         )
-        events = counts * risks + weights * (design @ directions @ (await federation.total(request)).residuals)
+        sums = await federation.total(request)
+        events = counts * risks + weights * (design @ directions @ sums.residuals)
         newton = fit_locally(design, events, offset, counts)
-        return CalibrationFit.of(basis, newton.coefficients, newton.covariance)
+        covariance = newton.covariance
+        if request.weighted and covariance is not None:  # the sandwich, since weights are not patients
+            influence = covariance @ np.linalg.inv(directions).T
+            covariance = influence @ sums.products @ influence.T
+        return CalibrationFit.of(basis, newton.coefficients, covariance)
     return None

@@ -17,7 +17,7 @@ from fedntcp_common.protocol.requests.risk_groups import (
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.statistics.ranks import bin_of
-from fedntcp_server.federation.batching import both, together
+from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.validation.metrics import Grouping
 from fedntcp_server.validation.pooled import PooledScores
@@ -37,8 +37,9 @@ async def pooled_groupings(
         return []
     part = all_scores[0].part
     at_threshold = [Cut(name=pooled_scores.scores.name, logit=threshold_logit) for pooled_scores in all_scores]
-    allowed = await together(is_releasable(federation, part, [cut]) for cut in at_threshold)
-    thresholds = [[cut] if ok else [] for cut, ok in zip(at_threshold, allowed, strict=True)]
+    weighted = all_scores[0].weighted  # then there is no table at the threshold
+    allowed = await by_key({cut: is_releasable(federation, part, [cut]) for cut in at_threshold if not weighted})
+    thresholds = [[cut] if allowed.get(cut) else [] for cut in at_threshold]
     probes = [
         _probes(pooled_scores) if own else [] for pooled_scores, own in zip(all_scores, for_calibration, strict=True)
     ]
@@ -72,7 +73,7 @@ async def pooled_groupings(
             checked = usable_cuts = usable_cuts + borrowed
         name = all_scores[index].scores.name
         sums = await federation.total(
-            GroupTotals(part=part, name=name, cuts=tuple(usable_cuts), checked=tuple(checked))
+            GroupTotals(part=part, name=name, cuts=tuple(usable_cuts), checked=tuple(checked), weighted=weighted)
         )
         below = None
         if at_threshold[index] in usable_cuts:

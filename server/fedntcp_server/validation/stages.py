@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from fedntcp_common.models.base import ModelSpec, trusting_models
 from fedntcp_common.models.fitted import Fitted
@@ -42,11 +43,14 @@ class Scoring:
     stage: StageName
     name: str
     pool: tuple[str, ...]
+    """The sites that judge it."""
     ranking: Ranking
     failures: dict[str, str] = field(default_factory=dict)
     """Why some sites of the pool have no predictions. With any, the stage has no pooled results."""
     repeats: tuple[int, ...] = ()
     """The repeats of a cross-validation that the sites also keep one by one."""
+    grade: int | None = None
+    """Of an ordinal model, where it is not the study's `min_grade`."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -75,7 +79,7 @@ class Developed:
 
     def selected_share(self) -> dict[str, float] | None:
         """None for a model that selects nothing."""
-        used = Counter(term for fold in self.folds for term in fold.model.equation.terms())
+        used = Counter(term for fold in self.folds for term in fold.model.equation.selected_terms())
         details = self.trained.details
         selects = details.nca or details.preselected or details.steps is not None
         return {term: count / len(self.folds) for term, count in used.items()} if selects and self.folds else None
@@ -105,7 +109,9 @@ async def develop(name: str, spec: ModelSpec, consortium: Consortium, sampling_o
         ]
     if spec.learns and consortium.external and not trusting_models(consortium.study.models):
         await consortium.federation.total(Vouch(part=consortium.all_training, model=name, fitted=trained.model))
-    scorings = await together(_score(name, stage, plan, consortium) for stage, plan in plans.items())
+    others = consortium.study.endpoint.other_grades(consortium.study.all_variables)
+    grades = (None, *(grade for grade in others if trained.model.at_grade(grade)))
+    scorings = await together(_score(name, *own, grade, consortium) for own in plans.items() for grade in grades)
     folds = [fit for stage in fits.values() for fit in stage if isinstance(fit, Trained)]
     return Developed(trained, folds, sum(map(len, fits.values())) - len(folds), scorings)
 
@@ -126,9 +132,12 @@ def _whole_repeats(plan: _Plan) -> _Plan:
     return kept if 2 * len(kept) >= len(plan) else plan
 
 
-async def _score(model: str, stage: StageName, plan: _Plan, consortium: Consortium) -> Scoring:
-    pool = consortium.external if stage == "external" else consortium.training
-    plan = _whole_repeats(plan)
+async def _score(model: str, stage: StageName, plan: _Plan, grade: int | None, consortium: Consortium) -> Scoring:
+    sites = consortium.external if stage == "external" else consortium.training
+    pool, rare = consortium.judged(sites, grade), FitError("too few of its patients have this grade")
+    plan = _whole_repeats(
+        [(part, fit if isinstance(fit, FitError) or fit.at_grade(grade) else rare) for part, fit in plan]
+    )
     failures = {
         site: f"The fit without one fold failed: {fit}. A small study has few events to spare for a fold."
         if part.folds
@@ -136,21 +145,26 @@ async def _score(model: str, stage: StageName, plan: _Plan, consortium: Consorti
         for part, fit in plan
         if isinstance(fit, FitError)
         for site in part.sites
+        if site in pool
     }
     if len(failures) == len(pool):
-        return Scoring(model, stage, "", pool, Ranking(""), failures)
-    federation, everyone = consortium.federation, Part(sites=pool)
+        return Scoring(model, stage, "", pool, Ranking(""), failures, grade=grade)
+    federation, everyone = consortium.federation, Part(sites=sites)
     scorers = [Scorer(part=part, model=fit) for part, fit in plan if isinstance(fit, Fitted)]
     repeats = tuple(dict.fromkeys(scorer.part.folds[0].repeat for scorer in scorers if scorer.part.folds))
-    singly = repeats if len(repeats) > 1 and not scorers[0].model.inputs().maps else ()  # networks come one by one
+    has_tables = grade is None and not consortium.study.endpoint.horizon
+    singly = (
+        repeats if has_tables and len(repeats) > 1 and not scorers[0].model.inputs().maps else ()
+    )  # networks come singly
     shared = _shared_order(consortium.study.models[model], [scorer.model for scorer in scorers])
     by_model = len(scorers) > 1 and not shared
-    name = await score(federation, everyone, scorers, model, for_ranking=by_model, repeats=max(singly, default=-1) + 1)
+    scored = partial(score, federation, everyone, model=model, grade=grade)
+    name = await scored(scorers, for_ranking=by_model, repeats=max(singly, default=-1) + 1)
     if shared:
-        ranking = Ranking(await score(federation, everyone, [Scorer(part=everyone, model=shared)], model, "ranking"))
+        ranking = Ranking(await scored([Scorer(part=everyone, model=shared)], use="ranking"))
     else:
         ranking = Ranking(name, len(scorers), max(len(repeats), 1))
-    return Scoring(model, stage, name, pool, ranking, failures, singly)
+    return Scoring(model, stage, name, pool, ranking, failures, singly, grade)
 
 
 def _shared_order(spec: ModelSpec, models: list[Fitted]) -> Fitted | None:

@@ -26,7 +26,10 @@ Subgroups = dict[str, dict[str, Metrics]]
 async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict[Scoring, Subgroups]:
     """For each model's most independent stage that pools two or more sites."""
     chosen: dict[str, Scoring] = {}
-    for scoring in sorted(scorings, key=lambda s: (len(s.pool) < 2, bool(s.failures), STAGES.index(s.stage))):
+    for scoring in sorted(
+        (s for s in scorings if s.grade is None),
+        key=lambda s: (len(s.pool) < 2, bool(s.failures), STAGES.index(s.stage)),
+    ):
         chosen.setdefault(scoring.model, scoring)
     variables = consortium.study.subgroups
     releasable, close = await both(
@@ -42,6 +45,8 @@ async def subgroups(consortium: Consortium, scorings: Sequence[Scoring]) -> dict
         reason = next(iter(scoring.failures.values()), None)
         if len(scoring.pool) < 2:
             reason = "Subgroups are pooled only, and no stage has two sites."
+        elif scoring.pool not in consortium.pools.values():
+            reason = "Withheld: a site was not followed to the horizon, and its patients would follow by subtraction."
         elif len(coverage.within(scoring.pool)) < 2:
             reason = "Subgroups are pooled only, and fewer than two of the sites have values."
         elif coverage.not_by_outcome:

@@ -66,8 +66,8 @@ def _of_study(patients: list[Patient], cohort: Cohort, needs: DataNeeds) -> Iter
     """The very numbers that the models get."""
     row_of = {patient: row for row, patient in enumerate(cohort.patient_ids)}
     rows = np.array([row_of.get(patient.id, -1) for patient in patients], np.int64)
-    if cohort.had_event is not None:
-        yield Quantity("Outcome", "", np.append(cohort.had_event, np.nan)[rows], ("no", "yes"), of_study=True)
+    if cohort.outcomes:
+        yield Quantity("Outcome", "", np.append(cohort.outcome, np.nan)[rows], ("no", "yes"), of_study=True)
     for predictor, values in cohort.columns.items():
         declared, metric = needs.variables.get(predictor.name, Variable()), metric_of(predictor)
         unit = metric.unit if metric else declared.unit or ""

@@ -41,6 +41,10 @@ class JoinReply(Reply):
     """The names of predictors that hold 1 and 2 and nothing else, which may be another coding of yes and no."""
     lacking: dict[str, Literal["some", "all"]] = Field(default_factory=dict)
     """The names of variables that no model uses and that are missing for some or all patients, without a count."""
+    unjudged: tuple[int | None, ...] = ()
+    """The grades that too few patients have for a validation here; or that too few were followed to the horizon."""
+    joins_grades: bool = False
+    """Whether a grade that few patients have is joined to a neighbouring grade, so that no fit shows their number."""
     patients: NonNegativeInt | None = None
     """The number of patients included, unless the site's counts are withheld."""
     events: NonNegativeInt | None = None

@@ -7,11 +7,25 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fedntcp_common.io.wire import Array, Message, digest
-from fedntcp_common.protocol.requests.base import KEY_BYTES, Digest, MergeableRequest, Part, Reply, Shapes
+from fedntcp_common.outcomes.endpoint import MOST_GRADES
+from fedntcp_common.protocol.requests.base import (
+    KEY_BYTES,
+    CountCheck,
+    Digest,
+    MergeableRequest,
+    Part,
+    Reply,
+    Shapes,
+    SumRequest,
+)
 
 FitName = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-FitRole = Literal["correlations", "selection", "tuning", "final", "fallback"]
-"""The first is one evaluation at zero. The last replaces a validation fit that has no maximum."""
+FitRole = Literal["correlations", "selection", "tuning", "final", "fallback", "baseline", "competing"]
+"""The first is one evaluation at zero. A fallback replaces a validation fit that has no maximum.
+
+The last two are made once for a time-to-event model; see `procedures.hazards`.
+"""
+WITH_INFORMATION = ("final", "baseline", "competing")
 
 
 class FitStart(Message):
@@ -29,8 +43,8 @@ class FitStart(Message):
         return digest(self.model_dump_json().encode())[:32]
 
 
-class LogisticStart(FitStart):
-    kind: Literal["logistic"] = "logistic"
+class RegressionStart(FitStart):
+    kind: Literal["regression"] = "regression"
     role: FitRole
     screened: tuple[str, ...]
     """The terms whose checks and moments were asked together for this part."""
@@ -45,7 +59,7 @@ class RecalibrationStart(FitStart):
     scores: Digest
 
 
-AnyStart = Annotated[LogisticStart | RecalibrationStart, Field(discriminator="kind")]
+AnyStart = Annotated[RegressionStart | RecalibrationStart, Field(discriminator="kind")]
 
 
 class LikelihoodSums(Reply):
@@ -101,6 +115,41 @@ class LikelihoodSteps(MergeableRequest[LikelihoodSums]):
         names = ("starts", "fits", "steps", "lengths")
         joined = {name: tuple(item for request in requests for item in getattr(request, name)) for name in names}
         return requests[0].model_copy(update=joined)
+
+
+class GradesAreRare(CountCheck):
+    """For each grade: do too few patients have it to give it a threshold of its own?"""
+
+    kind = "grades_are_rare"
+    of_folds = True
+    trains = True
+
+    grades: int = Field(ge=2, le=MOST_GRADES)
+
+    def tables(self) -> tuple[int, int]:
+        return self.grades, 1
+
+
+class TrendSums(Reply):
+    """Sums for fitting models: those that test whether hazards or odds are proportional, in a final model."""
+
+    score: Array
+    """For each predictor, a rounded sum that shows whether its effect changes with time or with the grade."""
+    information: Array
+    """Weighted sums of the products of each pair of predictors, which give the error of those."""
+
+
+class Trend(SumRequest[TrendSums]):
+    kind = "trend"
+    reply = TrendSums
+    trains = True
+
+    model: str
+    columns: int = Field(ge=1, lt=2**13)
+    terms: int = Field(ge=1, lt=2**13)
+
+    def shapes(self) -> Shapes:
+        return {"score": (self.terms,), "information": (self.terms, self.columns + self.terms)}
 
 
 def place_of(model: str, part: Part) -> str:

@@ -1,8 +1,12 @@
 """Requests for groups of patients by predicted risk. Every group has enough events and non-events."""
 
+from itertools import zip_longest
+
+import numpy as np
 from pydantic import Field, PositiveInt
 
 from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.outcomes.judged import share_of
 from fedntcp_common.protocol.requests.base import CountCheck, Digest, Reply, Shapes, SummaryRequest, SumRequest
 from fedntcp_common.protocol.requests.scoring import Scores
 
@@ -15,6 +19,12 @@ class Group(Message):
     patients: PositiveInt
     events: PositiveInt
     mean_risk: float = Field(ge=0, le=1)
+    observed: tuple[float, float] | None = None
+    """With censoring, the event rate at the horizon and its standard error."""
+
+    @property
+    def rate(self) -> float:
+        return self.observed[0] if self.observed else self.events / self.patients
 
 
 class Answer(Reply):
@@ -128,11 +138,15 @@ class GroupSums(Reply):
     """The number of them with the outcome."""
     risks: Array
     """The sum of their predicted risks, rounded."""
+    shares: Array = Field(default_factory=lambda: np.zeros((0, 5)))
+    """For a time to event, its rounded share of each group's weighted events and non-events, and of their errors."""
 
     def groups(self) -> tuple[Group, ...]:
         return tuple(
-            Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1))
-            for patients, events, risks in zip(self.patients, self.events, self.risks, strict=True)
+            Group(patients=round(patients), events=round(events), mean_risk=min(risks / patients, 1), observed=observed)
+            for patients, events, risks, observed in zip_longest(
+                self.patients, self.events, self.risks, map(share_of, self.shares)
+            )
         )
 
 
@@ -146,6 +160,9 @@ class GroupTotals(SumRequest[GroupSums]):
     cuts: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
     checked: tuple[Cut, ...] = Field(max_length=MAX_CUTS)
     """Cuts that have passed `GroupsAreSmall`: the same, or more of one model's."""
+    weighted: bool = False
+    """The outcome is a time to event."""
 
     def shapes(self) -> Shapes:
-        return dict.fromkeys(("patients", "events", "risks"), (len(self.cuts) + 1,))
+        groups = len(self.cuts) + 1
+        return dict.fromkeys(("patients", "events", "risks"), (groups,)) | {"shares": (groups * self.weighted, 5)}

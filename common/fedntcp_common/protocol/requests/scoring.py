@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from fedntcp_common.io.wire import Array, Message, digest, encode
@@ -44,6 +45,8 @@ class Score(SummaryRequest[Done]):
     """The site also keeps each scorer's logits of all its patients, to rank the covered ones among."""
     repeats: int = Field(default=0, ge=0, le=100)
     """The site also keeps each of so many repeats of a cross-validation by itself."""
+    grade: int | None = None
+    """The risk is that of this grade or worse, in place of the study's `min_grade`."""
 
     def named(self) -> Self:
         """With the digest of all else as its name, so that a name means the same scores at every site."""
@@ -110,12 +113,41 @@ class ScoreTotals(SumRequest[ScoreSums]):
         return self.SHAPES
 
 
+class HorizonSums(Reply):
+    """Model performance: the further sums for a time to event. All but the count are rounded."""
+
+    events: float
+    """The number of patients with an event by the horizon."""
+    observed: Array
+    """The number that complete follow-up would have shown, and a sum of squares for its error."""
+    residual_squares: float
+    """A sum of squares for the error of O:E."""
+    unfollowed: float
+    """About how many patients of a subgroup have nobody like them who was followed to the horizon."""
+    slope: Array
+    """The calibration slope times its precision, and that precision."""
+    c_index: Array
+    """The C index times the number of patients, that number, and the variance of the product."""
+
+
+class HorizonTotals(SumRequest[HorizonSums]):
+    kind = "horizon_totals"
+    reply = HorizonSums
+
+    scores: Scores
+    ranked_by: Digest
+
+    def shapes(self) -> Shapes:
+        return {"observed": (2,), "slope": (2,), "c_index": (3,)}
+
+
 class Performance(Message):
     sums: ScoreSums
     auc: float
     auc_se: float
     calibration: tuple[CalibrationFit, ...]
     group_logits: tuple[float, ...]
+    horizon: HorizonSums | None = None
 
 
 class SitePerformance(Reply):
@@ -142,6 +174,8 @@ class ResidualSums(Reply):
 
     residuals: Array
     """For each of the curve's one to three coefficients, a weighted sum of outcome minus predicted risk, rounded."""
+    products: Array = Field(default_factory=lambda: np.zeros((0, 0)))
+    """For a time to event, the rounded sums of their products, which give the curve's error."""
 
 
 class CalibrationResiduals(SumRequest[ResidualSums]):
@@ -153,9 +187,11 @@ class CalibrationResiduals(SumRequest[ResidualSums]):
     coefficients: Array
     directions: Array
     """They turn the basis into uncorrelated columns, each with an information of about one for each patient."""
+    weighted: bool = False
+    """The outcome is a time to event."""
 
     def shapes(self) -> Shapes:
-        return {"residuals": (self.basis.columns,)}
+        return {"residuals": (self.basis.columns,), "products": (self.basis.columns * self.weighted,) * 2}
 
 
 class RecalibrationTotals(SumRequest[ScoreSums]):

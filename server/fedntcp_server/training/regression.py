@@ -1,12 +1,13 @@
-"""Training kind "logistic"."""
+"""Training the regressions: logistic, Cox, Weibull and ordinal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.logistic import FALLBACK_RIDGE, LogisticSpec
-from fedntcp_common.procedures.logistic import Design, LogisticFit, design_of
+from fedntcp_common.models.regression import FALLBACK_RIDGE, RegressionSpec
+from fedntcp_common.procedures.hazards import Hazards
+from fedntcp_common.procedures.regression import Design, RegressionFit, design_of
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks
 from fedntcp_common.procedures.totals import FitError
@@ -18,7 +19,9 @@ from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.spearman import ranks_of
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.training.likelihood import fit_logistic
+from fedntcp_server.training.hazards import shared_hazards
+from fedntcp_server.training.inference import describe
+from fedntcp_server.training.likelihood import Fitter
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.relations import aliased_terms
 from fedntcp_server.training.selection import forward_stepwise, uncorrelated
@@ -28,7 +31,7 @@ from fedntcp_server.training.tuning import tune
 
 
 @trainer_for.register
-async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
+async def _regression(spec: RegressionSpec, consortium: Consortium) -> Trainer:
     variables = consortium.study.all_variables
     candidates = {name: expand(name, variables) for name in spec.names}
     term_checks = await term_checks_of(consortium, spec.inputs(variables))
@@ -43,23 +46,26 @@ async def _logistic(spec: LogisticSpec, consortium: Consortium) -> Trainer:
         for name, (term, *others) in candidates.items()
         if spec.max_correlation and not others and term in moments
     }
-    design = design_of(name_of(spec, consortium), term_checks)
-    return _LogisticTrainer(spec, consortium, term_checks, candidates, *await both(by_key(ranks), design))
+    ranked, design = await both(by_key(ranks), design_of(name_of(spec, consortium), term_checks))
+    hazards = await shared_hazards(spec, design, consortium)
+    return _RegressionTrainer(spec, consortium, term_checks, candidates, ranked, design, *hazards)
 
 
 @dataclass(frozen=True)
-class _LogisticTrainer:
-    spec: LogisticSpec
+class _RegressionTrainer:
+    spec: RegressionSpec
     consortium: Consortium
     term_checks: TermChecks
     candidates: dict[str, tuple[str, ...]]
     ranks: dict[str, RankTable | Column]
     design: Design
+    hazards: Hazards
+    competing: RegressionFit | None
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
         choice = choose_predictors(spec, self.consortium, part)
-        scaling = await self.term_checks.screened(part, choice.inputs)
+        scaling, fitter = await self._prepared(part, choice.inputs)
         usable = set(scaling.inputs.terms)
         details = FitDetails(n=scaling.patients, events=scaling.events, nca=choice.nca)
         details.left_out = list(choice.inputs.without(usable).terms)
@@ -79,29 +85,32 @@ class _LogisticTrainer:
             ridge = spec.ridge[details.tuning.chosen]
         fit = None
         if spec.stepwise:
-            fit, details.steps = await forward_stepwise(self.design, part, scaling, candidates, spec)
+            fit, details.steps = await forward_stepwise(fitter, scaling, candidates, spec)
             scaling = fit.scaling
         if part != self.consortium.all_training:
-            return await self._for_validation(part, scaling, ridge, fit, details)
-        fit = await fit_logistic(self.design, part, scaling, "final", ridge=ridge, after=fit)
-        _describe(fit, ridge, details)
-        return Trained(fit.model(), details)
+            fit = await self._for_validation(fitter, scaling, ridge, fit, details)
+        else:
+            fit = await fitter(scaling, "final", ridge=ridge, after=fit)
+            await describe(federation, fit, self.competing, details)
+        return Trained(await self.hazards.model(federation, fit), details, penalised=fit.start.role == "fallback")
+
+    async def _prepared(self, part: Part, inputs: Inputs) -> tuple[Scaling, Fitter]:
+        return await both(self.term_checks.screened(part, inputs), Fitter.of(self.design, self.consortium.study, part))
 
     async def _for_validation(
-        self, part: Part, scaling: Scaling, ridge: float, selected: LogisticFit | None, details: FitDetails
-    ) -> Trained:
+        self, fitter: Fitter, scaling: Scaling, ridge: float, selected: RegressionFit | None, details: FitDetails
+    ) -> RegressionFit:
         """A fold's patients can fail to determine a model that all the patients do. That must not cost its results."""
-        fit = partial(fit_logistic, self.design, part)
         if ridge:
-            return Trained((await fit(scaling, "final", ridge=ridge)).model(), details)
-        determined = await self._determined(part, scaling, tuning=False)
+            return await fitter(scaling, "final", ridge=ridge)
+        determined = await self._determined(fitter.part, scaling, tuning=False)
         details.left_out += scaling.inputs.without(determined.inputs.terms).terms
         if selected and determined.inputs == scaling.inputs:
-            return Trained(selected.model(), details)
+            return selected
         try:
-            return Trained((await fit(determined, "final")).model(), details)
+            return await fitter(determined, "final")
         except FitError:
-            return Trained((await fit(determined, "fallback", ridge=FALLBACK_RIDGE)).model(), details, penalised=True)
+            return await fitter(determined, "fallback", ridge=FALLBACK_RIDGE)
 
     async def _determined(self, part: Part, scaling: Scaling, tuning: bool) -> Scaling:
         """Any term can be the same at all sites but one. In all folds but one, only a term with many ties can."""
@@ -114,28 +123,12 @@ class _LogisticTrainer:
         return scaling.without(aliased)
 
     async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
-        scaling = await self.term_checks.screened(part, inputs(part))
+        scaling, fitter = await self._prepared(part, inputs(part))
         determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling, tuning=True)
-        fits = await together(
-            attempt(fit_logistic(self.design, part, scaling if ridge else determined, "tuning", ridge=ridge))
-            for ridge in self.spec.ridge
-        )
-        return [fit.model() if isinstance(fit, LogisticFit) else None for fit in fits]
 
+        async def model(ridge: float) -> Fitted:
+            fit = await fitter(scaling if ridge else determined, "tuning", ridge=ridge)
+            return await self.hazards.model(self.consortium.federation, fit)
 
-def _describe(fit: LogisticFit, ridge: float, details: FitDetails) -> None:
-    details.log_likelihood = fit.log_likelihood
-    names = ("intercept", *fit.scaling.inputs.terms)
-    per_gland = fit.scaling.inputs.glands > 1
-    errors = None if ridge or per_gland else fit.standard_errors()
-    details.standard_errors = dict(zip(names, errors, strict=True)) if errors else dict.fromkeys(names)
-    if ridge:
-        details.reasons["standard_errors"] = "Penalised coefficients are biased, so standard errors would mislead."
-    elif per_gland:
-        details.reasons["standard_errors"] = (
-            "A patient's two glands share one outcome, so the rows are not independent."
-        )
-    elif not errors:
-        details.reasons["standard_errors"] = (
-            "The information matrix is withheld: a site's share of it rests on too few patients."
-        )
+        models = await together(attempt(model(ridge)) for ridge in self.spec.ridge)
+        return [own if isinstance(own, Fitted) else None for own in models]

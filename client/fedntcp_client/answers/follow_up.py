@@ -1,0 +1,153 @@
+"""Sums over follow-up time: for a baseline hazard, for cumulative incidence, and for the order of the events."""
+
+import math
+
+import numpy as np
+
+from fedntcp_client.answers.discrimination import own_orders
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.answers.stored_scores import covered_by, groups_key, stored_array
+from fedntcp_client.study.participation import Participation
+from fedntcp_client.study.run import key_of
+from fedntcp_common.outcomes.intervals import all_full, full_ranges, ranges_of, steps_to, time_at
+from fedntcp_common.outcomes.judged import Judged
+from fedntcp_common.outcomes.observed import COMPETING, Times
+from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.follow_up import (
+    EventsAreFew,
+    Exposure,
+    ExposureSums,
+    IncidenceSums,
+    SumIncidence,
+)
+from fedntcp_common.protocol.requests.scoring import HorizonSums, HorizonTotals
+from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError
+from fedntcp_common.statistics.arrays import Bools, Floats
+from fedntcp_common.statistics.links import expit
+from fedntcp_common.statistics.rounding import rounded, rounded_moments, rounded_total
+from fedntcp_common.statistics.survival import concordant_pairs, hazard_slope
+
+
+@answer.register
+def _events_are_few(request: EventsAreFew, site: Participation) -> Counts:
+    times = _times(site)
+    for_baseline = request.part == site.run.parts.all_training and not request.scores
+    if request.steps != steps_to(times.horizon) or (
+        (request.finely or request.cause == COMPETING) and not for_baseline
+    ):
+        raise DepartureError("it asked about other intervals of time than the study's")
+    events = np.sort(times.time[_members(request, site) & (times.status == request.cause)])
+    limits = [[time_at(step, times.horizon) for step in own] for own in ranges_of(request.steps, request.finely)]
+    return Counts(cells=np.diff(np.searchsorted(events, limits, side="right")))
+
+
+@answer.register
+def _exposure(request: Exposure, site: Participation) -> ExposureSums:
+    fit, ends, baseline = site.fits.for_exposure(request.fit)
+    if (request.part, request.intervals) != (fit.start.part, len(ends)):
+        raise DepartureError("it asked for other sums than those of a fit's baseline")
+    rows, inputs = site.rows(request.part), fit.scaling.inputs
+    times, limits = _times(site).only(rows.index), np.r_[0, ends]
+    linear = (rows.matrix(inputs) @ fit.slopes).reshape(inputs.glands, -1).mean(axis=0) - fit.centre
+    spent = np.minimum(times.time[:, None], limits)
+    if baseline:  # in units of its cumulative hazard
+        spent = baseline.hazard_parts(np.zeros(0), spent)[1]
+    events = np.sort(times.time[times.status == fit.cause])
+    return ExposureSums(
+        events=np.diff(np.searchsorted(events, limits, side="right")), exposure=np.exp(linear) @ np.diff(spent)
+    )
+
+
+@answer.register
+def _incidence(request: SumIncidence, site: Participation) -> IncidenceSums:
+    check, times, min_count = request.check, _times(site), site.run.min_count
+    site.judged()
+    few, sites = site.totals.small(check), sorted(request.part.sites)
+    of_site = sites == [site.name] and site.status == "full" and not check.finely
+    whole = check.part == request.part and check.cause != COMPETING and (of_site or sites == site.judging(None))
+    if few is None or not (whole and all_full(request.ends, full_ranges(check.steps, check.finely, few))):
+        raise DepartureError("it asked for a curve whose check for small counts it had skipped, or which had failed")
+    site.run.once(key_of("incidence", request.part, check.scores, *check.groups), request, "it asked for a curve twice")
+    members, ends = _members(check, site), [time_at(end, times.horizon) for end in request.ends]
+    at_risk = np.array([(members & (times.time >= end)).sum() for end in ends])
+    return IncidenceSums(
+        shares=np.array([Times.of(times.time, times.status, end).judged().share_sums(members) for end in ends]),
+        at_risk=np.rint(at_risk / min_count) * min_count,
+    )
+
+
+@answer.register
+def _horizon_totals(request: HorizonTotals, site: Participation) -> HorizonSums:
+    if sorted(request.part.sites) != site.judging(None):
+        raise DepartureError("it asked for a sum over only some of the sites that are validated together")
+    if request.scores.subgroup and not site.run.recall(key_of("subgroup", request.scores.subgroup)):
+        raise DepartureError("it asked for a subgroup whose check for small counts it had skipped")
+    chosen = covered_by(request.scores, request.part, site)
+    if chosen.all():
+        return site_horizon_sums(request.scores.name, request.ranked_by, site)
+    return _horizon_sums(request.scores.name, request.ranked_by, chosen, site)
+
+
+def site_horizon_sums(name: str, ranked_by: str, site: Participation) -> HorizonSums:
+    """The site's own metrics and the pooled ones share them."""
+    if (sums := site.worked_out.get(key := ("horizon", name, ranked_by))) is None:
+        sums = site.worked_out[key] = _horizon_sums(name, ranked_by, np.ones_like(site.outcome), site)
+    assert isinstance(sums, HorizonSums)
+    return sums
+
+
+def _horizon_sums(name: str, ranked_by: str, chosen: Bools, site: Participation) -> HorizonSums:
+    times, logits, judged = _times(site).only(chosen), site.logits(name)[chosen], site.judged(None, chosen)
+    assert judged.censoring
+    observed = judged.terms(judged.event)
+    return HorizonSums(
+        events=judged.event.sum(),
+        observed=rounded_moments(observed),
+        residual_squares=rounded_total((observed - expit(logits)) ** 2),
+        unfollowed=float(rounded(judged.censoring.unfollowed, 4 * site.min_count)),
+        slope=_slope_sums(logits, times, judged),
+        c_index=_c_index_sums(own_orders(ranked_by, site)[:, chosen], times),
+    )
+
+
+def _slope_sums(logits: Floats, times: Times, judged: Judged) -> Floats:
+    if not (judged.event.any() and judged.censoring):
+        return np.zeros(2)
+    slope, information = hazard_slope(
+        np.log(np.logaddexp(0, logits)),
+        np.minimum(times.time, times.horizon),
+        times.event,
+        (times.status == COMPETING) & (times.time < times.horizon),
+        judged.censoring.uncensored_before,
+    )
+    if not information:
+        return np.zeros(2)
+    weight = float(rounded(information, information / math.sqrt(len(logits))))
+    return np.array([weight * rounded(slope, information**-0.5), weight])
+
+
+def _c_index_sums(orders: Floats, times: Times) -> Floats:
+    """A patient with a competing event never has the event, and so outlasts everyone."""
+    patients, event = len(times.time), (times.status > 0) & (times.status != COMPETING)
+    if not event.any():
+        return np.zeros(3)
+    time = np.where(times.status == COMPETING, np.inf, times.time)
+    concordant, comparable = np.mean([concordant_pairs(row, time, event) for row in orders], axis=0)
+    if not comparable.any():
+        return np.zeros(3)
+    index = concordant.sum() / comparable.sum()
+    se = 2 * float(np.linalg.norm(concordant - index * comparable)) / comparable.sum()
+    index, se = rounded([index, se], [max(se, 0.01 / patients), se / math.sqrt(2 * patients)])
+    return np.array([patients * index, patients, (patients * se) ** 2])
+
+
+def _members(check: EventsAreFew, site: Participation) -> Bools:
+    if not check.scores:
+        return np.ones_like(site.outcome)
+    return site.selected(np.isin(stored_array(groups_key(check.scores, check.part), site), check.groups))
+
+
+def _times(site: Participation) -> Times:
+    if not isinstance(times := site.outcomes, Times):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+    return times
