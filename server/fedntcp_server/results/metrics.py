@@ -96,11 +96,15 @@ class Metrics(Record):
     @model_serializer(mode="wrap")
     def _only_what_applies(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         applies = self.n is None or self.observed_risk is not None
-        return {key: own for key, own in serialize(self).items() if applies or not key.startswith(("observed_", "c_index"))}
+        return {
+            key: own for key, own in serialize(self).items() if applies or not key.startswith(("observed_", "c_index"))
+        }
 
     def explain(self, reason: str, *names: str) -> "Metrics":
         """Give the reason for these values, or else for all that are null without one."""
-        null = (name for name, value in self.model_dump().items() if value is None and not name.endswith(("_se", "_ci")))
+        null = (
+            name for name, value in self.model_dump().items() if value is None and not name.endswith(("_se", "_ci"))
+        )
         self.reasons = dict.fromkeys(names or null, reason) | self.reasons
         return self
 
