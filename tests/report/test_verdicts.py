@@ -97,7 +97,7 @@ def test_wording(two_sites, values, expected):
 
 def test_a_model_made_to_overestimate_is_told_so(two_sites):
     calibration = {row["model"]: row["calibration"] for row in two_sites.csv("ranking")}
-    assert re.match("Risks too high on average.*too high.* at west and north", calibration["too_high"])
+    assert re.match("Risks too high on average.* at west and north", calibration["too_high"])
     assert "too high" not in calibration["full"]
     assert two_sites.conclusion.startswith("In external validation at west (392 patients")
 
@@ -139,7 +139,9 @@ def test_pooled_results_do_not_hide_sites_that_differ(tmp_path):
     table = made_up_cohort({"a": 300, "b": 300}, intercept=-2)
     table.loc[table.site == "b", "outcome"] = made_up_cohort({"a": 300, "b": 300}, intercept=1.5).outcome
     report = study(tmp_path, table, logistic("full", ["dose", "age"]))
-    assert re.search("differs between sites; risks appear too high.* at a, and too low.* at b", report.conclusion)
+    assert re.search(
+        "differs between sites; site by site, risks appear too high.* at a, and too low.* at b", report.conclusion
+    )
     assert "Site alone predicts the outcome" in report.section("conclusion").text
 
 
@@ -157,8 +159,8 @@ def test_a_published_models_fault_at_the_training_sites_is_in_its_verdict(tmp_pa
     results = study(tmp_path, table, body).results
     low, high = results.models["paper"].external.pooled.oe_ratio_ci
     assert low < 1 < high
-    assert "too high on average in external validation at the training sites" in verdict(results, "paper")
-    assert "too high at a and b, with no clear fault at west" in verdict(results, "paper")
+    assert "too high on average at a and b together" in verdict(results, "paper")
+    assert "a fault shows at a and b, but not clearly at west" in verdict(results, "paper")
 
 
 def test_a_published_model_is_externally_validated_beside_its_update(tmp_path):

@@ -291,7 +291,7 @@ def _forest(sheet: _Sheet, forest: Forest) -> tuple[float, float]:
     size_title = "Events / n" if any(row.size for row in forest.rows) else ""
     left = 8 + max(_width(label) for label, row in zip(labels, forest.rows, strict=True) if row.marks)
     left += max(_width(size_title, bold=True), *(_width(row.size) for row in forest.rows))
-    texts = [14 + max(_width(row.marks[index].text) for row, _ in marked) for index in range(len(forest.panels))]
+    texts = [18 + max(_width(row.marks[index].text) for row, _ in marked) for index in range(len(forest.panels))]
     across = max(52, (WIDTH - left - sum(texts)) / max(2, len(texts)))
     *starts, width = accumulate((across + own for own in texts), initial=left)
     sheet.text(left, 6, size_title, ha="right", weight="bold")
@@ -306,7 +306,7 @@ def _forest(sheet: _Sheet, forest: Forest) -> tuple[float, float]:
         marks = [(row, row.marks[index], y) for row, y in marked]
         _forest_panel(sheet, (start + 9, 14, across, bottom - 14), panel, marks)
         for row, y in marked:
-            sheet.text(start + across + texts[index] - 1, y, row.marks[index].text, ha="right")
+            sheet.text(start + across + texts[index] - 5, y, row.marks[index].text, ha="right")
     return width, bottom + 14
 
 

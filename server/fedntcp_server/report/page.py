@@ -11,7 +11,7 @@ from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Figure, Section, Table
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.word import word_file
-from fedntcp_server.report.wording import printable
+from fedntcp_server.report.wording import printable, text_of
 
 Figures = Literal["usual", "all", "none"]
 
@@ -50,7 +50,11 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "inline": lambda path: _inline(files[path])}
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "inline": lambda path: _inline(files[path]),
+        "has_long_word": lambda cell: bool(re.search(r"[^ ]{24}", text_of(cell))),
+    }
     page = environment.get_template("report.html").render(
         results=results,
         outcome=overview.labels.outcome,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.special import chdtrc
 
-from fedntcp_common.io.lists import listed, some
+from fedntcp_common.io.lists import listed
 from fedntcp_server.report.views import Overview, View
 from fedntcp_server.report.wording import number, span
 from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Stage
@@ -16,6 +16,7 @@ AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
 AUC_WORDS = ("poor", "weak", "moderate", "good", "very good")
 CLOSE_TO_ONE = (0.8, 1.25)
 TOO_NARROW = "The sites happen to agree very closely, so these intervals are probably too narrow."
+_MOST_NAMED = 8
 _NOT_CONFIRMED = "Not confirmed"
 _FAULTS = {
     "oe_ratio_ci": ("too high on average", "too low on average"),
@@ -77,25 +78,35 @@ def calibration_verdict(overview: Overview, name: str) -> Verdict:
     faults = _faults_at_sites(views)
     judged = {site: None for view in views for site, own in view.stage.sites.items() if own.oe_ratio_ci}
     sound = [site for site in judged if not any(site in own for own in faults.values())]
-    at_sites = ", and ".join(f"{fault} at {_named(sites)}" for fault, sites in faults.items())
+    others = f", but not clearly at {_named(sound, 'or')}" if sound else ""
+    if faults and all(word in brief for fault in faults for word in fault.split(" and ")):
+        faulty = _named([site for sites in faults.values() for site in sites])
+        return Verdict(f"{brief}, as seen at {faulty}", f"{clause}; site by site, a fault shows at {faulty}{others}")
     if faults:
-        others = f", with no clear fault at {_named(sound)}" if sound else ""
+        at_sites = ", and ".join(f"{fault} at {_named(sites)}" for fault, sites in faults.items())
         brief = f"Risks appear {at_sites}" if brief == _NOT_CONFIRMED else f"{brief}; {at_sites}"
-        return Verdict(brief, f"{clause}; risks appear {at_sites}{others}")
+        return Verdict(brief, f"{clause}; site by site, risks appear {at_sites}{others}")
     if len(sound) > 1:
-        return Verdict(brief, f"{clause}; on their own, {_named(sound)} show no clear fault")
+        return Verdict(brief, f"{clause}; site by site, no clear fault shows at {_named(sound, 'or')}")
     return Verdict(brief, clause)
 
 
-def _named(sites: Sequence[str]) -> str:
-    return some(sites) if len(sites) <= 6 else f"{len(sites)} sites"
+def _named(sites: Sequence[str], conjunction: str = "and") -> str:
+    return listed(sites, conjunction) if len(sites) <= _MOST_NAMED else f"{len(sites)} sites"
+
+
+def _where(view: View) -> str:
+    sites = list(view.stage.sites)
+    if not view.is_external:
+        return f"in {view.title.lower()}"
+    return f"at {_named(sites)} together" if len(sites) > 1 else f"at {sites[0]}"
 
 
 def _pooled_calibration(views: Sequence[View]) -> Verdict:
     """The first validation that shows a fault speaks for the others, which the tables give in full."""
     pools, found = [view.stage.pooled for view in views], []
     if faulty := next((view for view in views if _pooled_faults(view)), None):
-        faults, where = _pooled_faults(faulty), "" if len(views) == 1 else f" in {faulty.title.lower()}"
+        faults, where = _pooled_faults(faulty), "" if len(views) == 1 else f" {_where(faulty)}"
         found.append(Verdict(f"Risks {faults}", f"predicted risks are {faults}{where}{_figures(faulty.stage.pooled)}"))
     if _differs_between_sites([_under_one_model(view) for view in views], together=not views[0].model.learns):
         found.append(Verdict("Differs between sites", "calibration differs between sites"))

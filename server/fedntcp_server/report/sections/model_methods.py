@@ -91,14 +91,14 @@ def _predictors(spec: ModelSpec, model: ModelResult, overview: Overview) -> Iter
     if isinstance(spec, PredictorSpec):
         count, names = len(spec.names), predictors_in_words(overview.labels, spec.names, _MOST_PREDICTORS)
         noun = "candidate predictors" if spec.selects else "predictors"
-        yield f"The {count} {noun} were: {names}." if count > 1 else f"The predictor was: {names}."
+        yield f"The {noun} were: {names}." if count > 1 else f"The predictor was: {names}."
     if model.left_out:
         yield f"For privacy, the final model left out {some(model.left_out)}, in which too few patients differed."
 
 
 def _glands(spec: ModelSpec, model: ModelResult, overview: Overview) -> Iterator[str]:
     if isinstance(spec, PredictorSpec) and any(EACH_GLAND in term for term in spec.predictors):
-        yield "Each gland gave one row. A patient's two stayed in one fold, and their outputs were averaged."
+        yield "Each gland was one row. A patient's two rows stayed in one fold, and their outputs were averaged."
 
 
 def _nca(spec: ModelSpec, model: ModelResult, overview: Overview) -> Iterator[str]:
