@@ -122,7 +122,7 @@ def _table(block: blocks.Table) -> Table:
     shown = [index for index, title in enumerate(block.header) if not title.startswith("Difference")]
     table = Table(box=None, pad_edge=False)
     for index in shown:
-        table.add_column(block.header[index], no_wrap=index == 1, overflow="fold")
+        table.add_column(block.header[index], no_wrap=index != shown[-1], max_width=40 if index else 28)
     for row in block.rows:
         table.add_row(*(cell if isinstance(cell := row[index], str) else cell.text for index in shown[: len(row)]))
     return table

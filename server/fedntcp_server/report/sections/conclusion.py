@@ -139,7 +139,7 @@ def _ranking_rows(overview: Overview) -> list[Row]:
 
 def ranking_table(overview: Overview, rows: slice = slice(_MOST_RANKS)) -> Table:
     rivals, everyone = len(overview.ranked) - 1, _ranking_rows(overview)
-    comparison = ["Difference from the first (95% CI)", "Against the first"] if rivals > 0 else []
+    comparison = ["Difference (95% CI)", "Against the first"] if rivals > 0 else []
     return Table(
         f"The models, ranked by their AUC in {stages_in_words(overview.ranked)}." if rivals > 0 else "The main result.",
         ["Model", "AUC (95% CI)", *comparison, "Calibration"],
@@ -150,7 +150,7 @@ def ranking_table(overview: Overview, rows: slice = slice(_MOST_RANKS)) -> Table
             _RIVALS_NOTE.format(counted(rivals, "comparison")) if rivals > 0 else "",
             "The table goes on in the supplement." if rows.stop and len(everyone) > rows.stop else "",
         ),
-        text_columns=(0, 3, 4) if comparison else (0, 2),
+        text_columns=(0, 4) if comparison else (0, 2),
         label="Summary table" if rows.stop else "Summary table, continued",
     )
 
