@@ -3,9 +3,10 @@
 import re
 import unicodedata
 
-_DAY = 12 / 365.25
+from fedntcp_common.outcomes.time_units import MONTHS_IN
+
 _UNIT_SIZES: tuple[dict[str, float], ...] = (
-    {"days": _DAY, "day": _DAY, "weeks": 7 * _DAY, "week": 7 * _DAY, "months": 1, "month": 1, "years": 12, "year": 12},
+    MONTHS_IN,
     {"gy": 100, "cgy": 1},
     {"cc": 1000, "cm3": 1000, "ml": 1000, "mm3": 1},
     {"%": 1, "percent": 1, "fraction": 100},
