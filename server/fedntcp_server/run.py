@@ -21,6 +21,7 @@ from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.cohort.flow import pool_of, site_results
+from fedntcp_server.cohort.survey import survey
 from fedntcp_server.cohort.table import cohort_table
 from fedntcp_server.federation.batching import both, by_key
 from fedntcp_server.federation.consortium import Consortium, Members, StudyError
@@ -40,6 +41,7 @@ from fedntcp_server.results import (
     SegmentationResult,
 )
 from fedntcp_server.results.digits import shorten_descriptions
+from fedntcp_server.results.survey import Survey
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.training.predictors import screened_centroids, without_centroids
 from fedntcp_server.training.segmentation import segmentation_pools, train_segmenter
@@ -83,7 +85,7 @@ def run_study(
         else:
             members = consortium = federation.run(convene(study, federation, sites))
             by_site = federation.run(site_results(members, left_out))
-            found = _toxicity(consortium, simulated, on_plan)
+            found = _toxicity(consortium, simulated, on_plan) if study.models else federation.run(_survey(consortium))
     except StudyError as error:
         raise InputError(f"{study_file or f'Study {study.name!r}'}: {error}") from None
     results = Results(
@@ -106,10 +108,11 @@ def run_study(
         comparisons=found.comparisons,
         incidence=found.incidence,
         cautions=[],
+        survey=found.survey,
         segmentation=found.segmentation,
     )
     shorten_descriptions(results)
-    results.cautions = cautions(study, results)
+    results.cautions = cautions(study, results) if results.pools else []
     write_output(out, study, results, found.files)
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return results
@@ -125,6 +128,7 @@ class _Findings:
     segmentation: SegmentationResult | None = None
     failed_models: dict[str, str] = field(default_factory=dict)
     incidence: dict[Role, Incidence] = field(default_factory=dict)
+    survey: Survey | None = None
 
 
 def _segmentation(
@@ -133,6 +137,12 @@ def _segmentation(
     on_plan(members.federation.run(segmentation_plan(spec, members, simulated)))
     model, result = train_segmenter(spec, members)
     return _Findings(segmentation_pools(members), {"segmentation": model}, CohortTable(rows=[]), {}, [], result)
+
+
+async def _survey(consortium: Consortium) -> _Findings:
+    pools = await by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()})
+    cohort = await cohort_table(consortium) if pools else CohortTable(rows=[])
+    return _Findings(pools, {}, cohort, {}, [], survey=survey(consortium))
 
 
 def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]) -> _Findings:

@@ -3,22 +3,18 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.cohort.coverage import missing_counts
-from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.cohort_table import (
     Category,
     CountLevels,
     CountLevelsAtSite,
-    CountMissing,
     CountOutcomes,
     DescribeAtSite,
     LevelsAreReleasable,
     LevelsAreSmall,
     LevelSums,
     MissingAreClose,
-    MissingCounts,
     OutcomeSums,
     SetsAreClose,
     SiteLevels,
@@ -62,13 +58,6 @@ def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
     near = [[_smaller_side(inside[group]) for group in groups] for inside in sets]
     equal = [[_NEVER_SMALL if _smaller_side(inside) else 0] * len(groups) for inside in sets]
     return Counts(cells=np.array(near + equal))
-
-
-@answer.register
-def _count_missing(request: CountMissing, site: Participation) -> MissingCounts:
-    counts = missing_counts(site.cohort, site.min_count)
-    note_sizes(filter(None, counts.values()))
-    return MissingCounts(missing=counts)
 
 
 @answer.register

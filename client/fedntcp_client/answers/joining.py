@@ -5,17 +5,20 @@ from collections import Counter
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.cohort.coverage import missing_counts
 from fedntcp_client.study.participation import Participation
 from fedntcp_common import __version__
 from fedntcp_common.protocol.requests.joining import Join, JoinReply, reference_values
 from fedntcp_common.protocol.rounds import roster_digest
+from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.privacy import unless_small
 
 
 @answer.register
 def _join(request: Join, site: Participation) -> JoinReply:
     cohort = site.cohort
-    described = site.status != "declined"
+    patients, described = len(cohort.patient_ids), site.status != "declined"
+    surveyed = site.approval.study.needs.is_survey and not 0 < patients < site.min_count
     join_reply = JoinReply(
         status=site.status,
         approval=site.approval.id,
@@ -38,22 +41,29 @@ def _join(request: Join, site: Participation) -> JoinReply:
         ),
         unjudged=site.unjudged if described and cohort.outcomes else (),
         joins_grades=bool(described and cohort.outcomes and site.outcomes.is_coarse),
-        lacking={
+        lacking=dict.fromkeys(cohort.absent, "all")
+        | {
             predictor.name: "all" if np.isnan(values).all() else "some"
             for predictor, values in cohort.columns.items()
-            if described and np.isnan(values).any()
+            if (described or surveyed) and np.isnan(values).any()
         },
     )
-    if site.status != "full":
+    if site.status != "full" and not surveyed:
         return join_reply
-    reasons = Counter(sorted(exclusion.reason for exclusion in cohort.exclusions))
-    countable = len(reasons) == 1 or all(count >= site.min_count for count in reasons.values())  # one is the total
+    reasons: dict[ExclusionReason, set[str]] = {}
+    for exclusion in sorted(cohort.exclusions, key=lambda own: own.reason):
+        reasons.setdefault(exclusion.reason, set()).add(exclusion.patient_id)
+    counts = Counter(sorted(exclusion.reason for exclusion in cohort.exclusions))
+    countable = len(counts) == 1 or all(count >= site.min_count for count in counts.values())  # one is the total
+    known = reasons.values() if countable else [set().union(*reasons.values())]
     return join_reply.model_copy(
         update={
-            "patients": len(cohort.patient_ids),
-            "events": cohort.events,
+            "patients": patients,
+            "events": cohort.events if site.status == "full" else None,
+            "ineligible": unless_small(len(cohort.ineligible), site.min_count),
+            "missing": missing_counts(cohort, site.min_count, known) if patients else {},
             "excluded": len(cohort.exclusions),
-            "exclusions": {reason: count if countable else None for reason, count in reasons.items()},
+            "exclusions": {reason: count if countable else None for reason, count in counts.items()},
             "summed_fractions": unless_small(cohort.summed_fractions, site.min_count),
         }
     )

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedntcp_client.cohort.absent_columns import absent_columns, is_from_images
 from fedntcp_client.cohort.cohort import Cohort, Exclusion
 from fedntcp_client.cohort.dvh_columns import dvhs_from_columns
+from fedntcp_client.cohort.eligibility import select_eligible
 from fedntcp_client.cohort.endpoint import read_outcome
 from fedntcp_client.cohort.predictor_columns import metric_of, read_predictor
 from fedntcp_client.cohort.screening import Screening
@@ -17,6 +19,7 @@ from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh
 from fedntcp_common.io.errors import InputError, abridged
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.outcomes.endpoint import as_endpoint
+from fedntcp_common.outcomes.observed import Outcomes
 from fedntcp_common.segmentation.model import organs_of
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.study.exclusions import ExclusionReason
@@ -40,16 +43,28 @@ def build_cohort(
     clinical = clinical or ClinicalTable(site)
     table = clinical.table
     screening = Screening(table)
-    outcome_columns = as_endpoint(needs.outcome).columns if needs.outcome else ()
-    clinical.require([*outcome_columns, *(own.name for own in needs.predictors if not metric_of(own))])
+    absent = absent_columns(clinical, site, needs)
+
+    def measure(view: ClinicalTable, predictors: list[Predictor]) -> dict[Predictor, Floats]:
+        return _from_images(site, view, screening, predictors, replace(needs, maps=(), dvhs=()), progress).values
+
+    clinical = select_eligible(site, clinical, needs, screening, absent, measure)
+    for name in (name for name in needs.outcome_columns if name in absent):
+        screening.exclude_all(ExclusionReason.MISSING_OUTCOME, f"the table has no column '{name}'")
+    if needs.is_survey and not screening.included():
+        return _nobody(clinical, screening, needs, absent)
     outcome = None
     if needs.outcome:
         outcome = read_outcome(clinical, as_endpoint(needs.outcome), needs.variables, screening)
 
+    candidates = screening.included()
     columns, optional = {}, []
     from_images = []
     for predictor in dict.fromkeys(needs.predictors):
-        if site.images and metric_of(predictor) and not clinical.has(predictor.name):
+        if predictor.name in absent:
+            columns[predictor] = np.full(len(table.ids), np.nan)
+            continue
+        if is_from_images(clinical, site, predictor):
             from_images.append(predictor)
             continue
         column = read_predictor(clinical, site, needs, predictor)
@@ -59,11 +74,13 @@ def build_cohort(
             screening.exclude_invalid(column)
             screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
         columns[predictor] = column.values
-    tabulated = tuple(dict.fromkeys(predictor.name for predictor in columns if metric_of(predictor)))
+    of_criteria = (own for own in needs.criteria_predictors if not is_from_images(clinical, site, own))
+    measured = [own for own in (*columns, *of_criteria) if own.name not in absent]
+    tabulated = tuple(dict.fromkeys(predictor.name for predictor in measured if metric_of(predictor)))
     in_table = () if site.images else needs.dvhs
     dvhs = {own: dvhs_from_columns(clinical, own, needs.features.alpha_beta_gy, screening) for own in in_table}
     if needs.contours and needs.contours.use == "replace":
-        for structure in replace(needs, predictors=tuple(columns), maps=(), dvhs=in_table).structures:
+        for structure in replace(needs, predictors=tuple(measured), maps=(), dvhs=in_table).structures:
             if set(organs_of(structure)) & set(needs.contours.model.layout.organs):
                 raise InputError(
                     f"{site.clinical}: holds metrics of {structure}, but the study replaces that contour. "
@@ -74,7 +91,7 @@ def build_cohort(
         raise InputError(f"Site '{site.name}' has no images, and a network needs them. Set images in its site file.")
     modelled = [predictor for predictor in from_images if predictor not in needs.optional]
     described = [predictor for predictor in from_images if predictor in needs.optional]
-    passes = []
+    passes, with_values = [], screening.included()
     if modelled or needs.maps or needs.segmentation or (needs.dvhs and site.images):
         passes.append(_from_images(site, clinical, screening, modelled, needs, progress))
     lenient = screening.copy()
@@ -90,6 +107,10 @@ def build_cohort(
         columns |= own.values
         dvhs |= own.dvhs
         automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
+    excluded_without = {}
+    for predictor in (own for own in columns if own not in needs.optional):
+        read = np.array(with_values if predictor in from_images else candidates, np.int64)
+        excluded_without[predictor.name] = frozenset(table.ids[row] for row in read[np.isnan(columns[predictor][read])])
     # Without an outcome, no sum of these values leaves the site.
     wild = _settle_wild_values(columns, clinical, screening, needs, site.privacy.min_count) if needs.outcome else ()
 
@@ -119,6 +140,23 @@ def build_cohort(
         automatic=tuple(automatic[row] for row in rows if row in automatic),
         automatic_ids=tuple(table.ids[row] for row in rows if row in automatic),
         wild=wild,
+        ineligible=screening.ineligible_ids(),
+        excluded_without=excluded_without,
+        absent=absent,
+    )
+
+
+def _nobody(clinical: ClinicalTable, screening: Screening, needs: DataNeeds, absent: tuple[str, ...]) -> Cohort:
+    return Cohort(
+        patient_ids=(),
+        outcomes=Outcomes(np.zeros(0, bool)),
+        columns=dict.fromkeys(needs.predictors, np.zeros(0)),
+        exclusions=screening.exclusions(),
+        tabulated=(),
+        summed_fractions=0,
+        notes=tuple(clinical.notes),
+        ineligible=screening.ineligible_ids(),
+        absent=absent,
     )
 
 

@@ -56,6 +56,12 @@ class Cohort:
     """The patients that `automatic` and `summed_fractions` are of."""
     wild: tuple[Exclusion, ...] = ()
     """Values that the site should correct. Their patients are among `exclusions`, unless no model uses the value."""
+    ineligible: tuple[str, ...] = ()
+    """The patients who do not meet the study's `include`. They are not among `exclusions`."""
+    excluded_without: dict[str, frozenset[str]] = field(default_factory=dict)
+    """For each predictor that a patient must have, the eligible patients with an outcome who lack it."""
+    absent: tuple[str, ...] = ()
+    """In a survey, the variables that the site has no column for."""
 
     @property
     def outcome(self) -> Bools:

@@ -1,5 +1,7 @@
 """How many patients have no value of a variable, and which patients its summaries then cover."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fedntcp_client.cohort.cohort import Cohort
@@ -8,12 +10,22 @@ from fedntcp_common.statistics.arrays import Bools
 from fedntcp_common.variables.declarations import SetAside
 
 
-def missing_counts(cohort: Cohort, min_count: int) -> dict[str, int | None]:
-    """None where few patients lack the variable, or few have it."""
+def missing_counts(cohort: Cohort, min_count: int, known: Iterable[set[str]]) -> dict[str, int | None]:
+    """None where few patients lack the variable, or few have it.
+
+    `known` are the sets of excluded patients whose sizes leave the site. No few may be left of one, once the counts
+    are taken from it.
+    """
     counts: dict[str, int | None] = {}
     for predictor, values in cohort.columns.items():
-        lacking = int(np.isnan(values).sum())
-        counts.setdefault(predictor.name, None if 0 < min(lacking, len(values) - lacking) < min_count else lacking)
+        unrecorded, excluded = int(np.isnan(values).sum()), len(cohort.excluded_without.get(predictor.name, ()))
+        lacking, having = unrecorded + excluded, len(values) - unrecorded
+        counts.setdefault(predictor.name, None if 0 < min(lacking, having) < min_count else lacking)
+    for patients in known:
+        shown = {own for name, own in cohort.excluded_without.items() if counts[name] and own & patients}
+        if shown and 0 < len(patients) - sum(len(own & patients) for own in shown) < min_count:
+            smallest = min(shown, key=lambda own: (len(own), sorted(own)))
+            counts |= {name: None for name, own in cohort.excluded_without.items() if own == smallest}
     return counts
 
 

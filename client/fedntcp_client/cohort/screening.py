@@ -17,13 +17,21 @@ class Screening:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._exclusions: dict[int, Exclusion] = {}
+        self.ineligible: set[int] = set()
         for index, cause in table.broken.items():
             self.exclude(index, ExclusionReason.INVALID_VALUE, f"the row {cause}")
 
+    def rule_out(self, failing: Bools) -> None:
+        """These rows are not eligible, so nothing excludes them."""
+        for index in np.flatnonzero(failing).tolist():
+            self.ineligible.add(index)
+            self._exclusions.pop(index, None)
+
     def exclude(self, index: int, reason: ExclusionReason, detail: str) -> Exclusion:
-        if index not in self._exclusions:
-            self._exclusions[index] = self.exclusion(index, reason, detail)
-        return self._exclusions[index]
+        exclusion = self._exclusions.get(index) or self.exclusion(index, reason, detail)
+        if index not in self.ineligible:
+            self._exclusions[index] = exclusion
+        return exclusion
 
     def exclusion(self, index: int, reason: ExclusionReason, detail: str) -> Exclusion:
         """Its record alone; the patient stays in."""
@@ -38,16 +46,23 @@ class Screening:
         for index in np.flatnonzero(np.isnan(column.values) & among).tolist():
             self.exclude(index, reason, f"no value in column '{column.header}'")
 
+    def exclude_all(self, reason: ExclusionReason, detail: str) -> None:
+        for index in self.included():
+            self.exclude(index, reason, detail)
+
     def copy(self) -> "Screening":
         """For work whose failures exclude nobody."""
         other = Screening(self._table)
-        other._exclusions = dict(self._exclusions)
+        other._exclusions, other.ineligible = dict(self._exclusions), self.ineligible
         return other
 
     def included(self) -> list[int]:
         """In the order of the patient IDs."""
-        rows = [index for index in range(len(self._table.ids)) if index not in self._exclusions]
-        return sorted(rows, key=self._table.ids.__getitem__)
+        rows = set(range(len(self._table.ids))) - self._exclusions.keys() - self.ineligible
+        return sorted(sorted(rows), key=self._table.ids.__getitem__)
+
+    def ineligible_ids(self) -> tuple[str, ...]:
+        return tuple(sorted(self._table.ids[index] for index in self.ineligible))
 
     def exclusions(self) -> tuple[Exclusion, ...]:
         return tuple(sorted(self._exclusions.values(), key=lambda exclusion: exclusion.patient_id))

@@ -1,8 +1,9 @@
 """A site's clinical table, read in the study's terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import numpy as np
@@ -13,7 +14,7 @@ from fedntcp_client.intake.tables.dvh_headers import dvh_columns, expand_doses
 from fedntcp_client.intake.tables.labels import meant_texts
 from fedntcp_client.intake.tables.numbers import AmbiguousNumber, decimal_marks, parse_numbers, readings
 from fedntcp_client.intake.tables.redcap import Events, boxes_not_known
-from fedntcp_client.intake.tables.table import REDCAP_HEADERS, are_many, normalised_id, read_table
+from fedntcp_client.intake.tables.table import REDCAP_HEADERS, Table, are_many, normalised_id, read_table
 from fedntcp_client.intake.tables.table_settings import ALL_DOSES, ColumnSettings, TableSettings, normalised_name
 from fedntcp_client.intake.tables.units import conversion, normalised_unit, rival_unit
 from fedntcp_common.dosimetry.tabulated_dvh import DvhPoints
@@ -23,6 +24,7 @@ from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.variables.declarations import DoseConvention, Variable, normalised_code
 
 _ROWS_FOR_DECIMAL_MARK = 200
+_MOST_CATEGORIES = 200
 _ANY_NUMBER = (-1e15, 1e15)
 _CONVENTIONS = {"eqd2": "EQD2", "physical": "physical dose"}
 _A_CODE = "lies far from the other values, and looks like a code for 'not known'"
@@ -84,6 +86,37 @@ class ClinicalTable:
             ) from None
         self._names += entries
         self._settings = {normalised_name(own): entry for own, entry in entries.items()} | self._settings
+
+    def without(self, rows: Collection[int]) -> "ClinicalTable":
+        """A view in which these patients' cells are empty, so that what they hold is no fault of a column."""
+        if not rows:
+            return self
+        patients = {normalised_id(self.table.ids[row]) for row in rows}
+
+        def emptied(table: Table) -> Table:
+            ignored = (row for row, patient in enumerate(table.ids) if normalised_id(patient) in patients)
+            return replace(table, broken=table.broken | dict.fromkeys(ignored, "is not read"))
+
+        view = copy(self)
+        view._file, view.dvhs = emptied(self._file), {}
+        view.table = replace(emptied(self.table), ungrouped=view._file) if self._events else view._file
+        return view
+
+    def categories(self, name: str, expected: tuple[str, ...]) -> tuple[str, ...]:
+        """Levels for a column that the study declares none for: those expected, and whatever else it holds."""
+        cells, _ = self._cells(name, Rules(Variable.model_construct(levels=expected)))
+        texts = (text for text in dict.fromkeys(cells) if not is_not_known(text, among_numbers=False))
+        levels: dict[str, str] = {}
+        codes = self.settings(name).codes
+        for text in (*expected, *(codes.values() if codes else texts)):
+            levels.setdefault(normalised_code(text), text)
+        if len(levels) > _MOST_CATEGORIES:
+            raise self.fault(
+                name,
+                f"it has over {_MOST_CATEGORIES} different texts, so it holds no categories. Name another column in "
+                f"the site file, or have the levels declared in the study, under [variables.{name}].",
+            )
+        return tuple(levels.values())
 
     def dvh_columns(self, structure: str) -> Mapping[float, str]:
         """The names of its V columns by dose in Gy, or none if they are too few for a DVH."""

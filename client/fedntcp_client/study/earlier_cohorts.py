@@ -148,18 +148,33 @@ def _compare(today: CohortRecord, earlier: CohortRecord, min_count: int) -> _Com
         if name in shared:
             other = common & ~np.isclose(values, earlier.values[shared[name], rows], 1e-6, 0, equal_nan=True)
             corrected |= other & (other.sum() < min_count)
-    now = np.vstack([np.ones_like(common), today.groups[first]])
-    then = np.vstack([np.ones(len(earlier.patient_ids), bool), earlier.groups[second]])
+    # With eligibility criteria, one study's whole cohort can be nearly a group of the other's.
+    ours, our_gaps = _nearly_all(today.groups, new_sizes[:, 0], len(earlier.outcome), min_count)
+    theirs, their_gaps = _nearly_all(earlier.groups, old_sizes, len(common), min_count)
+    now = np.vstack([np.ones_like(common), today.groups[first], ours, np.ones((len(theirs), len(common)), bool)])
+    everyone = np.ones((1 + len(ours), len(earlier.outcome)), bool)
+    then = np.vstack([everyone[0], earlier.groups[second], everyone[1:], theirs])
+    gaps = np.r_[changed[first, second], our_gaps, their_gaps]
     absent = np.isin(np.arange(len(earlier.outcome)), rows, invert=True)
     return _Comparison(
         new=now,
         old=then[:, rows] & common,
         departed=np.array([then[:, absent & side].sum(axis=1) for side in (~earlier.outcome, earlier.outcome)]),
         outcome=today.outcome,
-        least=np.r_[min_count, np.where(changed[first, second] > 0, min_count, _NOT_ALONE)],
+        least=np.r_[min_count, np.where(gaps > 0, min_count, _NOT_ALONE)],
         corrected=(now & corrected).any(axis=1),
-        by_outcome=np.array([False, *(today.group_variables[at] == _OUTCOME for at in first)]),
+        by_outcome=np.array(
+            [False, *(today.group_variables[at] == _OUTCOME for at in first), *[False] * (len(gaps) - len(first))]
+        ),
     )
+
+
+def _nearly_all(groups: Bools, shared: Floats, patients: int, min_count: int) -> tuple[Bools, Floats]:
+    """The groups that differ from another cohort of so many patients by a few, and by how many."""
+    sizes = groups.sum(axis=1)
+    gaps = sizes + patients - 2 * shared
+    near = (gaps < min_count) & (groups.shape[1] - sizes >= min_count)
+    return groups[near], gaps[near]
 
 
 def to_set_aside(today: CohortRecord, earlier: Sequence[CohortRecord], min_count: int, secret: bytes) -> Bools:

@@ -62,7 +62,7 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     subgroups = sum(len(levels_of(name, study.all_variables)) or 2 for name in study.subgroups)
     networks = sum(inputs.maps is not None for inputs in study.inputs)
 
-    budget = Counter(_PER_STUDY) + Counter(count_missing=1)
+    budget = Counter(_PER_STUDY)
     if study.contours:
         budget["count_automatic"] = 1
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 
 class ExclusionReason(StrEnum):
+    UNKNOWN_ELIGIBILITY = "eligibility not known"
     MISSING_OUTCOME = "outcome missing"
     SHORT_FOLLOW_UP = "follow-up too short"
     MISSING_VALUE = "clinical value missing"

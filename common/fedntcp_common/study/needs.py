@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fedntcp_common.dosimetry.differential_dvh import WholeDvh
 from fedntcp_common.dosimetry.features import FeatureDefinition, parse_feature
 from fedntcp_common.dosimetry.map_definition import MapDefinition
-from fedntcp_common.outcomes.endpoint import Endpoint
+from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint
 from fedntcp_common.segmentation.model import Contouring, Layout
+from fedntcp_common.study.eligibility import Criterion
 from fedntcp_common.variables.declarations import Predictor, Variable
 
 
@@ -28,10 +29,23 @@ class DataNeeds:
     """Of each model and gland, every term with its predictor."""
     dvhs: tuple[WholeDvh, ...] = ()
     """A patient who lacks one of these is excluded."""
+    include: tuple[Criterion, ...] = ()
+    is_survey: bool = False
+    """A site then answers whatever columns it lacks."""
+
+    @property
+    def outcome_columns(self) -> tuple[str, ...]:
+        return tuple(as_endpoint(self.outcome).columns) if self.outcome else ()
+
+    @property
+    def criteria_predictors(self) -> tuple[Predictor, ...]:
+        return tuple(criterion.predictor for criterion in self.include)
 
     @property
     def uses_dose_features(self) -> bool:
-        return bool(self.maps or self.dvhs) or any(parse_feature(predictor.name) for predictor in self.predictors)
+        return bool(self.maps or self.dvhs) or any(
+            parse_feature(own.name) for own in (*self.predictors, *self.criteria_predictors)
+        )
 
     @property
     def structures(self) -> list[str]:

@@ -1,5 +1,6 @@
 """A toxicity study: what is modelled, how it is validated, and the fingerprint that sites approve."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,6 +19,7 @@ from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint, describe_outcome
 from fedntcp_common.segmentation.model import Contouring, organs_of
 from fedntcp_common.statistics.links import logit
+from fedntcp_common.study.eligibility import MAX_CRITERIA, parse_criterion
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.study.privacy import StudyPrivacy
 from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
@@ -46,7 +48,9 @@ class ToxicityStudy(Settings):
     format: Literal[1] = 1
     name: Name
     outcome: str | Endpoint
+    include: tuple[str, ...] = Field(default=(), max_length=MAX_CRITERIA, exclude_if=lambda criteria: not criteria)
     models: dict[Name, AnySpec] = Field(default_factory=dict, max_length=MAX_MODELS)
+    """Without any, the study is a survey."""
     segmentation: None = None
     """A file that has this table holds a `SegmentationStudy`."""
     contours: Contouring | None = None
@@ -109,7 +113,16 @@ class ToxicityStudy(Settings):
         terms = tuple(tuple((term, parse_term(term).predictor(side.dose)) for term in side.terms) for side in sides)
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
         return DataNeeds(
-            self.outcome, predictors, self.all_variables, self.features, maps, self.contours, None, optional, terms
+            self.outcome,
+            predictors,
+            self.all_variables,
+            self.features,
+            maps,
+            self.contours,
+            optional=optional,
+            model_terms=terms,
+            include=tuple(parse_criterion(text, self.all_variables) for text in self.include),
+            is_survey=not self.models,
         )
 
     @cached_property
@@ -152,10 +165,18 @@ class ToxicityStudy(Settings):
         return table
 
     @model_validator(mode="after")
-    def _predicts_something(self) -> Self:
-        for key in ("outcome", "models"):
-            if not getattr(self, key):
-                raise ValueError(f"the key '{key}' is missing. Add it")
+    def _says_who_is_studied(self) -> Self:
+        if not self.outcome:
+            raise ValueError("the key 'outcome' is missing. Add it")
+        for text in self.include:
+            try:
+                name = parse_criterion(text, self.all_variables).name
+            except ValueError as error:
+                raise ValueError(f"include: {error}") from None
+            if name in self.endpoint.columns:
+                raise ValueError(f"include: '{name}' is part of the outcome, so it would bias the cohort. Remove it")
+            if re.sub(r"[\W_]", "", name).casefold() == "patientid":
+                raise ValueError("include: a study cannot name patients. Remove that criterion")
         return self
 
     @model_validator(mode="after")
@@ -222,7 +243,7 @@ class ToxicityStudy(Settings):
                     f"models.{name}.recalibrate: isotonic recalibration needs a fixed model. Use 'platt', or save "
                     'the model and recalibrate it in a second study, as kind = "published"'
                 )
-        used = [*(predictor.name for predictor in self.needs.predictors), *endpoint.columns]
+        used = [*(own.name for own in (*self.needs.predictors, *self.needs.criteria_predictors)), *endpoint.columns]
         for name in self.variables:
             if name not in used:  # a typing error here would silently drop the variable's range and levels
                 raise ValueError(

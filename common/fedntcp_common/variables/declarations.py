@@ -112,7 +112,7 @@ class Variable(Settings):
 
     def code_index(self, code: str) -> int:
         """Like `level_index`, for a merged code too."""
-        levels = (level for own, level in self.codes.items() if normalised_code(own) == normalised_code(code))
+        levels = (level for level, codes in self.merge.items() if normalised_code(code) in map(normalised_code, codes))
         return self.level_index(next(levels, code))
 
     def level_index(self, level: str) -> int:

@@ -26,8 +26,7 @@ async def site_results(members: Members, left_out: Sequence[str]) -> dict[str, S
             result.reason = None if join_reply.status == "full" else members.why_silent(site)
             result.n, result.events, result.excluded = join_reply.patients, join_reply.events, join_reply.excluded
             result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}
-            if isinstance(members, Consortium) and site in members.sites:
-                result.missing = {key.name: own.missing.get(site) for key, own in members.coverage.items()}
+            result.ineligible, result.missing = join_reply.ineligible, dict(join_reply.missing)
             result.summed_fractions = join_reply.summed_fractions
             result.not_checked_by_phantom = list(join_reply.tabulated)
             result.synthetic, result.min_count = join_reply.synthetic, join_reply.min_count

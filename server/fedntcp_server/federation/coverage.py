@@ -21,8 +21,6 @@ class Coverage:
     """Where any patient has a value."""
     partial: tuple[str, ...] = ()
     """Those of them where some patient has none."""
-    missing: dict[str, int | None] = field(default_factory=dict)
-    """The number of patients without a value at each site that reports on itself, unless it is small."""
     complete: bool = True
     not_by_outcome: str | None = None
     """Why nothing can be split by outcome, if so."""

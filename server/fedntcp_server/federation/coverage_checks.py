@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.cohort_table import CountMissing, MissingAreClose
+from fedntcp_common.protocol.requests.cohort_table import MissingAreClose
 from fedntcp_common.protocol.requests.ranks import Column
 from fedntcp_common.variables.declarations import Predictor, SetAside
 from fedntcp_common.variables.terms import parse_term
@@ -18,13 +18,7 @@ _FEW_OF_AN_OUTCOME = "Withheld: the patients without a value include too few eve
 async def coverages(consortium: Consortium) -> dict[Predictor, Coverage]:
     """For every variable of the study. Nothing is asked where no value is missing."""
     study = consortium.study
-    reporting = consortium.reporting(consortium.sites).sites
-    replies = consortium.join_replies
-    asked = Part(sites=tuple(site for site in reporting if replies[site].lacking or replies[site].excluded))
-    counted = await consortium.federation.each(CountMissing(part=asked))
     found = {predictor: _reported(consortium, predictor) for predictor in study.needs.predictors}
-    for predictor, own in found.items():
-        own.missing = {site: counted[site].missing.get(predictor.name) if site in counted else 0 for site in reporting}
     incomplete = {predictor: own for predictor, own in found.items() if not own.complete}
     if incomplete:
         in_subgroups = {parse_term(variable).predictor("eqd2") for variable in study.subgroups}
@@ -52,7 +46,7 @@ async def _settle(consortium: Consortium, coverage: Coverage, in_subgroups: bool
         by_outcome = in_subgroups or (can_split and _costs_little(consortium, coverage))
         set_aside: SetAside = "by_outcome" if by_outcome else "by_count"
         coverage.column = coverage.column.model_copy(update={"set_aside": set_aside})
-    elif any(coverage.missing.get(site) is None for site in coverage.partial):
+    elif any(consortium.join_replies[site].missing.get(coverage.column.term) is None for site in coverage.partial):
         # The pool's number of values, less the other sites', would give the few that a site lacks.
         coverage.column = coverage.column.model_copy(update={"set_aside": "by_count"})
     checked = in_subgroups and coverage.column.set_aside != "by_count"

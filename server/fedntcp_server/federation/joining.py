@@ -37,6 +37,9 @@ async def join(study: Study, federation: Federation, sites: Sequence[str]) -> Me
     joined = {site: reply for site, reply in join_replies.items() if reply.status != "declined"}
     training = tuple(site for site in joined if study.trains_at(site))
     members = Members(study, federation, join_replies, training, tuple(site for site in joined if site not in training))
+    if study.needs.is_survey and not joined:
+        federation.min_count = max(reply.min_count for reply in join_replies.values())
+        return members
     _check_size(members)
     federation.min_count = max(reply.min_count for reply in joined.values())
     federation.participants = _participants(joined, training)

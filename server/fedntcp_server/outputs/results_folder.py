@@ -66,4 +66,5 @@ def write_output(out: Path, study: Study, results: Results, models: Mapping[str,
     for name, model in models.items():
         if isinstance(model, ModelFile) and model.inputs().maps:
             write_atomically(out / "models" / name / CARD_FILE, model_card(name, model, results))
-    write_report(results, out)
+    if not results.survey:
+        write_report(results, out)

@@ -36,6 +36,7 @@ from fedntcp_server.results.models import (
 )
 from fedntcp_server.results.record import STAGES, Interval, Record, Role, StageName
 from fedntcp_server.results.study import Caution, OrganAccuracy, Results, SegmentationResult
+from fedntcp_server.results.survey import Survey
 
 __all__ = [
     "STAGES",
@@ -77,6 +78,7 @@ __all__ = [
     "Stage",
     "StageName",
     "Summary",
+    "Survey",
     "Tuning",
     "ValidationFits",
 ]

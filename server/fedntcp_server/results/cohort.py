@@ -74,6 +74,8 @@ class SiteResult(Record):
     reason: str | None = None
     n: int | None = None
     events: int | None = None
+    ineligible: int | None = None
+    """The patients who do not meet the study's `include`, and are not among `excluded`. Null for a small count."""
     excluded: int | None = None
     exclusions: dict[str, int | None] = Field(default_factory=dict)
     """The counts are null where one of them is below `min_count`."""

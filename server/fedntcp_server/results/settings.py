@@ -17,6 +17,7 @@ class RecordedSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
     outcome: str | Endpoint | None
+    include: tuple[str, ...] = ()
     models: dict[str, AnySpec]
     segmentation: SegmentationSpec | None
     contours: Contouring | None

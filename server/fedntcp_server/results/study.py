@@ -12,6 +12,7 @@ from fedntcp_server.results.metrics import Comparison, Incidence
 from fedntcp_server.results.models import ModelResult
 from fedntcp_server.results.record import Record, Role
 from fedntcp_server.results.settings import RecordedSettings
+from fedntcp_server.results.survey import Survey
 
 
 class OrganAccuracy(Record):
@@ -68,6 +69,8 @@ class Results(Record):
     comparisons: list[Comparison]
     incidence: dict[Role, Incidence] = Field(default_factory=dict)
     cautions: list[Caution]
+    survey: Survey | None = None
+    """Only in a study without models."""
     segmentation: SegmentationResult | None = None
     """Only in a segmentation study, which has no events, cohort table or other model."""
 

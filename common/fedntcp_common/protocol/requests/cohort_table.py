@@ -4,7 +4,7 @@ import math
 from typing import Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.protocol.requests.base import CountCheck, Reply, Shapes, SummaryRequest, SumRequest
@@ -75,18 +75,6 @@ class SetsAreClose(CountCheck):
     @classmethod
     def any_close(cls, answers: Bools) -> bool:
         return bool(cls.close(answers).any())
-
-
-class MissingCounts(Reply):
-    """Missing values: how many of the site's patients lack each variable, regardless of outcome."""
-
-    missing: dict[str, NonNegativeInt | None]
-    """The counts, but none that is small, or that would give a small one by subtraction."""
-
-
-class CountMissing(SummaryRequest[MissingCounts]):
-    kind = "count_missing"
-    reply = MissingCounts
 
 
 class MissingAreClose(CountCheck):

@@ -53,6 +53,10 @@ class JoinReply(Reply):
     """The number of patients left out, unless the counts are withheld."""
     exclusions: dict[ExclusionReason, NonNegativeInt | None] | None = None
     """Why patients were left out, from a fixed list of reasons. Counts are given only if none is small."""
+    ineligible: NonNegativeInt | None = None
+    """The number of patients who do not meet the study's criteria, unless it is small or withheld."""
+    missing: dict[str, NonNegativeInt | None] = Field(default_factory=dict)
+    """How many patients lack each variable, unless that number is small, would give a small one, or is withheld."""
     summed_fractions: NonNegativeInt | None = None
     """The number of patients whose EQD2 uses the total number of fractions of several plan parts, unless it is
     small."""

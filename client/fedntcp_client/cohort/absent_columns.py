@@ -1,0 +1,52 @@
+"""The variables that a site does not have at all."""
+
+from fedntcp_client.cohort.dvh_columns import organs_with_columns
+from fedntcp_client.cohort.predictor_columns import metric_of, read_predictor
+from fedntcp_client.intake.clinical_table import ClinicalTable
+from fedntcp_client.intake.site_file import SiteFile
+from fedntcp_common.dosimetry.features import parse_feature
+from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.study.needs import DataNeeds
+from fedntcp_common.variables.declarations import Predictor
+
+
+def absent_columns(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds) -> tuple[str, ...]:
+    """Their names, in a survey. Any other study needs them, so there this raises InputError."""
+    wanted = dict.fromkeys((*map(Predictor, needs.outcome_columns), *needs.criteria_predictors, *needs.predictors))
+    absent = [own for own in wanted if _is_absent(clinical, site, own)]
+    if needs.is_survey:
+        clinical.notes += (
+            f"{clinical.table.source} has no column '{own.name}', so the survey reports it as absent. "
+            f"{suggest(own.name, filter(None, clinical.table.header))} If it has another name here, give that under "
+            "[columns] in the site file."
+            for own in absent
+        )
+        return tuple(own.name for own in absent)
+    try:
+        clinical.require(own.name for own in absent if not metric_of(own))
+        for own in absent:
+            read_predictor(clinical, site, needs, own)
+    except InputError as error:
+        raise InputError(f"{error} {_ways_in(absent, needs)}".strip()) from None
+    return ()
+
+
+def is_from_images(clinical: ClinicalTable, site: SiteFile, predictor: Predictor) -> bool:
+    return bool(site.images and metric_of(predictor)) and not clinical.has(predictor.name)
+
+
+def _is_absent(clinical: ClinicalTable, site: SiteFile, predictor: Predictor) -> bool:
+    if clinical.has(predictor.name) or is_from_images(clinical, site, predictor):
+        return False
+    feature = parse_feature(predictor.name) if metric_of(predictor) else None
+    return not (feature and feature.metric.kind != "cluster" and organs_with_columns(clinical, feature.structure))
+
+
+def _ways_in(absent: list[Predictor], needs: DataNeeds) -> str:
+    if not needs.outcome or any(
+        own.name in needs.outcome_columns or own in needs.criteria_predictors for own in absent
+    ):
+        return ""
+    if needs.optional.issuperset(absent):
+        return "If this site never recorded it, add an empty column: no model uses it."
+    return 'If this site never recorded it, ask for missing = "impute" in the study, or for models without it.'
