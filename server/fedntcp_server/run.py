@@ -141,8 +141,12 @@ def _segmentation(
 
 async def _survey(consortium: Consortium) -> _Findings:
     pools = await by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()})
-    cohort = await cohort_table(consortium) if pools else CohortTable(rows=[])
-    return _Findings(pools, {}, cohort, {}, [], survey=survey(consortium))
+    cohort, by_site = await both(
+        cohort_table(consortium),
+        by_key({role: Curves(consortium, role).by_site() for role in pools if consortium.study.endpoint.horizon}),
+    )
+    incidence = {role: own for role, own in by_site.items() if own}
+    return _Findings(pools, {}, cohort, {}, [], incidence=incidence, survey=survey(consortium))
 
 
 def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], None]) -> _Findings:

@@ -107,3 +107,20 @@ def test_the_coordinator_sees_which_predictor_cost_the_patients(tmp_path):
         (14, {"dose": None, "age": None}),  # 12 would give the other 2
         (0, {"dose": 0, "age": 0}),
     ]
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    ['{ time = "years", event = "outcome", horizon = 3 }', '{ column = "grade", ordinal = true, min_grade = 2 }'],
+)
+def test_it_counts_the_events_of_a_time_or_a_grade(tmp_path, outcome):
+    table, rng = made_up_cohort({"a": 150, "b": 150, "c": 30}), np.random.default_rng(0)
+    table["years"], table["grade"] = rng.uniform(0.1, 6, len(table)), rng.integers(0, 4, len(table))
+    sites, path = write_sites(tmp_path, table), write_study(tmp_path, 'describe = ["dose"]\n')
+    table[300:][["patient_id", "dose"]].to_csv(tmp_path / "c/clinical.csv", index=False)
+    path.write_text(path.read_text().replace('outcome = "outcome"', f"outcome = {outcome}"))
+    study = read_study(path)
+    results = run_study(study, recording_link(study, sites, tmp_path / "out"), list(sites), tmp_path / "out")
+    events = table[:300].eval("outcome == 1 and years <= 3" if "time" in outcome else "grade >= 2").sum()
+    assert (results.survey.development.events, results.survey.sites_without_patients) == (events, ["c"])
+    assert bool(results.incidence) == ("time" in outcome)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 
 from federations import logistic, made_up_cohort, run, write_sites, write_study
 from fedntcp_client.intake.site_file import read_site_file
@@ -139,3 +140,39 @@ def test_the_site_is_shown_other_spellings_and_declared_levels_refuse_them(tmp_p
 def test_a_criterion_without_one_meaning_is_refused(tmp_path, criterion, message):
     with pytest.raises(InputError, match=f"include: .*{message}"):
         study_of(tmp_path, [criterion, "stage!=I"], STAGE)
+
+
+@pytest.fixture
+def imaged(tmp_path):
+    """Uniform doses of 2 Gy a fraction. The last patient's files are damaged, and only the first has a right gland."""
+    table = patients({"a": 4}).assign(fractions=[10, 20, 30, 30], age=[50, 50, 50, 12])
+    for at, (patient, fractions) in enumerate(zip(table.patient_id, table.fractions, strict=True)):
+        (folder := tmp_path / "images" / patient).mkdir(parents=True)
+        mask = np.pad(np.ones((6, 6, 6), np.uint8), 3)
+        arrays = {"dose": np.full(mask.shape, 2 * fractions, np.float32), "Parotid_L": mask}
+        for name, array in (arrays | ({} if at else {"Parotid_R": mask})).items():
+            (image := sitk.GetImageFromArray(array)).SetSpacing((3, 3, 3))
+            sitk.WriteImage(image, folder / f"{name}.nii.gz")
+    (folder / "dose.nii.gz").write_bytes(b"damaged")
+    return read_site_file(write_sites(tmp_path, table, f"images = '{tmp_path / 'images'}'\n")["a"])
+
+
+def test_a_criterion_can_be_a_dose_from_images_and_ineligible_patients_images_cost_nothing(tmp_path, imaged):
+    body = 'include = ["Parotid_L.Dmean<50", "age>=18"]\n' + logistic("m", ["Parotid_L.Dmax"])
+    cohort = cohort_for(imaged, read_study(write_study(tmp_path, body)))
+    assert [values.tolist() for values in cohort.columns.values()] == [pytest.approx([20, 40])]
+    assert (cohort.ineligible, cohort.exclusions, cohort.images_without_row) == (("P000002", "P000003"), (), ())
+
+
+def test_the_patients_who_lack_an_organ_are_counted_for_that_organ(tmp_path, imaged):
+    body = 'include = ["age>=18"]\n' + logistic("m", ["Parotid_L.Dmean", "Parotid_R.Dmean"])
+    cohort = cohort_for(imaged, read_study(write_study(tmp_path, body)))
+    assert cohort.excluded_without == {"Parotid_L.Dmean": set(), "Parotid_R.Dmean": {"P000001", "P000002"}}
+
+
+def test_a_redcap_export_is_judged_by_patient(tmp_path):
+    site = write_sites(tmp_path, patients())["a"]
+    rows = [f"{n},baseline_arm_1,{n},{30 if n >= 18 else 'x'},\n{n},year_arm_1,,,{n % 2}\n" for n in range(10, 30)]
+    site.with_name("clinical.csv").write_text("patient_id,redcap_event_name,age,dose,outcome\n" + "".join(rows))
+    cohort = cohort_for(read_site_file(site), study_of(tmp_path, ["age>=18"]))
+    assert (cohort.patient_ids, cohort.exclusions) == (tuple(map(str, range(18, 30))), ())

@@ -46,7 +46,8 @@ def build_cohort(
     absent = absent_columns(clinical, site, needs)
 
     def measure(view: ClinicalTable, predictors: list[Predictor]) -> dict[Predictor, Floats]:
-        return _from_images(site, view, screening, predictors, replace(needs, maps=(), dvhs=()), progress).values
+        alone = replace(needs, maps=(), dvhs=(), optional=frozenset(predictors if needs.is_survey else ()))
+        return _from_images(site, view, screening, predictors, alone, progress).values
 
     clinical = select_eligible(site, clinical, needs, screening, absent, measure)
     for name in (name for name in needs.outcome_columns if name in absent):

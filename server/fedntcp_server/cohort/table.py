@@ -9,7 +9,8 @@ from fedntcp_server.results import CohortRow, CohortTable
 
 
 async def cohort_table(consortium: Consortium) -> CohortTable:
-    rows = await together(summarise(consortium, predictor) for predictor in consortium.study.needs.predictors)
+    predictors = consortium.study.needs.predictors if consortium.sites else ()
+    rows = await together(summarise(consortium, predictor) for predictor in predictors)
     table = CohortTable(rows=rows)
     for row in rows:
         row.cohens_d = cohens_d(row.events, row.non_events)
