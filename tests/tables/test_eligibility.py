@@ -144,13 +144,13 @@ def test_a_criterion_without_one_meaning_is_refused(tmp_path, criterion, message
 
 @pytest.fixture
 def imaged(tmp_path):
-    """Uniform doses of 2 Gy a fraction. The last patient's files are damaged, and only the first has a right gland."""
+    """Uniform doses of 2 Gy a fraction. The last patient's files are damaged, and only the first has a mandible."""
     table = patients({"a": 4}).assign(fractions=[10, 20, 30, 30], age=[50, 50, 50, 12])
     for at, (patient, fractions) in enumerate(zip(table.patient_id, table.fractions, strict=True)):
         (folder := tmp_path / "images" / patient).mkdir(parents=True)
         mask = np.pad(np.ones((6, 6, 6), np.uint8), 3)
         arrays = {"dose": np.full(mask.shape, 2 * fractions, np.float32), "Parotid_L": mask}
-        for name, array in (arrays | ({} if at else {"Parotid_R": mask})).items():
+        for name, array in (arrays | ({} if at else {"Bone_Mandible": mask})).items():
             (image := sitk.GetImageFromArray(array)).SetSpacing((3, 3, 3))
             sitk.WriteImage(image, folder / f"{name}.nii.gz")
     (folder / "dose.nii.gz").write_bytes(b"damaged")
@@ -165,9 +165,9 @@ def test_a_criterion_can_be_a_dose_from_images_and_ineligible_patients_images_co
 
 
 def test_the_patients_who_lack_an_organ_are_counted_for_that_organ(tmp_path, imaged):
-    body = 'include = ["age>=18"]\n' + logistic("m", ["Parotid_L.Dmean", "Parotid_R.Dmean"])
+    body = 'include = ["age>=18"]\n' + logistic("m", ["Parotid_L.Dmean", "Bone_Mandible.Dmean"])
     cohort = cohort_for(imaged, read_study(write_study(tmp_path, body)))
-    assert cohort.excluded_without == {"Parotid_L.Dmean": set(), "Parotid_R.Dmean": {"P000001", "P000002"}}
+    assert cohort.excluded_without == {"Parotid_L.Dmean": set(), "Bone_Mandible.Dmean": {"P000001", "P000002"}}
 
 
 def test_a_redcap_export_is_judged_by_patient(tmp_path):

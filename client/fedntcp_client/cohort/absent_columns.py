@@ -11,24 +11,23 @@ from fedntcp_common.variables.declarations import Predictor
 
 
 def absent_columns(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds) -> tuple[str, ...]:
-    """Their names, in a survey. Any other study needs them, so there this raises InputError."""
+    """Their names. Raises InputError if the study cannot do without one."""
     wanted = dict.fromkeys((*map(Predictor, needs.outcome_columns), *needs.criteria_predictors, *needs.predictors))
     absent = [own for own in wanted if _is_absent(clinical, site, own)]
-    if needs.is_survey:
-        clinical.notes += (
-            f"{clinical.table.source} has no column '{own.name}', so the survey reports it as absent. "
-            f"{suggest(own.name, filter(None, clinical.table.header))} If it has another name here, give that under "
-            "[columns] in the site file."
-            for own in absent
-        )
-        return tuple(own.name for own in absent)
+    needed = [] if needs.is_survey else absent
     try:
-        clinical.require(own.name for own in absent if not metric_of(own))
-        for own in absent:
+        clinical.require(own.name for own in needed if not metric_of(own))
+        for own in needed:
             read_predictor(clinical, site, needs, own)
     except InputError as error:
-        raise InputError(f"{error} {_ways_in(absent, needs)}".strip()) from None
-    return ()
+        raise InputError(f"{error} {_ways_in(needed, needs)}".strip()) from None
+    clinical.notes += (
+        f"There is no column '{own.name}', so it counts as never recorded. "
+        f"{suggest(own.name, filter(None, clinical.table.header))} If it has another name here, give that under "
+        "[columns] in the site file."
+        for own in absent
+    )
+    return tuple(own.name for own in absent)
 
 
 def is_from_images(clinical: ClinicalTable, site: SiteFile, predictor: Predictor) -> bool:

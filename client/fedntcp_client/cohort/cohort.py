@@ -61,7 +61,7 @@ class Cohort:
     excluded_without: dict[str, frozenset[str]] = field(default_factory=dict)
     """For each predictor that a patient must have, the eligible patients with an outcome who lack it."""
     absent: tuple[str, ...] = ()
-    """In a survey, the variables that the site has no column for."""
+    """The variables that the site has no column for, where the study can do without."""
 
     @property
     def outcome(self) -> Bools:

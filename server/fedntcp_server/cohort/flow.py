@@ -28,6 +28,7 @@ async def site_results(members: Members, left_out: Sequence[str]) -> dict[str, S
             result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}
             result.ineligible, result.missing = join_reply.ineligible, dict(join_reply.missing)
             result.summed_fractions = join_reply.summed_fractions
+            result.joins_grades = join_reply.joins_grades
             result.not_checked_by_phantom = list(join_reply.tabulated)
             result.synthetic, result.min_count = join_reply.synthetic, join_reply.min_count
             result.automatic_contours = automatic[site].organs if site in automatic else None
