@@ -1,11 +1,13 @@
 """The variables that a site does not have at all."""
 
+from difflib import get_close_matches
+
 from fedntcp_client.cohort.dvh_columns import organs_with_columns
 from fedntcp_client.cohort.predictor_columns import metric_of, read_predictor
 from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.intake.site_file import SiteFile
 from fedntcp_common.dosimetry.features import parse_feature
-from fedntcp_common.io.errors import InputError, suggest
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.variables.declarations import Predictor
 
@@ -21,12 +23,12 @@ def absent_columns(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds) ->
             read_predictor(clinical, site, needs, own)
     except InputError as error:
         raise InputError(f"{error} {_ways_in(needed, needs)}".strip()) from None
-    clinical.notes += (
-        f"There is no column '{own.name}', so it counts as never recorded. "
-        f"{suggest(own.name, filter(None, clinical.table.header))} If it has another name here, give that under "
-        "[columns] in the site file."
-        for own in absent
-    )
+    for own in absent:
+        near = "".join(f" Is it '{header}'?" for header in get_close_matches(own.name, clinical.table.header, 1))
+        clinical.notes.append(
+            f"There is no column '{own.name}', so it counts as never recorded.{near} If it has another name here, "
+            "give that under [columns] in the site file."
+        )
     return tuple(own.name for own in absent)
 
 

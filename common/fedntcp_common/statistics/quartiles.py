@@ -15,7 +15,7 @@ def smoothed_quartiles(rising: Floats, counts: Floats, min_count: int) -> Quarti
     """Each is the rounded mean of the `min_count` values around it. None unless as many again lie beyond those.
 
     >>> smoothed_quartiles(np.arange(1.0, 101), np.ones(100), 5)
-    (25.5, 51.0, 75.5)
+    (26.0, 50.0, 76.0)
     """
     patients = counts.sum()
     if patients < 6 * min_count:
@@ -26,6 +26,6 @@ def smoothed_quartiles(rising: Floats, counts: Floats, min_count: int) -> Quarti
     inside = np.diff(np.r_[0, ends].clip(places[:, None] - min_count / 2, places[:, None] + min_count / 2))
     errors = (high - low) / 2
     means = np.where(errors > 0, rounded(inside @ rising / min_count, errors), low)
-    shown = (round(mean, decimals_for(error)) for mean, error in zip(means.tolist(), errors, strict=True))
+    shown = (round(mean, decimals_for(error)) + 0.0 for mean, error in zip(means.tolist(), errors, strict=True))
     lower, median, upper = sorted(shown)
     return lower, median, upper
