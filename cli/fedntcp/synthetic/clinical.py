@@ -1,6 +1,7 @@
 """A simulated patient's row of the clinical table, with outcomes drawn from known dose-responses."""
 
 import math
+from datetime import date, timedelta
 
 import numpy as np
 
@@ -12,6 +13,9 @@ XEROSTOMIA_COEFFICIENTS = {
     "age": 0.01,
 }
 """Of the log odds. Doses are EQD2 in Gy, with α/β = 3 Gy."""
+
+_FIRST_TREATMENT, _LAST_CONTACT = date(2012, 1, 1), date(2023, 12, 31)
+_DAYS_A_YEAR = 365.25
 
 _Row = dict[str, int | str]
 
@@ -50,6 +54,32 @@ def draw_details(rng: np.random.Generator, xerostomia: bool, mandible_gy: float)
         "n_stage": int(rng.integers(0, 4)),
         "zubrod": int(rng.integers(0, 2)),
     }
+
+
+def draw_follow_up(rng: np.random.Generator, orn: bool, mandible_gy: float, years_until_lost: float) -> _Row:
+    """Dates and a status. `orn` says who would get osteoradionecrosis, unless lost or dead before it."""
+    treated = _FIRST_TREATMENT + timedelta(int(rng.integers(8 * _DAYS_A_YEAR)))
+    years = (
+        rng.exponential(years_until_lost),
+        rng.weibull(1.3) * math.exp(2.4 - 0.05 * mandible_gy),
+        rng.exponential(16),
+    )
+    lost, onset, death = (treated + timedelta(30 + round(own * _DAYS_A_YEAR)) for own in years)
+    last_contact = min(lost, death, _LAST_CONTACT)
+    has_orn, died = orn and onset <= last_contact, death == last_contact
+    return {
+        "radiotherapy_end": treated.isoformat(),
+        "orn_date": onset.isoformat() if has_orn else "",
+        "death_date": death.isoformat() if died else "",
+        "last_contact": last_contact.isoformat(),
+        "orn_status": 1 if has_orn else 2 if died else 0,
+    }
+
+
+def draw_dysphagia(rng: np.random.Generator, submandibulars_gy: float, chemotherapy: bool) -> _Row:
+    """A grade from 0 to 3, with proportional odds."""
+    severity = 0.08 * submandibulars_gy + 0.7 * chemotherapy + rng.logistic()
+    return {"dysphagia_grade": int(np.searchsorted((3.0, 4.5, 6.0), severity))}
 
 
 def _event(rng: np.random.Generator, log_odds: float) -> int:

@@ -16,6 +16,11 @@ clinical = "clinical.csv"  # one row a patient, with a patient_id column
 images = "dicom"           # DICOM-RT in any layout, or a folder a patient of NIfTI or NRRD
 synthetic = true           # makes the report say so; remove it for real patients
 
+[columns]
+# A time from one date to the first of several. The dates never leave the hospital.
+orn_time = {{ from = "radiotherapy_end", to = ["orn_date", "death_date", "last_contact"] }}
+male = {{ header = "sex", codes = {{ F = 0, M = 1 }} }}
+
 [privacy]
 min_count = 5              # no released group has fewer events, or fewer non-events
 """
@@ -24,7 +29,10 @@ All patients here are synthetic. Their xerostomia was drawn from a logistic mode
 (doses in Gy, as EQD2):
 
 {coefficients}
-Their osteoradionecrosis (orn) rises with the mandible's dose, extractions and smoking. No other column matters.
+Their osteoradionecrosis (orn) rises with the mandible's dose, extractions and smoking.
+All dates are simulated too. orn_status says what was seen first: 1 osteoradionecrosis, 2 death, 0 neither. So it is
+0 or 2 for a patient with orn who was lost or died before its onset. The onset comes sooner after a higher dose.
+The grade of dysphagia rises with the submandibular glands' dose and with chemotherapy. No other column matters.
 
 To run the demo's study, or an edited copy:
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedntcp.synthetic.anatomy import Anatomy
-from fedntcp.synthetic.clinical import draw_baseline, draw_details
+from fedntcp.synthetic.clinical import draw_baseline, draw_details, draw_dysphagia, draw_follow_up
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
 from fedntcp_common.io.files import write_atomically
 from fedntcp_common.io.progress import Progress
@@ -30,6 +30,8 @@ class Hospital:
     dose_bits: int
     prescription_gy: float
     fractions: int
+    years_until_lost: float
+    """The mean time after which a patient stops coming."""
 
     def eqd2_gy(self, head: Anatomy, points_mm: Floats) -> Floats:
         doses_gy = self.prescription_gy * head.dose_share(*points_mm.T)
@@ -40,10 +42,10 @@ _ENGLISH = ("Lt Parotid", "Rt Parotid", "Lt SMG", "Rt SMG", "Mandible")
 _FRENCH = ("Parotide G", "Parotide D", "Sous-max G", "Sous-max D", "Mandibule")
 _GERMAN = ("Parotis li", "Parotis re", "Submandibularis li", "Submandibularis re", "Unterkiefer")
 HOSPITALS = (
-    Hospital("north", 80, _ORGANS, "Parotid_L_PRV", 3.0, 3.0, 32, 70.0, 35),
-    Hospital("east", 70, _GERMAN, "Parotis li - PTV", 2.5, 4.0, 16, 66.0, 30),
-    Hospital("south", 64, _FRENCH, "Parotide G opt", 4.0, 2.5, 16, 69.96, 33),
-    Hospital("west", 76, _ENGLISH, "Lt Parotid - PTV", 3.0, 3.5, 16, 55.0, 20),
+    Hospital("north", 80, _ORGANS, "Parotid_L_PRV", 3.0, 3.0, 32, 70.0, 35, 30),
+    Hospital("east", 70, _GERMAN, "Parotis li - PTV", 2.5, 4.0, 16, 66.0, 30, 10),
+    Hospital("south", 64, _FRENCH, "Parotide G opt", 4.0, 2.5, 16, 69.96, 33, 15),
+    Hospital("west", 76, _ENGLISH, "Lt Parotid - PTV", 3.0, 3.5, 16, 55.0, 20, 20),
 )
 _GLAND_NOT_DRAWN, _TWO_PLANS = "north-007", "east-012"
 
@@ -51,7 +53,7 @@ _GLAND_NOT_DRAWN, _TWO_PLANS = "north-007", "east-012"
 def write_hospitals(folder: Path, progress: Progress, *, with_ct: bool) -> None:
     """Writes `<hospital>/clinical.csv` and `<hospital>/dicom/<patient>/`. Two patients have a faulty export."""
     rng = np.random.default_rng(_SEED)
-    [details_rng] = rng.spawn(1)
+    details_rng, late_rng = rng.spawn(2)
     done, total = 0, sum(hospital.patients for hospital in HOSPITALS)
     for hospital in HOSPITALS:
         rows = []
@@ -61,10 +63,12 @@ def write_hospitals(folder: Path, progress: Progress, *, with_ct: bool) -> None:
             write_patient(export, hospital, head)
             if with_ct:
                 write_ct(export, hospital, head)
-            glands_gy = (true_mean_eqd2_gy(hospital, head, stem) for stem in ("Parotid", "Glnd_Submand"))
+            glands_gy = [true_mean_eqd2_gy(hospital, head, stem) for stem in ("Parotid", "Glnd_Submand")]
             row = {"patient_id": patient_id} | draw_baseline(rng, *glands_gy)
             mandible_gy = hospital.eqd2_gy(head, np.concatenate(head.mandible(hospital.slice_mm))).mean()
-            rows.append(row | draw_details(details_rng, bool(row["xerostomia"]), mandible_gy))
+            row |= draw_details(details_rng, bool(row["xerostomia"]), mandible_gy)
+            row |= draw_follow_up(late_rng, bool(row["orn"]), mandible_gy, hospital.years_until_lost)
+            rows.append(row | draw_dysphagia(late_rng, glands_gy[1], bool(row["chemotherapy"])))
             done += 1
             progress(done, total)
         write_atomically(folder / hospital.name / "clinical.csv", to_csv(list(rows[0]), (row.values() for row in rows)))

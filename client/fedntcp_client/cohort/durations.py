@@ -13,10 +13,14 @@ from fedntcp_client.intake.tables.table import are_many
 from fedntcp_client.intake.tables.table_settings import DateSettings
 from fedntcp_client.intake.tables.units import conversion
 from fedntcp_common.io.errors import InputError, shortened
+from fedntcp_common.outcomes.observed import CENSORED, COMPETING, EVENT
 from fedntcp_common.statistics.arrays import Bools, Floats
 
 _CENTURY_DAYS = 36_525
 _LONGEST_LIFE_DAYS = 1.2 * _CENTURY_DAYS
+_SHARED_FAULT = 3
+_NEARLY_ALL = 0.8
+_STATUSES = ("censored", "an event", "a competing event")
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,11 @@ class _DateColumn:
         return f"'{shortened(self.cells[index], 60)}' of '{self.header}'"
 
 
-def read_duration(clinical: ClinicalTable, name: str, rules: Rules) -> TableColumn:
-    """The time from one date to the earliest of others, in the study's unit. As `ClinicalTable.read` otherwise."""
+def read_duration(clinical: ClinicalTable, name: str, rules: Rules, status: Floats | None = None) -> TableColumn:
+    """The time from one date to the earliest of others, in the study's unit. As `ClinicalTable.read` otherwise.
+
+    With the `status` of a time to event, the time of a patient who had an event ends at that event's date.
+    """
     settings, variable, table = clinical.settings(name), rules.variable, clinical.table
     assert settings.start
     if (per_day := conversion("days", variable.unit or "")) is None:
@@ -52,9 +59,18 @@ def read_duration(clinical: ClinicalTable, name: str, rules: Rules) -> TableColu
     ]
     _refuse_open_origin(clinical, columns)
     end_days = np.array([end.days for end in ends])
+    invalid = {index: problem for column in reversed(columns) for index, problem in column.invalid.items()}
+    if status is not None:
+        end_days, conflicts = _ends_by_status(ends, end_days, status)
+        if len(conflicts := {at: own for at, own in conflicts.items() if at not in invalid}) >= _SHARED_FAULT:
+            raise InputError(
+                f"{table.place(min(conflicts))}: {conflicts[min(conflicts)]}. In all, the status and the dates of "
+                f"{len(conflicts)} patients disagree. Correct them, or the entry '{name}' under [columns] in the site "
+                "file."
+            )
+        invalid |= conflicts
     earliest = np.nan_to_num(end_days, nan=np.inf).argmin(axis=0)
     days = np.fmin.reduce(end_days) - start.days
-    invalid = {index: problem for column in reversed(columns) for index, problem in column.invalid.items()}
     days[list(invalid)] = np.nan
 
     lowest, highest = variable.range or (0, _LONGEST_LIFE_DAYS * per_day)
@@ -93,6 +109,33 @@ def read_duration(clinical: ClinicalTable, name: str, rules: Rules) -> TableColu
     return TableColumn(f"{start.header}' to '{' or '.join(end.header for end in ends)}", days * per_day, invalid)
 
 
+def _ends_by_status(ends: list[_DateColumn], days: Floats, status: Floats) -> tuple[Floats, dict[int, str]]:
+    """The dates that can end each patient's time, and the patients whose dates contradict their status.
+
+    A column dates a kind of event if hardly anyone whose status rules that event out has a date in it. Otherwise a
+    last visit would stand in for the later day of death, or for an event whose date is missing.
+    """
+    chosen, dated, conflicts = days.copy(), np.isfinite(days), {}
+    unused = np.ones(len(ends), bool)
+    for cause, ruled_out in ((EVENT, np.isin(status, (CENSORED, COMPETING))), (COMPETING, status == CENSORED)):
+        has_it = status == cause
+        with_it, without = dated[:, has_it].sum(axis=1), dated[:, ruled_out].sum(axis=1)
+        own = unused & (with_it >= _NEARLY_ALL * (with_it + without)) & (2 * without < ruled_out.sum()) & (with_it > 0)
+        has_date = dated[own].any(axis=0)
+        if 2 * has_date[has_it].sum() <= has_it.sum():
+            continue
+        unused &= ~own
+        chosen[np.ix_(~own, has_it)] = np.nan
+        usual = np.bincount(np.nanargmin(chosen[:, has_it & has_date], axis=0)).argmax()
+        for index in np.flatnonzero(has_it & ~has_date).tolist():
+            conflicts[index] = f"the status says {_STATUSES[cause]}, but '{ends[usual].header}' has no date"
+        end = np.fmin.reduce(chosen)
+        came_first = ruled_out & (days[usual] <= end) | (status == EVENT) & ~has_it & (days[usual] < end)
+        for index in np.flatnonzero(came_first).tolist():
+            conflicts[index] = f"the status says {_STATUSES[int(status[index])]}, despite {ends[usual].show(index)}"
+    return chosen, conflicts
+
+
 def _read_column(clinical: ClinicalTable, events: Events | None, variable: str, name: str, rules: Rules) -> _DateColumn:
     file = clinical.table.ungrouped or clinical.table
     header, own = clinical.header(name), clinical.settings(name)
@@ -120,7 +163,7 @@ def _read_column(clinical: ClinicalTable, events: Events | None, variable: str, 
     }
     days = np.array([dates.days.get(cell, np.nan) for cell in cells], np.float64)
     # Leaving out everyone with one code, or with a date of an event, would change the cohort and not just trim it.
-    is_shared = rules.decides_outcome and max(Counter(invalid.values()).values(), default=0) >= 3
+    is_shared = rules.decides_outcome and max(Counter(invalid.values()).values(), default=0) >= _SHARED_FAULT
     if is_shared or (len(invalid) >= 3 and are_many(len(invalid), len(invalid) + int(np.isfinite(days).sum()))):
         raise InputError(
             f"{clinical.table.place(min(invalid))}: {invalid[min(invalid)]}. In all, {len(invalid)} dates of that "

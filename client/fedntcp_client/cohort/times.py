@@ -26,8 +26,9 @@ def read_times(
     """For each row of the table. The rows without a time and a status are excluded."""
     assert endpoint.time and endpoint.event and endpoint.horizon
     unit = endpoint.time_unit(variables)
-    time = _read_time(clinical, endpoint.time, variables.get(endpoint.time, Variable()), unit, may_be_empty=False)
     status = _read_status(clinical, endpoint.event, variables.get(endpoint.event, Variable()))
+    declared = variables.get(endpoint.time, Variable())
+    time = _read_time(clinical, endpoint.time, declared, unit, may_be_empty=False, status=status.values)
     for column in (time, status):
         screening.exclude_invalid(column)
         screening.exclude_empty(column, ExclusionReason.MISSING_OUTCOME)
@@ -54,7 +55,13 @@ def read_months(
 
 
 def _read_time(
-    clinical: ClinicalTable, name: str, declared: Variable, unit: str | None, *, may_be_empty: bool
+    clinical: ClinicalTable,
+    name: str,
+    declared: Variable,
+    unit: str | None,
+    *,
+    may_be_empty: bool,
+    status: Floats | None = None,
 ) -> TableColumn:
     longest = _LONGEST_FOLLOW_UP_MONTHS / (conversion(unit or "days", "months") or 1)
     remedy = (
@@ -66,7 +73,7 @@ def _read_time(
     rules = Rules(
         variable, remedy, decides_outcome=True, may_be_empty=may_be_empty, has_default_range=not declared.range
     )
-    return read_duration(clinical, name, rules) if clinical.settings(name).start else clinical.read(name, rules)
+    return read_duration(clinical, name, rules, status) if clinical.settings(name).start else clinical.read(name, rules)
 
 
 def _read_status(clinical: ClinicalTable, name: str, declared: Variable) -> TableColumn:

@@ -11,6 +11,9 @@ from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.cohort.predictor_columns import metric_of
 from fedntcp_client.pages.check_page.flags import FlagKind
 from fedntcp_client.pages.check_page.patients import Patient
+from fedntcp_common.outcomes.endpoint import as_endpoint
+from fedntcp_common.outcomes.observed import Grades, Outcomes, Times
+from fedntcp_common.outcomes.time_units import time_in_words
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.variables.declarations import Variable
@@ -67,7 +70,8 @@ def _of_study(patients: list[Patient], cohort: Cohort, needs: DataNeeds) -> Iter
     row_of = {patient: row for row, patient in enumerate(cohort.patient_ids)}
     rows = np.array([row_of.get(patient.id, -1) for patient in patients], np.int64)
     if cohort.outcomes:
-        yield Quantity("Outcome", "", np.append(cohort.outcome, np.nan)[rows], ("no", "yes"), of_study=True)
+        for own in _of_outcome(cohort.outcomes, needs):
+            yield replace(own, values=np.append(own.values, np.nan)[rows], of_study=True)
     for predictor, values in cohort.columns.items():
         declared, metric = needs.variables.get(predictor.name, Variable()), metric_of(predictor)
         unit = metric.unit if metric else declared.unit or ""
@@ -75,6 +79,22 @@ def _of_study(patients: list[Patient], cohort: Cohort, needs: DataNeeds) -> Iter
             unit = f"{'physical' if predictor.dose == 'physical' else 'EQD2'}, {unit}"
         levels = [declared.level_labels.get(level, level) for level in levels_of(predictor.name, needs.variables) or ()]
         yield Quantity(declared.label or predictor.name, unit, np.append(values, np.nan)[rows], levels, of_study=True)
+
+
+def _of_outcome(outcomes: Outcomes, needs: DataNeeds) -> Iterator[Quantity]:
+    """For each patient of the cohort."""
+    assert needs.outcome
+    endpoint, name = as_endpoint(needs.outcome), "Outcome"
+    if isinstance(outcomes, Times):
+        unit = endpoint.time_unit(needs.variables)
+        yield Quantity("Time", unit or "", outcomes.time)
+        yield Quantity("Status", "", outcomes.status.astype(float), ("censored", "event", "competing event"))
+        name = f"Event by {time_in_words(outcomes.horizon, unit)}"
+    elif isinstance(outcomes, Grades):
+        grades = endpoint.grades(needs.variables)
+        names = [endpoint.grade_name(grade, needs.variables) for grade in grades]
+        yield Quantity("Grade", "", (outcomes.lowest - grades[0]).astype(float), names)
+    yield Quantity(name, "", outcomes.event.astype(float), ("no", "yes"))
 
 
 def _of_courses(patients: list[Patient]) -> Iterator[Quantity]:
