@@ -42,6 +42,7 @@ from fedntcp_server.results import (
 )
 from fedntcp_server.results.digits import shorten_descriptions
 from fedntcp_server.results.survey import Survey
+from fedntcp_server.training.imputation import pooled_imputation
 from fedntcp_server.training.networks.plan import segmentation_plan, training_plan
 from fedntcp_server.training.predictors import screened_centroids, without_centroids
 from fedntcp_server.training.segmentation import segmentation_pools, train_segmenter
@@ -157,6 +158,7 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
             f"the training sites together have fewer than {consortium.min_count} events or non-events. "
             "Add sites or patients."
         )
+    consortium = replace(consortium, imputation=federation.run(pooled_imputation(consortium)))
     if consortium.study.centroid_inputs:
         consortium = replace(consortium, centroids=federation.run(screened_centroids(consortium)))
     training = [consortium.all_training]
@@ -195,7 +197,7 @@ async def _models(consortium: Consortium, pools: dict[Role, Pool]) -> _Findings:
     )
     scorings = [scoring for own in developed.values() for scoring in own.scorings]
     stages, comparisons = await validate(consortium, scorings, curves)
-    files = {name: model_file(name, own.trained.model, consortium, pools) for name, own in developed.items()}
+    files = {name: model_file(name, own.trained, consortium, pools) for name, own in developed.items()}
     models = {name: _result(consortium, name, own, files[name]) for name, own in developed.items()}
     for scoring, stage in stages.items():
         setattr(models[scoring.model], scoring.stage, stage)

@@ -135,7 +135,7 @@ def test_a_saved_model_predicts_the_same_risks(released, tmp_path, study, model,
     command(released / study, "predict", f"results/models/{model}", "patients/site.toml", "--out", out)
     before, now = pd.read_csv(released / study / f"{model}.csv"), pd.read_csv(out)
     assert before.risk.max() - before.risk.min() > 100 * tolerance
-    pd.testing.assert_frame_equal(now, before, rtol=0, atol=tolerance)
+    pd.testing.assert_frame_equal(now.iloc[:, :2], before, rtol=0, atol=tolerance)
 
 
 def test_a_saved_segmentation_network_draws_the_same_glands(released, tmp_path):

@@ -14,6 +14,7 @@ from fedntcp_common.models.model_file import read_model, write_model
 from fedntcp_common.models.published import shipped_models
 from fedntcp_common.study.study_file import read_study
 from fedntcp_common.study.toxicity import ToxicityStudy
+from tables.test_organ_models import ORGAN_EXAMPLES
 
 EQD2 = 'dose = "eqd2"\nalpha_beta_gy = 3'
 GLANDS = {"Parotid_L.Dmean": 26, "Parotid_R.Dmean": 26, "Glnd_Submands.Dmean": 50}
@@ -72,7 +73,7 @@ def test_shipped_models_give_the_worked_values(tmp_path, model, values, risk):
 
 
 def test_every_shipped_model_has_an_example_and_says_how_it_was_checked(tmp_path):
-    assert set(shipped_models()) == {model for model, _, _ in EXAMPLES}
+    assert set(shipped_models()) == {model for model, _, _ in EXAMPLES} | {model for model, *_ in ORGAN_EXAMPLES}
     listing = command("models").stdout
     for name, path in shipped_models().items():
         model = read_model(path)
@@ -114,7 +115,7 @@ def test_predict_needs_no_outcome_and_marks_excluded_patients(trained, tmp_path)
     done = command("predict", folder / "out/models/m", site, "--out", tmp_path / "risks.csv")
     assert done.returncode == 0, done.stderr
     risks, fit = pd.read_csv(tmp_path / "risks.csv"), results["models"]["m"]["coefficients"]
-    assert list(risks) == ["patient_id", "risk"]
+    assert list(risks)[:2] == ["patient_id", "risk"]
     expected = expit(fit["intercept"] + fit["Parotid_L.Dmean"] * rows["Parotid_L.Dmean"] + fit["smoker"] * rows.smoker)
     assert risks.risk.tolist() == pytest.approx(expected.tolist(), nan_ok=True)
     assert rows.patient_id[0] in done.stdout

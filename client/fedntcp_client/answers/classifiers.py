@@ -26,7 +26,7 @@ def _centroids(request: Centroids, site: Participation) -> BlockCentroids:
     asked = [(term, inputs.dose) for inputs in request.inputs for term in inputs.terms]
     if not set(asked) <= set(columns):
         raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-    values = np.hstack([site.columns.matrix(inputs) for inputs in study_inputs])
+    values = np.hstack([site.completed.matrix(inputs) for inputs in study_inputs])
     # From all the terms, so that a restart that asks for others gets the same blocks.
     blocks = similar_blocks(values, site.shard_of_patient, site.min_count)
     shards = site.shard_of_patient[[block[0] for block in blocks]]

@@ -46,16 +46,14 @@ def _exposure(request: Exposure, site: Participation) -> ExposureSums:
     fit, ends, baseline = site.fits.for_exposure(request.fit)
     if (request.part, request.intervals) != (fit.start.part, len(ends)):
         raise DepartureError("it asked for other sums than those of a fit's baseline")
-    rows, inputs = site.rows(request.part), fit.scaling.inputs
+    rows, designs = site.rows(request.part), site.designs(fit.scaling.inputs, request.part)
     times, limits = _times(site).only(rows.index), np.r_[0, ends]
-    linear = (rows.matrix(inputs) @ fit.slopes).reshape(inputs.glands, -1).mean(axis=0) - fit.centre
+    ratios = np.mean([np.exp(design @ fit.slopes - fit.centre)[rows.index] for design in designs], axis=0)
     spent = np.minimum(times.time[:, None], limits)
     if baseline:  # in units of its cumulative hazard
         spent = baseline.hazard_parts(np.zeros(0), spent)[1]
     events = np.sort(times.time[times.status == fit.cause])
-    return ExposureSums(
-        events=np.diff(np.searchsorted(events, limits, side="right")), exposure=np.exp(linear) @ np.diff(spent)
-    )
+    return ExposureSums(events=np.diff(np.searchsorted(events, limits, side="right")), exposure=ratios @ np.diff(spent))
 
 
 @answer.register

@@ -40,6 +40,7 @@ def _join(request: Join, site: Participation) -> JoinReply:
             if described and predictor.dose is None and np.unique(values[~np.isnan(values)]).tolist() == [1, 2]
         ),
         unjudged=site.unjudged if described and cohort.outcomes else (),
+        borrows=tuple(own.name for own in site.imputer.borrowed) if described and cohort.outcomes else (),
         joins_grades=bool(described and cohort.outcomes and site.outcomes.is_coarse),
         lacking=dict.fromkeys(cohort.absent, "all")
         | {

@@ -36,7 +36,7 @@ def _likelihood(request: LikelihoodSteps, site: Participation) -> LikelihoodSums
     if [(own.start.model, own.fit.length) for own in fits] != [(request.model, length) for length in request.lengths]:
         raise DepartureError("it asked for other sums than those of a fit's step")
     sums: dict[str, Floats] = {}
-    by_form: dict[Form, dict[str, FollowedRegression]] = {}
+    by_form: dict[tuple[Form, str], dict[str, FollowedRegression]] = {}
     # A fit that two stages share is summed once. Sums that differed in their last bit would part its two copies.
     for name, own in dict(zip(request.fits, fits, strict=True)).items():
         if site.name not in own.start.part.sites:
@@ -44,9 +44,9 @@ def _likelihood(request: LikelihoodSteps, site: Participation) -> LikelihoodSums
         elif isinstance(own, FollowedRecalibration):
             sums[name] = _recalibration_sums(own, site)
         else:
-            by_form.setdefault(own.form, {})[name] = own
+            by_form.setdefault((own.form, own.start.place if site.imputer.is_needed else ""), {})[name] = own
     with np.errstate(all="ignore"):
-        for form, alike in by_form.items():
+        for (form, _), alike in by_form.items():
             for (name, own), first in zip(alike.items(), _gradients(form, list(alike.values()), site), strict=True):
                 sums[name] = _with_information(own, first, site) if own.fit.with_information else first
     return LikelihoodSums(sums=np.concatenate([sums[name] for name in request.fits]))
@@ -70,7 +70,7 @@ def _trend(request: Trend, site: Participation) -> TrendSums:
 
 @answer.register
 def _grades_are_rare(request: GradesAreRare, site: Participation) -> Counts:
-    study, outcomes = site.study, site.outcomes.only(site.rows(request.part).index)
+    study, outcomes = site.study, site.outcomes.only(site.index(request.part))
     if not isinstance(outcomes, Grades) or len(grades := study.endpoint.grades(study.all_variables)) != request.grades:
         raise DepartureError("it asked about other grades than the study's")
     known = outcomes.lowest[outcomes.lowest == outcomes.highest]
@@ -102,24 +102,21 @@ def _with_information(followed: FollowedRegression, first: Floats, site: Partici
 
 
 def _curvature(followed: FollowedRegression, site: Participation, trend: bool = False) -> list[Floats]:
-    """With a row for each gland, a patient's rows count half each. The fit is to all the site's patients."""
+    """The fit is to all the site's patients."""
     scaling, (own, slopes) = followed.scaling, np.split(followed.fit.coefficients, [followed.form.own])
-    designs = site.rows(followed.start.part).design(scaling.inputs, scaling.means, scaling.scales)[:, 1:]
-    each = [
-        site.likelihood(followed.form).curvature(own, design @ slopes, design, trend)
-        for design in np.split(designs, scaling.inputs.glands)
-    ]
+    designs = ((each - scaling.means) / scaling.scales for each in site.designs(scaling.inputs, followed.start.part))
+    each = [site.likelihood(followed.form).curvature(own, design @ slopes, design, trend) for design in designs]
     return [np.mean(part, axis=0) for part in zip(*each, strict=True)]
 
 
 def _gradients(form: Form, fits: Sequence[FollowedRegression], site: Participation) -> list[Floats]:
     """Each fit's log-likelihood and gradient.
 
-    All fits share one design, centred on values of the site's own so that no digits are lost.
+    The fits share their designs, which are centred on values of the site's own so that no digits are lost.
     """
     inputs, columns = site.fits.inputs(fits[0].start.model), np.concatenate([own.columns for own in fits])
-    origin = site.columns.modes(inputs)[0][:, 0]
-    designs = site.columns.matrix(inputs).reshape(inputs.glands, len(site.outcome), len(origin)) - origin
+    origin = site.completed.modes(inputs)[0][:, 0]
+    designs = [design - origin for design in site.designs(inputs, fits[0].start.part)]
     scales = np.concatenate([own.scaling.scales for own in fits])
     shift = origin[columns] - np.concatenate([own.scaling.means for own in fits])
     sizes = [len(own.columns) for own in fits]
@@ -143,5 +140,5 @@ def _gradients(form: Form, fits: Sequence[FollowedRegression], site: Participati
             scores[some] += found.by_patient @ design
             residuals[some] += found.by_patient.sum(axis=1)
     by_term = np.split((scores[fit, columns] + shift * residuals[fit]) / scales, np.cumsum(sizes)[:-1])
-    sums = [np.concatenate(own) / inputs.glands for own in zip(firsts, by_term, strict=True)]
+    sums = [np.concatenate(own) / len(designs) for own in zip(firsts, by_term, strict=True)]
     return [own if np.abs(own).max() < -_IMPOSSIBLE else np.r_[_IMPOSSIBLE, np.zeros(len(own) - 1)] for own in sums]

@@ -31,14 +31,14 @@ def _histogram(request: Histogram, site: Participation) -> BinCounts:
     if isinstance(of := request.of, Scores):
         values, _ = scored(of, request.part, site)
     else:
-        values = site.columns.column(of.term, of.dose)[site.covered(of)]
+        values = site.column(of)[site.covered(of)]
     return BinCounts(counts=np.bincount(bin_of(values, request.edges()), minlength=HISTOGRAM_BINS))
 
 
 @answer.register
 def _count_bins(request: CountBins, site: Participation) -> BinCounts:
     require_pooling(request.part)
-    values = site.columns.column(request.of.term, request.of.dose)[site.covered(request.of)]
+    values = site.column(request.of)[site.covered(request.of)]
     return BinCounts(counts=np.bincount(bin_of(values, request.edges), minlength=len(request.edges) + 1))
 
 
@@ -46,7 +46,7 @@ def _count_bins(request: CountBins, site: Participation) -> BinCounts:
 def _rank_moments(request: RankMoments, site: Participation) -> RankMomentSums:
     if request.patients < PATIENTS_PER_COLUMN * len(request.rows):
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
-    index = site.rows(request.part).index
+    index = site.index(request.part)
     ranks = np.column_stack([_ranks(ranked, index, site) for ranked in request.ranks])
     complete = ~np.isnan(ranks).any(axis=1)
     ranks, outcome = ranks[complete], site.outcome[index][complete] & request.by_outcome
@@ -83,7 +83,7 @@ def _ranks(ranked: RankTable | Column, index: Ints, site: Participation) -> Floa
     """NaN for a patient whom the term does not cover."""
     column = ranked.of if isinstance(ranked, RankTable) else ranked
     inside = site.covered(column)
-    values, ranks = site.columns.column(column.term, column.dose)[inside], np.full(len(inside), np.nan)
+    values, ranks = site.column(column)[inside], np.full(len(inside), np.nan)
     if isinstance(ranked, RankTable):
         ranks[inside] = percentiles(values[None], ranked.edges, verified(ranked.counted(), site).counts[None])[0]
     else:

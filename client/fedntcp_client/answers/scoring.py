@@ -74,10 +74,10 @@ def _applied(scorer: Scorer, request: Score, site: Participation) -> tuple[Float
     to_everyone = request.for_ranking
     logits, covered = np.zeros(len(site.outcome)), np.zeros_like(site.outcome)
     if site.name in scorer.part.sites:
-        covered[site.rows(scorer.part).index] = True
+        covered[site.index(scorer.part)] = True
     if to_everyone or covered.any():
         rows = site.rows(Part(sites=(site.name,)) if to_everyone else scorer.part)
-        logits[rows.index] = model.logit(rows)
+        logits[rows.index] = site.predicted(model, rows)
     if np.isnan(logits).any():
         raise RefusalError(RefusalCode.OUT_OF_RANGE)
     return logits, covered

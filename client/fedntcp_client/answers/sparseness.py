@@ -5,7 +5,7 @@ import numpy as np
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.cohort.columns import Rows
 from fedntcp_client.study.participation import Participation
-from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.base import Counts, Part
 from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackTies
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.study.privacy import TIED_SHARE
@@ -15,9 +15,9 @@ from fedntcp_common.variables.terms import parse_term
 
 @answer.register
 def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
-    rows, inputs = site.rows(request.part), request.inputs
+    rows, inputs = _recorded(request.part, site), request.inputs
     values = _by_term(rows, inputs)
-    modes, _ = site.columns.modes(inputs)
+    modes, _ = rows.columns.modes(inputs)
     usual_values = (0, 1, modes[..., None])  # the sites' own totals are known, so "one site and a few" is rare too
     outcome = site.outcome[rows.index]
     groups = (~outcome, outcome) if request.by_outcome else (True,)
@@ -27,7 +27,7 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
 
 @answer.register
 def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
-    values = _by_term(site.rows(request.part), request.inputs)
+    values = _by_term(_recorded(request.part, site), request.inputs)
     terms = [parse_term(term) for term in request.inputs.terms]
     cells = np.zeros((len(terms), len(terms)), np.int64)
     for index, (term, own) in enumerate(zip(terms, values, strict=True)):
@@ -42,8 +42,12 @@ def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
 
 @answer.register
 def _terms_lack_ties(request: TermsLackTies, site: Participation) -> Counts:
-    _, shares = site.columns.modes(request.inputs)
+    _, shares = _recorded(request.part, site).columns.modes(request.inputs)
     return Counts(cells=((shares > TIED_SHARE) & (shares < 1)).sum(axis=1, keepdims=True))
+
+
+def _recorded(part: Part, site: Participation) -> Rows:
+    return Rows(site.imputer.with_commonest if site.imputer.is_needed else site.columns, site.index(part))
 
 
 def _by_term(rows: Rows, inputs: Inputs) -> Floats:

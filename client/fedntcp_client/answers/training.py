@@ -34,7 +34,9 @@ def _moments(request: Moments, site: Participation) -> MomentSums:
 def _loss(request: Loss, site: Participation) -> LossSums:
     rows = site.rows(request.part)
     weights = np.zeros(len(rows.index)) if None in site.unjudged else site.judged().weight[rows.index]
-    losses = [(weights * log_losses(model.logit(rows), site.outcome[rows.index])).sum() for model in request.models]
+    losses = [
+        (weights * log_losses(site.predicted(model, rows), site.outcome[rows.index])).sum() for model in request.models
+    ]
     return LossSums(patients=len(rows.index) * (None not in site.unjudged), log_loss=np.array(losses))
 
 

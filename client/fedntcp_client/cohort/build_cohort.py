@@ -36,7 +36,7 @@ def build_cohort(
 ) -> Cohort:
     """One bad patient is excluded; a fault of the whole table raises InputError.
 
-    A variable that no model uses excludes nobody: where its value is missing or unusable, the column holds NaN.
+    A variable that no model uses excludes nobody, nor does an empty cell of one that is imputed: the column holds NaN.
     `progress(done, total)` follows the extraction from images, where there is one.
     `clinical` saves reading the table again.
     """
@@ -73,7 +73,7 @@ def build_cohort(
             optional.append(column)
         else:
             screening.exclude_invalid(column)
-            screening.exclude_empty(column, ExclusionReason.MISSING_VALUE)
+            screening.exclude_empty(column, ExclusionReason.MISSING_VALUE, among=predictor not in needs.imputed)
         columns[predictor] = column.values
     of_criteria = (own for own in needs.criteria_predictors if not is_from_images(clinical, site, own))
     measured = [own for own in (*columns, *of_criteria) if own.name not in absent]
@@ -109,7 +109,9 @@ def build_cohort(
         dvhs |= own.dvhs
         automatic |= {row: tuple(dict.fromkeys(automatic.get(row, ()) + new)) for row, new in own.automatic.items()}
     excluded_without = {}
-    for predictor in (own for own in columns if own not in needs.optional):
+    for predictor in (
+        own for own in columns if own not in needs.optional and (own in from_images or own not in needs.imputed)
+    ):
         read = np.array(with_values if predictor in from_images else candidates, np.int64)
         excluded_without[predictor.name] = frozenset(table.ids[row] for row in read[np.isnan(columns[predictor][read])])
     # Without an outcome, no sum of these values leaves the site.

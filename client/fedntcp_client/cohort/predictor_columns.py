@@ -35,7 +35,7 @@ def _feature(predictor: Predictor) -> Feature | None:
 def read_predictor(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds, predictor: Predictor) -> TableColumn:
     name, feature = predictor.name, _feature(predictor)
     declared = needs.variables.get(name, Variable())
-    optional = predictor in needs.optional
+    optional = predictor in needs.optional or predictor in needs.imputed
     if feature and (declared.levels or conversion(declared.unit or feature.metric.unit, feature.metric.unit) != 1):
         raise InputError(
             f"The study's [variables] redefine '{name}', which is always a number in {feature.metric.unit}."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,6 +50,9 @@ def broken_relations(
 ) -> Iterator[tuple[int, list[Predictor]]]:
     """The few among `rows` in whom alone a term of a model does not follow from others, as a mistyped total does."""
     for terms in dict.fromkeys(needs.model_terms):
+        complete = rows[~np.isnan([columns[predictor][rows] for _, predictor in terms]).any(axis=0)] if terms else rows
+        if MIN_PATIENTS <= len(complete) < len(rows):  # a term with gaps is judged among the complete patients
+            yield from broken_relations(columns, complete, replace(needs, model_terms=(terms,)), min_count)
         values = [parse_term(text).evaluate(columns[predictor][rows], needs.variables) for text, predictor in terms]
         defined = [at for at, own in enumerate(values) if np.isfinite(own).all()]
         continuous = [at for at in defined if _is_continuous(values[at])]

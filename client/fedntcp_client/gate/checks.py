@@ -63,7 +63,9 @@ def _rank_moments(request: RankMoments, site: Participation) -> None:
         scaling = site.fits.scaling(model, request.part, site.fits.inputs(model).terms, inputs.terms)
         return (request.rows, request.patients) in (((), 0), ((0,), scaling.patients))
 
-    plain = columns == [Column(term=term, dose=inputs.dose) for term in inputs.terms]
+    plain = columns == [
+        Column(term=term, dose=inputs.dose, imputed=bool(site.study.needs.imputed)) for term in inputs.terms
+    ]
     if not (plain and request.by_outcome and _for_some_model(passed, inputs, site)):
         raise DepartureError("it asked for sums of ranks that no selection of the study needs")
 

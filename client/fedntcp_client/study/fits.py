@@ -102,13 +102,16 @@ class Fits:
         """Of a fit at its maximum."""
         return replayed(self._hazards_of(followed.start.model).model(self.totals, followed.ended()))
 
-    def for_exposure(self, name: str) -> tuple[RegressionFit, tuple[float, ...], CoxEquation | None]:
-        """A Cox fit at its maximum, the ends of its intervals, and the baseline whose level it is to find."""
+    def ended(self, name: str) -> RegressionFit:
         followed = self._latest(name)
-        self.spec(followed.start.model, CoxSpec)
         if not (isinstance(followed, FollowedRegression) and followed.fit.newton.converged):
             raise DepartureError(_NOT_NEEDED)
-        fit = followed.ended()
+        return followed.ended()
+
+    def for_exposure(self, name: str) -> tuple[RegressionFit, tuple[float, ...], CoxEquation | None]:
+        """A Cox fit at its maximum, the ends of its intervals, and the baseline whose level it is to find."""
+        fit = self.ended(name)
+        self.spec(fit.start.model, CoxSpec)
         if fit.start.role in ("baseline", "competing"):
             return fit, self._baseline_times(fit.cause), None
         baseline = self._hazards_of(fit.start.model).baseline
@@ -126,7 +129,7 @@ class Fits:
                 if isinstance(
                     own := self.at_maximum(model, self._run.parts.all_training, role, ridge), FollowedRegression
                 ):
-                    return replayed(with_own_baseline(self.totals, own.ended(), times))
+                    return replayed(with_own_baseline(self.totals, own.ended(), times))[0]
             raise DepartureError(_NOT_NEEDED)
 
         if model not in self._hazards:

@@ -18,8 +18,10 @@ from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.approval import Approval, status_of
 from fedntcp_client.study.fits import Fits
+from fedntcp_client.study.imputer import Imputer
 from fedntcp_client.study.run import Run
 from fedntcp_client.study.sealing import Sealer
+from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.outcomes.judged import Judged
 from fedntcp_common.outcomes.likelihoods import PatientLikelihood
 from fedntcp_common.outcomes.observed import Outcomes
@@ -31,6 +33,7 @@ from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round
 from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.study.toxicity import ToxicityStudy
+from fedntcp_common.variables.inputs import Inputs
 from fedntcp_common.variables.terms import expand, parse_term
 
 
@@ -112,7 +115,43 @@ class Participation:
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns(self.cohort, self.study.inputs, self.study.all_variables, self.site_file.clinical)
+        """As they were recorded."""
+        return self._columns_of(self.cohort)
+
+    @cached_property
+    def imputer(self) -> Imputer:
+        return Imputer(self.cohort, self.study, self._columns_of, self.secret)
+
+    @property
+    def completed(self) -> Columns:
+        """As the models see them: where values are missing, with one imputation that owes nothing to the outcome."""
+        return self.imputer.without_outcome(self.run).first if self.imputer.is_needed else self.columns
+
+    def design(self, inputs: Inputs) -> Floats:
+        """Of all patients, with shape (glands, patients, terms)."""
+        return self.completed.matrix(inputs).reshape(inputs.glands, len(self.outcome), len(inputs.terms))
+
+    def designs(self, inputs: Inputs, part: Part) -> list[Floats]:
+        """All patients' terms for a fit to some of them, once for each gland and imputation. A fit takes their mean."""
+        if not self.imputer.is_needed:
+            return list(self.design(inputs))
+        imputations = self.imputer.for_fit(self.run, part, self.index(part))
+        return [own for each in imputations.designs(inputs, self.design(inputs)) for own in each]
+
+    def predicted(self, model: Fitted, rows: Rows) -> Floats:
+        """The logit of each patient's risk, which is the mean over the imputations."""
+        return (
+            self.imputer.without_outcome(self.run).logits(model, rows.index)
+            if self.imputer.is_needed
+            else model.logit(rows)
+        )
+
+    def column(self, column: Column) -> Floats:
+        """One value for each patient. Only `covered` says whose may be used."""
+        return (self.completed if column.imputed else self.columns).column(column.term, column.dose)
+
+    def _columns_of(self, cohort: Cohort) -> Columns:
+        return Columns(cohort, self.study.inputs, self.study.all_variables, self.site_file.clinical)
 
     def begin(self, batch: Round, round_digest: str) -> None:
         """Before a new round is answered. Its totals have been verified."""
@@ -162,9 +201,12 @@ class Participation:
     def secret(self, *purpose: str) -> bytes:
         return derive_key(self._shard_secret, *purpose)
 
-    def rows(self, part: Part) -> Rows:
+    def index(self, part: Part) -> Ints:
         inside = self._shards_in(part.folds)[self.shard_of_patient] if part.folds else np.ones_like(self.outcome)
-        return Rows(self.columns, np.flatnonzero(self.selected(inside)))
+        return np.flatnonzero(self.selected(inside))
+
+    def rows(self, part: Part) -> Rows:
+        return Rows(self.completed, self.index(part))
 
     def selected(self, inside: Bools) -> Bools:
         """Every choice of patients for an answer passes here, so that the ledger can say how few they were."""
@@ -189,8 +231,10 @@ class Participation:
     def covered(self, column: Column) -> Bools:
         """The patients that a variable's summaries cover: those with a value, less any who are set aside."""
         values = self.cohort.columns.get(parse_term(column.term).predictor(column.dose))
-        if values is None:
+        selects = any(getattr(spec, "max_correlation", None) for spec in self.study.models.values())
+        if values is None or (column.imputed and not (selects and self.study.needs.imputed)):
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+        values = self.column(column) if column.imputed else values
         inside = covered(~np.isnan(values), self.outcome, column.set_aside, self.min_count, self.secret("set aside"))
         return self.selected(inside)
 

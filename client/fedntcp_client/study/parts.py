@@ -15,7 +15,7 @@ _HELD_OUT: tuple[Side, ...] = ("held out",)
 _SIDES: dict[str, tuple[Side, ...]] = (
     dict.fromkeys(("moments", "terms_are_sparse", "terms_are_close", "sketch", "rank_moments"), _TRAINING)
     | dict.fromkeys(("terms_lack_spikes", "likelihood", "recalibration_totals", "margin_step"), _TRAINING)
-    | dict.fromkeys(("grades_are_rare", "exposure", "trend"), _TRAINING)
+    | dict.fromkeys(("grades_are_rare", "exposure", "trend", "imputation_moments", "score_spread"), _TRAINING)
     | dict.fromkeys(("dose_bound", "network_step", "network_statistics"), _TRAINING)
     | dict.fromkeys(("loss", "score_moments"), _HELD_OUT)
 )
@@ -37,7 +37,7 @@ class ListedParts:
         self._site_sets = {part.sites for part in self._without_one.values()}
 
     def admit(self, request: Request[Any]) -> None:
-        part, sides = request.part, _SIDES.get(request.kind)
+        part, sides = request.part, _SIDES.get(request.kind) if self.all_training.sites else None
         if sides and request.kind in _OF_EITHER_SIDE and self._trusting:
             sides = _TRAINING + _HELD_OUT
         if not (any(self._is_on(side, part) for side in sides) if sides else not part.folds):

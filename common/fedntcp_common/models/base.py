@@ -46,6 +46,12 @@ class Equation(Settings):
         """With whatever the equation itself adds to its meaning."""
         return endpoint
 
+    def shifted(self, parameter: str, change: float) -> Self:
+        """With a parameter changed. Raises KeyError for a name that it lacks."""
+        if not isinstance(value := dict(self)[parameter], float):
+            raise KeyError(parameter)
+        return self.model_copy(update={parameter: value + change})
+
     def at_grade(self, grade: int) -> Self | None:
         """For the risk of this grade or worse, if the equation gives it."""
         return None

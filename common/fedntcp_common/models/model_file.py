@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import safetensors.numpy
 import tomli_w
 from pydantic import Field, ValidationInfo, model_validator
@@ -11,16 +12,37 @@ from fedntcp_common.dosimetry import FEATURE_VERSION
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import write_atomically
-from fedntcp_common.io.settings import read_toml, validate_settings
+from fedntcp_common.io.settings import Settings, read_toml, validate_settings
 from fedntcp_common.io.wire import MAX_MESSAGE_BYTES, is_description
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.notation import FROM_LOGIT
+from fedntcp_common.models.ordinal import OrdinalEquation
 from fedntcp_common.segmentation.model import Contouring, Segmenter
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.imputation import ImputationModel
+from fedntcp_common.variables.inputs import Patients
 from fedntcp_common.variables.terms import expand
 
 MODEL_FILE = "model.toml"
 ARRAY_FILE = "parameters.safetensors"
+
+
+class Covariance(Settings):
+    """Of the equation's parameters."""
+
+    parameters: tuple[str, ...] = Field(min_length=1)
+    matrix: tuple[tuple[float, ...], ...]
+
+    @model_validator(mode="after")
+    def _is_a_covariance(self) -> Self:
+        if {len(self.matrix), *map(len, self.matrix)} != {len(self.parameters)} or not np.diag(self.matrix).min() > 0:
+            raise ValueError("matrix must have a row and a column for each parameter, and a positive diagonal")
+        return self
+
+    def standard_errors(self, gradients: Floats) -> Floats:
+        """Of quantities with these derivatives by the parameters, a row for each."""
+        return np.asarray(np.sqrt(np.vecdot(gradients @ np.array(self.matrix), gradients).clip(0)))
 
 
 class ModelFile(Fitted):
@@ -39,12 +61,20 @@ class ModelFile(Fitted):
     feature_version: int | None = None
     contours: Contouring | None = None
     """The segmentation network that its study used, which prediction then uses in the same way."""
+    covariance: Covariance | None = Field(default=None, exclude_if=lambda covariance: covariance is None)
+    imputation: ImputationModel | None = Field(default=None, exclude_if=lambda model: model is None)
+    """With it, `predict` scores a patient who lacks a value."""
 
     @model_validator(mode="after")
     def _terms_have_a_meaning(self, info: ValidationInfo) -> Self:
         for term in self.equation.terms():
             if expand(term, self.variables) != (term,):
                 raise ValueError(f"'{term}' has levels. Give each level but the first its own term: '{term}=<level>'")
+        for parameter in self.covariance.parameters if self.covariance else ():
+            try:
+                self._shifted(parameter, 0)
+            except KeyError:
+                raise ValueError(f"covariance: the equation has no parameter '{parameter}'") from None
         if self.feature_version not in (None, FEATURE_VERSION) and not is_description(info):
             raise ValueError(
                 f"the model's feature definitions (version {self.feature_version}) differ from this installation's "
@@ -64,6 +94,32 @@ class ModelFile(Fitted):
         for step in self.recalibration:
             lines += "", *step.formula()
         return [*lines, "", f"{self.output} = {FROM_LOGIT}"]
+
+    def logit_gradients(self, patients: Patients) -> Floats:
+        """Each patient's derivatives by the parameters of `covariance`."""
+        assert self.covariance
+        steps = 1e-4 * np.sqrt(np.diag(self.covariance.matrix))
+        return np.column_stack(
+            [
+                (self._shifted(name, step).logit(patients) - self._shifted(name, -step).logit(patients)) / (2 * step)
+                for name, step in zip(self.covariance.parameters, steps.tolist(), strict=True)
+            ]
+        )
+
+    def logit_se(self, patients: Patients) -> Floats | None:
+        return self.covariance.standard_errors(self.logit_gradients(patients)) if self.covariance else None
+
+    def _shifted(self, parameter: str, change: float) -> Self:
+        """An ordinal model's thresholds are named by their grades."""
+        equation = self.equation
+        if isinstance(equation, OrdinalEquation) and parameter in (
+            names := [f"threshold {own}" for own in equation.grades]
+        ):
+            thresholds = (
+                own + change * (name == parameter) for name, own in zip(names, equation.thresholds, strict=True)
+            )
+            return self.model_copy(update={"equation": equation.model_copy(update={"thresholds": tuple(thresholds)})})
+        return self.model_copy(update={"equation": equation.shifted(parameter, change)})
 
     def fitted(self) -> Fitted:
         return Fitted(dose=self.dose, equation=self.equation, recalibration=self.recalibration)

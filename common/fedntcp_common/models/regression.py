@@ -102,6 +102,13 @@ class LinearEquation(Equation):
     def terms(self) -> tuple[str, ...]:
         return tuple(self.coefficients)
 
+    def shifted(self, parameter: str, change: float) -> Self:
+        if parameter not in self.coefficients:
+            return super().shifted(parameter, change)
+        return self.model_copy(
+            update={"coefficients": self.coefficients | {parameter: self.coefficients[parameter] + change}}
+        )
+
     def linear_predictor(self, patients: Patients, dose: DoseConvention) -> Floats:
         matrix = patients.matrix(Inputs(terms=tuple(self.coefficients), dose=dose))
         # Not a matrix product: BLAS can round equal rows differently, which breaks ties in the AUC.

@@ -9,6 +9,7 @@ from fedntcp_common.outcomes.judged import Censoring, Judged
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 
 CENSORED, EVENT, COMPETING = range(3)
+IMPUTATION_COLUMNS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,10 @@ class Outcomes:
     def details(self) -> dict[str, Floats]:
         """All that is recorded beyond `event`."""
         return {name: own.astype(float) for name, own in self._arrays().items() if name != "event"}
+
+    def for_imputation(self) -> Floats:
+        """The columns through which the outcome enters an imputation model."""
+        return np.column_stack([self.event, np.zeros((len(self.event), IMPUTATION_COLUMNS - 1))])
 
     def classes(self, min_count: int) -> Ints:
         """Each has at least `min_count` patients, where the events and the others do, and never holds both."""
@@ -59,6 +64,12 @@ class Times(Outcomes):
     def of(cls, time: Floats, status: Ints, horizon: float) -> Self:
         return cls((status == EVENT) & (time <= horizon), time, status, horizon)
 
+    def for_imputation(self) -> Floats:
+        """The two events, and Nelson-Aalen's cumulative hazard at the patient's time, as White and Royston advise."""
+        _, place, leaving = np.unique(self.time, return_inverse=True, return_counts=True)
+        hazards = np.bincount(place, self.status == EVENT) / np.cumsum(leaving[::-1])[::-1]
+        return np.column_stack([self.status == EVENT, self.status == COMPETING, np.cumsum(hazards)[place]])
+
     def classes(self, min_count: int) -> Ints:
         """Censored, event, competing event, and event after the horizon."""
         classes = np.where((self.status == EVENT) & ~self.event, 3, self.status)
@@ -87,6 +98,9 @@ class Grades(Outcomes):
     lowest: Ints
     highest: Ints
     """They differ only after `coarsened`."""
+
+    def for_imputation(self) -> Floats:
+        return np.column_stack([self.event, self.lowest, np.zeros(len(self.event))])
 
     def classes(self, min_count: int) -> Ints:
         return self.coarsened(min_count).lowest

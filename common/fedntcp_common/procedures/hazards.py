@@ -27,16 +27,18 @@ async def baseline_times(totals: Totals, part: Part, study: ToxicityStudy, cause
 
 async def with_own_baseline(
     totals: Totals, fit: RegressionFit, times: tuple[float, ...]
-) -> CoxEquation | WeibullEquation:
-    """The hazard is constant within each interval."""
+) -> tuple[CoxEquation | WeibullEquation, float]:
+    """The hazard is constant within each interval. With the variance of the log of a Cox baseline at the horizon."""
     equation = fit.equation()
     if isinstance(equation, WeibullEquation):
-        return equation
+        return equation, 0
     assert isinstance(equation, CoxEquation)
     sums = await totals.total(Exposure(part=fit.start.part, fit=fit.start.name, intervals=len(times)))
     lengths = [end - start for start, end in pairwise((0, *times))]
-    hazards = tuple(accumulate((sums.events / sums.exposure * lengths).tolist()))
-    return equation.model_copy(update={"intercept": -fit.centre, "times": times, "cumulative_hazard": hazards})
+    rises = sums.events / sums.exposure * lengths
+    hazards = tuple(accumulate(rises.tolist()))
+    update = {"intercept": -fit.centre, "times": times, "cumulative_hazard": hazards}
+    return equation.model_copy(update=update), float((rises**2 / sums.events).sum() / hazards[-1] ** 2)
 
 
 @dataclass(frozen=True)

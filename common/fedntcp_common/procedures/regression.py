@@ -57,14 +57,13 @@ class RegressionFit:
             self.own.tolist(), dict(zip(self.scaling.inputs.terms, self.slopes.tolist(), strict=True))
         )
 
-    def covariance(self) -> tuple[list[str], Floats | None]:
-        """The names of the reported parameters, and their covariance where the sites gave the information."""
+    def reporting(self) -> tuple[list[str], Floats]:
+        """The names of the reported parameters, and their derivatives by the fit's coefficients."""
         form, scaling = self.form, self.scaling
         names, derivatives = form.reporting(self.own, self.slopes)
         transform = np.diag(np.r_[np.ones(form.own), 1 / scaling.scales])
         transform[: form.intercepts, form.own :] = -scaling.means / scaling.scales
-        transform, covariance = derivatives @ transform, self.fit.newton.covariance
-        return [*names, *scaling.inputs.terms], None if covariance is None else transform @ covariance @ transform.T
+        return [*names, *scaling.inputs.terms], derivatives @ transform
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,10 @@ class Design:
     @cached_property
     def _column(self) -> dict[str, int]:
         return {term: index for index, term in enumerate(self.term_checks.usable.inputs.terms, 1)}
+
+    def correlations_of(self, terms: tuple[str, ...]) -> Floats:
+        index = np.array([self._column[term] for term in terms], np.int64)
+        return self.correlations[index[:, None], index]
 
     def begin(self, start: RegressionStart, form: Form, scaling: Scaling, earlier: Floats | None) -> Fit:
         """`earlier` are the coefficients of the fit that it comes after. Only the final model gets a covariance."""
@@ -116,8 +119,8 @@ class Design:
                 point[form.own :] = random_slopes(start.part, scaling.inputs, start.ridge, len(terms))
         else:
             point[: len(earlier)] = earlier
-        index, curvature = np.array([self._column[term] for term in terms], np.int64), np.eye(columns)
-        curvature[form.own :, form.own :] = self.correlations[index[:, None], index]
+        curvature = np.eye(columns)
+        curvature[form.own :, form.own :] = self.correlations_of(terms)
         return Fit.starting_at(point, curvature * form.weight(scaling), penalty, with_information)
 
 

@@ -66,12 +66,13 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
     if study.contours:
         budget["count_automatic"] = 1
     budget += times(len(study.needs.predictors), _PER_DESCRIBED_VARIABLE)
-    optional = len(study.needs.optional)
+    optional = len(study.needs.optional) + len(study.needs.imputed)
     budget += times(optional, _PER_OPTIONAL_VARIABLE) + Counter(describe_ranks=optional * (optional + 1) // 2)
     budget += times(models * stages, _PER_STAGE) + times(models * (stages + subgroups), _PER_POOLED_MEASURE)
     budget += times(stages * models * (models - 1) // 2, {"compare_concordance": 1, "compare_at_site": 1})
     budget += times(len(study.subgroups), {"levels_are_small": 3, "sets_are_close": 1 + len(study.subgroups)})
     budget += times(networks, _PER_NETWORK)
+    budget += times(bool(study.needs.imputed), {"imputation_moments": 1})
     if study.endpoint.horizon:  # curves for the pool, the site and three risk groups, and checks of the rest
         budget += times(models * (stages + subgroups), {"horizon_totals": 1})
         budget += times(1 + models, {"events_are_few": 10, "incidence": 3})
@@ -90,6 +91,8 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
             inputs = spec.inputs(study.all_variables)
             terms = len(inputs.terms)
             per_fit = spec.requests_per_fit(terms, study.inner_folds)
+            per_fit += times(bool(study.needs.imputed), {"imputation_moments": 1 + study.inner_folds})
+            budget += times(bool(study.needs.imputed), {"few_are_missing": 2, "score_spread": 2})
             if inputs.maps:
                 per_fit += _PER_NETWORK
             if spec.ends_in_recalibration:

@@ -29,6 +29,8 @@ class DataNeeds:
     """Of each model and gland, every term with its predictor."""
     dvhs: tuple[WholeDvh, ...] = ()
     """A patient who lacks one of these is excluded."""
+    imputed: tuple[Predictor, ...] = ()
+    """The predictors whose empty cells are imputed. One that fails to come from the images still excludes."""
     include: tuple[Criterion, ...] = ()
     is_survey: bool = False
     """A site then answers whatever columns it lacks."""

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fedntcp_common.dosimetry.features import FeatureDefinition
 from fedntcp_common.io.errors import suggest
-from fedntcp_common.io.settings import Name, Settings
+from fedntcp_common.io.settings import AnyCase, Name, Settings
 from fedntcp_common.io.wire import digest, encode
 from fedntcp_common.models.kinds import Specs
 from fedntcp_common.models.model_file import read_segmenter
@@ -23,10 +23,12 @@ from fedntcp_common.study.eligibility import MAX_CRITERIA, parse_criterion
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.study.privacy import StudyPrivacy
 from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
+from fedntcp_common.variables.imputation import Encoding, imputable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs
 from fedntcp_common.variables.terms import expand_all, parse_term
 
 MAX_MODELS = 50
+MAX_IMPUTED_TERMS = 300
 MAX_TERMS = 5000
 """Of one model, once wildcards and levels are written out."""
 
@@ -66,6 +68,10 @@ class ToxicityStudy(Settings):
     subgroups: DistinctNames = ()
     describe: DistinctNames = ()
     """Variables for the cohort table, beyond the models' own."""
+    missing: Annotated[Literal["exclude", "impute"], AnyCase] = Field(
+        default="exclude", exclude_if=lambda missing: missing == "exclude"
+    )
+    imputations: int = Field(default=20, ge=5, le=100, exclude_if=lambda count: count == 20)
     variables: dict[str, Variable] = Field(default_factory=dict)
     features: FeatureDefinition = Field(default_factory=FeatureDefinition)
     privacy: StudyPrivacy = Field(default_factory=StudyPrivacy)
@@ -123,11 +129,17 @@ class ToxicityStudy(Settings):
             model_terms=terms,
             include=tuple(parse_criterion(text, self.all_variables) for text in self.include),
             is_survey=not self.models,
+            imputed=imputable(_predictors(sides)) if self.missing == "impute" else (),
         )
 
     @cached_property
     def endpoint(self) -> Endpoint:
         return as_endpoint(self.outcome)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """Of the predictors that are imputed, or that help to impute the others."""
+        return Encoding.of(self.needs.imputed, self.inputs, self.all_variables)
 
     @property
     def outcome_in_words(self) -> str:
@@ -243,6 +255,10 @@ class ToxicityStudy(Settings):
                     f"models.{name}.recalibrate: isotonic recalibration needs a fixed model. Use 'platt', or save "
                     'the model and recalibrate it in a second study, as kind = "published"'
                 )
+        if self.encoding.width > MAX_IMPUTED_TERMS:
+            raise ValueError(
+                f"missing: imputation takes up to {MAX_IMPUTED_TERMS} terms. Remove predictors, or this key"
+            )
         used = [*(own.name for own in (*self.needs.predictors, *self.needs.criteria_predictors)), *endpoint.columns]
         for name in self.variables:
             if name not in used:  # a typing error here would silently drop the variable's range and levels

@@ -27,6 +27,7 @@ async def site_results(members: Members, left_out: Sequence[str]) -> dict[str, S
             result.n, result.events, result.excluded = join_reply.patients, join_reply.events, join_reply.excluded
             result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}
             result.ineligible, result.missing = join_reply.ineligible, dict(join_reply.missing)
+            result.borrows = list(join_reply.borrows)
             result.summed_fractions = join_reply.summed_fractions
             result.joins_grades = join_reply.joins_grades
             result.not_checked_by_phantom = list(join_reply.tabulated)

@@ -79,8 +79,8 @@ def run_with_sites(
     from fedntcp_server.outputs.results_folder import check_output  # a server that only stands by needs no statistics
     from fedntcp_server.run import run_study
 
-    study = read_study(study_file)
-    proposal = state.proposal_for(study)
+    proposal = state.proposal_for(read_study(study_file))
+    study = proposal.study
     sites = _taking_part(proposal, left_out)
     check_output(out, study, list(proposal.roster), simulated=False)  # now, rather than after days of waiting
     with (

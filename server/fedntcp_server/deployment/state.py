@@ -1,5 +1,6 @@
 """The coordinator's private folder: its certificate, the enrolled sites and the studies' journals."""
 
+import os
 import secrets
 import ssl
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.proposal import MAX_PROPOSAL_BYTES, MAX_SITES, Proposal, read_proposal
 from fedntcp_common.study.study_file import Study
 from fedntcp_server.deployment.certificates import issue_certificate, server_context
+from fedntcp_server.deployment.rewording import is_reworded
 
 
 class Certificate(Settings):
@@ -198,6 +200,10 @@ class CoordinatorState:
         self.read()
         path = self.study_folder(study) / "proposal"
         if not path.exists():
+            for other in sorted(self.folder.glob(f"studies/{study.name}-*/proposal"), key=os.path.getmtime)[::-1]:
+                with suppress(InputError):
+                    if is_reworded(study, (proposal := read_proposal(other)).study):
+                        return proposal
             raise InputError(
                 f"The study '{study.name}' has not been proposed as it now stands, so no site can have approved it. "
                 "Run `fedntcp server propose` on it, and send the sites the file."

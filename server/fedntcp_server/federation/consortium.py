@@ -11,6 +11,7 @@ from fedntcp_common.protocol.requests.joining import JoinReply
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor
+from fedntcp_common.variables.imputation import ImputationModel
 from fedntcp_common.variables.terms import levels_of, parse_term
 from fedntcp_server.federation.centroids import CentroidTable
 from fedntcp_server.federation.coverage import Coverage
@@ -80,6 +81,7 @@ class Consortium(Members):
     study: ToxicityStudy
     coverage: dict[Predictor, Coverage] = field(default_factory=dict)
     centroids: CentroidTable | None = None
+    imputation: ImputationModel | None = None
     _shared: dict[type, Any] = field(default_factory=dict)
 
     def shared(self, kind: type[T]) -> T:

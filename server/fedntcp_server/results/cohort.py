@@ -87,6 +87,8 @@ class SiteResult(Record):
     summed_fractions: int | None = None
     """At a site with status "full", null for a count from 1 to below `min_count`."""
     not_checked_by_phantom: list[str] = Field(default_factory=list)
+    borrows: list[str] = Field(default_factory=list)
+    """The variables that were imputed from the other sites' sums, since this one has few values of them or none."""
     joins_grades: bool = False
     """For fits, the site joined a grade that few of its patients have with its neighbour."""
     synthetic: bool = False

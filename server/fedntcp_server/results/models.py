@@ -79,6 +79,8 @@ class FitDetails(Record):
     n: int | None = None
     events: int | None = None
     standard_errors: dict[str, float | None] | None = None
+    missing_information: dict[str, float] | None = None
+    """The share of each coefficient's variance that is due to imputation."""
     thresholds: list[float] | None = None
     """Of an ordinal model, lowest first. The grades that they lead up to are in the model's definition."""
     threshold_standard_errors: list[float | None] | None = None

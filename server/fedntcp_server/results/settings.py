@@ -29,3 +29,5 @@ class RecordedSettings(BaseModel):
     subgroups: tuple[str, ...]
     variables: dict[str, Variable]
     features: FeatureDefinition
+    missing: Literal["exclude", "impute"] = "exclude"
+    imputations: int = 20

@@ -1,5 +1,6 @@
 """Fitting what all fits of a time-to-event model share: the shape of its baseline, and the competing event."""
 
+from dataclasses import dataclass, field
 from functools import partial
 
 from fedntcp_common.models.regression import RegressionSpec
@@ -14,26 +15,33 @@ from fedntcp_server.training.likelihood import Fitter
 from fedntcp_server.training.trainer import attempt
 
 
-async def shared_hazards(
-    spec: RegressionSpec, design: Design, consortium: Consortium
-) -> tuple[Hazards, RegressionFit | None]:
-    """With the fit of the competing event, if the training sites have enough of them by the horizon."""
+@dataclass(frozen=True)
+class SharedFits:
+    hazards: Hazards = field(default_factory=Hazards)
+    competing: RegressionFit | None = None
+    """None unless the training sites have enough competing events by the horizon."""
+    baseline_variance: float = 0
+
+
+async def shared_hazards(spec: RegressionSpec, design: Design, consortium: Consortium) -> SharedFits:
     if not isinstance(spec, SurvivalSpec):
-        return Hazards(), None
+        return SharedFits()
     federation, study, part = consortium.federation, consortium.study, consortium.all_training
 
-    async def fitted(role: FitRole, cause: int) -> tuple[CoxEquation | WeibullEquation | None, RegressionFit | None]:
+    async def fitted(
+        role: FitRole, cause: int
+    ) -> tuple[CoxEquation | WeibullEquation | None, float, RegressionFit | None]:
         if cause == EVENT and not isinstance(spec, CoxSpec):
-            return None, None
+            return None, 0, None
         if not (times := await baseline_times(federation, part, study, cause)):
-            return None, None
+            return None, 0, None
         fitter = await Fitter.of(design, study, part, role)
         scaling = await design.term_checks.screened(part, design.term_checks.usable.inputs)
         fit_with, (*first, last) = partial(fitter, scaling, role), spec.shared_ridges(cause)
         fit = await attempt(fit_with(ridge=first[0])) if first else None
         if not isinstance(fit, RegressionFit):
             fit = await fit_with(ridge=last)
-        return await with_own_baseline(federation, fit, times), fit
+        return *await with_own_baseline(federation, fit, times), fit
 
-    (baseline, _), (competing, fit) = await both(fitted("baseline", EVENT), fitted("competing", COMPETING))
-    return Hazards(baseline, competing), fit
+    (baseline, variance, _), (competing, _, fit) = await both(fitted("baseline", EVENT), fitted("competing", COMPETING))
+    return SharedFits(Hazards(baseline, competing), fit, variance)

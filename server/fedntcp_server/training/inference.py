@@ -3,47 +3,81 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from fedntcp_common.procedures.forms import OrdinalForm
-from fedntcp_common.procedures.regression import RegressionFit
+from fedntcp_common.models.model_file import Covariance
+from fedntcp_common.procedures.forms import CoxForm, OrdinalForm
+from fedntcp_common.procedures.regression import Design, RegressionFit
 from fedntcp_common.protocol.requests.likelihood import Trend
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.federation import Federation
 from fedntcp_server.results import AssumptionTest, CompetingFit, FitDetails
+from fedntcp_server.training.hazards import SharedFits
+from fedntcp_server.training.imputation import added_covariance
 
 
 async def describe(
-    federation: Federation, fit: RegressionFit, competing: RegressionFit | None, details: FitDetails
-) -> None:
+    consortium: Consortium, fit: RegressionFit, design: Design, shared: SharedFits, details: FitDetails
+) -> Covariance | None:
+    """Fills in the details, and returns the covariance for the saved model."""
     details.log_likelihood = fit.log_likelihood
-    errors, reason = _standard_errors(fit)
+    names, covariance, details.missing_information = await _covariance(consortium, fit)
+    errors = _standard_errors(names, covariance)
     if isinstance(fit.form, OrdinalForm):
         details.thresholds = (-fit.own).tolist()
-        details.threshold_standard_errors = [errors.pop(name) for name in list(errors)[: fit.form.own]]
+        details.threshold_standard_errors = [errors.pop(name) for name in names[: fit.form.own]]
     details.standard_errors = errors
-    if reason:
+    if reason := _why_no_errors(fit):
         details.reasons["standard_errors"] = reason
     elif fit.form.assumption and fit.start.terms:
-        details.assumption = await _trend_test(federation, fit, fit.form.assumption)
-    if competing:
+        details.assumption = await _trend_test(consortium.federation, fit, fit.form.assumption)
+    if competing := shared.competing:
         details.competing = CompetingFit(
             coefficients=competing.equation().reported_coefficients(),
-            standard_errors=_standard_errors(competing)[0],
+            standard_errors=_standard_errors(*(await _covariance(consortium, competing))[:2]),
             ridge=competing.start.ridge,
         )
-
-
-def _standard_errors(fit: RegressionFit) -> tuple[dict[str, float | None], str | None]:
-    """All are null if there is a reason."""
-    names, covariance = fit.covariance()
-    if fit.start.ridge:
-        return dict.fromkeys(names), "Penalised coefficients are biased, so standard errors would mislead."
-    if fit.scaling.inputs.glands > 1:
-        return dict.fromkeys(names), "A patient's two glands share one outcome, so the rows are not independent."
     if covariance is None:
-        return (
-            dict.fromkeys(names),
-            "The information matrix is withheld: a site's share of it rests on too few patients.",
-        )
-    return dict(zip(names, np.sqrt(covariance.diagonal()).tolist(), strict=True)), None
+        return None
+    if isinstance(fit.form, CoxForm):
+        names, covariance = ["intercept", *names], _with_baseline(fit, covariance, design, shared.baseline_variance)
+    return Covariance(parameters=tuple(names), matrix=tuple(map(tuple, covariance.tolist())))
+
+
+def _with_baseline(fit: RegressionFit, covariance: Floats, design: Design, variance: float) -> Floats:
+    """The baseline is independent of the slopes at the mean of the patients with an event, which is approximated."""
+    scaling = fit.scaling
+    shift = design.correlations_of(fit.start.terms) @ fit.fit.coefficients * (1 - scaling.events / scaling.patients)
+    transform = np.vstack([-(scaling.means + shift * scaling.scales), np.eye(len(shift))])
+    return np.asarray(transform @ covariance @ transform.T + np.diag(np.r_[variance, 0 * shift]))
+
+
+def _why_no_errors(fit: RegressionFit) -> str | None:
+    if fit.start.ridge:
+        return "Penalised coefficients are biased, so standard errors would mislead."
+    if fit.scaling.inputs.glands > 1:
+        return "A patient's two glands share one outcome, so the rows are not independent."
+    if fit.fit.newton.covariance is None and fit.fit.coefficients.size:
+        return "The information matrix is withheld: a site's share of it rests on too few patients."
+    return None
+
+
+async def _covariance(
+    consortium: Consortium, fit: RegressionFit
+) -> tuple[list[str], Floats | None, dict[str, float] | None]:
+    """Of the reported parameters. With the share of each variance that is due to imputation, if any is."""
+    (names, derivatives), within = fit.reporting(), fit.fit.newton.covariance
+    if within is None or _why_no_errors(fit):
+        return names, None, None
+    between = await added_covariance(consortium, fit, within)
+    total, added = (derivatives @ own @ derivatives.T for own in (within + between, between))
+    shares = (added.diagonal() / total.diagonal()).round(2).tolist()
+    return names, total, dict(zip(names, shares, strict=True)) if between.any() else None
+
+
+def _standard_errors(names: list[str], covariance: Floats | None) -> dict[str, float | None]:
+    if covariance is None:
+        return dict.fromkeys(names)
+    return dict(zip(names, np.sqrt(covariance.diagonal()).tolist(), strict=True))
 
 
 async def _trend_test(federation: Federation, fit: RegressionFit, assumption: str) -> AssumptionTest | None:

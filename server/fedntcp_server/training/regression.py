@@ -6,7 +6,6 @@ from functools import partial
 
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.regression import FALLBACK_RIDGE, RegressionSpec
-from fedntcp_common.procedures.hazards import Hazards
 from fedntcp_common.procedures.regression import Design, RegressionFit, design_of
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks
@@ -19,7 +18,8 @@ from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.spearman import ranks_of
 from fedntcp_server.results import Candidate, FitDetails
-from fedntcp_server.training.hazards import shared_hazards
+from fedntcp_server.training.hazards import SharedFits, shared_hazards
+from fedntcp_server.training.imputation import share_moments
 from fedntcp_server.training.inference import describe
 from fedntcp_server.training.likelihood import Fitter
 from fedntcp_server.training.predictors import choose_predictors
@@ -41,14 +41,17 @@ async def _regression(spec: RegressionSpec, consortium: Consortium) -> Trainer:
     # One outcome-free map from value to rank serves every fold: a fold's own histogram would disclose shards.
     ranks = {
         name: ranks_of(
-            consortium.federation, consortium.all_training, Column(term=term, dose=spec.dose), *moments[term]
+            consortium.federation,
+            consortium.all_training,
+            Column(term=term, dose=spec.dose, imputed=bool(consortium.study.needs.imputed)),
+            *moments[term],
         )
         for name, (term, *others) in candidates.items()
         if spec.max_correlation and not others and term in moments
     }
     ranked, design = await both(by_key(ranks), design_of(name_of(spec, consortium), term_checks))
-    hazards = await shared_hazards(spec, design, consortium)
-    return _RegressionTrainer(spec, consortium, term_checks, candidates, ranked, design, *hazards)
+    shared = await shared_hazards(spec, design, consortium)
+    return _RegressionTrainer(spec, consortium, term_checks, candidates, ranked, design, shared)
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,7 @@ class _RegressionTrainer:
     candidates: dict[str, tuple[str, ...]]
     ranks: dict[str, RankTable | Column]
     design: Design
-    hazards: Hazards
-    competing: RegressionFit | None
+    shared: SharedFits
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
@@ -83,7 +85,7 @@ class _RegressionTrainer:
             fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
             details.tuning = await tune(self.consortium, self.design.model, part, settings, fit_all)
             ridge = spec.ridge[details.tuning.chosen]
-        fit = None
+        fit = covariance = None
         if spec.stepwise:
             fit, details.steps = await forward_stepwise(fitter, scaling, candidates, spec)
             scaling = fit.scaling
@@ -91,11 +93,16 @@ class _RegressionTrainer:
             fit = await self._for_validation(fitter, scaling, ridge, fit, details)
         else:
             fit = await fitter(scaling, "final", ridge=ridge, after=fit)
-            await describe(federation, fit, self.competing, details)
-        return Trained(await self.hazards.model(federation, fit), details, penalised=fit.start.role == "fallback")
+            covariance = await describe(self.consortium, fit, self.design, self.shared, details)
+        return Trained(
+            await self.shared.hazards.model(federation, fit), details, fit.start.role == "fallback", covariance
+        )
 
     async def _prepared(self, part: Part, inputs: Inputs) -> tuple[Scaling, Fitter]:
-        return await both(self.term_checks.screened(part, inputs), Fitter.of(self.design, self.consortium.study, part))
+        fitter = Fitter.of(self.design, self.consortium.study, part)
+        return (
+            await both(both(self.term_checks.screened(part, inputs), fitter), share_moments(self.consortium, part))
+        )[0]
 
     async def _for_validation(
         self, fitter: Fitter, scaling: Scaling, ridge: float, selected: RegressionFit | None, details: FitDetails
@@ -128,7 +135,7 @@ class _RegressionTrainer:
 
         async def model(ridge: float) -> Fitted:
             fit = await fitter(scaling if ridge else determined, "tuning", ridge=ridge)
-            return await self.hazards.model(self.consortium.federation, fit)
+            return await self.shared.hazards.model(self.consortium.federation, fit)
 
         models = await together(attempt(model(ridge)) for ridge in self.spec.ridge)
         return [own if isinstance(own, Fitted) else None for own in models]

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
+from fedntcp_common.models.model_file import Covariance
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
@@ -23,6 +24,7 @@ class Trained:
     details: FitDetails = field(default_factory=FitDetails)
     penalised: bool = False
     """A fit for validation that has no maximum, and was given a penalty that the study does not ask for."""
+    covariance: Covariance | None = None
 
 
 Trainer = Callable[[Part], Task[Trained]]

@@ -43,6 +43,8 @@ class JoinReply(Reply):
     """The names of variables that no model uses and that are missing for some or all patients, without a count."""
     unjudged: tuple[int | None, ...] = ()
     """The grades that too few patients have for a validation here; or that too few were followed to the horizon."""
+    borrows: tuple[str, ...] = ()
+    """The names of variables that too few patients have a value of, so that the other sites' sums must impute them."""
     joins_grades: bool = False
     """Whether a grade that few patients have is joined to a neighbouring grade, so that no fit shows their number."""
     patients: NonNegativeInt | None = None

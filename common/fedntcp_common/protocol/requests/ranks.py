@@ -1,7 +1,7 @@
 """Requests for pooled rank statistics. No outcome is ever counted by bin."""
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.protocol.requests.base import Part, Reply, Shapes, SumRequest
@@ -17,6 +17,8 @@ class Column(Message):
     term: str
     dose: DoseConvention
     set_aside: SetAside = "nobody"
+    imputed: bool = Field(default=False, exclude_if=lambda imputed: not imputed)
+    """In all patients, for selecting predictors in a study that imputes."""
 
 
 class RankTable(Message):

@@ -1,0 +1,77 @@
+"""The site's share of the pooled imputation model, and of what imputation adds to a fit's variance."""
+
+import numpy as np
+
+from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.study.participation import Participation
+from fedntcp_common.protocol.requests.base import Counts
+from fedntcp_common.protocol.requests.imputation import (
+    FewAreMissing,
+    ImputationMoments,
+    ImputationSums,
+    ScoreSpread,
+    SpreadSums,
+)
+from fedntcp_common.protocol.rounds import DepartureError
+from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.rounding import rounded
+
+_NOT_NEEDED = "it asked for sums for imputation that the study does not need"
+
+
+@answer.register
+def _imputation_moments(request: ImputationMoments, site: Participation) -> ImputationSums:
+    if request != ImputationMoments.of(request.part, site.study.encoding):
+        raise DepartureError(_NOT_NEEDED)
+    if not site.run.parts.all_training.sites and (request.part.folds or request.part.sites != site.run.sites):
+        raise DepartureError(_NOT_NEEDED)
+    index = site.index(request.part)
+    patients, columns = len(index), site.imputer.own_columns(index)
+    has = np.array([_is_common(own, site.min_count) for own in columns[0].T])
+    stacked = np.where(has, columns, 0).reshape(-1, len(has))
+    means, covariance = np.zeros(len(has)), np.zeros((len(has),) * 2)
+    if has.any():
+        sds = stacked.std(axis=0)
+        standardised = (stacked - stacked.mean(axis=0)) / np.where(sds > 0, sds, 1)
+        correlations = standardised.T @ standardised / len(stacked)
+        means, sds = rounded(stacked.mean(axis=0), sds / patients**0.5), rounded(sds, sds / (2 * patients) ** 0.5)
+        covariance = rounded(correlations, np.maximum(1 - correlations**2, 0.01) / patients**0.5) * np.outer(sds, sds)
+    weights = np.outer(has, has) * 2.0 ** round(np.log2(max(patients, 1)))
+    return ImputationSums(
+        weights=weights,
+        means=weights * means[:, None],
+        products=weights * (covariance + np.outer(means, means)),
+        not_binary=(~np.isin(np.nan_to_num(columns[0]), (0, 1))).any(axis=0),
+    )
+
+
+def _is_common(values: Floats, min_count: int) -> bool:
+    """Complete, and with no few patients who differ from the rest."""
+    if len(values) < min_count or np.isnan(values).any():
+        return False
+    return not 0 < len(values) - np.unique_counts(values).counts.max() < min_count
+
+
+@answer.register
+def _few_are_missing(request: FewAreMissing, site: Participation) -> Counts:
+    if (request.part, request.predictors) != (site.run.parts.all_training, site.imputer.missing.shape[1]):
+        raise DepartureError(_NOT_NEEDED)
+    return Counts(cells=site.imputer.missing.sum(axis=0)[:, None])
+
+
+@answer.register
+def _score_spread(request: ScoreSpread, site: Participation) -> SpreadSums:
+    fit, imputer = site.fits.ended(request.fit), site.imputer
+    few = site.totals.small(FewAreMissing(part=request.part, predictors=imputer.missing.shape[1]))
+    if few is None or not fit.fit.with_information or request.columns != len(fit.fit.coefficients):
+        raise DepartureError(_NOT_NEEDED)
+    if not imputer.is_needed:
+        return SpreadSums(covariance=np.zeros((request.columns,) * 2))
+    scaling, (own, slopes) = fit.scaling, np.split(fit.fit.coefficients, [fit.form.own])
+    imputations = imputer.held(imputer.for_fit(site.run, request.part, site.index(request.part)), few)
+    scores = []
+    for [design] in imputations.designs(scaling.inputs, site.design(scaling.inputs)):
+        design = (design - scaling.means) / scaling.scales
+        found = site.likelihood(fit.form).gradients(own[None], (design @ slopes)[None], np.ones((1, len(design)), bool))
+        scores.append(np.r_[found.own[0], found.by_patient[0] @ design])
+    return SpreadSums(covariance=np.atleast_2d(np.cov(np.array(scores) - scores[0], rowvar=False)))
