@@ -94,6 +94,36 @@ def clusters(tmp_path_factory):
     return Report.of_study(tmp_path_factory.mktemp("clusters"), table, body, '[table]\ndose = "physical"\n')
 
 
-@pytest.fixture(params=["one_site", "two_sites", "twenty_sites", "many_models", "clusters"])
+@pytest.fixture(scope="session")
+def timed_table():
+    """Smoking matters only in the first year, against the assumption of proportional hazards."""
+    table, rng = made_up_cohort({"a": 400, "b": 300, "c": 300, "west": 350}), np.random.default_rng(3)
+    event = rng.exponential(6 * np.exp(-0.07 * (table.dose - 30)))
+    early = rng.exponential(1.5, len(table))
+    event = np.where((table.smoker == 1) & (early < 1), np.minimum(event, early), event)
+    times = np.array([rng.uniform(0.5, 8, len(table)), event, rng.exponential(10 * np.exp(-0.05 * (table.age - 60)))])
+    return table.drop(columns="outcome").assign(years=times.min(axis=0).round(3) + 0.001, status=times.argmin(axis=0))
+
+
+@pytest.fixture(scope="session")
+def time_to_event(tmp_path_factory, timed_table):
+    folder = tmp_path_factory.mktemp("timed")
+    body = 'external_sites = ["west"]\nleave_one_site_out = true\n[variables.years]\nunit = "years"\n'
+    body += model("cox", "cox", PREDICTORS) + model("weibull", "weibull", ["dose"]) + fixed(folder, "paper", -2, 0.06)
+    outcome = '{ time = "years", event = "status", horizon = 3, label = "osteoradionecrosis" }'
+    return Report.of_study(folder, timed_table, body, outcome=outcome)
+
+
+@pytest.fixture(scope="session")
+def graded(tmp_path_factory):
+    table = made_up_cohort({"a": 300, "b": 300})
+    severity = 0.1 * (table.dose - 30) + 0.7 * table.smoker + np.random.default_rng(4).logistic(size=len(table))
+    table["grade"] = np.digitize(severity, [-1, 0.5, 2])
+    body = "[variables.grade]\nrange = [0, 3]\n" + model("grades", "ordinal", PREDICTORS) + logistic("binary", ["dose"])
+    outcome = '{ column = "grade", ordinal = true, min_grade = 2, label = "dysphagia" }'
+    return Report.of_study(tmp_path_factory.mktemp("graded"), table, body, outcome=outcome)
+
+
+@pytest.fixture(params=["one_site", "two_sites", "twenty_sites", "many_models", "clusters", "time_to_event", "graded"])
 def any_report(request):
     return request.getfixturevalue(request.param)

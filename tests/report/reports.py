@@ -64,8 +64,8 @@ class Report:
         (self.page,) = parser.open
 
     @classmethod
-    def of_study(cls, folder, table, body, site_extra="", figures="usual"):
-        run(folder, table, body, site_extra)
+    def of_study(cls, folder, table, body, site_extra="", figures="usual", **options):
+        run(folder, table, body, site_extra, **options)
         return cls.of_results(read_results(folder / "out"), folder / "out", figures)
 
     @classmethod

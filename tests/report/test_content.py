@@ -54,7 +54,8 @@ def test_no_curve_is_drawn_twice(any_report):
     plots = [plot for own in any_report.figures() if isinstance(own.chart, Grid) for plot in own.chart.plots]
     drawn = Counter((tuple(line.x), tuple(line.y)) for plot in plots for line in plot.series)
     held = Counter()
-    for stage in (stage for model in any_report.results.models.values() for stage in model.stages().values()):
+    stages = [stage for model in any_report.results.models.values() for stage in model.stages().values()]
+    for stage in [*stages, *(own for one in stages for own in one.grades.values())]:
         for own in [stage.pooled, *stage.sites.values()] if len(stage.sites) > 1 else [stage.pooled]:
             if own.roc:
                 held[tuple(own.roc.false_positive_rate), tuple(own.roc.sensitivity)] += 1
@@ -263,7 +264,7 @@ def test_clusters_get_their_figures_and_stay_out_of_the_cohort_table(clusters):
     assert len([figure for figure in clusters.figures() if figure.name.startswith("nca-")]) == 2
     assert "predictors with the largest weights" in clusters.model("clinical").text
     quartiles = clusters.results.models["baseline"].cross_validated.repeats.accuracy
-    assert estimate(quartiles.median, (quartiles.lower, quartiles.upper)) in clusters.figure("repeats")
+    assert f"{quartiles.median:.2f} ({quartiles.lower:.2f} to {quartiles.upper:.2f})" in clusters.figure("repeats")
 
 
 def test_a_learning_curve(two_sites, tmp_path):

@@ -145,6 +145,16 @@ def test_pooled_results_do_not_hide_sites_that_differ(tmp_path):
     assert "Site alone predicts the outcome" in report.section("conclusion").text
 
 
+def test_two_faults_among_eighteen_alike_sites_are_put_down_to_chance(twenty_sites):
+    assert re.search(
+        r"calibration is good .*only at .*, which chance alone can explain among 18", twenty_sites.conclusion
+    )
+    results = twenty_sites.results
+    for own in list(results.models["full"].held_out.sites.values())[:6]:
+        own.oe_ratio_ci = (1.01, 1.5)
+    assert "good calibration is not confirmed" in conclusion_text(Overview(results))
+
+
 def test_sites_that_agree_by_luck_do_not_pass_for_precision(twenty_sites):
     results = twenty_sites.results
     assert "too narrow" not in verdict(results)

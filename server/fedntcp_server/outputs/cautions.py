@@ -123,6 +123,15 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
         )
     for text in _departures(spec, model, results.min_count):
         yield Caution(topic="few events", model=name, text=text)
+    if (test := model.assumption) and test.p_value < 0.05:
+        terms = [term for term, p in test.terms.items() if p < 0.05] or [min(test.terms, key=test.terms.__getitem__)]
+        changes = "changes with time" if study.endpoint.horizon else "differs from grade to grade"
+        p = "< 0.001" if test.p_value < 0.001 else f"= {test.p_value:.3f}"
+        text = (
+            f"The data contradict the assumption of {test.name} (p {p}): the effect of {some(terms)} "
+            f"{changes}. The model gives only an average effect, so check its calibration."
+        )
+        yield Caution(topic="data", model=name, text=text)
     if isinstance(spec, PublishedSpec):
         if seen := [site for site in spec.model.training_sites if site in results.sites]:
             text = f"It was trained at {', '.join(seen)}. Results on the same patients are optimistic."
@@ -136,11 +145,16 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
         )
         yield Caution(topic="few events", model=name, text=text)
     elif model.n and model.events:
-        yield from _about_size(name, len(spec.inputs(study.all_variables).terms), model.n, model.events)
+        curves = results.incidence.get("training")
+        risk = curves.pooled.risk[-1] if curves else None
+        yield from _about_size(name, len(spec.inputs(study.all_variables).terms), model.n, model.events, risk)
 
 
-def _about_size(name: str, parameters: int, patients: int, events: int) -> Iterator[Caution]:
-    if patients < (needed := development_size(parameters, events / patients).patients):
+def _about_size(name: str, parameters: int, patients: int, events: int, risk: float | None) -> Iterator[Caution]:
+    """`risk` is that at the horizon, of a time to event."""
+    observed, expected = events / patients, risk or events / patients
+    needed = development_size(parameters, min(expected, 0.99), events_per_patient=observed if risk else None).patients
+    if patients < needed:
         yield Caution(
             topic="few events",
             model=name,

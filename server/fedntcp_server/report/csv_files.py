@@ -1,6 +1,7 @@
 """The results as CSV files, with all the digits that results.json has."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -8,15 +9,14 @@ from pydantic import BaseModel
 
 from fedntcp_common.io.spreadsheet import to_csv
 from fedntcp_server.report.labels import cluster_of
-from fedntcp_server.report.sections import cohort, contours, dose_response, effects, fitting, flow, tripod
-from fedntcp_server.report.sections.forests import PANELS, meta_analysis_of
-from fedntcp_server.report.sections.performance import AT_THRESHOLD, OVERALL
+from fedntcp_server.report.sections import cohort, contours, dose_response, effects, fitting, flow, incidence, tripod
+from fedntcp_server.report.sections.forests import META_NAMES, meta_analysis_of
+from fedntcp_server.report.sections.performance import AT_THRESHOLD, measures
 from fedntcp_server.report.verdicts import calibration_verdict, is_clearly_lower
 from fedntcp_server.report.views import Overview
-from fedntcp_server.results import CalibrationGroup, CohortRow, Confusion, ModelResult, Quartiles, Summary
+from fedntcp_server.results import CalibrationGroup, CohortRow, Confusion, Metrics, ModelResult, Quartiles, Summary
 
 _Records = Iterable[Mapping[str, object]]
-_OVERALL = ("n", "events", "expected_events", *OVERALL)
 _TEST = ("difference", "se", "ci", "z", "p_value")
 
 
@@ -133,12 +133,24 @@ def _cluster_correlation(overview: Overview) -> _Records:
             yield key | {"threshold_gy": feature.metric.level} | _flat(row, ("spearman",))
 
 
+def _overall(overview: Overview, metrics: Metrics) -> dict[str, object]:
+    timed = ("observed_risk", "log_loss") if overview.labels.horizon else ()
+    return _flat(metrics, ("n", "events", "expected_events", *measures(overview), *timed))
+
+
 def _performance(overview: Overview) -> _Records:
-    return (key | _flat(own, _OVERALL) for view in overview.views for key, own in view.keyed())
+    return (key | _overall(overview, own) for view in overview.views for key, own in view.keyed())
+
+
+def _grades(overview: Overview) -> _Records:
+    for view in overview.views:
+        for title, stage in overview.by_grade(view).items():
+            for key, own in replace(view, stage=stage).keyed():
+                yield key | {"event": title} | _overall(overview, own)
 
 
 def _threshold(overview: Overview) -> _Records:
-    for key, own in (place for view in overview.views for place in view.keyed()):
+    for key, own in (place for view in overview.views if not overview.labels.horizon for place in view.keyed()):
         counts = dict(own.confusion or dict.fromkeys(Confusion.model_fields))
         yield key | {"threshold": overview.results.settings.threshold} | counts | _flat(own, AT_THRESHOLD)
 
@@ -146,8 +158,10 @@ def _threshold(overview: Overview) -> _Records:
 def _meta_analysis(overview: Overview) -> _Records:
     fields = ("estimate", "ci", "prediction_interval", "se", "tau2", "i2_percent", "q")
     for view in overview.views:
-        for metric in PANELS if len(view.stage.sites) > 1 else ():
-            meta, scale = meta_analysis_of(view, metric), "logit" if metric == "auc" else "own"
+        for metric in (
+            own for own, name in META_NAMES.items() if name in view.stage.meta and len(view.stage.sites) > 1
+        ):
+            meta, scale = meta_analysis_of(view, metric), META_NAMES[metric].removesuffix(metric).strip("_") or "own"
             key = view.key | {"metric": metric, "sites": len(meta.sites), "scale_of_se_and_tau2": scale}
             yield key | _flat(meta, fields)
 
@@ -181,7 +195,7 @@ def _subgroups(overview: Overview) -> _Records:
     for view in overview.views:
         for variable, levels in view.stage.subgroups.items():
             for level, metrics in levels.items():
-                yield view.key | {"variable": variable, "level": level} | _flat(metrics, _OVERALL)
+                yield view.key | {"variable": variable, "level": level} | _overall(overview, metrics)
 
 
 def _comparisons(overview: Overview) -> _Records:
@@ -206,6 +220,9 @@ _FILES: dict[str, Callable[[Overview], _Records]] = {
     "correlations": _correlations,
     "cluster_correlation": _cluster_correlation,
     "performance": _performance,
+    "grades": _grades,
+    "incidence": incidence.records,
+    "incidence_by_risk": incidence.group_records,
     "threshold": _threshold,
     "meta_analysis": _meta_analysis,
     "calibration_curves": partial(_curves, "calibration_curve"),
@@ -216,6 +233,8 @@ _FILES: dict[str, Callable[[Overview], _Records]] = {
     "subgroups": _subgroups,
     "comparisons": _comparisons,
     "coefficients": effects.records,
+    "competing_coefficients": effects.competing_records,
+    "assumptions": partial(_of_each_model, effects.assumption_records),
     "dose_response": dose_response.records,
     **{name: partial(_of_each_model, build) for name, build in fitting.RECORDS.items()},
     "learning_curves": lambda overview: contours.losses(overview) or _of_each_model(fitting.losses, overview),

@@ -218,7 +218,7 @@ def _grid(sheet: _Sheet, grid: Grid) -> tuple[float, float]:
     columns = math.ceil(len(grid.plots) / rows)
     cell = WIDTH / max(columns, 2 if grid.most_columns <= 3 else 3)
     names = [name for plot in grid.plots for name in plot.table]
-    margin = max([32, *(12 + min(_width(name), cell / 3) for name in names)])
+    margin = max([32, *(18 + min(_width(name), cell / 3) for name in names)])
     width = cell - margin - 10
     height, top = width * grid.aspect, 0.0
     for start in range(0, len(grid.plots), columns):
@@ -250,7 +250,7 @@ def _plot(sheet: _Sheet, plot: Plot, left: float, top: float, width: float, heig
     bottom = top + height + 14 + _height(label)
     for name, entries in plot.table.items():
         bottom += _LINE
-        sheet.text(left - margin + 1, bottom - 3, _wrapped(name, margin - 12, 1) if entries else name)
+        sheet.text(left - margin + 1, bottom - 3, _wrapped(name, margin - 17, 1) if entries else name)
         for tick, entry in zip(plot.x.ticks or (), entries, strict=False):
             sheet.text(area.across(tick), bottom - 3, entry, ha="center")
     return _legend(sheet, plot.series if plot.own_legend else (), left - 14, bottom, width + 22)

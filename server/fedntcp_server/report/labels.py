@@ -4,9 +4,11 @@ from functools import lru_cache
 
 from fedntcp_common.dosimetry.features import Feature, Metric, parse_feature
 from fedntcp_common.dosimetry.organs import PAIRED, UNPAIRED, less_target
+from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint
+from fedntcp_common.outcomes.time_units import time_in_words
 from fedntcp_common.variables.declarations import DoseConvention, Variable, predictor
 from fedntcp_common.variables.terms import parse_term
-from fedntcp_server.report.wording import DOSES, capitalised
+from fedntcp_server.report.wording import DOSES, MEASURES, capitalised, share
 from fedntcp_server.results import Results
 
 _ORGANS = {
@@ -75,10 +77,31 @@ class Labels:
 
     def __init__(self, results: Results) -> None:
         self.variables = results.settings.variables
-        endpoint = results.settings.outcome
-        self.outcome: str = getattr(endpoint, "label", None) or (
-            self.name(endpoint) if isinstance(endpoint, str) else results.outcome
-        )
+        self._endpoint = endpoint = as_endpoint(results.settings.outcome or results.outcome)
+        self.event = endpoint.label or self.name(endpoint.event or endpoint.column or "the outcome")
+        self.horizon = endpoint.horizon and time_in_words(endpoint.horizon, endpoint.time_unit(self.variables))
+        """'3 years', for a time to event."""
+        self.outcome = self.event
+        """What is counted as an event."""
+        if self.horizon:
+            self.outcome += "" if self.horizon in self.event else f" by {self.horizon}"
+        elif endpoint.ordinal:
+            self.outcome += f", {self.grade(endpoint.verdict_grade(self.variables))} or worse"
+        elif not endpoint.label and endpoint != Endpoint(column=endpoint.visits[0]):
+            self.outcome = results.outcome
+
+    def grade(self, grade: int) -> str:
+        """'grade 2', or the name of its level."""
+        visits = self._endpoint.visits
+        name = self.level(visits[0], self._endpoint.grade_name(grade, self.variables)) if visits else str(grade)
+        return f"grade {name}" if name[0].isdigit() else name
+
+    def events(self, count: int, patients: int) -> str:
+        """Of a time to event, a percentage would count the censored patients as free of it."""
+        return f"{count:,}" if self.horizon else share(count, patients)
+
+    def measure(self, name: str) -> str:
+        return f"AUC at {self.horizon}" if self.horizon and name == "auc" else MEASURES[name]
 
     def declared(self, name: str) -> Variable:
         return self.variables.get(name) or Variable()
@@ -92,11 +115,14 @@ class Labels:
 
     def unit(self, name: str) -> str | None:
         feature = feature_of(name)
-        return feature.metric.unit if feature else self.declared(name).unit
+        if not feature:
+            return self.declared(name).unit
+        return "whole organ" if feature.metric.unit == "fraction" else feature.metric.unit  # not a dose's fraction
 
     def heading(self, name: str, dose: DoseConvention | None = None) -> str:
         """'Mean dose, left parotid, Gy (EQD2)'."""
-        text = capitalised(", ".join(filter(None, (self.name(name), self.unit(name)))))
+        unit = "share of the organ" if cluster_of(name) else self.unit(name)
+        text = capitalised(", ".join(filter(None, (self.name(name), unit))))
         feature = feature_of(name)
         return f"{text} ({DOSES[dose]})" if dose and feature and feature.metric.depends_on_dose else text
 

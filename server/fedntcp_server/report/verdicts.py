@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
-from scipy.special import chdtrc
+from scipy.special import bdtrc, chdtrc
 
 from fedntcp_common.io.lists import listed
 from fedntcp_server.report.views import Overview, View
@@ -16,7 +16,7 @@ AUC_LIMITS = (0.6, 0.7, 0.8, 0.9)
 AUC_WORDS = ("poor", "weak", "moderate", "good", "very good")
 CLOSE_TO_ONE = (0.8, 1.25)
 TOO_NARROW = "The sites happen to agree very closely, so these intervals are probably too narrow."
-_MOST_NAMED = 8
+_MOST_NAMED, _MANY_SITES = 8, 10
 _NOT_CONFIRMED = "Not confirmed"
 _FAULTS = {
     "oe_ratio_ci": ("too high on average", "too low on average"),
@@ -75,8 +75,11 @@ def calibration_verdict(overview: Overview, name: str) -> Verdict:
     brief, clause = _pooled_calibration(views)
     if len(overview.sites) < 2:
         return Verdict(brief, clause)
-    faults = _faults_at_sites(views)
-    judged = {site: None for view in views for site, own in view.stage.sites.items() if own.oe_ratio_ci}
+    faults, judged = _faults_at_sites(views), _judged(views)
+    if _are_by_chance(views):
+        faulty = _named([site for sites in faults.values() for site in sites])
+        chance = f"which chance alone can explain among {len(judged)} sites"
+        return Verdict(brief, f"{clause}; site by site, a fault shows only at {faulty}, {chance}")
     sound = [site for site in judged if not any(site in own for own in faults.values())]
     others = f", but not clearly at {_named(sound, 'or')}" if sound else ""
     if faults and all(word in brief for fault in faults for word in fault.split(" and ")):
@@ -117,7 +120,7 @@ def _pooled_calibration(views: Sequence[View]) -> Verdict:
     if not (pools[0].oe_ratio_ci and pools[0].slope_ci):
         return Verdict("Not judged", "calibration could not be estimated")
     figures = _figures(pools[0])
-    if _faults_at_sites(views) or any(map(_faults, pools)):
+    if (_faults_at_sites(views) and not _are_by_chance(views)) or any(map(_faults, pools)):
         return Verdict(_NOT_CONFIRMED, f"good calibration is not confirmed{figures}")
     if not _is_close(pools[0]):
         return Verdict("Uncertain", f"calibration is too uncertain to confirm{figures}")
@@ -144,6 +147,18 @@ def _faults_at_sites(views: Sequence[View]) -> dict[str, list[str]]:
         if faults := _faults(own):
             found.setdefault(site, faults.replace(" on average", ""))
     return {fault: [site for site in found if found[site] == fault] for fault in found.values()}
+
+
+def _judged(views: Sequence[View]) -> list[str]:
+    return list({site: None for view in views for site, own in view.stage.sites.items() if own.oe_ratio_ci})
+
+
+def _are_by_chance(views: Sequence[View]) -> bool:
+    """Whether there are many sites, and some show a fault, but no more than two tests at 5% a site would give."""
+    faulty, judged = sum(map(len, _faults_at_sites(views).values())), len(_judged(views))
+    if not faulty or judged < _MANY_SITES or _differs_between_sites([view.stage for view in views], together=False):
+        return False
+    return bool(bdtrc(faulty - 1, judged, 1 - 0.95**2) >= 0.05)
 
 
 def agree_too_well(meta: MetaAnalysis) -> bool:

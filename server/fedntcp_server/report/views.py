@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fedntcp_common.io.lists import listed
+from fedntcp_common.outcomes.endpoint import as_endpoint
 from fedntcp_server.report.charts import STYLES, Style
 from fedntcp_server.report.labels import Labels
+from fedntcp_server.report.wording import capitalised
 from fedntcp_server.results import STAGES, Metrics, ModelResult, PairedTest, Results, Role, Stage, StageName
 
 T = TypeVar("T")
@@ -74,6 +76,7 @@ class Overview:
 
     def __init__(self, results: Results) -> None:
         self.results, self.labels = results, Labels(results)
+        self.endpoint = as_endpoint(results.settings.outcome or results.outcome)
         self.sites = [site for pool in results.pools.values() for site in pool.sites]
         """Those whose patients are in the results, the training sites first."""
         self.by_model = {
@@ -113,6 +116,15 @@ class Overview:
         training.sort(key=lambda view: (not view.has_result, view.stage_name != "held_out"))
         return [view for view in shown if view.role == "external"] + training[:1]
 
+    def by_grade(self, view: View) -> dict[str, Stage]:
+        """An ordinal model's results at each grade, by its title, the mildest first. Empty for another model."""
+        if not view.stage.grades:
+            return {}
+        endpoint, variables = self.endpoint, self.labels.variables
+        stages = view.stage.grades | {endpoint.grade_name(endpoint.verdict_grade(variables), variables): view.stage}
+        grades = ((grade, endpoint.grade_name(grade, variables)) for grade in endpoint.grades(variables))
+        return {f"{capitalised(self.labels.grade(own))} or worse": stages[key] for own, key in grades if key in stages}
+
     def difference(self, view: View, other: View) -> PairedTest:
         """The AUC of `view` minus that of `other`. A fixed model is compared in the stage of one that learns."""
         stage = (view if view.model.learns else other).stage_name
@@ -133,7 +145,7 @@ class Overview:
             return "the model gives scores, not risks"
         if self.results.settings.design == "case-control":
             return "the case-control sampling sets the event rate"
-        if getattr(self.results.settings.outcome, "keep_early_events", False):
+        if self.endpoint.keep_early_events:
             return "patients with short follow-up were kept only if they had an event"
         return None
 

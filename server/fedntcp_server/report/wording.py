@@ -15,6 +15,7 @@ DOSES: dict[DoseConvention, str] = {"eqd2": "EQD2", "physical": "physical dose"}
 NO_REASON = "No reason was recorded."
 MEASURES = {
     "auc": "AUC",
+    "c_index": "C index",
     "brier": "Brier score",
     "log_loss": "Log loss",
     "oe_ratio": "O:E ratio",

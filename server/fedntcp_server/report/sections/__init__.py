@@ -16,6 +16,7 @@ from fedntcp_server.report.sections import (
     fitting,
     flow,
     forests,
+    incidence,
     methods,
     model_methods,
     models,
@@ -45,10 +46,10 @@ def main_part(overview: Overview) -> list[Section]:
     return _sections(
         {
             "Conclusion": first_section(overview),
-            "Patients": [*flow.diagram(overview), *cohort.table_one(overview)],
+            "Patients": [*flow.diagram(overview), *cohort.table_one(overview), *incidence.of_pools(overview)],
             "Models": [*models.summary(overview), *effects.of_leading(overview), *dose_response.of_leading(overview)],
             "Performance": [*performance.of_leading(overview), *forests.of_best(overview)],
-            "Calibration": curves.calibration(overview),
+            "Calibration": [*curves.calibration(overview), *incidence.of_best(overview)],
             "Clinical use": [*curves.clinical_use(overview), *performance.at_threshold(overview)],
             "Methods": methods.methods(overview),
         }
@@ -62,7 +63,7 @@ def supplement(overview: Overview) -> list[Section]:
     return _sections(
         {
             "Further cautions": conclusion.further_cautions(overview),
-            "Sites": [*flow.by_site(overview), *contours.use(overview)],
+            "Sites": [*flow.by_site(overview), *incidence.of_sites(overview), *contours.use(overview)],
             "Cohort": cohort.in_detail(overview),
             **{f"Model {quoted(view.name)}": _model(overview, view.name) for view in overview.primary},
             "Comparisons": [
@@ -88,6 +89,7 @@ def _model(overview: Overview, name: str) -> Iterable[Block]:
         performance.of_model,
         forests.of_model,
         curves.of_model,
+        incidence.of_model,
     )
     return (block for topic in topics for block in topic(overview, name))
 

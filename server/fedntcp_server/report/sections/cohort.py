@@ -21,7 +21,7 @@ from fedntcp_server.report.wording import (
     sentences,
     share,
 )
-from fedntcp_server.results import CohortRow, Correlations, Role, Summary
+from fedntcp_server.results import CohortRow, Correlations, IncidenceCurve, Role, Summary
 
 _MOST_VARIABLES, _MOST_CLUSTERS, _MOST_MAIN_LINES = 60, 6, 32
 _COLUMNS_IN_A_TABLE, _SITES_IN_A_FIGURE = 6, 16
@@ -36,6 +36,7 @@ class _Column(NamedTuple):
     n: int | None
     events: int | None
     reason: str | None = None
+    incidence: IncidenceCurve | None = None
 
 
 def _shown(overview: Overview) -> list[CohortRow]:
@@ -55,28 +56,39 @@ def _in_table_one(overview: Overview) -> list[CohortRow]:
 def _everyone(overview: Overview) -> _Column:
     pools = overview.results.pools.values()
     n, events = sum(pool.n or 0 for pool in pools), sum(pool.events or 0 for pool in pools)
-    return _Column("All patients", lambda row: row.overall, n, events)
+    curves = [own.pooled for own in overview.results.incidence.values()] if len(pools) == 1 else []
+    return _Column("All patients", lambda row: row.overall, n, events, incidence=next(iter(curves), None))
 
 
 def _outcomes(overview: Overview) -> list[_Column]:
-    _, _, n, events, _ = _everyone(overview)
+    everyone = _everyone(overview)
     return [
-        _Column("Without the event", lambda row: row.non_events, (n or 0) - (events or 0), 0),
-        _Column("With the event", lambda row: row.events, events, events),
+        _Column("Without the event", lambda row: row.non_events, (everyone.n or 0) - (everyone.events or 0), None),
+        _Column("With the event", lambda row: row.events, everyone.events, None),
     ]
+
+
+def _outcome_note(overview: Overview) -> str:
+    if not (horizon := overview.labels.horizon):
+        return ""
+    return f"Patients “without the event” by {horizon} include those who were censored or had a competing event."
 
 
 def _site(overview: Overview, name: str) -> _Column:
     site = overview.results.sites[name]
     title = f"{name} (external)" if site.role == "external" else name
-    return _Column(title, lambda row: row.sites[name], site.n, site.events, site.reason)
+    curves = overview.results.incidence.get(site.role)
+    return _Column(
+        title, lambda row: row.sites[name], site.n, site.events, site.reason, curves and curves.sites.get(name)
+    )
 
 
 def _pool(overview: Overview, role: Role) -> _Column:
     pool = overview.results.pools[role]
     if len(pool.sites) == 1:
         return _site(overview, pool.sites[0])
-    return _Column(f"{len(pool.sites)} {role} sites", lambda row: row.pools[role], pool.n, pool.events)
+    curves, title = overview.results.incidence.get(role), f"{len(pool.sites)} {role} sites"
+    return _Column(title, lambda row: row.pools[role], pool.n, pool.events, None, curves and curves.pooled)
 
 
 def _main_columns(overview: Overview) -> list[_Column]:
@@ -109,16 +121,29 @@ def coverage_notes(labels: Labels, rows: Sequence[CohortRow]) -> Iterator[str]:
 
 
 def _table(overview: Overview, caption: str, rows: Sequence[CohortRow], columns: Sequence[_Column], note: str) -> Table:
-    events = [share(own.events, own.n) if own.n and own.events is not None else missing(own.reason) for own in columns]
+    def events(column: _Column) -> Cell:
+        if column.n and column.events is not None:
+            return overview.labels.events(column.events, column.n)
+        return missing(column.reason) if column.reason else ""
+
+    def incidence(column: _Column) -> str:
+        curve = column.incidence
+        return "{:.0%}{}({:.0%} to {:.0%})".format(curve.risk[-1], gap, *curve.risk_ci[-1]) if curve else ""
+
+    gap, by_outcome = "\n" if len(columns) > 4 else " ", columns[-1].title == "With the event"
     lines: list[Row] = [
         ["Patients", *(count_cell(own.n, own.reason) for own in columns)],
-        [f"Outcome: {overview.labels.outcome}", *events],
-        *(line for row in rows for line in _lines(overview.labels, row, [own.summary(row) for own in columns])),
+        [f"Outcome: {overview.labels.outcome}", *map(events, columns)],
     ]
-    csv = "cohort_by_outcome" if columns[-1].title == "With the event" else "cohort_by_site"
+    if any(own.incidence for own in columns):
+        lines.append(["\u2003Cumulative incidence (95% CI)", *map(incidence, columns)])
+    lines += (line for row in rows for line in _lines(overview.labels, row, [own.summary(row) for own in columns]))
+    csv = "cohort_by_outcome" if by_outcome else "cohort_by_site"
     merged = [overview.labels.name(row.variable) for row in rows if row.merged_levels]
     rare = f"Some levels of {some(merged)} have few patients, and are shown together." if merged else ""
-    note = sentences(_SUMMARIES, rare, *coverage_notes(overview.labels, rows), note)
+    note = sentences(
+        _SUMMARIES, _outcome_note(overview) if by_outcome else "", rare, *coverage_notes(overview.labels, rows), note
+    )
     return Table(caption, ["", *(own.title for own in columns)], lines, csv, note)
 
 
@@ -152,7 +177,7 @@ def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: 
     else:
         lines = [line(heading, None, tests)]
         if any(summary.quartiles for summary in summaries):
-            lines.append(["\u2003Median [quartiles]", *map(median, summaries), *blanks])
+            lines.append(["\u2003Median\u00a0[quartiles]", *map(median, summaries), *blanks])
     if not row.complete:
         label = "Patients with a value" if row.set_aside == "nobody" else "Patients covered"
         lines.append([f"\u2003{label}", *(count_cell(own.n, own.reason) for own in summaries), *blanks])
@@ -191,7 +216,7 @@ def _by_outcome(overview: Overview, rows: Sequence[CohortRow]) -> Table:
         lines,
         "cohort_by_outcome",
         f"{_SUMMARIES} p is from the Mann-Whitney or the chi-squared test. d is positive where patients with the "
-        "event have the higher value. ρ is the correlation with the outcome.",
+        "event have the higher value. ρ is the correlation with the outcome. " + _outcome_note(overview),
     )
 
 

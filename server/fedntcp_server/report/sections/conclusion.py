@@ -56,10 +56,11 @@ def conclusion_text(overview: Overview) -> str:
     pooled = best.stage.pooled
     assert pooled.auc is not None
     auc = estimate(pooled.auc, pooled.auc_ci, prefix="95% CI ")
+    measure = overview.labels.measure("auc")
     if len(overview.ranked) > 1:
-        first = f"{quoted(best.name)} had the highest AUC of the {len(overview.ranked)} validated models, {auc}"
+        first = f"{quoted(best.name)} had the highest {measure} of the {len(overview.ranked)} validated models, {auc}"
     else:
-        first = f"{quoted(best.name)} had an AUC of {auc}"
+        first = f"{quoted(best.name)} had an {measure} of {auc}"
     if pooled.auc_ci and pooled.auc_ci[0] <= 0.5:
         first += f", which is {'worse' if pooled.auc_ci[1] < 0.5 else 'not clearly better'} than chance"
     if discrimination_differs(overview.validations(best.name)):
@@ -139,9 +140,12 @@ def _ranking_rows(overview: Overview) -> list[Row]:
 
 def ranking_table(overview: Overview, rows: slice = slice(_MOST_RANKS)) -> Table:
     rivals, everyone = len(overview.ranked) - 1, _ranking_rows(overview)
+    measure = overview.labels.measure("auc")
     comparison = ["Difference (95% CI)", "Against the first"] if rivals > 0 else []
     return Table(
-        f"The models, ranked by their AUC in {stages_in_words(overview.ranked)}." if rivals > 0 else "The main result.",
+        f"The models, ranked by their {measure} in {stages_in_words(overview.ranked)}."
+        if rivals > 0
+        else "The main result.",
         ["Model", "AUC (95% CI)", *comparison, "Calibration"],
         everyone[rows],
         "ranking",

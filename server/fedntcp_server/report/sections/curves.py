@@ -82,8 +82,11 @@ def of_model(overview: Overview, name: str) -> Iterator[Block]:
         if len(view.stage.sites) > 1
         for site, own in view.stage.sites.items()
     }
+    first = overview.validations(name)[0]
+    pools |= {title: own.pooled for title, own in overview.by_grade(first).items() if own is not first.stage}
     stages = [view for view in overview.by_site(name) if len(view.stage.sites) > 1]
     subject = quoted(name) + (f". The results of single sites are from {stages_in_words(stages)}." if stages else ".")
+    subject += f" Those of other grades are from {first.title.lower()}." if first.stage.grades else ""
     quantity = overview.results.models[name].output
     for part in batches(list((pools | sites).items()), _PLACES_IN_A_FIGURE):
         lines = {place: (own, STYLES[0]) for place, own in part}
@@ -110,7 +113,8 @@ def _calibration(
     series = {title: _calibration_series(*line) for title, line in drawn.items()}
     values = (value for own in series.values() for one in own for value in (*one.x, *one.y))
     top = min(1, 1.25 * max(*values, 0.01))  # a rare outcome gets axes that stop short of one
-    axes = Axis(f"Predicted {quantity}", 0, top), Axis("Observed event rate", 0, top)
+    observed = f"Observed risk by {overview.labels.horizon}" if overview.labels.horizon else "Observed event rate"
+    axes = Axis(f"Predicted {quantity}", 0, top), Axis(observed, 0, top)
     plots = [Plot(title, *axes, [DIAGONAL, *own]) for title, own in series.items()]
     key = _CALIBRATION.format(_FIRST_VERSION_EXTENT if overview.results.is_from_first_version else _EXTENT)
     csv = ["calibration_curves", "calibration_groups"]

@@ -31,8 +31,8 @@ _TYPICAL = (
 )
 _BAND = "Shading is the 95% confidence band."
 _GROUPS = (
-    "Points are the observed event rates, with 95% intervals, of groups of patients with similar predicted risks. Each "
-    "is placed at the dose that gives the typical patient the group's mean risk, so it is adjusted for the other "
+    "Points are the observed event rates, with 95% intervals, of validation patients, grouped by predicted risk. Each "
+    "group is placed at the dose that gives the typical patient the group's mean risk, so it is adjusted for the other "
     "predictors. A group whose risk the curve does not reach is not shown."
 )
 
@@ -89,7 +89,7 @@ def _curves(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
         typical[name] = found
     for name in _doses(overview, names):
         mean, sd = typical[name]
-        highest = {"%": 100, "fraction": 1}.get(overview.labels.unit(name) or "", np.inf)
+        highest = {"%": 100, "whole organ": 1}.get(overview.labels.unit(name) or "", np.inf)
         dose = np.linspace(max(mean - _SPREAD_SD * sd, mean / 100), min(mean + _SPREAD_SD * sd, highest), _POINTS)
         values = {own: np.full(_POINTS, value) for own, (value, _) in typical.items()} | {name: dose}
         logit = saved.logit(_TypicalPatients(values, overview.labels.variables | saved.variables))
@@ -107,10 +107,9 @@ def records(overview: Overview) -> Iterator[dict[str, object]]:
 
 
 def _groups(overview: Overview, name: str) -> Sequence[CalibrationGroup]:
-    """From the largest sample that the final model scored."""
-    views = [view for view in overview.by_model[name] if view.stage_name == "apparent" or view.is_external]
-    scored = [view.stage.pooled for view in views if overview.judges_risks(view) and view.stage.pooled.groups]
-    return max(scored, key=lambda metrics: metrics.n or 0).groups or () if scored else ()
+    """From the largest validation. Apparent performance releases none."""
+    scored = [view.stage.pooled for view in overview.validations(name) if overview.judges_risks(view)]
+    return max(scored, key=lambda metrics: (bool(metrics.groups), metrics.n or 0)).groups or () if scored else ()
 
 
 def _plot(overview: Overview, name: str, curve: _Curve, style: Style) -> Plot:
@@ -124,8 +123,9 @@ def _plot(overview: Overview, name: str, curve: _Curve, style: Style) -> Plot:
         lower, upper = zip(*(group.observed_ci for group in groups), strict=True)
         series.append(Series(doses, [group.observed for group in groups], INK, interval=(lower, upper), kind="points"))
     x = Axis(overview.labels.heading(curve.variable, model.dose), curve.dose[0], curve.dose[-1])
+    by = f" by {overview.labels.horizon}" if overview.labels.horizon else ""
     top = max(value for own in series for value in (own.interval[1] if own.interval else own.y))
-    return Plot(name, x, Axis(f"Predicted {model.output}", 0, 1 if top > 0.5 else 1.1 * top), series)
+    return Plot(name, x, Axis(f"Predicted {model.output}{by}", 0, 1 if top > 0.5 else 1.1 * top), series)
 
 
 def _figure(stem: str, plots: Sequence[Plot]) -> Iterator[Block]:

@@ -1,52 +1,110 @@
-"""The coefficients of the regression models, and the effects that follow from them."""
+"""The coefficients of the regression models, the effects that follow from them, and the tests of their assumptions."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
+from fedntcp_common.io.words import quoted
+from fedntcp_common.models.ordinal import OrdinalEquation
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.blocks import Block, Cell, Row, Table, grouped_rows
-from fedntcp_server.report.views import Overview, View
-from fedntcp_server.report.wording import capitalised, decimals_of, estimate, number, number_cell, p_cell, sentences
+from fedntcp_server.report.views import Overview
+from fedntcp_server.report.wording import (
+    capitalised,
+    decimals_of,
+    estimate,
+    number,
+    number_cell,
+    p_cell,
+    p_value,
+    sentences,
+)
 from fedntcp_server.results import ModelResult
 from fedntcp_server.validation.intervals import two_sided_p, wald
 
-_MOST_MAIN_LINES, _MOST_TERMS = 24, 60
+_MOST_MAIN_LINES, _MOST_TERMS = 24, 40
+_RATIOS = {"cox": "hazard ratio", "weibull": "time ratio"}
+"""By the kind of equation. The others have odds ratios."""
+_MEANINGS = {
+    "weibull": "A time ratio below 1 means that the event comes sooner.",
+    "ordinal": "An ordinal model's odds ratio holds at every grade. Above 1, higher grades are more likely.",
+}
+_NOT_EFFECTS = {"intercept": "Intercept", "log_shape": "Log of the shape"}
 _Record = dict[str, Any]
+
+
+def _ratio(model: ModelResult) -> str:
+    return _RATIOS.get(model.saved.equation.kind, "odds ratio")
 
 
 def records(overview: Overview) -> Iterator[_Record]:
     for name, model in overview.results.models.items():
-        yield from ({"model": name} | record for record in _records(overview, model))
+        yield from (_named(name, model, record) for record in _own(overview, model))
 
 
-def _records(overview: Overview, model: ModelResult) -> Iterator[_Record]:
+def competing_records(overview: Overview) -> Iterator[_Record]:
+    for name, model in overview.results.models.items():
+        yield from (_named(name, model, record) for record in _competing(overview, model))
+
+
+def assumption_records(model: ModelResult) -> Iterator[_Record]:
+    if test := model.assumption:
+        for term, p in {"(all terms)": test.p_value, **test.terms}.items():
+            yield {"assumption": test.name, "term": term, "p_value": p}
+
+
+def _named(name: str, model: ModelResult, record: _Record) -> _Record:
+    """In a CSV file, each kind of ratio has its own columns."""
+    ratio = _ratio(model).replace(" ", "_")
+    return {"model": name} | {key.replace("ratio", ratio): value for key, value in record.items() if key != "label"}
+
+
+def _own(overview: Overview, model: ModelResult) -> Iterator[_Record]:
     reason = model.reasons.get("standard_errors", "The model's file gives no standard errors.")
-    for term, value in (model.coefficients or {}).items():
-        se, per = (model.standard_errors or {}).get(term), _step(overview, term)
-        low, high = wald(value, se) if se else (None, None)
-        logs = {"odds_ratio": value, "odds_ratio_ci_lower": low, "odds_ratio_ci_upper": high}
-        yield {
-            "term": term,
-            "coefficient": value,
-            "se": se,
-            "ci_lower": low,
-            "ci_upper": high,
-            "p_value": two_sided_p(value / se) if se else None,
-            **{key: None if own is None or per is None else _exp(own * per) for key, own in logs.items()},
-            "per": per,
-            "reasons": "" if se else reason,
-        }
+    yield from _records(overview, model.coefficients or {}, model.standard_errors or {}, reason)
+    if isinstance(equation := model.saved.equation, OrdinalEquation):
+        errors = model.threshold_standard_errors or [None] * len(equation.grades)
+        for grade, value, se in zip(equation.grades, equation.thresholds, errors, strict=True):
+            name = overview.labels.grade(grade)
+            yield _record(f"threshold_{grade}", f"Threshold for {name} or worse", value, se, None, reason)
 
 
-def _step(overview: Overview, text: str) -> float | None:
-    """The rise in the term that its effect is given for."""
-    if text == "intercept":
-        return None
-    term = parse_term(text)
-    return (overview.labels.declared(term.name).per if term.is_plain else None) or 1
+def _competing(overview: Overview, model: ModelResult) -> Iterator[_Record]:
+    if fit := model.competing:
+        reason = f"This model was fitted with ridge = {fit.ridge:g}, and has no standard errors."
+        yield from _records(overview, fit.coefficients, fit.standard_errors, reason)
+
+
+def _records(
+    overview: Overview, values: Mapping[str, float], errors: Mapping[str, float | None], reason: str
+) -> Iterator[_Record]:
+    for text, value in values.items():
+        if text in _NOT_EFFECTS:
+            yield _record(text, _NOT_EFFECTS[text], value, errors.get(text), None, reason)
+        else:
+            term = parse_term(text)
+            per = (overview.labels.declared(term.name).per if term.is_plain else None) or 1
+            yield _record(text, capitalised(overview.labels.term(text)), value, errors.get(text), per, reason)
+
+
+def _record(term: str, label: str, value: float, se: float | None, per: float | None, reason: str) -> _Record:
+    """`per` is the rise in the term that its effect is given for, if it has one."""
+    low, high = wald(value, se) if se else (None, None)
+    logs = {"ratio": value, "ratio_ci_lower": low, "ratio_ci_upper": high}
+    return {
+        "term": term,
+        "label": label,
+        "coefficient": value,
+        "se": se,
+        "ci_lower": low,
+        "ci_upper": high,
+        "p_value": two_sided_p(value / se) if se else None,
+        **{key: None if own is None or per is None else _exp(own * per) for key, own in logs.items()},
+        "per": per,
+        "reasons": "" if se else reason,
+    }
 
 
 def _exp(value: float) -> float:
@@ -67,48 +125,67 @@ def _contrast(overview: Overview, text: str, per: float) -> str:
     return f"per {per:g} {unit or 'units'}"
 
 
-def _rows(overview: Overview, model: ModelResult, decimals: int) -> list[Row]:
+def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_Record]]) -> Iterator[Block]:
+    """`fits` are by the model's name."""
+
     def row(own: _Record) -> Row:
-        effect: list[Cell] = ["", ""]
-        label = "Intercept"
+        effect: list[Cell] = ["", "", ""]
         if own["per"]:
-            interval = (own["odds_ratio_ci_lower"], own["odds_ratio_ci_upper"]) if own["se"] else None
-            effect = [_contrast(overview, own["term"], own["per"]), estimate(own["odds_ratio"], interval)]
-            label = capitalised(overview.labels.term(own["term"]))
-        se = number_cell(own["se"], own["reasons"], decimals)
-        return [label, *effect, p_cell(own["p_value"], own["reasons"]), number(own["coefficient"], decimals), se]
+            interval = (own["ratio_ci_lower"], own["ratio_ci_upper"]) if own["se"] else None
+            contrast = _contrast(overview, own["term"], own["per"])
+            effect = [contrast, estimate(own["ratio"], interval), p_cell(own["p_value"], own["reasons"])]
+        numbers = number(own["coefficient"], decimals), number_cell(own["se"], own["reasons"], decimals)
+        return [own["label"], *effect, *numbers]
 
-    return [row(own) for own in _records(overview, model)]
-
-
-def _in_main_part(overview: Overview) -> list[View]:
-    views = [view for view in overview.leading if 0 < len(view.model.coefficients or ()) < _MOST_MAIN_LINES]
-    lines = accumulate(1 + len(view.model.coefficients or ()) for view in views)
-    return [view for view, total in zip(views, lines, strict=True) if total <= _MOST_MAIN_LINES]
-
-
-def _table(overview: Overview, names: list[str]) -> Iterator[Block]:
-    models = {name: overview.results.models[name] for name in names}
-    errors = [se for model in models.values() for se in (model.standard_errors or {}).values() if se]
-    decimals = max(3, decimals_of(min(errors, default=1)))
-    rows = {name: _rows(overview, model, decimals) for name, model in models.items()}
+    models = {name: overview.results.models[name] for name, fit in fits.items() if fit}
+    if not models:
+        return
+    decimals = max(3, decimals_of(min((own["se"] for fit in fits.values() for own in fit if own["se"]), default=1)))
+    ratio, *others = dict.fromkeys(map(_ratio, models.values()))
+    rows = grouped_rows(
+        (f"{name} ({_ratio(model)}s)" if others else name, [row(own) for own in fits[name][:_MOST_TERMS]])
+        for name, model in models.items()
+    )
     selected = any(model.steps or model.preselected or model.nca for model in models.values())
     note = sentences(
-        "A coefficient is the log odds ratio for one unit.",
-        "Where predictors were selected, the intervals and p-values ignore that, and are too optimistic."
-        if selected
-        else "",
+        f"A coefficient is the logarithm of the {'ratio' if others else ratio} for one unit.",
+        *dict.fromkeys(_MEANINGS.get(model.saved.equation.kind, "") for model in models.values()),
+        "The intervals and p-values ignore any selection of predictors, so they are optimistic." if selected else "",
+        "The effects are cause-specific." if any(model.competing for model in models.values()) else "",
         "These values are before recalibration." if any(model.saved.recalibration for model in models.values()) else "",
-        "The CSV file has the other terms." if any(len(own) > _MOST_TERMS for own in rows.values()) else "",
+        "The CSV file has the other terms." if any(len(fit) > _MOST_TERMS for fit in fits.values()) else "",
+        *(
+            f"Test of {test.name} for {quoted(name)}: p-value {p_value(test.p_value)}."
+            for name, model in models.items()
+            if (test := model.assumption) and csv == "coefficients"
+        ),
     )
-    header = ["Predictor", "Comparison", "Odds ratio (95% CI)", "p", "Coefficient", "Standard error"]
-    if lines := grouped_rows((name, own[:_MOST_TERMS]) for name, own in rows.items()):
-        yield Table("Effects of the predictors.", header, lines, "coefficients", note, text_columns=(0, 1))
+    title = "Ratio" if others else capitalised(ratio)
+    header = ["Predictor", "Comparison", f"{title} (95% CI)", "p", "Coefficient", "Standard error"]
+    yield Table(caption, header, rows, csv, note, text_columns=(0, 1))
+
+
+def _in_main_part(overview: Overview) -> dict[str, list[_Record]]:
+    fits = {view.name: list(_own(overview, view.model)) for view in overview.leading}
+    names = [name for name, fit in fits.items() if 0 < len(fit) < _MOST_MAIN_LINES]
+    lines = accumulate(1 + len(fits[name]) for name in names)
+    return {name: fits[name] for name, total in zip(names, lines, strict=True) if total <= _MOST_MAIN_LINES}
 
 
 def of_leading(overview: Overview) -> Iterator[Block]:
-    return _table(overview, [view.name for view in _in_main_part(overview)])
+    return _table(overview, "Effects of the predictors.", "coefficients", _in_main_part(overview))
 
 
 def of_model(overview: Overview, name: str) -> Iterator[Block]:
-    return _table(overview, [] if any(view.name == name for view in _in_main_part(overview)) else [name])
+    model = overview.results.models[name]
+    fit = list(_own(overview, model))
+    # Dozens of penalised coefficients say no more than the equation does.
+    if name not in _in_main_part(overview) and (len(fit) < _MOST_MAIN_LINES or any(own["se"] for own in fit)):
+        yield from _table(overview, "Effects of the predictors.", "coefficients", {name: fit})
+    competing = {name: list(_competing(overview, model))}
+    yield from _table(overview, "Effects on the competing event.", "competing_coefficients", competing)
+    if test := model.assumption:
+        rows = [[capitalised(overview.labels.term(term)), p_value(p)] for term, p in test.terms.items()][:_MOST_TERMS]
+        note = "A small p-value means that the effect is not the same at all times, or for all grades."
+        rows.append(["All together", p_value(test.p_value)])
+        yield Table(f"Score tests of {test.name}.", ["Predictor", "p"], rows, "assumptions", note)

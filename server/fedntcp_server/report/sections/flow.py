@@ -7,8 +7,8 @@ from fedntcp_common.io.words import counted
 from fedntcp_server.report.blocks import Block, Cell, Figure, Noted, Row, Table
 from fedntcp_server.report.charts import Box, Flowchart
 from fedntcp_server.report.views import Overview, batches
-from fedntcp_server.report.wording import capitalised, count_cell, missing, number, p_value, sentences, share
-from fedntcp_server.results import Pool, Results, Role, SiteResult
+from fedntcp_server.report.wording import capitalised, count_cell, missing, number, p_value, sentences
+from fedntcp_server.results import Pool, Role, SiteResult
 
 _SITES_IN_A_TABLE, _MOST_VARIABLES = 8, 60
 _STATUS = {"full": "took part", "withheld": "pooled results only", "declined": "declined", "left out": "left out"}
@@ -49,20 +49,24 @@ def diagram(overview: Overview) -> Iterator[Block]:
     if absent:
         did_not = f"Sites that did not take part: {len(results.sites) - len(joined)}"
         trunk.insert(0, ([f"Sites invited: {len(results.sites)}"], [did_not, *absent]))
-    chart = Flowchart(trunk, [_branch(role, pool) for role, pool in results.pools.items()])
+    chart = Flowchart(trunk, [_branch(overview, role, pool) for role, pool in results.pools.items()])
     hidden = silent or any(None in site.exclusions.values() for site in joined)
     note = "Sites withhold small counts, to protect their patients." if hidden else ""
     yield Figure("flow", "Flow of sites and patients.", chart, note, ["flow"])
 
 
-def _branch(role: Role, pool: Pool) -> Box:
+def _events(overview: Overview) -> str:
+    return f"Events by {overview.labels.horizon}" if overview.labels.horizon else "Events"
+
+
+def _branch(overview: Overview, role: Role, pool: Pool) -> Box:
     title = "Training" if role == "training" else "External validation"
-    events = [f"Events: {share(pool.events, pool.n)}"] if pool.n and pool.events is not None else []
+    events = [f"{_events(overview)}: {overview.labels.events(pool.events, pool.n)}"] if pool.n and pool.events else []
     return [f"{title}: {_total([pool.n])}", *events, some(pool.sites)]
 
 
 def by_site(overview: Overview) -> Iterator[Block]:
-    yield _sites(overview.results)
+    yield _sites(overview)
     rows = [
         [name, capitalised(reason), count_cell(count, why_withheld(site))]
         for name, site in overview.results.sites.items()
@@ -79,7 +83,8 @@ def why_missing_is_withheld(site: SiteResult) -> str:
 
 def _missing(overview: Overview) -> Iterator[Block]:
     sites = overview.results.sites
-    names = dict.fromkeys(name for site in sites.values() for name, count in site.missing.items() if count != 0)
+    reporting = (site for site in sites.values() if site.status != "withheld")
+    names = dict.fromkeys(name for site in reporting for name, count in site.missing.items() if count != 0)
     for part in batches(overview.sites, _SITES_IN_A_TABLE) if names else ():
         rows = [
             [
@@ -92,9 +97,11 @@ def _missing(overview: Overview) -> Iterator[Block]:
         yield Table("Patients without a value.", ["Variable", *part], rows, "missing", note)
 
 
-def _sites(results: Results) -> Table:
+def _sites(overview: Overview) -> Table:
+    results = overview.results
+
     def counts(n: int | None, events: int | None, reason: str | None) -> list[Cell]:
-        with_event = missing(reason) if n is None or events is None else share(events, n)
+        with_event = missing(reason) if n is None or events is None else overview.labels.events(events, n)
         return [count_cell(n, reason), *([] if results.segmentation else [with_event])]
 
     rows: list[Row] = []
@@ -112,5 +119,5 @@ def _sites(results: Results) -> Table:
                 f"Association of site with outcome among the {role} sites: Cramér's V "
                 f"{number(pool.site_effect_cramers_v)}, p-value {p_value(pool.site_effect_p_value)}."
             )
-    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", "Events"][: len(rows[0])]
+    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", _events(overview)][: len(rows[0])]
     return Table("Patients at each site.", header, rows, "flow", sentences(*notes), text_columns=(0, 1, 2))

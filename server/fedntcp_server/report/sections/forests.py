@@ -1,7 +1,7 @@
 """Forest plots of the sites with their meta-analysis, and box plots over the repeats of a cross-validation."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from fedntcp_common.io.words import quoted
 from fedntcp_common.statistics.links import expit
@@ -20,18 +20,22 @@ from fedntcp_server.report.wording import (
     span,
     text_of,
 )
-from fedntcp_server.results import Interval, MetaAnalysis, Metrics, Quartiles
+from fedntcp_server.results import Interval, MetaAnalysis, MetaName, Metrics, Quartiles
 
-PANELS = {
-    "auc": Panel(MEASURES["auc"], 0.5, (0, 1)),
-    "citl": Panel(MEASURES["citl"], 0, (-3, 3)),
-    "slope": Panel(MEASURES["slope"], 1, (-1, 3)),
+META_NAMES: dict[str, MetaName] = {
+    "auc": "logit_auc",
+    "c_index": "logit_c_index",
+    "oe_ratio": "log_oe_ratio",
+    "citl": "citl",
+    "slope": "slope",
 }
-_META_NAMES: dict[str, Literal["logit_auc", "citl", "slope"]] = {"auc": "logit_auc", "citl": "citl", "slope": "slope"}
+_AXES = {"auc": (0.5, (0, 1)), "oe_ratio": (1, (0, 3)), "citl": (0, (-3, 3)), "slope": (1, (-1, 3))}
+"""The reference line and the limits."""
 _MOST_MAIN_SITES, _ROWS_IN_A_FIGURE = 22, 50
 _KEY = (
     "Lines are 95% confidence intervals, and an arrow means that one runs off the axis. Dashed lines mark chance for "
-    "the AUC, and the ideal for calibration. A negative intercept means that risks are too high."
+    "the AUC, and the ideal for calibration. An estimate to the left of that line means that risks are too high, or "
+    "for the slope, too extreme."
 )
 _META_KEY = (
     "The average is from a random-effects meta-analysis. The prediction interval is the range to expect at a new site, "
@@ -40,16 +44,19 @@ _META_KEY = (
 
 
 def meta_analysis_of(view: View, metric: str) -> MetaAnalysis:
-    """With the estimate and the intervals on the metric's own scale. The AUC's `se` and `tau2` stay logits."""
+    """With the estimate and the intervals on the metric's own scale. `se` and `tau2` stay logits or logarithms."""
 
-    def risks(interval: Interval | None) -> Interval | None:
-        return interval and (round(float(expit(interval[0])), 4), round(float(expit(interval[1])), 4))
+    def back(value: float) -> float:
+        return round(float(expit(value)) if name.startswith("logit") else math.exp(min(value, 700)), 4)
 
-    meta = view.stage.meta.get(_META_NAMES[metric]) or MetaAnalysis(sites=[])
-    if metric != "auc" or meta.estimate is None:
+    def ends(interval: Interval | None) -> Interval | None:
+        return interval and (back(interval[0]), back(interval[1]))
+
+    meta = view.stage.meta.get(name := META_NAMES[metric]) or MetaAnalysis(sites=[])
+    if name == metric or meta.estimate is None:
         return meta
-    intervals = {"ci": risks(meta.ci), "prediction_interval": risks(meta.prediction_interval)}
-    return meta.model_copy(update={"estimate": round(float(expit(meta.estimate)), 4), **intervals})
+    intervals = {"ci": ends(meta.ci), "prediction_interval": ends(meta.prediction_interval)}
+    return meta.model_copy(update={"estimate": back(meta.estimate), **intervals})
 
 
 def mark(metrics: Metrics, name: str) -> Mark:
@@ -70,6 +77,7 @@ def of_model(overview: Overview, name: str) -> Iterator[Block]:
 def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Iterator[Block]:
     if len(overview.sites) < 2:
         return
+    names = ("auc", "oe_ratio" if overview.labels.horizon else "citl", "slope")
     rows: list[ForestRow] = []
     reasons: dict[str, str | None] = {}
     metas: list[MetaAnalysis] = []
@@ -80,11 +88,11 @@ def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Ite
             places[POOLED] = view.stage.pooled
         rows.append(ForestRow(view.title))
         for place, own in places.items():
-            rows.append(ForestRow(place, [mark(own, metric) for metric in PANELS], text_of(size_cell(own))))
-            if lacking := [metric for metric in PANELS if getattr(own, metric) is None]:
+            rows.append(ForestRow(place, [mark(own, metric) for metric in names], text_of(size_cell(own))))
+            if lacking := [metric for metric in names if getattr(own, metric) is None]:
                 reasons[place] = own.reasons.get(lacking[0])
         if several and summaries:
-            metas += (found := [meta_analysis_of(view, metric) for metric in PANELS])
+            metas += (found := [meta_analysis_of(view, metric) for metric in names])
             rows += _summaries(found)
     note = sentences(
         _KEY,
@@ -95,7 +103,7 @@ def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Ite
     )
     for part in batches(rows, _ROWS_IN_A_FIGURE):
         caption = f"Performance of {quoted(name)} {'at each site' if sites else 'over the sites'}."
-        chart = Forest(part, list(PANELS.values()))
+        chart = Forest(part, [Panel(overview.labels.measure(own), *_AXES[own]) for own in names])
         yield Figure(f"forest-{name}", caption, chart, note, ["performance", "meta_analysis"], optional=True)
 
 
@@ -115,7 +123,7 @@ def over_repeats(overview: Overview) -> Iterator[Block]:
         if own is None:
             return Mark("–")
         middle = own.lower, own.upper
-        return Mark(estimate(own.median, middle), own.median, (own.minimum, own.maximum), middle)
+        return Mark(f"{number(own.median)} ({span(middle)})", own.median, (own.minimum, own.maximum), middle)
 
     settings, measures = overview.results.settings, ("accuracy", "sensitivity", "specificity")
     repeats = {view.name: view.stage.repeats for view in overview.views if view.stage.repeats}

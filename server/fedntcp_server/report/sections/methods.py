@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
+from fedntcp_common.models.survival import SurvivalEquation
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Text
 from fedntcp_server.report.labels import cluster_of
@@ -60,7 +61,9 @@ def _design(overview: Overview) -> Iterator[str]:
         yield f"The data of {some(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
     yield f"This was a {study.design} study at {counted(len(overview.sites), 'site')}."
     label, definition = overview.labels.outcome, results.outcome
-    yield f"The binary outcome was {label}" + ("." if label == definition else f", recorded as: {definition}.")
+    yield f"The outcome was {label}" + ("." if label == definition else f" (in the sites' tables: {definition}).")
+    if overview.labels.horizon:
+        yield "It was analysed as a time to event, and events were counted up to that horizon."
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
         use = "Training used" if role == "training" else "External validation used"
@@ -146,6 +149,11 @@ def _validation(overview: Overview) -> Iterator[str]:
     if stages & {"cross_validated", "held_out"}:
         yield "Any scaling, selection, tuning and recalibration was repeated inside each training set."
         yield "Only binary and nearly constant terms were scaled on all training patients, without their outcomes."
+    if any(isinstance(view.model.saved.equation, SurvivalEquation) for view in views if view.model.validation_fits):
+        yield (
+            "The shape of a Cox baseline, and the model of any competing event, were estimated once from all training "
+            "patients; each validation fit had its own effects and its own baseline level."
+        )
     if "external" in stages:
         yield "The external sites had no part in shaping any model; the final models were applied to them unchanged."
     if "apparent" in stages:
@@ -161,13 +169,27 @@ def _measures(overview: Overview) -> Iterator[str]:
     results = overview.results
     views = overview.views
     everywhere = [metrics for view in views for metrics in (view.stage.pooled, *view.stage.sites.values())]
-    yield (
-        "Discrimination was measured by the AUC, with DeLong's variance and an interval on the logit scale. Overall "
-        "accuracy was measured by the Brier score and log loss, and calibration by the ratio of observed to expected "
-        "events (O:E); these three have delta-method intervals on the log scale. The calibration intercept "
-        "(calibration-in-the-large) came from a logistic regression with the model's logit as offset, and the "
-        "calibration slope was the coefficient of that logit, each with a Wald interval. All intervals are 95%."
-    )
+    if horizon := overview.labels.horizon:
+        yield (
+            f"Predictions were validated at {horizon}. To allow for censoring, each site weighted its patients by the "
+            "inverse of its own Kaplan-Meier probability of staying uncensored; a competing event counted as no event. "
+            "Discrimination was measured by the time-dependent AUC, and by Harrell's C index within sites, with "
+            "intervals on the logit scale. Overall accuracy was measured by the Brier score, and calibration by the "
+            "ratio of observed to expected risk (O:E). The calibration slope was the coefficient of the complementary "
+            "log-log of the risk in a Cox model up to the horizon (a Fine-Gray model with competing events). "
+            "Cumulative incidence was estimated by the Aalen-Johansen method. All intervals are 95%."
+        )
+    else:
+        yield (
+            "Discrimination was measured by the AUC, with DeLong's variance and an interval on the logit scale. "
+            "Overall accuracy was measured by the Brier score and log loss, and calibration by the ratio of observed "
+            "to expected events (O:E); these three have delta-method intervals on the log scale. The calibration "
+            "intercept (calibration-in-the-large) came from a logistic regression with the model's logit as offset, "
+            "and the calibration slope was the coefficient of that logit, each with a Wald interval. All intervals "
+            "are 95%."
+        )
+    if any(view.stage.grades for view in views):
+        yield "Ordinal models were also validated at each other grade, as predictions of that grade or worse."
     shapes = {metrics.calibration_curve.shape for metrics in everywhere if metrics.calibration_curve}
     if shapes:
         yield _BREAK
@@ -198,7 +220,7 @@ def _measures(overview: Overview) -> Iterator[str]:
         )
     if any(meta.estimate is not None for view in views for meta in view.stage.meta.values()):
         yield (
-            "The sites' logit AUC, calibration intercept and slope were combined by random-effects meta-analysis, "
+            "The sites' results (for the AUC, its logit) were combined by random-effects meta-analysis, "
             "with REML and Hartung-Knapp intervals (not truncated). With k ≥ 3 sites, prediction intervals "
             "used the t distribution with k\u00a0−\u00a02 degrees of freedom."
         )

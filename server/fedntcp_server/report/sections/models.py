@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedntcp_common.io.lists import listed
+from fedntcp_common.io.cluster_runs import with_cluster_runs
+from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
 from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.report.blocks import Block, Facts, Formula, Heading, Table, Text
@@ -78,14 +79,16 @@ def in_full(overview: Overview, name: str) -> Iterator[Block]:
 
 def _facts(overview: Overview, name: str, model: ModelResult) -> dict[str, str]:
     saved, published, names = model.saved, model.kind == "published", variables_of(model)
-    inputs = [_input(overview.labels, own) for own in names[:_MOST_INPUTS]]
+    clusters = with_cluster_runs(own for own in names if cluster_of(own))
+    inputs = [_input(overview.labels, own) for own in names if not cluster_of(own)]
+    inputs += [f"{listed(clusters)} (shares of the organ)"] if clusters else []
     facts = {
         "Title": saved.title if published else "",
         "Predicts": model.endpoint,
         "Output": "An absolute risk." if model.output == "risk" else "A score that ranks patients, not a risk.",
         "Source": saved.source,
         "How well checked": saved.evidence or ("The file does not say." if published else ""),
-        "Inputs": "; ".join(inputs) + (f"; and {len(names) - len(inputs)} more" if names[_MOST_INPUTS:] else ""),
+        "Inputs": "; ".join(inputs) if len(inputs) <= _MOST_INPUTS else some(inputs),
     }
     if network := model.network:
         facts["Network"] = f"{network.description}; {network.parameters:,} weights; {settings(network.settings)}."
