@@ -190,7 +190,8 @@ def test_every_site_has_a_calibration_curve_or_the_reason(twenty_sites):
 
 def test_the_flow_adds_up(two_sites, twenty_sites):
     assert all(text in two_sites.figure("flow") for text in ("assessed: 800", "excluded: 16", "analysed: 784"))
-    assert two_sites.table("Reasons for exclusion")[0][1] == ["north", "Clinical value missing", "8"]
+    assert two_sites.table("Reasons for exclusion")[0][1] == ["north", "clinical value missing", "8"]
+    assert two_sites.table("Patients without a value")[0][1:] == [["Age", "8", "8"]]
     figure = twenty_sites.figure("flow")
     assert f"assessed: at least {twenty_sites.results.pools['training'].n:,}" in figure
     assert "Sites invited: 20" in figure and "privacy rules: tiny" in figure

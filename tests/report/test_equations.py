@@ -27,6 +27,7 @@ def compute(formula, table):
     code = re.sub(r"(?<=[A-Za-z])\.(?=[A-Z])", "_", formula).replace("\n    +", " +").replace("\n    -", " -")
     code = re.sub(r"\[(\w+) is (.+?)\]", lambda found: f"({found[1]} == {found[2]!r})", code)
     code = re.sub(r"\[(\w+ >= [\d.]+)\]", r"(\1)", code).replace("^", "**")
+    code = re.sub(r"^(\w+)\(t\) =", r"\1 = lambda t, L=L:", code, flags=re.M)
     if "_Each" in code:
         each, rest = code.split("\n\n", 1)
         code = "\n".join([*(each.replace("S =", f"S_{side} =").replace("Each", side) for side in "LR"), rest])

@@ -76,7 +76,8 @@ def progress_bars() -> Iterator[Bars]:
 
 def show_cohort(site: str, cohort: Cohort) -> None:
     """For the site's own eyes: it names patients."""
-    console.print(f"{site}: {cohort.headcount()}, {len(cohort.exclusions)} excluded.")
+    ineligible = f", {len(cohort.ineligible)} not eligible" if cohort.ineligible else ""
+    console.print(f"{site}: {cohort.headcount()}, {len(cohort.exclusions)} excluded{ineligible}.")
     if cohort.automatic:
         console.print(f"  Included with an automatic contour: {len(cohort.automatic)}.")
     others = [exclusion for exclusion in cohort.exclusions if exclusion not in cohort.wild]
@@ -122,7 +123,10 @@ def _table(block: blocks.Table) -> Table:
     shown = [index for index, title in enumerate(block.header) if not title.startswith("Difference")]
     table = Table(box=None, pad_edge=False)
     for index in shown:
-        table.add_column(block.header[index], no_wrap=index != shown[-1], max_width=40 if index else 28)
+        is_prose = index > 0 and index in block.text_columns
+        table.add_column(
+            block.header[index], no_wrap=not is_prose and len(shown) < 5, max_width=40 if index else 28, overflow="fold"
+        )
     for row in block.rows:
         table.add_row(*(cell if isinstance(cell := row[index], str) else cell.text for index in shown[: len(row)]))
     return table

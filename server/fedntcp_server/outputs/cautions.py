@@ -9,19 +9,21 @@ from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.regression import FALLBACK_RIDGE
 from fedntcp_common.outcomes.endpoint import Endpoint
 from fedntcp_common.statistics.sample_size import ASSUMED_R2_SHARE, development_size
+from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_server.results import Caution, ModelResult, Results
 
 SITE_EFFECT_CRAMERS_V = 0.3
 EVENTS_FOR_VALIDATION = 100
+MOST_EXCLUDED = 0.1
 _NO_VALIDATION = "No validation gave a result. Its results on its own training patients are optimistic."
 
 
 def cautions(study: Study, results: Results) -> list[Caution]:
     if study.segmentation is not None:
         return [*_about_sites(results), *_about_segmentation(results)]
-    found = [*_about_sites(results), *_about_design(study), *_about_contours(study, results)]
+    found = [*_about_sites(results), *_about_losses(results), *_about_design(study), *_about_contours(study, results)]
     found += (
         Caution(topic="not validated", model=name, text=f"This model could not be fitted. The cause is: {cause}.")
         for name, cause in results.failed_models.items()
@@ -42,7 +44,8 @@ def _about_sites(results: Results) -> Iterator[Caution]:
                 "rely on the results of single sites.",
             )
     pool = results.pools.get("external") or results.pools["training"]
-    if pool.n and pool.events and (rarer := min(pool.events, pool.n - pool.events)) < EVENTS_FOR_VALIDATION:
+    rarer = min(pool.events, pool.n - pool.events) if pool.n and pool.events and not results.survey else None
+    if rarer and rarer < EVENTS_FOR_VALIDATION:
         yield Caution(
             topic="few events",
             text=f"The validation has only {rarer} patients {'with' if rarer == pool.events else 'without'} the event. "
@@ -52,6 +55,12 @@ def _about_sites(results: Results) -> Iterator[Caution]:
     for name, site in results.sites.items():
         if site.reason:
             yield Caution(topic="sites", text=f"{name}: {site.reason}")
+        if site.joins_grades:
+            text = (
+                f"{name}: few of its patients have one of the grades. To protect them, the models were fitted with "
+                "that grade and its neighbour as one at this site."
+            )
+            yield Caution(topic="data", text=text)
         if site.not_checked_by_phantom:
             text = (
                 f"{name}: {some(site.not_checked_by_phantom)} came from the site's own table, so fedntcp could not "
@@ -65,6 +74,19 @@ def _about_sites(results: Results) -> Iterator[Caution]:
                 text=f"{name}: for {count} of the patients, EQD2 is approximate. Their plan has several "
                 "fraction groups, whose numbers of fractions were added together.",
             )
+
+
+def _about_losses(results: Results) -> Iterator[Caution]:
+    sites = [site for site in results.sites.values() if site.status == "full"]
+    lost = sum(site.excluded or 0 for site in sites)
+    if lost > MOST_EXCLUDED * (everyone := lost + sum(site.n or 0 for site in sites)):
+        lacking = any(ExclusionReason.MISSING_VALUE in site.exclusions for site in sites)
+        remedy = ' To keep those who lack only a predictor, set missing = "impute".' if lacking else ""
+        yield Caution(
+            topic="sampling",
+            text=f"Of {everyone:,} patients, {lost:,} ({lost / everyone:.0%}) were excluded. If they differ from the "
+            f"others, the results are biased.{remedy}",
+        )
 
 
 def _about_segmentation(results: Results) -> Iterator[Caution]:

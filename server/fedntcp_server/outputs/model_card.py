@@ -30,6 +30,8 @@ def model_card(name: str, model: ModelFile, results: Results) -> str:
         "Origin": model.source,
         "Training sites": ", ".join(model.training_sites),
     }
+    if results.settings.include:
+        facts["Eligible patients"] = "; ".join(results.settings.include)
     if fit := result.network:
         facts["Weights"] = f"{fit.parameters:,}, from round {fit.kept_round} of {len(fit.epochs)}"
         facts["Settings"] = ", ".join(f"{key} = {value:g}" for key, value in fit.settings.items())

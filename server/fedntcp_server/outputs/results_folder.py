@@ -66,5 +66,4 @@ def write_output(out: Path, study: Study, results: Results, models: Mapping[str,
     for name, model in models.items():
         if isinstance(model, ModelFile) and model.inputs().maps:
             write_atomically(out / "models" / name / CARD_FILE, model_card(name, model, results))
-    if not results.survey:
-        write_report(results, out)
+    write_report(results, out)

@@ -9,7 +9,17 @@ from pydantic import BaseModel
 
 from fedntcp_common.io.spreadsheet import to_csv
 from fedntcp_server.report.labels import cluster_of
-from fedntcp_server.report.sections import cohort, contours, dose_response, effects, fitting, flow, incidence, tripod
+from fedntcp_server.report.sections import (
+    cohort,
+    contours,
+    dose_response,
+    effects,
+    fitting,
+    flow,
+    incidence,
+    survey,
+    tripod,
+)
 from fedntcp_server.report.sections.forests import META_NAMES, meta_analysis_of
 from fedntcp_server.report.sections.performance import AT_THRESHOLD, measures
 from fedntcp_server.report.verdicts import calibration_verdict, is_clearly_lower
@@ -64,8 +74,9 @@ def _ranking(overview: Overview) -> _Records:
 
 def _flow(overview: Overview) -> _Records:
     fields = ("role", "status", "n", "events", "excluded", "summed_fractions", "synthetic", "min_count")
+    criteria = ("ineligible",) if overview.results.settings.include else ()
     for name, site in overview.results.sites.items():
-        yield {"scope": "site", "site": name, "assessed": flow.assessed(site)} | _flat(site, fields)
+        yield {"scope": "site", "site": name, "assessed": flow.assessed(site)} | _flat(site, fields + criteria)
     for role, pool in overview.results.pools.items():
         if len(pool.sites) > 1:
             counts = _flat(pool, ("n", "events", "site_effect_cramers_v", "site_effect_p_value"))
@@ -241,5 +252,8 @@ _FILES: dict[str, Callable[[Overview], _Records]] = {
     "contour_accuracy": contours.accuracy_records,
     "organs": contours.organ_records,
     "automatic_contours": contours.use_records,
+    "availability": survey.availability_records,
+    "development_size": survey.development_records,
+    "validation_precision": survey.validation_records,
     "tripod": tripod.records,
 }

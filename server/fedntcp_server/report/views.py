@@ -93,6 +93,9 @@ class Overview:
         """Those of the main part."""
         self._tests = {(own.stage, own.first, own.second): own.pooled for own in results.comparisons}
 
+    def use_of(self, role: Role) -> str:
+        return "Surveyed" if self.results.survey else "Training" if role == "training" else "External validation"
+
     def style(self, view: View) -> Style:
         """A leading model has the same in every figure of the main part."""
         return STYLES[[own.name for own in self.leading].index(view.name)]

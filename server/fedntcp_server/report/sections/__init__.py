@@ -21,6 +21,7 @@ from fedntcp_server.report.sections import (
     model_methods,
     models,
     performance,
+    survey,
     tripod,
     weighting,
 )
@@ -29,7 +30,9 @@ from fedntcp_server.report.views import Overview
 
 def first_section(overview: Overview) -> Iterable[Block]:
     """The study's answer, which the terminal shows too."""
-    return contours.accuracy(overview) if overview.results.segmentation else conclusion.conclusion(overview)
+    if overview.results.segmentation:
+        return contours.accuracy(overview)
+    return survey.conclusion(overview) if overview.results.survey else conclusion.conclusion(overview)
 
 
 def main_part(overview: Overview) -> list[Section]:
@@ -43,10 +46,15 @@ def main_part(overview: Overview) -> list[Section]:
                 "Methods": contours.methods(overview),
             }
         )
+    start = {
+        "Conclusion": first_section(overview),
+        "Patients": [*flow.diagram(overview), *cohort.table_one(overview), *incidence.of_pools(overview)],
+    }
+    if overview.results.survey:
+        return _sections(start | {"Sample size": survey.sample_size(overview), "Methods": methods.of_survey(overview)})
     return _sections(
         {
-            "Conclusion": first_section(overview),
-            "Patients": [*flow.diagram(overview), *cohort.table_one(overview), *incidence.of_pools(overview)],
+            **start,
             "Models": [*models.summary(overview), *effects.of_leading(overview), *dose_response.of_leading(overview)],
             "Performance": [*performance.of_leading(overview), *forests.of_best(overview)],
             "Calibration": [*curves.calibration(overview), *incidence.of_best(overview)],
@@ -60,11 +68,16 @@ def supplement(overview: Overview) -> list[Section]:
     """All that the main part leaves out."""
     if overview.results.segmentation:
         return []
+    patients = {
+        "Sites": [*flow.by_site(overview), *incidence.of_sites(overview), *contours.use(overview)],
+        "Cohort": cohort.in_detail(overview),
+    }
+    if overview.results.survey:
+        return _sections({"What each site has": survey.further_sites(overview), **patients})
     return _sections(
         {
             "Further cautions": conclusion.further_cautions(overview),
-            "Sites": [*flow.by_site(overview), *incidence.of_sites(overview), *contours.use(overview)],
-            "Cohort": cohort.in_detail(overview),
+            **patients,
             **{f"Model {quoted(view.name)}": _model(overview, view.name) for view in overview.primary},
             "Comparisons": [
                 *conclusion.further_ranks(overview),

@@ -76,10 +76,10 @@ def _outcome_note(overview: Overview) -> str:
 
 def _site(overview: Overview, name: str) -> _Column:
     site = overview.results.sites[name]
-    title = f"{name} (external)" if site.role == "external" else name
+    title = f"{name} (external)" if site.role == "external" and overview.views else name
     curves = overview.results.incidence.get(site.role)
     return _Column(
-        title, lambda row: row.sites[name], site.n, site.events, site.reason, curves and curves.sites.get(name)
+        title, lambda row: row.sites[name], site.n, site.events, site.reason, curves.sites.get(name) if curves else None
     )
 
 
@@ -88,7 +88,7 @@ def _pool(overview: Overview, role: Role) -> _Column:
     if len(pool.sites) == 1:
         return _site(overview, pool.sites[0])
     curves, title = overview.results.incidence.get(role), f"{len(pool.sites)} {role} sites"
-    return _Column(title, lambda row: row.pools[role], pool.n, pool.events, None, curves and curves.pooled)
+    return _Column(title, lambda row: row.pools[role], pool.n, pool.events, None, curves.pooled if curves else None)
 
 
 def _main_columns(overview: Overview) -> list[_Column]:
@@ -100,6 +100,8 @@ def _main_columns(overview: Overview) -> list[_Column]:
 
 
 def table_one(overview: Overview) -> Iterator[Block]:
+    if not overview.sites:
+        return
     rows, total = _in_table_one(overview), len(overview.results.cohort.rows)
     rest = f"This table has {len(rows)} of the {total} variables; the supplement and its CSV files have the others."
     columns = [_everyone(overview), *_main_columns(overview)]

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedntcp_common.dosimetry.map_definition import MapDefinition
-from fedntcp_common.models.logistic import LinearEquation
 from fedntcp_common.models.parametric import LkbEquation
+from fedntcp_common.models.regression import LinearEquation
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.variables.declarations import Variable

@@ -27,9 +27,15 @@ def why_withheld(site: SiteResult) -> str:
     return f"Withheld: one of the site's counts is below {site.min_count}."
 
 
+def criteria(overview: Overview) -> list[str]:
+    """Those of eligibility, as the study file gives them."""
+    return [own.replace(">=", " ≥ ").replace("<=", " ≤ ") for own in overview.results.settings.include]
+
+
 def diagram(overview: Overview) -> Iterator[Block]:
     results = overview.results
-    joined = [results.sites[name] for name in overview.sites]
+    if not (joined := [results.sites[name] for name in overview.sites]):
+        return
     absent = [
         f"{cause}: {some(names)}"
         for status, cause in (("declined", "Too small under their privacy rules"), ("left out", "Left out by choice"))
@@ -41,11 +47,16 @@ def diagram(overview: Overview) -> Iterator[Block]:
         for reason in sorted({reason for site in joined for reason in site.exclusions})
     ]
     analysed = [pool.n for pool in results.pools.values()]
-    everyone = _total([*analysed, *(site.excluded for site in joined)])
-    trunk: list[tuple[Box, Box | None]] = [
-        ([f"Patients assessed: {everyone}", f"at {counted(len(joined), 'site')}"], excluded),
-        ([f"Patients analysed: {_total(analysed)}"], None),
-    ]
+    eligible, at = [*analysed, *(site.excluded for site in joined)], f"at {counted(len(joined), 'site')}"
+    trunk: list[tuple[Box, Box | None]] = [([f"Patients assessed: {_total(eligible)}", at], excluded)]
+    if results.settings.include:
+        others = [site.ineligible for site in joined]
+        not_eligible = [f"Not eligible: {_total(others)}", f"The criteria: {'; '.join(criteria(overview))}"]
+        trunk = [
+            ([f"Patients assessed: {_total(eligible + others)}", at], not_eligible),
+            ([f"Patients remaining: {_total(eligible)}"], excluded),
+        ]
+    trunk.append(([f"Patients analysed: {_total(analysed)}"], None))
     if absent:
         did_not = f"Sites that did not take part: {len(results.sites) - len(joined)}"
         trunk.insert(0, ([f"Sites invited: {len(results.sites)}"], [did_not, *absent]))
@@ -60,7 +71,7 @@ def _events(overview: Overview) -> str:
 
 
 def _branch(overview: Overview, role: Role, pool: Pool) -> Box:
-    title = "Training" if role == "training" else "External validation"
+    title = overview.use_of(role)
     events = [f"{_events(overview)}: {overview.labels.events(pool.events, pool.n)}"] if pool.n and pool.events else []
     return [f"{title}: {_total([pool.n])}", *events, some(pool.sites)]
 
@@ -68,7 +79,7 @@ def _branch(overview: Overview, role: Role, pool: Pool) -> Box:
 def by_site(overview: Overview) -> Iterator[Block]:
     yield _sites(overview)
     rows = [
-        [name, capitalised(reason), count_cell(count, why_withheld(site))]
+        [name, reason, count_cell(count, why_withheld(site))]
         for name, site in overview.results.sites.items()
         for reason, count in site.exclusions.items()
     ]
@@ -85,7 +96,7 @@ def _missing(overview: Overview) -> Iterator[Block]:
     sites = overview.results.sites
     reporting = (site for site in sites.values() if site.status != "withheld")
     names = dict.fromkeys(name for site in reporting for name, count in site.missing.items() if count != 0)
-    for part in batches(overview.sites, _SITES_IN_A_TABLE) if names else ():
+    for part in batches(overview.sites, _SITES_IN_A_TABLE) if names and not overview.results.survey else ():
         rows = [
             [
                 overview.labels.heading(name),
@@ -107,17 +118,43 @@ def _sites(overview: Overview) -> Table:
     rows: list[Row] = []
     mixed = not all(site.synthetic for site in results.sites.values())
     for name, site in results.sites.items():
-        before = (count_cell(n, site.reason) for n in (assessed(site), site.excluded))
+        first = site.ineligible if results.settings.include else assessed(site)
+        before = (count_cell(n, site.reason or why_withheld(site)) for n in (first, site.excluded))
         label = Noted(name, "This site's data are synthetic.") if site.synthetic and mixed else name
-        rows.append([label, site.role, _STATUS[site.status], *before, *counts(site.n, site.events, site.reason)])
+        rows.append(
+            [
+                label,
+                "" if results.survey else site.role,
+                _STATUS[site.status],
+                *before,
+                *counts(site.n, site.events, site.reason),
+            ]
+        )
     notes = []
     for role, pool in results.pools.items():
         if len(pool.sites) > 1:
-            rows.append([f"All {role} sites", role, "", "", "", *counts(pool.n, pool.events, None)])
+            rows.append(
+                [
+                    "All sites" if results.survey else f"All {role} sites",
+                    "",
+                    "",
+                    "",
+                    "",
+                    *counts(pool.n, pool.events, None),
+                ]
+            )
         if pool.site_effect_cramers_v is not None and pool.site_effect_p_value is not None:
             notes.append(
-                f"Association of site with outcome among the {role} sites: Cramér's V "
+                f"Association of site with outcome among the {'' if results.survey else role + ' '}sites: Cramér's V "
                 f"{number(pool.site_effect_cramers_v)}, p-value {p_value(pool.site_effect_p_value)}."
             )
-    header = ["Site", "Role", "Status", "Assessed", "Excluded", "Analysed", _events(overview)][: len(rows[0])]
+    header = [
+        "Site",
+        "Role",
+        "Status",
+        "Not eligible" if results.settings.include else "Assessed",
+        "Excluded",
+        "Analysed",
+        _events(overview),
+    ][: len(rows[0])]
     return Table("Patients at each site.", header, rows, "flow", sentences(*notes), text_columns=(0, 1, 2))

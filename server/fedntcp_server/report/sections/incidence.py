@@ -88,7 +88,7 @@ def of_pools(overview: Overview) -> Iterator[Block]:
         pool = results.pools[role]
         pooled = _from_zero(own.pooled, pool.n if len(own.sites) == len(pool.sites) else None)
         curves = {_ALL: pooled} | (_of_each_site(overview, own) if _fit_in_one_plot(own.sites) else {})
-        title = "Training" if role == "training" else "External validation"
+        title = overview.use_of(role)
         plots.append(_plot(overview, title, curves if pool.sites[1:] else {pool.sites[0]: pooled}, bands=1))
     drawn = {site for own in results.incidence.values() for site in own.sites}
     absent = by_reason({site: _NO_CURVE for site in overview.sites if site not in drawn}, "There is no separate curve")
@@ -98,7 +98,7 @@ def of_pools(overview: Overview) -> Iterator[Block]:
 def of_sites(overview: Overview) -> Iterator[Block]:
     """Those that are too many for the main part."""
     plots = [
-        _plot(overview, f"{role.capitalize()} sites", dict(part), bands=0)
+        _plot(overview, overview.use_of(role), dict(part), bands=0)
         for role, own in overview.results.incidence.items()
         if not _fit_in_one_plot(own.sites)
         for part in batches(list(_of_each_site(overview, own).items()), len(STYLES))

@@ -8,7 +8,7 @@ from fedntcp_common.models.survival import SurvivalEquation
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Text
 from fedntcp_server.report.labels import cluster_of
-from fedntcp_server.report.sections import model_methods
+from fedntcp_server.report.sections import flow, model_methods
 from fedntcp_server.report.verdicts import AUC_LIMITS, AUC_WORDS, CLOSE_TO_ONE
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.wording import DOSES, span
@@ -23,6 +23,19 @@ def methods(overview: Overview) -> Iterator[Block]:
     yield from model_methods.main(overview)
     topics = {"Validation": _validation, "Performance measures": _measures}
     yield from _paragraphs(overview, topics | {"Federation and privacy": federation_and_privacy})
+
+
+def of_survey(overview: Overview) -> Iterator[Block]:
+    topics = {"Design and patients": _design, "Dose features": _dose_features, "Sample size": _sample_size}
+    others = {"Description of the cohort": _description, "Federation and privacy": federation_and_privacy}
+    return _paragraphs(overview, topics | others)
+
+
+def _sample_size(overview: Overview) -> Iterator[str]:
+    yield (
+        "The number of parameters followed Riley's criteria: an expected calibration slope of at least 0.9, and an "
+        "optimism of at most 0.05 in Nagelkerke's R². The precision of a validation assumed a calibrated model."
+    )
 
 
 def further(overview: Overview) -> Iterator[Block]:
@@ -59,11 +72,16 @@ def _design(overview: Overview) -> Iterator[str]:
     study = results.settings
     if synthetic := [name for name, site in results.sites.items() if site.synthetic]:
         yield f"The data of {some(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
-    yield f"This was a {study.design} study at {counted(len(overview.sites), 'site')}."
+    kind = "feasibility survey, without models," if results.survey else f"{study.design} study"
+    yield f"This was a {kind} at {counted(len(results.sites if results.survey else overview.sites), 'site')}."
+    if study.include:
+        yield f"Each site selected the eligible patients by these criteria: {'; '.join(flow.criteria(overview))}."
     label, definition = overview.labels.outcome, results.outcome
     yield f"The outcome was {label}" + ("." if label == definition else f" (in the sites' tables: {definition}).")
     if overview.labels.horizon:
         yield "It was analysed as a time to event, and events were counted up to that horizon."
+    if results.survey:
+        return
     for role, pool in results.pools.items():
         size = f", with {pool.n:,} patients and {pool.events:,} events" if pool.n else ""
         use = "Training used" if role == "training" else "External validation used"
