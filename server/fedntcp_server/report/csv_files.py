@@ -32,13 +32,18 @@ _TEST = ("difference", "se", "ci", "z", "p_value")
 
 def csv_files(overview: Overview) -> dict[str, str]:
     """The text of each file that has a row, by its name."""
+    return {name: to_csv(*table) for name, table in result_tables(overview).items()}
+
+
+def result_tables(overview: Overview) -> dict[str, tuple[list[str], list[list[object]]]]:
+    """The header and the rows of each."""
     # A file travels without the page, so it says for itself that it is made up.
     stamp = {"data": "synthetic"} if overview.results.synthetic else {}
     files = {}
     for name, build in _FILES.items():
         if records := list(build(overview)):
             header = sorted({key: None for record in records for key in record}, key=lambda key: key == "reasons")
-            files[name] = to_csv([*header, *stamp], ([*map(record.get, header), *stamp.values()] for record in records))
+            files[name] = [*header, *stamp], [[*map(record.get, header), *stamp.values()] for record in records]
     return files
 
 

@@ -334,10 +334,11 @@ def _forest_panel(
 def _heatmap(sheet: _Sheet, heatmap: Heatmap) -> tuple[float, float]:
     rows, columns = ([_wrapped(label, 200, 2) for label in own] for own in (heatmap.rows, heatmap.columns))
     left, across, down = 6 + max(map(_width, rows)), 26, 2 + max(map(_height, rows))
-    top = 6 + max(map(_width, columns))
+    turn = 90 if (longest := max(map(_width, columns))) > across - 2 else 0
+    top = 6 + (longest if turn else _LINE)
     colours = matplotlib.colormaps["RdBu_r"]
     for index, label in enumerate(columns):
-        sheet.text(left + across * (index + 0.5), top - 3, label, rotation=90, ha="center", va="bottom")
+        sheet.text(left + across * (index + 0.5), top - 3, label, rotation=turn, ha="center", va="bottom")
     for line, (label, cells) in enumerate(zip(rows, heatmap.cells, strict=True)):
         y = top + down * line
         sheet.text(left - 4, y + down / 2, label, ha="right")

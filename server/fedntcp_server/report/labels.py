@@ -83,10 +83,14 @@ class Labels:
         """'3 years', for a time to event."""
         self.outcome = self.event
         """What is counted as an event."""
+        self.auc = "AUC"
+        """With the horizon or the grade that it is for."""
         if self.horizon:
             self.outcome += "" if self.horizon in self.event else f" by {self.horizon}"
+            self.auc += f" at {self.horizon}"
         elif endpoint.ordinal:
-            self.outcome += f", {self.grade(endpoint.verdict_grade(self.variables))} or worse"
+            worse = f"{self.grade(endpoint.verdict_grade(self.variables))} or worse"
+            self.outcome, self.auc = f"{self.event}, {worse}", f"AUC for {worse}"
         elif not endpoint.label and endpoint != Endpoint(column=endpoint.visits[0]):
             self.outcome = results.outcome
 
@@ -101,7 +105,7 @@ class Labels:
         return f"{count:,}" if self.horizon else share(count, patients)
 
     def measure(self, name: str) -> str:
-        return f"AUC at {self.horizon}" if self.horizon and name == "auc" else MEASURES[name]
+        return self.auc if self.horizon and name == "auc" else MEASURES[name]
 
     def declared(self, name: str) -> Variable:
         return self.variables.get(name) or Variable()

@@ -56,9 +56,9 @@ def conclusion_text(overview: Overview) -> str:
     pooled = best.stage.pooled
     assert pooled.auc is not None
     auc = estimate(pooled.auc, pooled.auc_ci, prefix="95% CI ")
-    measure = overview.labels.measure("auc")
+    measure = overview.labels.auc
     if len(overview.ranked) > 1:
-        first = f"{quoted(best.name)} had the highest {measure} of the {len(overview.ranked)} validated models, {auc}"
+        first = f"{quoted(best.name)} had the highest {measure} among {len(overview.ranked)} models: {auc}"
     else:
         first = f"{quoted(best.name)} had an {measure} of {auc}"
     if pooled.auc_ci and pooled.auc_ci[0] <= 0.5:
@@ -140,7 +140,7 @@ def _ranking_rows(overview: Overview) -> list[Row]:
 
 def ranking_table(overview: Overview, rows: slice = slice(_MOST_RANKS)) -> Table:
     rivals, everyone = len(overview.ranked) - 1, _ranking_rows(overview)
-    measure = overview.labels.measure("auc")
+    measure = overview.labels.auc
     comparison = ["Difference (95% CI)", "Against the first"] if rivals > 0 else []
     return Table(
         f"The models, ranked by their {measure} in {stages_in_words(overview.ranked)}."
