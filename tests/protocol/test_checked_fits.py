@@ -51,7 +51,8 @@ def with_bit(limb, bit):
 
 def swapped(totals, earlier):
     words = totals.words.copy()
-    words[[1, 2]] = words[[2, 1]]
+    other = np.flatnonzero((words != words[1]).any(axis=1))[-1]
+    words[[1, other]] = words[[other, 1]]
     return changed(totals, words=words)
 
 
