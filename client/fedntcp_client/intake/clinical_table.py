@@ -57,10 +57,12 @@ class Rules:
 
 
 class ClinicalTable:
-    def __init__(self, site: SiteFile) -> None:
+    def __init__(self, site: SiteFile, file: Table | None = None) -> None:
+        """`file` stands in for the one that the site file names."""
         self._site = site
         self._settings = {normalised_name(name): entry for name, entry in site.columns.items()}
-        self._file = file = read_table(site.clinical, self.header("patient_id"), site.table, allow_events=True)
+        file = file or read_table(site.clinical, self.header("patient_id"), site.table, allow_events=True)
+        self._file = file
         patients = list(filter(None, map(normalised_id, file.ids))) if any(map(file.has, REDCAP_HEADERS)) else []
         asks_for_events = any(entry.event or entry.instance for entry in site.columns.values())
         self._events = Events(file) if asks_for_events or len(set(patients)) < len(patients) else None
