@@ -32,7 +32,7 @@ def on_totals(alter):
 
     def attack(batch, earlier):
         own = batch.requests[0]
-        if batch.totals and earlier[-1].totals and own.kind == "likelihood" and min(own.steps) > 1:
+        if len(batch.totals) == 1 and len(earlier[-1].totals) == 1 and own.kind == "likelihood" and min(own.steps) > 1:
             totals = alter(batch.totals[-1], earlier[-1].totals[-1])
             return changed(batch, totals=(*batch.totals[:-1], totals), requests=(own,))
         return None
