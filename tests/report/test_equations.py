@@ -80,6 +80,19 @@ def test_a_dose_response_curve_is_the_models_risk_for_a_typical_patient(two_site
         assert min(released, key=lambda group: abs(group.mean_risk - risk)).observed == observed
 
 
+def test_its_band_is_the_wald_interval_of_the_pooled_fit(two_sites):
+    table = pd.read_csv(two_sites.out.parent / "north" / "clinical.csv").dropna()
+    everyone = pd.concat(map(pd.read_csv, two_sites.out.parent.glob("*/clinical.csv"))).dropna()
+    design = np.column_stack([np.ones(len(table)), table[["dose", "age", "smoker"]]])
+    b = np.array(list(two_sites.results.models["full"].coefficients.values()))
+    covariance = np.linalg.inv(design.T * (expit(design @ b) * expit(-design @ b)) @ design)
+    curve = two_sites.chart("dose-response").plots[0].series[0]
+    typical = np.array([[1, dose, everyone.age.mean(), 0] for dose in curve.x])
+    margin = 1.96 * np.sqrt((typical @ covariance * typical).sum(axis=1))
+    np.testing.assert_allclose(curve.interval, expit([typical @ b - margin, typical @ b + margin]), atol=0.005)
+    assert two_sites.chart("dose-response").plots[1].series[0].interval is None  # its file has no covariance
+
+
 def test_a_published_lkb_curve_passes_through_its_td50(many_models):
     td50_gy = many_models.results.models["lkb"].saved.equation.td50_gy
     curve = pd.read_csv(many_models.out / "tables" / "dose_response.csv").query("model == 'lkb'")

@@ -25,6 +25,23 @@ def test_the_flow_counts_ineligible_patients_apart_from_exclusions_and_many_of_t
     assert caution in report.section("conclusion").text and 'missing = "impute"' in report.section("conclusion").text
 
 
+def test_an_imputed_study_says_what_was_missing_and_how_it_was_handled(tmp_path):
+    table = made_up_cohort({"a": 200, "b": 200, "c": 100})
+    table.loc[::5, "age"] = np.nan
+    table.loc[table.site == "c", "smoker"] = np.nan
+    body = 'missing = "impute"\n' + logistic("m", ["dose", "age", "smoker"])
+    report = Report.of_study(tmp_path, table, body, figures="none")
+    rows = report.table("Table 1")[0]
+    assert next(row for row in rows if row[0] == "Missing") == ["Missing", "100", "40", "40", "20"]
+    rows, note = report.table("Patients without a value")
+    assert rows[1:] == [["Age", "40", "40", "20"], ["Smoker", "0", "0", "100"]] and "c imputed smoker from" in note
+    methods = report.section("methods").text
+    assert "20 times, by chained equations" in methods and "complete cases" not in report.html
+    assert "c has few or no values of smoker" in report.section("conclusion").text
+    largest = max(report.results.models["m"].missing_information.values())
+    assert f"up to {largest:.0%} of an effect's variance" in report.table("Effects of")[1]
+
+
 def test_a_few_exclusions_are_no_caution(two_sites):
     assert "were excluded. If" not in two_sites.html
 

@@ -55,6 +55,12 @@ def _about_sites(results: Results) -> Iterator[Caution]:
     for name, site in results.sites.items():
         if site.reason:
             yield Caution(topic="sites", text=f"{name}: {site.reason}")
+        if site.borrows:
+            text = (
+                f"{name} has few or no values of {some(site.borrows)}, so they were imputed from the other sites' "
+                "data. This assumes that its patients are like theirs, and its results say nothing of that variable."
+            )
+            yield Caution(topic="data", text=text)
         if site.joins_grades:
             text = (
                 f"{name}: few of its patients have one of the grades. To protect them, the models were fitted with "
@@ -81,7 +87,8 @@ def _about_losses(results: Results) -> Iterator[Caution]:
     lost = sum(site.excluded or 0 for site in sites)
     if lost > MOST_EXCLUDED * (everyone := lost + sum(site.n or 0 for site in sites)):
         lacking = any(ExclusionReason.MISSING_VALUE in site.exclusions for site in sites)
-        remedy = ' To keep those who lack only a predictor, set missing = "impute".' if lacking else ""
+        excludes = results.settings.missing == "exclude"
+        remedy = ' To keep those who lack only a predictor, set missing = "impute".' if lacking and excludes else ""
         yield Caution(
             topic="sampling",
             text=f"Of {everyone:,} patients, {lost:,} ({lost / everyone:.0%}) were excluded. If they differ from the "

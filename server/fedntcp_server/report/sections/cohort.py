@@ -49,7 +49,7 @@ def _shown(overview: Overview) -> list[CohortRow]:
 
 def _in_table_one(overview: Overview) -> list[CohortRow]:
     rows = _shown(overview)
-    lines = accumulate(len(_lines(overview.labels, row, [row.overall])) for row in rows)
+    lines = accumulate(len(_lines(overview.labels, row, [_everyone(overview)])) for row in rows)
     return [row for row, total in zip(rows, lines, strict=True) if total <= _MOST_MAIN_LINES]
 
 
@@ -112,8 +112,8 @@ def coverage_notes(labels: Labels, rows: Sequence[CohortRow]) -> Iterator[str]:
     """Which patients the summaries and subgroups of these variables cover, unless that is all of them."""
     if names := [labels.name(row.variable) for row in rows if not row.complete]:
         yield (
-            f"Some patients have no value of {some(names)}. They stay in the study, but the "
-            "results for such a variable cover only the patients who have a value."
+            f"Some patients have no value of {some(names)}. They stay in the study. Patients with a value are the "
+            "basis of each summary and subgroup, which never use imputed values."
         )
     if names := [labels.name(row.variable) for row in rows if row.set_aside != "nobody"]:
         yield (
@@ -139,7 +139,7 @@ def _table(overview: Overview, caption: str, rows: Sequence[CohortRow], columns:
     ]
     if any(own.incidence for own in columns):
         lines.append(["\u2003Cumulative incidence (95% CI)", *map(incidence, columns)])
-    lines += (line for row in rows for line in _lines(overview.labels, row, [own.summary(row) for own in columns]))
+    lines += (line for row in rows for line in _lines(overview.labels, row, columns))
     csv = "cohort_by_outcome" if by_outcome else "cohort_by_site"
     merged = [overview.labels.name(row.variable) for row in rows if row.merged_levels]
     rare = f"Some levels of {some(merged)} have few patients, and are shown together." if merged else ""
@@ -149,7 +149,7 @@ def _table(overview: Overview, caption: str, rows: Sequence[CohortRow], columns:
     return Table(caption, ["", *(own.title for own in columns)], lines, csv, note)
 
 
-def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: Sequence[Cell] = ()) -> list[Row]:
+def _lines(labels: Labels, row: CohortRow, columns: Sequence[_Column], tests: Sequence[Cell] = ()) -> list[Row]:
     """A variable with two levels needs only its second."""
 
     def cell(summary: Summary, level: int | None) -> Cell:
@@ -169,6 +169,11 @@ def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: 
     def line(label: str, level: int | None, ending: Sequence[Cell]) -> Row:
         return [label, *(cell(summary, level) for summary in summaries), *ending]
 
+    def lacking(column: _Column) -> Cell:
+        own = column.summary(row)
+        return missing(own.reason) if own.n is None or column.n is None else f"{column.n - own.n:,}"
+
+    summaries = [column.summary(row) for column in columns]
     decimals, blanks = decimals_of(row.overall.sd), [""] * len(tests)
     heading, levels = labels.heading(row.variable, row.dose), [labels.level(row.variable, own) for own in row.levels]
     if len(levels) > 2:
@@ -181,8 +186,8 @@ def _lines(labels: Labels, row: CohortRow, summaries: Sequence[Summary], tests: 
         if any(summary.quartiles for summary in summaries):
             lines.append(["\u2003Median\u00a0[quartiles]", *map(median, summaries), *blanks])
     if not row.complete:
-        label = "Patients with a value" if row.set_aside == "nobody" else "Patients covered"
-        lines.append([f"\u2003{label}", *(count_cell(own.n, own.reason) for own in summaries), *blanks])
+        label = "Missing" if row.set_aside == "nobody" else "Missing, or left out"
+        lines.append([f"\u2003{label}", *map(lacking, columns), *blanks])
     return lines
 
 
@@ -211,7 +216,7 @@ def _by_outcome(overview: Overview, rows: Sequence[CohortRow]) -> Table:
     for row in rows:
         effects = (number_cell(getattr(row, name), row.reasons.get(name)) for name in ("cohens_d", "spearman"))
         tests = [p_cell(row.p_value, row.reasons.get("p_value")), *effects]
-        lines += _lines(overview.labels, row, [own.summary(row) for own in columns], tests)
+        lines += _lines(overview.labels, row, columns, tests)
     return Table(
         "Patients of all sites, by outcome.",
         ["", *(own.title for own in columns), "p", "Cohen's d", "Spearman's ρ"],

@@ -65,7 +65,7 @@ def conclusion_text(overview: Overview) -> str:
         first += f", which is {'worse' if pooled.auc_ci[1] < 0.5 else 'not clearly better'} than chance"
     if discrimination_differs(overview.validations(best.name)):
         first += "; its AUC differs between sites"
-    internal = "" if best.is_external else ", with no external validation"
+    internal = "" if best.is_external else ", with no external site"
     return sentences(
         f"In {_basis(overview, best)}{internal}, {first}.",
         _against_rivals(overview),

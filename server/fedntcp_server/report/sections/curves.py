@@ -45,7 +45,7 @@ def calibration(overview: Overview) -> Iterator[Block]:
     lines = {view.name: (view.stage.pooled, Style(overview.style(view).colour)) for view in views}
     quantity = " or ".join(sorted({view.model.output for view in views}))
     caption = f"Calibration in {pooled_in_words(views)}."
-    return _calibration(overview, "calibration", caption, lines, quantity, most_columns=3)
+    return _calibration(overview, "calibration", caption, lines, quantity, most_columns=4 if len(views) == 4 else 3)
 
 
 def clinical_use(overview: Overview) -> Iterator[Block]:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from fedntcp_server.report.sections.models import variables_of
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.wording import sentences
 from fedntcp_server.results import CalibrationGroup, CohortRow, ModelResult
+from fedntcp_server.validation.intervals import Z
 
 _POINTS, _SPREAD_SD, _MOST_IN_MAIN_PART = 61, 2.5, 3
 _TYPICAL = (
@@ -75,7 +78,12 @@ def _doses(overview: Overview, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*(name for name, own in features.items() if metrics[own.structure] == 1), *clinical]))
 
 
-def _curves(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
+@lru_cache(maxsize=32)
+def _curves(overview: Overview, name: str) -> list[_Curve]:
+    return list(_worked_out(overview, overview.results.models[name]))
+
+
+def _worked_out(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
     """Only an equation that results.json holds in full can be worked out here."""
     saved, names = model.saved, variables_of(model)
     if not isinstance(saved.equation, LinearEquation | LkbEquation):
@@ -92,14 +100,16 @@ def _curves(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
         highest = {"%": 100, "whole organ": 1}.get(overview.labels.unit(name) or "", np.inf)
         dose = np.linspace(max(mean - _SPREAD_SD * sd, mean / 100), min(mean + _SPREAD_SD * sd, highest), _POINTS)
         values = {own: np.full(_POINTS, value) for own, (value, _) in typical.items()} | {name: dose}
-        logit = saved.logit(_TypicalPatients(values, overview.labels.variables | saved.variables))
-        if sd and np.isfinite(logit).all():
-            yield _Curve(name, dose, expit(logit), None)
+        patients = _TypicalPatients(values, overview.labels.variables | saved.variables)
+        if sd and np.isfinite(logit := saved.logit(patients)).all():
+            se = saved.logit_se(patients)
+            band = None if se is None else (expit(logit - Z * se), expit(logit + Z * se))
+            yield _Curve(name, dose, expit(logit), band)
 
 
 def records(overview: Overview) -> Iterator[dict[str, object]]:
-    for name, model in overview.results.models.items():
-        for curve in _curves(overview, model):
+    for name in overview.by_model:
+        for curve in _curves(overview, name):
             for index, (value, risk) in enumerate(zip(curve.dose, curve.risk, strict=True)):
                 lower, upper = (float(f"{end[index]:.4g}") for end in curve.band) if curve.band else (None, None)
                 point = {"value": float(f"{value:.5g}"), "risk": float(f"{risk:.4g}"), "lower": lower, "upper": upper}
@@ -138,8 +148,8 @@ def _figure(stem: str, plots: Sequence[Plot]) -> Iterator[Block]:
 
 def _in_main_part(overview: Overview) -> dict[str, _Curve]:
     """The first curve of the first few models that have one."""
-    found = {view.name: curve for view in overview.leading if (curve := next(_curves(overview, view.model), None))}
-    return dict(list(found.items())[:_MOST_IN_MAIN_PART])
+    curves = ((view.name, own[0]) for view in overview.leading if (own := _curves(overview, view.name)))
+    return dict(islice(curves, _MOST_IN_MAIN_PART))
 
 
 def of_leading(overview: Overview) -> Iterator[Block]:
@@ -149,6 +159,6 @@ def of_leading(overview: Overview) -> Iterator[Block]:
 
 
 def of_model(overview: Overview, name: str) -> Iterator[Block]:
-    curves = list(_curves(overview, overview.results.models[name]))
+    curves = _curves(overview, name)
     rest = curves[1:] if curves and name in _in_main_part(overview) else curves
     return _figure(f"dose-response-{name}", [_plot(overview, name, curve, STYLES[0]) for curve in rest[:12]])

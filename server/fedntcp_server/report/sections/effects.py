@@ -63,7 +63,9 @@ def _named(name: str, model: ModelResult, record: _Record) -> _Record:
 
 def _own(overview: Overview, model: ModelResult) -> Iterator[_Record]:
     reason = model.reasons.get("standard_errors", "The model's file gives no standard errors.")
-    yield from _records(overview, model.coefficients or {}, model.standard_errors or {}, reason)
+    for record in _records(overview, model.coefficients or {}, model.standard_errors or {}, reason):
+        fractions = model.missing_information
+        yield record | ({"missing_information": fractions.get(record["term"])} if fractions else {})
     if isinstance(equation := model.saved.equation, OrdinalEquation):
         errors = model.threshold_standard_errors or [None] * len(equation.grades)
         for grade, value, se in zip(equation.grades, equation.thresholds, errors, strict=True):
@@ -151,6 +153,11 @@ def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_
         f"A coefficient is the logarithm of the {'ratio' if others else ratio} for one unit.",
         *dict.fromkeys(_MEANINGS.get(model.saved.equation.kind, "") for model in models.values()),
         "The intervals and p-values ignore any selection of predictors, so they are optimistic." if selected else "",
+        *(
+            f"In {quoted(name)}, up to {max(shares.values()):.0%} of an effect's variance is due to missing values."
+            for name, model in models.items()
+            if (shares := model.missing_information) and csv == "coefficients"
+        ),
         "The effects are cause-specific." if any(model.competing for model in models.values()) else "",
         "These values are before recalibration." if any(model.saved.recalibration for model in models.values()) else "",
         "The CSV file has the other terms." if any(len(fit) > _MOST_TERMS for fit in fits.values()) else "",
@@ -167,7 +174,9 @@ def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_
 
 def _in_main_part(overview: Overview) -> dict[str, list[_Record]]:
     fits = {view.name: list(_own(overview, view.model)) for view in overview.leading}
-    names = [name for name, fit in fits.items() if 0 < len(fit) < _MOST_MAIN_LINES]
+    # A model and its recalibration have the same effects.
+    distinct = {repr(fit): name for name, fit in reversed(fits.items())}.values()
+    names = [name for name, fit in fits.items() if name in distinct and 0 < len(fit) < _MOST_MAIN_LINES]
     lines = accumulate(1 + len(fits[name]) for name in names)
     return {name: fits[name] for name, total in zip(names, lines, strict=True) if total <= _MOST_MAIN_LINES}
 

@@ -104,7 +104,10 @@ def _missing(overview: Overview) -> Iterator[Block]:
             ]
             for name in list(names)[:_MOST_VARIABLES]
         ]
-        note = "Excluded patients are counted too. Variables that no patient lacks are not listed."
+        note = sentences(
+            "Patients who were excluded for a missing predictor are counted too. Complete variables are not listed.",
+            *(f"{at} imputed {some(own)} from the other sites' data." for at in part if (own := sites[at].borrows)),
+        )
         yield Table("Patients without a value.", ["Variable", *part], rows, "missing", note)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
+from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.models.survival import SurvivalEquation
 from fedntcp_common.statistics.calibration import SPLINE_MIN_EVENTS
 from fedntcp_server.report.blocks import Block, Heading, Text
@@ -20,6 +21,7 @@ _BREAK = "\f"
 
 def methods(overview: Overview) -> Iterator[Block]:
     yield from _paragraphs(overview, {"Design and patients": _design, "Dose features": _dose_features})
+    yield from _paragraphs(overview, {"Missing values": _imputation})
     yield from model_methods.main(overview)
     topics = {"Validation": _validation, "Performance measures": _measures}
     yield from _paragraphs(overview, topics | {"Federation and privacy": federation_and_privacy})
@@ -90,10 +92,8 @@ def _design(overview: Overview) -> Iterator[str]:
         yield f"Under the local privacy rules, {some(declined)} had too few events, non-events or patients to join."
     if left_out := _with_status(results, "left out"):
         yield f"The coordinator chose to go on without {some(left_out)}."
-    yield (
-        "Only complete cases were analysed, and nothing was imputed: a patient who lacked the outcome or any "
-        "model's predictor was excluded from all analyses."
-    )
+    if study.missing == "exclude":
+        yield "Only complete cases were analysed: patients without the outcome or a predictor were excluded."
     if study.prevalence is not None:
         yield (
             f"Models fitted here were corrected to a population prevalence of {study.prevalence:g} by a shift of "
@@ -101,6 +101,33 @@ def _design(overview: Overview) -> Iterator[str]:
         )
     elif study.design == "case-control":
         yield "No population prevalence was stated, so models fitted here give scores and not absolute risks."
+
+
+def _imputation(overview: Overview) -> Iterator[str]:
+    results = overview.results
+    if results.settings.missing != "impute":
+        return
+    yield (
+        f"Each site imputed missing predictors {results.settings.imputations} times, by chained equations with "
+        "predictive mean matching. Outcomes and dose maps were never imputed."
+    )
+    if not any(count != 0 for site in results.sites.values() for count in site.missing.values()):
+        yield "No value needed it."
+        return
+    regressions = [isinstance(spec, RegressionSpec) for spec in results.settings.models.values() if spec.learns]
+    if any(regressions):
+        yield (
+            "For a regression, the patients of each training set were imputed with their outcome. Its likelihood was "
+            "averaged over the imputations, and its standard errors include the variance between them."
+        )
+    if not all(regressions):
+        yield "Models other than regressions were trained on one imputation, made without the outcome."
+    yield "For validation, patients were imputed without their outcome, and their risks were averaged."
+    if borrowers := [name for name, site in results.sites.items() if site.borrows]:
+        yield (
+            f"Where a site had few or no values of a variable ({some(borrowers)}), it was imputed from the means and "
+            "covariances of the training sites."
+        )
 
 
 def _dose_features(overview: Overview) -> Iterator[str]:

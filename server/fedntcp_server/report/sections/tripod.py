@@ -63,7 +63,7 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         (
             "Participants and treatment",
             "Patients: the flow diagram and Table 1.",
-            "Eligibility, who was removed before the sites' tables were made, and the treatments given.",
+            "Eligibility in full, who was removed before the sites' tables were made, and the treatments given.",
         ),
         (
             "Data preparation",
@@ -87,8 +87,9 @@ def _tripod_ai(results: Results) -> list[_Topic]:
         ),
         (
             "Missing data",
-            "Methods: complete cases. Patients: counts by reason.",
-            "Missingness for each variable, and whether excluded patients differ.",
+            f"Methods: {'multiple imputation' if study.missing == 'impute' else 'complete cases'}. Table 1 and the "
+            "supplement: counts by variable and site.",
+            "Why values are missing, and whether excluded patients differ.",
         ),
         (
             "Model building",
