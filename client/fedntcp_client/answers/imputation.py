@@ -62,15 +62,13 @@ def _few_are_missing(request: FewAreMissing, site: Participation) -> Counts:
 @answer.register
 def _score_spread(request: ScoreSpread, site: Participation) -> SpreadSums:
     fit, imputer = site.fits.ended(request.fit), site.imputer
-    few = site.totals.small(FewAreMissing(part=request.part, predictors=imputer.missing.shape[1]))
-    if few is None or not fit.fit.with_information or request.columns != len(fit.fit.coefficients):
+    if not fit.fit.with_information or (request.part, request.columns) != (fit.start.part, len(fit.fit.coefficients)):
         raise DepartureError(_NOT_NEEDED)
-    if not imputer.is_needed:
+    if not imputer.is_needed or fit.scaling.inputs.glands > 1:
         return SpreadSums(covariance=np.zeros((request.columns,) * 2))
     scaling, (own, slopes) = fit.scaling, np.split(fit.fit.coefficients, [fit.form.own])
-    imputations = imputer.held(imputer.for_fit(site.run, request.part, site.index(request.part)), few)
     scores = []
-    for [design] in imputations.designs(scaling.inputs, site.design(scaling.inputs)):
+    for design in site.designs(scaling.inputs, request.part):
         design = (design - scaling.means) / scaling.scales
         found = site.likelihood(fit.form).gradients(own[None], (design @ slopes)[None], np.ones((1, len(design)), bool))
         scores.append(np.r_[found.own[0], found.by_patient[0] @ design])

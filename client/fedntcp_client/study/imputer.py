@@ -12,7 +12,7 @@ from fedntcp_client.cohort.columns import Columns
 from fedntcp_client.cohort.imputations import Imputations, values_of
 from fedntcp_client.study.run import Run
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.imputation import ImputationMoments
+from fedntcp_common.protocol.requests.imputation import FewAreMissing, ImputationMoments
 from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -71,18 +71,31 @@ class Imputer:
             [self._encoding.columns(values), np.broadcast_to(outcome, (len(values), *outcome.shape))], axis=-1
         )
 
-    def held(self, imputations: Imputations, variables: Bools) -> Imputations:
-        """With these variables as the first imputation has them."""
-        return replace(imputations, values=np.where(variables, imputations.values[:1], imputations.values))
-
     def _completed_anew(self, run: Run, part: Part | None, rows: bytes) -> Imputations:
         index = np.frombuffer(rows, np.int64)
         values = self._chained(rows, part is not None)
         if self.borrowed:
             model = self._pooled(run, Part(sites=run.parts.all_training.sites or run.sites))
-            model = self._pooled(run, part, model) if part else model
-            values = model.completed(values, self._random("borrowed", rows), self._outcome(index) if part else None)
-        return self._of(index, values)
+            model = model if part is None else self._pooled(run, part, model)
+            values = model.completed(
+                values, self._random("borrowed", rows), None if part is None else self._outcome(index)
+            )
+        imputations = self._of(index, values)
+        return imputations if part is None else self._with_few_held(imputations, run)
+
+    def _with_few_held(self, imputations: Imputations, run: Run) -> Imputations:
+        """A mean over imputations is a fraction among whole numbers, so an exact sum would show a lone patient's row.
+
+        Where a few patients of the site lack a variable, they get one value. Where a few of all sites do, it is the
+        one without the outcome, so that no two sums differ in them either.
+        """
+        check = FewAreMissing(part=run.parts.all_training, predictors=len(self._own))
+        if (few_of_all := run.totals.small(check)) is None:
+            raise DepartureError("it skipped the check of how many patients lack a variable")
+        plain, few_here = self.without_outcome(run), self._own & (self.missing.sum(axis=0) < run.min_count)
+        values = np.where(few_here, imputations.values[:1], imputations.values)
+        held = plain.values[0, np.searchsorted(plain.rows, imputations.rows)]
+        return replace(imputations, values=np.where(few_of_all, held, values))
 
     def _chained_anew(self, rows: bytes, with_outcome: bool) -> Floats:
         index = np.frombuffer(rows, np.int64)

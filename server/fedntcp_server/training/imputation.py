@@ -8,6 +8,7 @@ from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.imputation import FewAreMissing, ImputationMoments, ScoreSpread
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.imputation import ImputationModel
+from fedntcp_server.federation.batching import both, together
 from fedntcp_server.federation.consortium import Consortium, StudyError
 
 
@@ -16,7 +17,11 @@ async def pooled_imputation(consortium: Consortium) -> ImputationModel | None:
     encoding, donors = consortium.study.encoding, consortium.training or consortium.sites
     if not encoding.variables:
         return None
-    sums = await consortium.federation.total(ImputationMoments.of(Part(sites=donors), encoding))
+    check = FewAreMissing(part=consortium.all_training, predictors=len(encoding.variables))
+    sums, _ = await both(
+        consortium.federation.total(ImputationMoments.of(Part(sites=donors), encoding)),
+        together([consortium.federation.check(check)] if consortium.training else []),
+    )
     known = []
     for variable, place in zip(encoding.variables, encoding.places, strict=True):
         if sums.weights.diagonal()[place].any():
@@ -41,6 +46,5 @@ async def added_covariance(consortium: Consortium, fit: RegressionFit, within: F
     lacking = {name for site in part.sites for name in consortium.join_replies[site].lacking}
     if not any(own.name in lacking for own in study.needs.imputed):
         return np.zeros_like(within)
-    await federation.check(FewAreMissing(part=part, predictors=len(study.needs.imputed)))
     sums = await federation.total(ScoreSpread(part=part, fit=fit.start.name, columns=len(within)))
     return np.asarray((1 + 1 / study.imputations) * within @ sums.covariance @ within)
