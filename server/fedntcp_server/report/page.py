@@ -53,7 +53,7 @@ def render(
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
         "inline": lambda path: _inline(files[path]),
-        "has_long_word": lambda cell: bool(re.search(r"[^ ]{24}", text_of(cell))),
+        "has_long_word": lambda cell: bool(re.search(r"[^ ]{32}", text_of(cell))),
     }
     page = environment.get_template("report.html").render(
         results=results,

@@ -52,8 +52,9 @@ def word_file(title: str, notice: str, tables: Sequence[Table]) -> bytes:
 
 
 def _widths_mm(table: Table) -> list[float]:
-    """In proportion to each column's longest entry."""
-    columns = zip(*(row for row in table.rows if len(row) > 1), strict=True)
-    lengths = [max(len(text_of(cell)) for cell in column) for column in columns]
-    shares = [min(max(length, 7), 36) for length in lengths] or [1] * len(table.header)
+    """In proportion to each column's longest line, or the longest word of its title."""
+    lengths = [max(map(len, title.split(" "))) + 1 for title in table.header]
+    for row in (row for row in table.rows if len(row) > 1):
+        lengths = [max(own, *map(len, text_of(cell).split("\n"))) for own, cell in zip(lengths, row, strict=True)]
+    shares = [3 + min(length, 34) for length in lengths]
     return [_TEXT_WIDTH_MM * share / sum(shares) for share in shares]

@@ -47,7 +47,7 @@ def number(value: float, decimals: int = 2) -> str:
 
 def decimals_of(spread: float | None) -> int:
     """For all of a variable's summaries, from its standard deviation: 60.2 (10.4), or 0.35 (0.12)."""
-    return 0 if spread and spread >= 100 else min(max(1, 1 - math.floor(math.log10(spread or 1))), 8)
+    return min(max(int(spread < 100), 2 - math.floor(math.log10(3 * spread))), 8) if spread else 1
 
 
 def span(interval: Interval, decimals: int = 2) -> str:

@@ -31,7 +31,7 @@ META_NAMES: dict[str, MetaName] = {
 }
 _AXES = {"auc": (0.5, (0, 1)), "oe_ratio": (1, (0, 3)), "citl": (0, (-3, 3)), "slope": (1, (-1, 3))}
 """The reference line and the limits."""
-_MOST_MAIN_SITES, _ROWS_IN_A_FIGURE = 22, 50
+_MOST_MAIN_SITES, _ROWS_IN_A_FIGURE = 20, 50
 _KEY = (
     "Lines are 95% confidence intervals, and an arrow means that one runs off the axis. Dashed lines mark chance for "
     "the AUC, and the ideal for calibration. An estimate to the left of that line means that risks are too high, or "
@@ -64,17 +64,15 @@ def mark(metrics: Metrics, name: str) -> Mark:
 
 
 def of_best(overview: Overview) -> Iterator[Block]:
-    """Many sites leave room for only their summaries."""
-    return _figures(overview, overview.primary[0].name, sites=len(overview.sites) <= _MOST_MAIN_SITES, summaries=True)
+    return _figures(overview, overview.primary[0].name, in_main_part=True)
 
 
 def of_model(overview: Overview, name: str) -> Iterator[Block]:
-    is_best = name == overview.primary[0].name
-    if not is_best or len(overview.sites) > _MOST_MAIN_SITES:
-        yield from _figures(overview, name, sites=True, summaries=not is_best)
+    return _figures(overview, name, in_main_part=False)
 
 
-def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Iterator[Block]:
+def _figures(overview: Overview, name: str, in_main_part: bool) -> Iterator[Block]:
+    """The main part has the best model's summaries, and its sites unless they are many. The supplement has the rest."""
     if len(overview.sites) < 2:
         return
     names = ("auc", "oe_ratio" if overview.labels.horizon else "citl", "slope")
@@ -82,16 +80,17 @@ def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Ite
     reasons: dict[str, str | None] = {}
     metas: list[MetaAnalysis] = []
     for view in overview.by_site(name):
-        several = len(view.stage.sites) > 1
-        places = dict(view.stage.sites) if sites or not several else {}
-        if several and summaries:
-            places[POOLED] = view.stage.pooled
-        rows.append(ForestRow(view.title))
+        several, is_best = len(view.stage.sites) > 1, name == overview.primary[0].name
+        summaries = several and is_best == in_main_part
+        has_sites = (is_best and len(view.stage.sites) <= _MOST_MAIN_SITES) == in_main_part
+        places = (view.stage.sites if has_sites else {}) | ({POOLED: view.stage.pooled} if summaries else {})
+        if places:
+            rows.append(ForestRow(f"{view.title} (optimistic)" if view.stage_name == "apparent" else view.title))
         for place, own in places.items():
             rows.append(ForestRow(place, [mark(own, metric) for metric in names], text_of(size_cell(own))))
             if lacking := [metric for metric in names if getattr(own, metric) is None]:
                 reasons[place] = own.reasons.get(lacking[0])
-        if several and summaries:
+        if summaries:
             metas += (found := [meta_analysis_of(view, metric) for metric in names])
             rows += _summaries(found)
     note = sentences(
@@ -99,10 +98,10 @@ def _figures(overview: Overview, name: str, sites: bool, summaries: bool) -> Ite
         _META_KEY if any(meta.estimate is not None for meta in metas) else "",
         TOO_NARROW.replace("these", "some of the summary") if any(map(agree_too_well, metas)) else "",
         by_reason(reasons, "Values are missing"),
-        *dict.fromkeys(meta.reasons.get("prediction_interval", "") for meta in metas),
+        "It takes three sites to give a prediction interval." if any(len(meta.sites) == 2 for meta in metas) else "",
     )
     for part in batches(rows, _ROWS_IN_A_FIGURE):
-        caption = f"Performance of {quoted(name)} {'at each site' if sites else 'over the sites'}."
+        caption = f"Performance of {quoted(name)} by site."
         chart = Forest(part, [Panel(overview.labels.measure(own), *_AXES[own]) for own in names])
         yield Figure(f"forest-{name}", caption, chart, note, ["performance", "meta_analysis"], optional=True)
 
