@@ -10,13 +10,12 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from fedntcp_common.io.settings import AnyCase, Candidates
 from fedntcp_common.io.words import options
 from fedntcp_common.models.base import Equation, PredictorSpec, screening_requests, times
-from fedntcp_common.models.notation import exact, plus, printed
+from fedntcp_common.models.notation import exact, legend, plus, printed
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.statistics.ranks import MAX_ZOOMS
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Inputs, Patients
-from fedntcp_common.variables.terms import parse_term
 
 FALLBACK_RIDGE = 1.0
 """For a validation fit without a maximum. It is a standard normal prior on each standardised coefficient."""
@@ -117,5 +116,4 @@ class LinearEquation(Equation):
     def linear_formula(self, symbol: str) -> Iterator[str]:
         yield f"{symbol} = {exact(self.intercept)}"
         yield from (f"    {plus(value)} * {printed(term)}" for term, value in self.coefficients.items())
-        if any(parse_term(term).is_indicator for term in self.coefficients):
-            yield "# A square bracket is 1 where it holds, and 0 otherwise."
+        yield from legend(self.coefficients)

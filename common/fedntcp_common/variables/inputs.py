@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.io.wire import Message
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.variables.declarations import DoseConvention, Variable
-from fedntcp_common.variables.terms import EACH_GLAND, expand_all
+from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
+from fedntcp_common.variables.terms import EACH_GLAND, expand_all, factors_of
 
 MAX_PREDICTORS = 1000
 
@@ -27,6 +27,11 @@ class Inputs(Message):
     def glands(self) -> int:
         """The rows that each patient gives."""
         return 1 + any(EACH_GLAND in term for term in self.terms)
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        """Those that the terms are made of, each once."""
+        return tuple(dict.fromkeys(factor.predictor(self.dose) for factor in factors_of(self.terms)))
 
     def only(self, terms: Iterable[str]) -> "Inputs":
         return Inputs(terms=tuple(terms), dose=self.dose)
