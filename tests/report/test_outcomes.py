@@ -32,7 +32,7 @@ def test_table_one_gives_the_cumulative_incidence_and_no_crude_percentage(time_t
 
 def test_incidence_curves_have_their_numbers_at_risk(time_to_event, timed_table):
     plot = next(plot for plot in time_to_event.chart("incidence").plots if plot.title == "Training")
-    assert [line.label for line in plot.series] == ["All sites", "a", "b", "c"] and plot.x.label == "Time, years"
+    assert [line.label for line in plot.series[:4]] == ["All sites", "a", "b", "c"] and plot.x.label == "Time, years"
     own = timed_table[timed_table.site == "a"]
     assert plot.series[1].y == pytest.approx([aalen_johansen(own, time) for time in plot.series[1].x], abs=0.01)
     shown = {time: int(text) for time, text in zip(plot.x.ticks, plot.table["a"], strict=True) if text}
@@ -41,7 +41,7 @@ def test_incidence_curves_have_their_numbers_at_risk(time_to_event, timed_table)
         and len(shown) > 2
         and shown == pytest.approx({time: (own.years > time).sum() for time in shown}, abs=5)
     )
-    low, middle, high, *predicted = time_to_event.chart("incidence-by-risk").plots[0].series
+    low, middle, high, _, _, _, *predicted = time_to_event.chart("incidence-by-risk").plots[0].series
     assert (low.label, high.label) == ("Low", "High") and low.y[-1] < middle.y[-1] < high.y[-1]
     assert [point.y[0] for point in predicted] == pytest.approx([own.y[-1] for own in (low, middle, high)], abs=0.12)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedntcp_common.io.lists import some
+from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.published import PublishedSpec
@@ -52,9 +52,10 @@ def _about_sites(results: Results) -> Iterator[Caution]:
             f"Precise results need at least {EVENTS_FOR_VALIDATION}, so read the confidence intervals as well as the "
             "estimates.",
         )
+    for reason in dict.fromkeys(site.reason for site in results.sites.values() if site.reason):
+        names = listed(name for name, site in results.sites.items() if site.reason == reason)
+        yield Caution(topic="sites", text=f"{names}: {reason}")
     for name, site in results.sites.items():
-        if site.reason:
-            yield Caution(topic="sites", text=f"{name}: {site.reason}")
         if site.borrows:
             text = (
                 f"{name} has few or no values of {some(site.borrows)}, so they were imputed from the other sites' "

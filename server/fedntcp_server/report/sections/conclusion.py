@@ -83,7 +83,9 @@ def _without_validation(overview: Overview) -> str:
 
 
 def _basis(overview: Overview, view: View) -> str:
-    sites, pooled = overview.results.pools[view.role].sites, view.stage.pooled
+    pool, pooled = overview.results.pools[view.role], view.stage.pooled
+    # A site whose follow-up is too short trains, but does not validate.
+    sites = [site for site in pool.sites if pooled.n == pool.n or view.stage.sites[site].n] or pool.sites
     where = listed(sites) if len(sites) <= _MOST_NAMED else counted(len(sites), "site")
     size = f" ({counted(pooled.n, 'patient')}, {counted(pooled.events or 0, 'event')})" if pooled.n else ""
     return f"{'external validation' if view.is_external else view.title.lower()} at {where}{size}"

@@ -82,8 +82,9 @@ def _figures(overview: Overview, name: str, in_main_part: bool) -> Iterator[Bloc
     for view in overview.by_site(name):
         several, is_best = len(view.stage.sites) > 1, name == overview.primary[0].name
         summaries = several and is_best == in_main_part
-        has_sites = (is_best and len(view.stage.sites) <= _MOST_MAIN_SITES) == in_main_part
-        places = (view.stage.sites if has_sites else {}) | ({POOLED: view.stage.pooled} if summaries else {})
+        sites = {site: own for site, own in view.stage.sites.items() if site in overview.sites}
+        has_sites = (is_best and len(sites) <= _MOST_MAIN_SITES) == in_main_part
+        places = (sites if has_sites else {}) | ({POOLED: view.stage.pooled} if summaries else {})
         if places:
             rows.append(ForestRow(f"{view.title} (optimistic)" if view.stage_name == "apparent" else view.title))
         for place, own in places.items():

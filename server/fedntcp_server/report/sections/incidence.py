@@ -10,8 +10,8 @@ from fedntcp_server.report.wording import by_reason, sentences
 from fedntcp_server.results import Incidence, IncidenceCurve
 
 _KEY = (
-    "The curves are estimated at a few times only, which are joined by straight lines, so that no patient's time is "
-    "disclosed. Shading is the 95% confidence band. The later numbers at risk are rounded."
+    "The curves are estimated only at the small dots, which are joined by straight lines, so that no patient's time "
+    "is disclosed. Shading is the 95% confidence band. The later numbers at risk are rounded."
 )
 _NO_CURVE = "Too few patients had the event, or were followed to the horizon."
 _GROUPS = {1: ["All"], 2: ["Lower", "Higher"], 3: ["Low", "Middle", "High"]}
@@ -66,11 +66,12 @@ def _plot(
         table[label] = [
             f"{at_risk[time]:,}" if at_risk.get(time) or (time and time in at_risk) else "" for time in ticks
         ]
+    knots = [Series(own.x[1:], own.y[1:], Style(own.style.colour, width=1), kind="points") for own in series]
     unit = overview.endpoint.time_unit(overview.labels.variables)
     x = Axis(f"Time, {unit}" if unit else "Time", 0, 1.04 * ticks[-1], {at: f"{at:.4g}" for at in ticks})
     top = max(value for own in (*series, *points) for value in (own.interval[1] if own.interval else own.y))
     y = Axis("Cumulative incidence", 0, min(1, 1.1 * top))
-    return Plot(title, x, y, [*series, *points], own_legend=True, table=table)
+    return Plot(title, x, y, [*series, *knots, *points], own_legend=True, table=table)
 
 
 def _figure(stem: str, caption: str, plots: Sequence[Plot], note: str, csv: str) -> Iterator[Block]:
@@ -92,6 +93,7 @@ def of_pools(overview: Overview) -> Iterator[Block]:
         plots.append(_plot(overview, title, curves if pool.sites[1:] else {pool.sites[0]: pooled}, bands=1))
     drawn = {site for own in results.incidence.values() for site in own.sites}
     absent = by_reason({site: _NO_CURVE for site in overview.sites if site not in drawn}, "There is no separate curve")
+    absent += " A pooled curve covers only the sites that were followed to the horizon." if absent else ""
     return _figure("incidence", f"Cumulative incidence of {overview.labels.event}.", plots, absent, "incidence")
 
 
@@ -115,7 +117,7 @@ def _by_risk(overview: Overview, view: View, stem: str) -> Iterator[Block]:
         for group, style in zip(groups, STYLES, strict=False)
     ]
     caption = f"Cumulative incidence by the risk that {quoted(view.name)} predicts, in {pooled_in_words([view])}."
-    note = "Each point is a group's mean predicted risk. With good calibration, the group's curve ends near it."
+    note = "Each large dot is a group's mean predicted risk. With good calibration, the group's curve ends near it."
     return _figure(stem, caption, [_plot(overview, "", curves, len(curves), predicted)], note, "incidence_by_risk")
 
 
