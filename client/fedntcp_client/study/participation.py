@@ -44,6 +44,10 @@ class Participation:
         self.approval = approval
         self.name = approval.site
         self.min_count = approval.privacy.min_count
+        self.min_count_alone = self.min_count
+        """For the rules that a site applies to its own share of a masked sum. A member leaves them to its group."""
+        self.weight_in_means = 1.0
+        """A factor on the site's patients where it gives a mean of its own, so that no member's count shows."""
         self.site_file = site
         self.cohort = cohort
         self.status = status_of(cohort, approval.privacy, approval.study.trains_at(self.name))
@@ -197,6 +201,9 @@ class Participation:
         outcome[self.shard_of_patient] = self.outcome
         purpose = "released folds" if self.study.centroid_inputs else "folds"
         return Shards(outcome, self.secret(purpose, str(self.study.seed)))
+
+    def coarse_counts(self, counts: Ints) -> Floats:
+        return np.asarray(np.rint(counts / self.run.min_count) * self.run.min_count)
 
     def secret(self, *purpose: str) -> bytes:
         return derive_key(self._shard_secret, *purpose)
