@@ -10,6 +10,9 @@ from fedntcp_common.protocol.requests.joining import Join
 from fedntcp_common.protocol.rounds import RefusalCode
 
 LOST_FILES = "lost files"
+PURGED = "purged"
+NEW_KEYS = "new keys"
+OBSTACLE = "cannot take part"
 
 
 @dataclass
