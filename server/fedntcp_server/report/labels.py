@@ -7,7 +7,7 @@ from fedntcp_common.dosimetry.organs import PAIRED, UNPAIRED, less_target
 from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint
 from fedntcp_common.outcomes.time_units import time_in_words
 from fedntcp_common.variables.declarations import DoseConvention, Variable, predictor
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import Term, parse_term
 from fedntcp_server.report.wording import DOSES, MEASURES, capitalised, share
 from fedntcp_server.results import Results
 
@@ -134,10 +134,15 @@ class Labels:
         return self.declared(name).level_labels.get(level, level)
 
     def term(self, text: str) -> str:
-        term = parse_term(text)
+        return " × ".join(map(self._factor, parse_term(text).factors))
+
+    def _factor(self, term: Term) -> str:
         name = self.name(term.name)
-        if term.transform:
-            return _TRANSFORMS[term.transform].format(name)
         if term.at_least is not None:
             return f"{name} ≥ {term.at_least:g} {self.unit(term.name) or ''}".strip()
-        return name if term.level is None else f"{name}: {self.level(term.name, term.level)}"
+        if term.level is not None:
+            return f"{name}: {self.level(term.name, term.level)}"
+        name = _TRANSFORMS[term.transform].format(name) if term.transform else name
+        if term.column:
+            return f"{name} (non-linear term {term.column})"
+        return f"{name} (spline with {term.knot_count} knots)" if term.knot_count else name

@@ -17,7 +17,7 @@ from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import EACH_GLAND, parse_term
+from fedntcp_common.variables.terms import EACH_GLAND, factors_of, term_values
 from fedntcp_server.report.blocks import Block, Figure
 from fedntcp_server.report.charts import INK, STYLES, Axis, Grid, Plot, Series, Style
 from fedntcp_server.report.labels import feature_of
@@ -29,7 +29,7 @@ from fedntcp_server.validation.intervals import Z
 
 _POINTS, _SPREAD_SD, _MOST_IN_MAIN_PART = 61, 2.5, 3
 _TYPICAL = (
-    "Other predictors are held at their mean, or at their most common level. The curve covers the mean dose plus and "
+    "Other predictors are held at their mean, or at their most common level. The curve covers the mean plus and "
     f"minus {_SPREAD_SD:g} standard deviations."
 )
 _BAND = "Shading is the 95% confidence band."
@@ -54,7 +54,7 @@ class _TypicalPatients:
 
     def matrix(self, inputs: Inputs) -> Floats:
         """Both glands get the same dose."""
-        columns = [(term := parse_term(text)).evaluate(self.values[term.name], self.variables) for text in inputs.terms]
+        columns = [term_values(text, self.values.__getitem__, self.variables) for text in inputs.terms]
         return np.tile(np.column_stack(columns), (inputs.glands, 1))
 
     def maps(self, definition: MapDefinition, row: int) -> NDArray[Any]:
@@ -95,10 +95,13 @@ def _worked_out(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
         if (found := _typical([row for row in rows if row.variable in sides])) is None:
             return
         typical[name] = found
-    for name in _doses(overview, names):
+    doses = _doses(overview, names)
+    splined = (factor.name for factor in factors_of(saved.equation.terms()) if factor.column)
+    for name in dict.fromkeys([*doses, *splined]):
         mean, sd = typical[name]
         highest = {"%": 100, "whole organ": 1}.get(overview.labels.unit(name) or "", np.inf)
-        dose = np.linspace(max(mean - _SPREAD_SD * sd, mean / 100), min(mean + _SPREAD_SD * sd, highest), _POINTS)
+        lowest = mean / 100 if name in doses or mean > sd else -np.inf  # just above zero, where a logarithm ends
+        dose = np.linspace(max(mean - _SPREAD_SD * sd, lowest), min(mean + _SPREAD_SD * sd, highest), _POINTS)
         values = {own: np.full(_POINTS, value) for own, (value, _) in typical.items()} | {name: dose}
         patients = _TypicalPatients(values, overview.labels.variables | saved.variables)
         if sd and np.isfinite(logit := saved.logit(patients)).all():
@@ -143,7 +146,7 @@ def _figure(stem: str, plots: Sequence[Plot]) -> Iterator[Block]:
         banded, grouped = any(plot.series[0].interval for plot in plots), any(plot.series[1:] for plot in plots)
         note = sentences(_TYPICAL, _BAND if banded else "", _GROUPS if grouped else "")
         grid = Grid(plots, aspect=0.8, most_columns=3)
-        yield Figure(stem, "Dose-response curves for a typical patient.", grid, note, ["dose_response"])
+        yield Figure(stem, "Predicted risk for a typical patient (dose-response).", grid, note, ["dose_response"])
 
 
 def _in_main_part(overview: Overview) -> dict[str, _Curve]:

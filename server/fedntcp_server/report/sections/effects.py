@@ -8,7 +8,7 @@ from typing import Any
 
 from fedntcp_common.io.words import quoted
 from fedntcp_common.models.ordinal import OrdinalEquation
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import factors_of, parse_term
 from fedntcp_server.report.blocks import Block, Cell, Row, Table, grouped_rows
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.wording import (
@@ -31,6 +31,11 @@ _MEANINGS = {
     "weibull": "A time ratio below 1 means that the event comes sooner.",
     "ordinal": "An ordinal model's odds ratio holds at every grade. Above 1, higher grades are more likely.",
 }
+_SPLINE = "The terms of a spline have no ratio of their own. Its curve shows the effect."
+_INTERACTION = (
+    "An interaction's ratio multiplies the effect of one factor for each unit of the other. A factor's own ratio holds "
+    "where the other is 0, or at its first level."
+)
 _NOT_EFFECTS = {"intercept": "Intercept", "log_shape": "Log of the shape"}
 _Record = dict[str, Any]
 
@@ -82,13 +87,16 @@ def _competing(overview: Overview, model: ModelResult) -> Iterator[_Record]:
 def _records(
     overview: Overview, values: Mapping[str, float], errors: Mapping[str, float | None], reason: str
 ) -> Iterator[_Record]:
+    splined = {factor.linear for factor in factors_of(values) if factor.column}
     for text, value in values.items():
         if text in _NOT_EFFECTS:
             yield _record(text, _NOT_EFFECTS[text], value, errors.get(text), None, reason)
         else:
             term = parse_term(text)
             per = (overview.labels.declared(term.name).per if term.is_plain else None) or 1
-            yield _record(text, capitalised(overview.labels.term(text)), value, errors.get(text), per, reason)
+            has_ratio = splined.isdisjoint(factor.linear for factor in term.factors)
+            label = capitalised(overview.labels.term(text))
+            yield _record(text, label, value, errors.get(text), per if has_ratio else None, reason)
 
 
 def _record(term: str, label: str, value: float, se: float | None, per: float | None, reason: str) -> _Record:
@@ -116,6 +124,8 @@ def _exp(value: float) -> float:
 def _contrast(overview: Overview, text: str, per: float) -> str:
     """What the effect compares."""
     term, labels = parse_term(text), overview.labels
+    if term.times:
+        return "interaction"
     if term.level is not None and (levels := labels.declared(term.name).levels):
         return f"against {labels.level(term.name, levels[0])}"
     is_binary = any(row.variable == term.name and row.levels for row in overview.results.cohort.rows)
@@ -148,10 +158,13 @@ def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_
         (f"{name} ({_ratio(model)}s)" if others else name, [row(own) for own in fits[name][:_MOST_TERMS]])
         for name, model in models.items()
     )
+    texts = [own["term"] for fit in fits.values() for own in fit]
     selected = any(model.steps or model.preselected or model.nca for model in models.values())
     note = sentences(
         f"A coefficient is the logarithm of the {'ratio' if others else ratio} for one unit.",
         *dict.fromkeys(_MEANINGS.get(model.saved.equation.kind, "") for model in models.values()),
+        _SPLINE if any(term.column for term in factors_of(texts)) else "",
+        _INTERACTION if any(parse_term(text).times for text in texts) else "",
         "The intervals and p-values ignore any selection of predictors, so they are optimistic." if selected else "",
         *(
             f"In {quoted(name)}, up to {max(shares.values()):.0%} of an effect's variance is due to missing values."

@@ -1,11 +1,12 @@
 """What each model is: its kind, its source, its inputs and its equation."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import factors_of, parse_term
 from fedntcp_server.report.blocks import Block, Facts, Formula, Heading, Table, Text
 from fedntcp_server.report.labels import Labels, cluster_of, feature_of, structure_label
 from fedntcp_server.report.views import Overview
@@ -45,14 +46,14 @@ def _kind(model: ModelResult) -> str:
 
 
 def variables_of(model: ModelResult) -> list[str]:
-    return list(dict.fromkeys(parse_term(term).name for term in model.saved.equation.terms()))
+    return list(dict.fromkeys(factor.name for factor in factors_of(model.saved.equation.terms())))
 
 
 def predictors_in_words(labels: Labels, terms: Sequence[str], most: int) -> str:
     """The cluster sizes of one organ count as one entry."""
     entries: dict[str, list[str]] = {}
     for term in terms:
-        feature = cluster_of(term)
+        feature = cluster_of(term) if parse_term(term).is_plain else None
         key = feature and f"(connectivity {feature.metric.connectivity}), {structure_label(feature.structure)}"
         entries.setdefault(key or term, []).append(term)
     texts = [f"{len(own)} cluster sizes {key}" if len(own) > 1 else labels.term(own[0]) for key, own in entries.items()]
@@ -60,7 +61,11 @@ def predictors_in_words(labels: Labels, terms: Sequence[str], most: int) -> str:
 
 
 def _predictors(labels: Labels, model: ModelResult) -> str:
-    parts = [predictors_in_words(labels, variables_of(model), _MOST_IN_SUMMARY)]
+    factors = [parse_term(term).factors for term in model.saved.equation.terms()]
+    splines = {own.name: replace(own, column=0).text for term in factors for own in term if own.column}
+    products = dict.fromkeys(":".join(own.name for own in term) for term in factors if term[1:])
+    names = [splines.get(name, name) for name in variables_of(model)]
+    parts = [predictors_in_words(labels, [*names, *products], _MOST_IN_SUMMARY)]
     if model.saved.equation.maps():
         parts.insert(0, "the 3D dose distribution")
     return capitalised("; ".join(filter(None, parts)) or "none")
