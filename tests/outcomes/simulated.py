@@ -24,3 +24,15 @@ def made_up_times(sizes, seed=0, competing=0.0):
 def made_up_grades(sizes, seed=0, thresholds=(-0.8, 0.4, 1.5)):
     table, rng = made_up_cohort(sizes, seed).drop(columns="outcome"), np.random.default_rng([seed, 1])
     return table.assign(grade=np.searchsorted(thresholds, 1.5 * _linear(table) + rng.logistic(size=len(table))))
+
+
+def published(folder, name, equation, extra=""):
+    """Writes a model file, and gives the study's table for it."""
+    (folder / f"{name}.model").write_text(
+        f'title = "By hand"\nendpoint = "event"\nsource = "a test"\ndose = "physical"\n[equation]\n{equation}\n'
+    )
+    return f'\n[models.{name}]\nkind = "published"\nmodel = "{name}.model"\n{extra}\n'
+
+
+def slopes(coefficients):
+    return "[equation.coefficients]\n" + "\n".join(f"{k} = {v}" for k, v in coefficients.items() if k != "(Intercept)")

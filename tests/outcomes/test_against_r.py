@@ -7,17 +7,7 @@ import pytest
 from scipy.special import logit
 
 from federations import command, model, run, timed, unrounded, write_sites, write_study
-
-
-def published(folder, name, equation, extra=""):
-    (folder / f"{name}.model").write_text(
-        f'title = "From R"\nendpoint = "event"\nsource = "a test"\ndose = "physical"\n[equation]\n{equation}\n'
-    )
-    return f'[models.{name}]\nkind = "published"\nmodel = "{name}.model"\n{extra}\n'
-
-
-def slopes(coefficients):
-    return "[equation.coefficients]\n" + "\n".join(f"{k} = {v}" for k, v in coefficients.items() if k != "(Intercept)")
+from outcomes.simulated import published, slopes
 
 
 def renamed(values):
@@ -54,6 +44,16 @@ def test_cox_and_weibull_equal_r(name, tmp_path, reference, cohort):
         pairs |= {"c_index": "harrell_c", "c_index_se": "harrell_c_se", "observed_risk": "observed_km"}
         assert {key: own[key] for key in pairs} == pytest.approx({k: theirs[v] for k, v in pairs.items()}, abs=1e-5)
         assert own["auc_se"] == pytest.approx(theirs["auc_se"], rel=0.13)
+
+
+def test_proportional_hazards_are_tested_as_by_cox_zph(tmp_path, cohort, exact):
+    """R 4.5's cox.zph(fit, transform = function(t) t / (t + 1095)), of the fit stratified by site."""
+    terms = {"age": 0.081667954, "male": 0.497135626, "t3_t4": 0.214752474, "log_volume_cc": 0.026358198}
+    body = "leave_one_site_out = true" + model("a", "cox", terms)
+    results, _ = run(tmp_path, cohort("hn_quebec_times.csv"), body, outcome=timed("os_days", "death", 1095))
+    test = results["models"]["a"]["assumption"]
+    assert test["terms"] == {term: float(f"{p:.2g}") for term, p in terms.items()}
+    assert test["p_value"] == 0.080
 
 
 def test_a_published_cox_model_at_each_site_equals_r(tmp_path, reference, cohort):

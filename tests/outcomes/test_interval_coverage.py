@@ -37,7 +37,9 @@ SIZES = {"a": 250, "b": 200}
 CENSORING = {"a": lambda rng, n: rng.exponential(12, n), "b": lambda rng, n: rng.uniform(0.3, 5.5, n)}
 """By the horizon they lose 22% and 52%."""
 SHIFTS = {"a": -0.15, "b": 0.2}
-CUTS, STEPS, RISKS = logit([0.25, 0.45]), (1, 2), (0.2, 0.35, 0.5)
+CUTS, STEPS = logit([0.25, 0.45]), (1, 2)
+RISKS = {None: (0.2, 0.35, 0.5), 1: (0.5, 0.7, 0.85), 2: (0.2, 0.4, 0.6), 3: (0.08, 0.17, 0.33)}
+"""By grade, where the curves are read: in the middle of the risks, and about a deviation to either side."""
 
 
 @dataclass
@@ -136,7 +138,7 @@ def intervals(patients, grade):
             ("calibration", calibration, calibration.predicted),
             ("benefit", decision, decision.threshold),
         ):
-            for risk in (own for own in RISKS if x[0] <= own <= x[-1]):
+            for risk in (own for own in RISKS[grade] if x[0] <= own <= x[-1]):
                 found[f"{name} {risk}"] = np.interp(risk, x, curve.lower), np.interp(risk, x, curve.upper)
         yield from (((place, name), own) for name, own in found.items() if own)
 
@@ -164,7 +166,7 @@ def truth(draw, grade):
             "citl": optimize.brentq(lambda shift, x=x, y=y: np.sum(y - expit(x + shift)), -5, 5),
             "slope": LogisticRegression(C=np.inf).fit(x[:, None], y).coef_.item() if grade else SLOPE,
         }
-        for risk in RISKS:
+        for risk in RISKS[grade]:
             near = np.abs(x - logit(risk)) < 0.3
             own[f"calibration {risk}"] = np.polyfit(x[near] - logit(risk), y[near], 1)[1]
             own[f"benefit {risk}"] = np.mean((risks >= risk) * (y - ~y * risk / (1 - risk)))

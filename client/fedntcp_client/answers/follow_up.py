@@ -7,11 +7,14 @@ import numpy as np
 from fedntcp_client.answers.discrimination import own_orders
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.stored_scores import covered_by, groups_key, stored_array
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation
+from fedntcp_client.study.replay import replayed
 from fedntcp_client.study.run import key_of
-from fedntcp_common.outcomes.intervals import all_full, full_ranges, ranges_of, steps_to, time_at
+from fedntcp_common.outcomes.intervals import ranges_of, steps_to, time_at
 from fedntcp_common.outcomes.judged import Judged
 from fedntcp_common.outcomes.observed import COMPETING, Times
+from fedntcp_common.procedures.incidence import CurvePlan
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.follow_up import (
     EventsAreFew,
@@ -22,10 +25,12 @@ from fedntcp_common.protocol.requests.follow_up import (
 )
 from fedntcp_common.protocol.requests.scoring import HorizonSums, HorizonTotals
 from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError
-from fedntcp_common.statistics.arrays import Bools, Floats
+from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.statistics.rounding import rounded, rounded_moments, rounded_total
 from fedntcp_common.statistics.survival import concordant_pairs, hazard_slope
+
+_OTHER_CURVES = "it asked for other curves than those that the checks for small counts allow"
 
 
 @answer.register
@@ -36,6 +41,10 @@ def _events_are_few(request: EventsAreFew, site: Participation) -> Counts:
         (request.finely or request.cause == COMPETING) and not for_baseline
     ):
         raise DepartureError("it asked about other intervals of time than the study's")
+    if request.apart is not None:
+        site.run.once("curves", repr(request.apart), _OTHER_CURVES)
+    if request.scores:
+        site.run.once(key_of("curves", request.scores), repr(request.starts), _OTHER_CURVES)
     events = np.sort(times.time[_members(request, site) & (times.status == request.cause)])
     limits = [[time_at(step, times.horizon) for step in own] for own in ranges_of(request.steps, request.finely)]
     return Counts(cells=np.diff(np.searchsorted(events, limits, side="right")))
@@ -52,21 +61,18 @@ def _exposure(request: Exposure, site: Participation) -> ExposureSums:
     spent = np.minimum(times.time[:, None], limits)
     if baseline:  # in units of its cumulative hazard
         spent = baseline.hazard_parts(np.zeros(0), spent)[1]
-    events = np.sort(times.time[times.status == fit.cause])
-    return ExposureSums(events=np.diff(np.searchsorted(events, limits, side="right")), exposure=ratios @ np.diff(spent))
+    events = _events_between(limits, times.time[times.status == fit.cause])
+    return ExposureSums(events=events, exposure=ratios @ np.diff(spent))
 
 
 @answer.register
 def _incidence(request: SumIncidence, site: Participation) -> IncidenceSums:
     check, times, min_count = request.check, _times(site), site.run.min_count
     site.judged()
-    few, sites = site.totals.small(check), sorted(request.part.sites)
-    of_site = sites == [site.name] and site.status == "full" and not check.finely
-    whole = check.part == request.part and check.cause != COMPETING and (of_site or sites == site.judging(None))
-    if few is None or not (whole and all_full(request.ends, full_ranges(check.steps, check.finely, few))):
-        raise DepartureError("it asked for a curve whose check for small counts it had skipped, or which had failed")
-    site.run.once(key_of("incidence", request.part, check.scores, *check.groups), request, "it asked for a curve twice")
+    if request not in _planned_curves(request, site) or not (site.status == "full" or len(request.part.sites) > 1):
+        raise DepartureError(_OTHER_CURVES)
     members, ends = _members(check, site), [time_at(end, times.horizon) for end in request.ends]
+    _events_between(np.r_[0, ends], times.time[members & times.event])
     at_risk = np.array([(members & (times.time >= end)).sum() for end in ends])
     return IncidenceSums(
         shares=np.array([Times.of(times.time, times.status, end).judged().share_sums(members) for end in ends]),
@@ -139,10 +145,29 @@ def _c_index_sums(orders: Floats, times: Times) -> Floats:
     return np.array([patients * index, patients, (patients * se) ** 2])
 
 
+def _planned_curves(request: SumIncidence, site: Participation) -> list[SumIncidence]:
+    """Those of its kind: the pool's, the sites' or the risk groups'."""
+    check, judged = request.check, tuple(site.judging(None))
+    plan = CurvePlan(site.fits.totals, steps_to(_times(site).horizon), tuple(sorted(site.pool)), judged, request.apart)
+    if not set(request.apart) <= set(judged) or not (pooled := replayed(plan.pooled())):
+        return []
+    if check.scores:
+        return list(replayed(plan.by_risk(pooled, check.scores, check.starts)).values())
+    return [pooled] if check.apart is not None else list(replayed(plan.by_site(pooled)).values())
+
+
+def _events_between(limits: Floats, event_times: Floats) -> Ints:
+    """The ledger learns of them."""
+    events = np.diff(np.searchsorted(np.sort(event_times), limits, side="right"))
+    note_sizes(events.tolist())
+    return events
+
+
 def _members(check: EventsAreFew, site: Participation) -> Bools:
     if not check.scores:
         return np.ones_like(site.outcome)
-    return site.selected(np.isin(stored_array(groups_key(check.scores, check.part), site), check.groups))
+    released = stored_array(groups_key(check.scores, check.part), site)
+    return site.selected(np.isin((released[:, None] >= check.starts).sum(axis=1), check.groups))
 
 
 def _times(site: Participation) -> Times:

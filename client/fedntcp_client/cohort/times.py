@@ -11,11 +11,13 @@ from fedntcp_client.intake.tables.units import conversion
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.outcomes.endpoint import Endpoint
 from fedntcp_common.outcomes.observed import CENSORED, COMPETING, Times
+from fedntcp_common.outcomes.time_units import months_in
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.variables.declarations import Variable
 
 _LONGEST_FOLLOW_UP_MONTHS = 600
+_RARE_FOLLOW_UP_MONTHS = 300
 _OTHER_UNIT = 6
 """Follow-up so many times longer or shorter than the horizon may be in another unit."""
 
@@ -34,8 +36,7 @@ def read_times(
         screening.exclude_empty(column, ExclusionReason.MISSING_OUTCOME)
     for index in np.flatnonzero(time.values == 0).tolist():
         screening.exclude(index, ExclusionReason.SHORT_FOLLOW_UP, f"the time in column '{time.header}' is zero")
-    if not unit:
-        _refuse_other_unit(clinical, endpoint.time, time.values[time.values > 0], endpoint.horizon)
+    _refuse_other_unit(clinical, endpoint.time, time.values[time.values > 0], endpoint.horizon, unit)
     # A converted or derived time can miss the horizon that it sits on.
     times = np.where(np.isclose(time.values, endpoint.horizon, 1e-9, 0), endpoint.horizon, time.values)
     return Times.of(times, np.nan_to_num(status.values).astype(np.int64), endpoint.horizon)
@@ -96,15 +97,20 @@ def _read_status(clinical: ClinicalTable, name: str, declared: Variable) -> Tabl
     return column
 
 
-def _refuse_other_unit(clinical: ClinicalTable, name: str, times: Floats, horizon: float) -> None:
-    """Without a declared unit, nothing else would notice one hospital's months beside the others' years."""
-    has_own = clinical.settings(name).unit
-    if has_own or (
-        times.size and not (np.median(times) < _OTHER_UNIT * horizon and horizon < _OTHER_UNIT * times.max())
-    ):
-        found = f"the site file gives its unit as {has_own}" if has_own else f"the median time is {np.median(times):g}"
+def _refuse_other_unit(clinical: ClinicalTable, name: str, times: Floats, horizon: float, unit: str | None) -> None:
+    """Nothing else would notice one hospital's months beside the others' years."""
+    settings, place = clinical.settings(name), f'under [columns."{name}"] in the site file'
+    if not times.size or (unit and (settings.unit or settings.start)):
+        return
+    median, long = np.quantile(times, [0.5, 0.9])
+    found = f"its median is {median:g} and its longest {times.max():g}"
+    too_short = _OTHER_UNIT * times.max() <= horizon
+    if unit and (too_short or long * months_in(unit) > _RARE_FOLLOW_UP_MONTHS):
+        raise clinical.fault(name, f'{found}, which is unlikely in {unit}. Say what it is in, as unit = "..." {place}.')
+    if not unit and (settings.unit or too_short or median >= _OTHER_UNIT * horizon or long >= 12 * horizon):
+        found = f"the site file gives its unit as {settings.unit}" if settings.unit else found
         raise clinical.fault(
             name,
             f"{found}, but the study's horizon of {horizon:g} has no unit. Ask for one in the study, under "
-            f'[variables."{name}"]. If this column has another, give it under [columns."{name}"] in the site file.',
+            f'[variables."{name}"]. If this column has another, give it {place}.',
         )

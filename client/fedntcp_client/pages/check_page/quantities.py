@@ -88,7 +88,7 @@ def _of_outcome(outcomes: Outcomes, needs: DataNeeds) -> Iterator[Quantity]:
     if isinstance(outcomes, Times):
         unit = endpoint.time_unit(needs.variables)
         yield Quantity("Time", unit or "", outcomes.time)
-        yield Quantity("Status", "", outcomes.status.astype(float), ("censored", "event", "competing event"))
+        yield Quantity("Event status", "", outcomes.status.astype(float), ("censored", "event", "competing event"))
         name = f"Event by {time_in_words(outcomes.horizon, unit)}"
     elif isinstance(outcomes, Grades):
         grades = endpoint.grades(needs.variables)

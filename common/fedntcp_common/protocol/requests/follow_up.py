@@ -9,6 +9,8 @@ from fedntcp_common.outcomes.intervals import ranges_of
 from fedntcp_common.protocol.requests.base import CountCheck, Digest, Reply, Shapes, SumRequest
 from fedntcp_common.protocol.requests.likelihood import FitName
 
+RISK_GROUPS = 3
+
 
 class EventsAreFew(CountCheck):
     """For each of the fixed ranges of time: do too few events lie in it?"""
@@ -20,8 +22,12 @@ class EventsAreFew(CountCheck):
     finely: bool = False
     """Also for the halves and quarters of each step."""
     scores: Digest | None = None
+    starts: tuple[int, ...] = Field(default=(), max_length=RISK_GROUPS - 1)
+    """The risk groups that were released for the scores are merged: a new one starts with each of these."""
     groups: tuple[int, ...] = ()
-    """Only the patients in these of the risk groups that were released for the scores."""
+    """Only the patients in these of the merged groups."""
+    apart: tuple[str, ...] | None = None
+    """The sites that may get a curve of their own. The check's total proves that all were told the same."""
 
     def tables(self) -> tuple[int, int]:
         return len(ranges_of(self.steps, self.finely)), 1
@@ -69,6 +75,8 @@ class SumIncidence(SumRequest[IncidenceSums]):
     """It names the patients."""
     ends: tuple[int, ...] = Field(min_length=1, max_length=6)
     """The steps at which the intervals end."""
+    apart: tuple[str, ...]
+    """As in the check of the pool's curve."""
 
     def shapes(self) -> Shapes:
         return {"shares": (len(self.ends), 5), "at_risk": (len(self.ends),)}
