@@ -53,7 +53,7 @@ def test_proportional_hazards_are_tested_as_by_cox_zph(tmp_path, cohort, exact):
     results, _ = run(tmp_path, cohort("hn_quebec_times.csv"), body, outcome=timed("os_days", "death", 1095))
     test = results["models"]["a"]["assumption"]
     assert test["terms"] == {term: float(f"{p:.2g}") for term, p in terms.items()}
-    assert test["p_value"] == 0.080
+    assert test["p_value"] == pytest.approx(0.080353448, abs=1e-6)
 
 
 def test_a_published_cox_model_at_each_site_equals_r(tmp_path, reference, cohort):

@@ -58,7 +58,7 @@ def draw_details(rng: np.random.Generator, xerostomia: bool, mandible_gy: float)
 
 def draw_follow_up(rng: np.random.Generator, orn: bool, mandible_gy: float, years_until_lost: float) -> _Row:
     """Dates and a status. `orn` says who would get osteoradionecrosis, unless lost or dead before it."""
-    treated = _FIRST_TREATMENT + timedelta(int(rng.integers(8 * _DAYS_A_YEAR)))
+    treated = _FIRST_TREATMENT + timedelta(int(rng.integers(int(8 * _DAYS_A_YEAR))))
     years = (
         rng.exponential(years_until_lost),
         rng.weibull(1.3) * math.exp(2.4 - 0.05 * mandible_gy),

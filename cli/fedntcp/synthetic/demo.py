@@ -30,7 +30,7 @@ All patients here are synthetic. Their xerostomia was drawn from a logistic mode
 
 {coefficients}
 Their osteoradionecrosis (orn) rises with the mandible's dose, extractions and smoking.
-All dates are simulated too. orn_status says what was seen first: 1 osteoradionecrosis, 2 death, 0 neither. So it is
+All dates are simulated too. orn_status is 1 if osteoradionecrosis was seen, 2 if death came first, and else 0. It is
 0 or 2 for a patient with orn who was lost or died before its onset. The onset comes sooner after a higher dose.
 The grade of dysphagia rises with the submandibular glands' dose and with chemotherapy. No other column matters.
 
