@@ -9,11 +9,15 @@ from fedntcp_client.study.participation import Participation, require_pooling
 from fedntcp_client.study.run import key_of
 from fedntcp_common.io.wire import digest
 from fedntcp_common.outcomes.judged import Judged
+from fedntcp_common.protocol.masking import Stream
 from fedntcp_common.protocol.requests.base import Part, R, SumRequest
 from fedntcp_common.protocol.requests.ranks import Column
-from fedntcp_common.protocol.requests.scoring import Scores
+from fedntcp_common.protocol.requests.scoring import Scores, ScoreTotals
 from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError
 from fedntcp_common.statistics.arrays import Bools, Floats
+from fedntcp_common.statistics.calibration import bases
+
+_KNOTS = 256
 
 
 def stored_array(key: str, site: Participation) -> NDArray[Any]:
@@ -72,6 +76,20 @@ def scored(scores: Scores, part: Part, site: Participation) -> tuple[Floats, Jud
     """The logits and outcomes of the patients that `scores` covers."""
     chosen = covered_by(scores, part, site)
     return site.logits(scores.name)[chosen], site.judged(grade_of(scores.name, site), chosen)
+
+
+def blurred(logits: Floats, scores: Scores, part: Part, site: Participation) -> Floats:
+    """For a group's own histogram, which would show its patients' risks: a secret, rising function of the logits.
+
+    It keeps all ranks and ties, and moves a logit by about as much as the mean logit is uncertain.
+    """
+    if not site.is_own_group(part):
+        return logits
+    sums = verified(ScoreTotals(part=part, scores=scores), site)
+    basis = bases(sums.patients, sums.events, *sums.logit)[0]
+    step = 3 * basis.scale / sums.patients**0.5
+    shifts = Stream(site.group_secret("blur", scores.name)).words(_KNOTS) / 2**32 - 0.5
+    return np.asarray(logits + 0.9 * step * np.interp(logits / step, np.arange(_KNOTS), shifts, period=_KNOTS))
 
 
 def recalibration_key(model: str, part: Part, name: str) -> str:

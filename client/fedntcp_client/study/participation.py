@@ -102,6 +102,13 @@ class Participation:
         grades = (None, *self.study.endpoint.other_grades(self.study.all_variables))
         return any(sorted(part.sites) == self.judging(grade) for grade in grades)
 
+    def require_pooling(self, part: Part) -> None:
+        """For what may only leave under a mask: one site alone has none."""
+        require_pooling(part)
+
+    def is_own_group(self, part: Part) -> bool:
+        return part.sites == (self.name,) and self.name != self.approval.site
+
     def judged(self, grade: int | None = None, among: Bools | None = None) -> Judged:
         """Some of the patients are weighted by their own censoring."""
         if grade in self.unjudged or grade not in (None, *self.study.endpoint.other_grades(self.study.all_variables)):
@@ -204,6 +211,9 @@ class Participation:
 
     def coarse_counts(self, counts: Ints) -> Floats:
         return np.asarray(np.rint(counts / self.run.min_count) * self.run.min_count)
+
+    def group_secret(self, *purpose: str) -> bytes:
+        return derive_key(self._shard_secret, *purpose)
 
     def secret(self, *purpose: str) -> bytes:
         return derive_key(self._shard_secret, *purpose)
