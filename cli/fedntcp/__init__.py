@@ -7,18 +7,31 @@ from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 
 if TYPE_CHECKING:
-    from fedntcp.api.feature_table import extract
+    from fedntcp.api.feature_table import extract, standard_name
+    from fedntcp.api.prediction import compare_plans, predict
+    from fedntcp.api.results import load_results
     from fedntcp.api.simulation import simulate
-    from fedntcp_common.dosimetry.roi_names import standard_name
 
 _LAZY = {
+    "compare_plans": "fedntcp.api.prediction",
+    "load_results": "fedntcp.api.results",
+    "predict": "fedntcp.api.prediction",
     "extract": "fedntcp.api.feature_table",
     "simulate": "fedntcp.api.simulation",
-    "standard_name": "fedntcp_common.dosimetry.roi_names",
+    "standard_name": "fedntcp.api.feature_table",
 }
 """Imported on first use, so that the command starts at once."""
 
-__all__ = ["InputError", "__version__", "extract", "simulate", "standard_name"]
+__all__ = [
+    "InputError",
+    "__version__",
+    "compare_plans",
+    "extract",
+    "load_results",
+    "predict",
+    "simulate",
+    "standard_name",
+]
 
 
 def __getattr__(name: str) -> Any:

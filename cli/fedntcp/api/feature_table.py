@@ -1,18 +1,15 @@
-"""`fedntcp.extract`."""
+"""`fedntcp.extract` and `fedntcp.standard_name`."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from fedntcp.api.arguments import PathLike, as_path, as_paths
 from fedntcp_client.intake.cached_table import feature_table
 from fedntcp_client.intake.feature_table import TableRequest
 
 if TYPE_CHECKING:
     import pandas as pd
-
-PathLike = str | os.PathLike[str]
 
 
 def extract(
@@ -23,6 +20,7 @@ def extract(
     *,
     fractions: int | None = None,
     patients: PathLike | None = None,
+    plan: str = "",
     roi_names: Mapping[str, str | Sequence[str]] | None = None,
     dose_unit: Literal["Gy", "cGy"] = "Gy",
     proton_dose: Literal["rbe", "physical"] = "rbe",
@@ -43,6 +41,7 @@ def extract(
         physical: Physical dose, in place of EQD2 with α/β = 3 Gy.
         fractions: The number of fractions of every patient who has no plan.
         patients: A per-patient table that settles plans, fractions and ROIs.
+        plan: The plan's name, or those of its phases joined by `+`, for patients whom that table gives none.
         roi_names: A structure's ROI name or names, tried before the built-in rules.
         dose_unit: Of NIfTI and NRRD doses.
         proton_dose: Whether the dose of protons and ions is wanted in Gy(RBE) or as physical dose.
@@ -51,25 +50,32 @@ def extract(
             `automatic_contours` then names them.
         replace_contours: That model draws all its organs, in place of the export's own.
         cache: A folder that keeps results between calls. It will hold patient IDs.
+
+    Example:
+        >>> table = fedntcp.extract("exports", ["Parotid_L"], ["Dmean", "volume_cc"], physical=True, plan="VMAT")
+        >>> table.round(1)
+          patient_id  Parotid_L.Dmean  Parotid_L.volume_cc problems
+        0         p1             47.0                  4.2
     """
     import numpy as np
     import pandas as pd
 
     request = TableRequest(
-        paths=[Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)],
+        paths=as_paths(paths),
         structures=_listed(structures),
         metrics=_listed(metrics),
         physical=physical,
         fractions=fractions,
-        patients=_path(patients),
+        patients=as_path(patients),
         roi_names=dict(roi_names or {}),
         dose_unit=dose_unit,
         proton_dose=proton_dose,
         proton_rbe=proton_rbe,
-        contours=_path(contours),
+        contours=as_path(contours),
         replace_contours=replace_contours,
+        plan=plan,
     )
-    table = feature_table(request, _path(cache))
+    table = feature_table(request, as_path(cache))
     for omission in table.omissions:
         warnings.warn(omission, stacklevel=2)
     frame = pd.DataFrame(np.reshape(table.values, (-1, len(table.columns))), columns=table.columns)
@@ -77,8 +83,19 @@ def extract(
     return frame.assign(**table.remarks)
 
 
-def _path(path: PathLike | None) -> Path | None:
-    return Path(path).expanduser() if path else None
+def standard_name(roi_name: str) -> str | None:
+    """The TG-263 name of an ROI, or None where it is not certainly a whole, known organ.
+
+    Args:
+        roi_name: As the planning system has it, in any of the languages that fedntcp knows.
+
+    Example:
+        >>> fedntcp.standard_name("Lt Parotid"), fedntcp.standard_name("Lt Parotid - PTV")
+        ('Parotid_L', None)
+    """
+    from fedntcp_common.dosimetry import roi_names
+
+    return roi_names.standard_name(roi_name)
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str]:

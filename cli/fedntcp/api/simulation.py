@@ -1,11 +1,14 @@
 """A whole federation on one machine. It differs from a deployed one only in Flower's `Grid`."""
 
+import json
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+from fedntcp.api.results import StudyResults
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate
@@ -13,14 +16,16 @@ from fedntcp_client.intake.site_file import read_site_file
 from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
+from fedntcp_common.io.settings import validate_settings
 from fedntcp_common.io.wire import digest
+from fedntcp_common.study.segmentation import SegmentationStudy
 from fedntcp_common.study.study_file import Study, read_study
+from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_server.federation.consortium import StudyError
 from fedntcp_server.federation.federation import OnRound
 from fedntcp_server.federation.joining import check_sites
 from fedntcp_server.federation.link import in_process_link
 from fedntcp_server.outputs.results_folder import check_output
-from fedntcp_server.results import Results
 from fedntcp_server.run import UNFINISHED, run_study
 
 
@@ -37,17 +42,31 @@ class Observer:
 
 
 def simulate(
-    study: str | PathLike[str],
+    study: str | PathLike[str] | Mapping[str, Any],
     sites: str | PathLike[str] | Iterable[str | PathLike[str]],
     out: str | PathLike[str],
     observer: Observer | None = None,
-) -> Results:
-    """Run a study file over site files, and write results.json, report.html and models/ into `out`.
+) -> StudyResults:
+    """Run a study over several sites on this machine, and write results.json, report.html and models/.
 
-    Returns what results.json holds, with its keys as attributes: `results.models["dvh"].external.pooled.auc`.
+    Args:
+        study: A study file, or its keys as a dict. Paths in a dict start from the working folder.
+        sites: One site file for each hospital.
+        out: The folder for the results. Only the same study may replace those that it holds.
+        observer: Hears how the run goes.
+
+    Returns:
+        What `load_results(out)` gives.
+
+    Example:
+        >>> model = {"kind": "logistic", "predictors": ["dose", "age"]}
+        >>> study = {"name": "trial", "outcome": "outcome", "external_sites": ["west"], "models": {"small": model}}
+        >>> results = fedntcp.simulate(study, ["north/site.toml", "west/site.toml"], "trial")
+        >>> round(results.models["small"].external.pooled.auc, 1)
+        0.8
     """
-    study_file, out_folder = Path(study), Path(out)
-    settings = read_study(study_file)
+    study_file, out_folder = Path("study" if isinstance(study, Mapping) else study), Path(out)
+    settings = _from_dict(study, study_file) if isinstance(study, Mapping) else read_study(study_file)
     site_files = _by_name(map(Path, [sites] if isinstance(sites, str | PathLike) else sites))
     try:
         check_sites(settings, list(site_files))
@@ -56,7 +75,7 @@ def simulate(
     check_output(out_folder, settings, list(site_files), simulated=True)
     observer = observer or Observer()
     link = in_process_link(approved_sites(settings, site_files, out_folder, observer))
-    return run_study(
+    results = run_study(
         settings,
         link,
         list(site_files),
@@ -66,6 +85,25 @@ def simulate(
         on_round=observer.on_round,
         on_plan=observer.on_plan,
     )
+    return StudyResults.of(results)
+
+
+def _from_dict(study: Mapping[str, Any], name: Path) -> Study:
+    """As its file would be read, so the two have one fingerprint."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, PathLike):
+            return str(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # NumPy's and pandas' own types
+            return value.tolist()
+        raise InputError(f"{name}: holds a {type(value).__name__}. Use text, numbers, lists and dicts.")
+
+    table = json.loads(json.dumps(dict(study), default=plain))
+    if "segmentation" in table:
+        return validate_settings(table, SegmentationStudy, name)
+    return validate_settings(table, ToxicityStudy, name)
 
 
 def approved_sites(

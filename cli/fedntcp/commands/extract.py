@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from fedntcp.commands import options
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 
@@ -34,23 +35,15 @@ def extract(
         ),
     ] = None,
     physical: Annotated[bool, typer.Option("--physical", help="Physical dose in place of EQD2.")] = False,
-    fractions: Annotated[
-        int | None, typer.Option(metavar="N", help="The number of fractions of every patient who has no plan.")
-    ] = None,
-    patients: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table that settles plans, fractions and ROIs by patient.")
-    ] = None,
-    roi: Annotated[
-        list[str] | None, typer.Option(metavar="STRUCTURE=ROI", help="A structure's ROI name in this export.")
-    ] = None,
-    cgy: Annotated[bool, typer.Option("--cgy", help="NIfTI and NRRD doses are in cGy.")] = False,
+    fractions: options.Fractions = None,
+    patients: options.Patients = None,
+    plan: options.Plan = "",
+    roi: options.Roi = None,
+    cgy: options.Cgy = False,
     proton_dose: Annotated[
         Literal["rbe", "physical"], typer.Option(help="The dose of protons and ions: in Gy(RBE), or physical.")
     ] = "rbe",
-    proton_rbe: Annotated[
-        float | None,
-        typer.Option(metavar="1.1|1", help="What turns proton doses of type PHYSICAL into Gy(RBE)."),
-    ] = None,
+    proton_rbe: options.ProtonRbe = None,
     contours: Annotated[
         Path | None,
         typer.Option(metavar="MODEL_DIR", help="A segmentation model, to draw the organs that are missing."),
@@ -74,12 +67,13 @@ def extract(
         physical=physical,
         fractions=fractions,
         patients=patients,
-        roi_names=_roi_names(roi or []),
+        roi_names=options.roi_names(roi),
         dose_unit="cGy" if cgy else "Gy",
         proton_dose=proton_dose,
         proton_rbe=proton_rbe,
         contours=contours,
         replace_contours=replace_contours,
+        plan=plan,
     )
     with _progress_bar() as progress:
         table = feature_table(request, out.parent / ".fedntcp-cache" if cache else None, progress, out)
@@ -109,16 +103,6 @@ def _refuse_to_overwrite(out: Path, patients: Path | None) -> None:
         is_a_table_of_patients = b"patient_id" in header.lower() and not header.rstrip(b'"').endswith(b"problems")
         if is_a_table_of_patients or (patients and patients.exists() and out.samefile(patients)):
             raise InputError(f"{out}: holds a table that `fedntcp extract` did not write. Choose another --out.")
-
-
-def _roi_names(pairs: list[str]) -> dict[str, tuple[str, ...]]:
-    names: dict[str, tuple[str, ...]] = {}
-    for pair in pairs:
-        structure, _, roi = (part.strip() for part in pair.partition("="))
-        if not (structure and roi):
-            raise InputError(f"--roi '{pair}': give the structure and its ROI, as in --roi 'Parotid_L=Parotid L new'.")
-        names[structure] = (*names.get(structure, ()), roi)
-    return names
 
 
 @contextmanager

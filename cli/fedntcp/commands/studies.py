@@ -1,14 +1,17 @@
-"""`fedntcp simulate`, `demo`, `synthetic`, `predict`, `report` and `models`."""
+"""`fedntcp simulate`, `demo`, `synthetic`, `report` and `models`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedntcp.commands import predict
+
 if TYPE_CHECKING:
     from fedntcp.commands.console import Bars
 
 app = typer.Typer()
+app.add_typer(predict.app)
 
 _WRITING = "Writing synthetic hospitals as DICOM-RT"
 
@@ -60,28 +63,6 @@ def _simulate(study: Path, sites: list[Path], out: Path, bars: "Bars") -> None:
 
     observer = simulation.Observer(lambda site: bars.bar(f"Reading {site}"), show_cohort, bars.on_round, console.print)
     show_results(simulation.simulate(study, sites, out, observer), out)
-
-
-@app.command()
-def predict(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL_DIR", help="A saved model's folder or file, or a shipped model's name.")
-    ],
-    site: Annotated[Path, typer.Argument(metavar="SITE.toml", help="The site file. Its table needs no outcome.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV to write: patient_id,risk.")],
-) -> None:
-    """Score a site's patients with a model. Nothing leaves this machine."""
-    from fedntcp.commands.console import console, progress_bars, show_cohort
-    from fedntcp_client.prediction import predict_site, write_predictions
-
-    with progress_bars() as bars:
-        predictions = predict_site(model, site, bars.bar("Reading images"))
-    write_predictions(predictions, out)
-    show_cohort(predictions.site.name, predictions.cohort)
-    console.print(f"Endpoint: {predictions.model.full_endpoint}")
-    if predictions.model.output == "score":
-        console.print("The model comes from a case-control sample, so it gives scores that rank patients, not risks.")
-    console.print(f"Wrote {out}. An excluded patient's value is empty.")
 
 
 @app.command()

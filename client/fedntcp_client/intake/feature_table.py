@@ -23,6 +23,7 @@ class TableRequest:
     proton_rbe: float | None
     contours: Path | None
     replace_contours: bool
+    plan: str = ""
 
 
 @dataclass(frozen=True)

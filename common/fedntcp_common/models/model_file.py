@@ -45,6 +45,13 @@ class Covariance(Settings):
         return np.asarray(np.sqrt(np.vecdot(gradients @ np.array(self.matrix), gradients).clip(0)))
 
 
+class TrainingValues(Settings):
+    """A predictor among the training patients, as the cohort table released it. An extreme is one patient's value."""
+
+    mean: float
+    sd: float = Field(ge=0)
+
+
 class ModelFile(Fitted):
     format: Literal[1] = 1
     title: str
@@ -64,6 +71,8 @@ class ModelFile(Fitted):
     covariance: Covariance | None = Field(default=None, exclude_if=lambda covariance: covariance is None)
     imputation: ImputationModel | None = Field(default=None, exclude_if=lambda model: model is None)
     """With it, `predict` scores a patient who lacks a value."""
+    training_data: dict[str, TrainingValues] = Field(default_factory=dict, exclude_if=lambda values: not values)
+    """With it, `predict` flags a value that is far from those."""
 
     @model_validator(mode="after")
     def _terms_have_a_meaning(self, info: ValidationInfo) -> Self:

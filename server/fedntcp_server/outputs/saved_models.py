@@ -1,26 +1,23 @@
 """A trained model as the file that `fedntcp predict` and other studies read."""
 
+from collections.abc import Mapping
+
 from fedntcp_common import __version__
 from fedntcp_common.dosimetry import FEATURE_VERSION
-from fedntcp_common.models.model_file import ModelFile
+from fedntcp_common.models.model_file import ModelFile, TrainingValues
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.recalibration import LinearRecalibration
 from fedntcp_common.procedures.event_rates import EventRate, sampling_offset
+from fedntcp_common.segmentation.model import Segmenter
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor, Variable
-from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.federation.consortium import Consortium
-from fedntcp_server.results import Pool, Role
+from fedntcp_server.results import Pool, Results, Role
 from fedntcp_server.training.trainer import Trained
 
 
 def pool_offset(study: ToxicityStudy, pool: Pool) -> float:
     return sampling_offset(study, EventRate(pool.events or 0, pool.n or 0))
-
-
-def _predictors(inputs: Inputs) -> list[Predictor]:
-    return [parse_term(term).predictor(inputs.dose) for term in inputs.terms]
 
 
 def model_file(name: str, trained: Trained, consortium: Consortium, pools: dict[Role, Pool]) -> ModelFile:
@@ -38,7 +35,7 @@ def model_file(name: str, trained: Trained, consortium: Consortium, pools: dict[
         f"'{study.name}' ({study.fingerprint[:16]}) on {training.n} {patients} with "
         f"{training.events} events."
     )
-    predictors = _predictors(model.inputs())
+    predictors = model.inputs().predictors
     # A column of 0 and 1 is declared as such, so that `predict` refuses a site's 1 and 2.
     binary = {p.name: Variable(range=(0, 1)) for p in predictors if consortium.levels(p.name) == ("0", "1")}
     declared = {p.name: study.all_variables[p.name] for p in predictors if p.name in study.all_variables}
@@ -56,6 +53,24 @@ def model_file(name: str, trained: Trained, consortium: Consortium, pools: dict[
         feature_version=FEATURE_VERSION if uses_dose else None,
         covariance=trained.covariance,
         imputation=consortium.imputation
-        and consortium.imputation.only(own for side in model.inputs().sides() for own in _predictors(side)),
+        and consortium.imputation.only(own for side in model.inputs().sides() for own in side.predictors),
         contours=study.contours if uses_dose else None,
     )
+
+
+def with_training_data(
+    files: Mapping[str, ModelFile | Segmenter], results: Results
+) -> dict[str, ModelFile | Segmenter]:
+    """Each model that the study fitted gets its predictors' means and SDs, as `results` give them."""
+    released = {
+        Predictor(row.variable, row.dose): TrainingValues(mean=own.mean, sd=own.sd)
+        for row in results.cohort.rows
+        if (own := row.pools.get("training")) and own.mean is not None and own.sd is not None
+    }
+    described = dict(files)
+    for name, file in files.items():
+        if isinstance(file, ModelFile) and results.models[name].learns:
+            predictors = (own for side in file.inputs().sides() for own in side.predictors)
+            values = {own.name: released[own] for own in predictors if own in released}
+            described[name] = file.model_copy(update={"training_data": values})
+    return described

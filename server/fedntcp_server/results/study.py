@@ -1,5 +1,6 @@
 """A whole study."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -73,6 +74,11 @@ class Results(Record):
     """Only in a study without models."""
     segmentation: SegmentationResult | None = None
     """Only in a segmentation study, which has no events, cohort table or other model."""
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        brief = dict(super().__repr_args__())
+        shown = ("name", "outcome", "software", "sites", "models", "failed_models", "segmentation", "cautions")
+        return ((name, brief[name]) for name in shown if name in brief)
 
     @cached_property
     def settings(self) -> RecordedSettings:

@@ -56,6 +56,10 @@ def choose_treatment(patient_id: str, patient: DicomPatient, choices: PatientCho
     return sources
 
 
+def dicom_plan_names(patient: DicomPatient, protons: ProtonRule) -> list[list[str]]:
+    return [candidate.names for candidate in _candidates(patient, protons)]
+
+
 def _candidates(patient: DicomPatient, protons: ProtonRule) -> list[_Candidate]:
     by_plans = defaultdict(list)
     only_pair = len(patient.plans) == 1 == len(patient.doses)
@@ -95,11 +99,11 @@ def _choose(candidates: list[_Candidate], wanted: str) -> list[_Candidate]:
             + (". They lie on different CTs: are they one patient's?" if apart else ", or join phases with +")
         )
     if not (picked := pick(wanted, names)):
-        raise NotComputable(f"the plan '{wanted}' {SETTLE} is not one of {list_candidates(names)}")
+        raise NotComputable(f"the plan '{wanted}' is not one of {list_candidates(names)}")
     chosen = [candidates[index] for index in picked]
     uids = [uid for candidate in chosen for dose in candidate.doses[:1] for uid in dose.plans]
     if len(set(uids)) < len(uids):
-        raise NotComputable(f"'{wanted}' {SETTLE} would count one plan twice. Name only one of its doses")
+        raise NotComputable(f"'{wanted}' would count one plan twice. Name only one of its doses")
     return chosen
 
 

@@ -77,7 +77,7 @@ def choose_dvhs(patient_id: str, files: Sequence[DvhFile], choices: PatientChoic
     return replace(sources, phases=(phase,), roi_files=roi_files, dvh_plan=(plan.name, plan.course))
 
 
-def _choose_plan(files: Sequence[DvhFile], wanted: str) -> tuple[Plan, list[DvhFile]]:
+def _plans(files: Sequence[DvhFile]) -> list[tuple[Plan, list[DvhFile]]]:
     """Files that name the same plan are one export. A file that names none is a plan of its own."""
     by_plan: dict[tuple[Plan, str], list[DvhFile]] = defaultdict(list)
     for own in files:
@@ -85,23 +85,30 @@ def _choose_plan(files: Sequence[DvhFile], wanted: str) -> tuple[Plan, list[DvhF
             same = by_plan[plan, "" if plan.name else own.file.location]
             if not any(_is_copy(own, other) for other in same):
                 same.append(own)
-    plans = list(by_plan.items())
-    names = [
+    return [(plan, found) for (plan, _), found in by_plan.items()]
+
+
+def dvh_plan_names(files: Sequence[DvhFile]) -> list[list[str]]:
+    return [
         [
             *([plan.name, f"{plan.course}/{plan.name}"] if plan.name else []),
             *(name for own in found for name in (*file_names(own.file), Path(own.file.name).stem)),
         ]
-        for (plan, _), found in plans
+        for plan, found in _plans(files)
     ]
+
+
+def _choose_plan(files: Sequence[DvhFile], wanted: str) -> tuple[Plan, list[DvhFile]]:
+    plans, names = _plans(files), dvh_plan_names(files)
     picked = pick(wanted, names) if wanted else list(range(len(plans)))
     if not picked:
-        raise NotComputable(f"the plan '{wanted}', named {SETTLE}, is not one of {list_candidates(names)}")
+        raise NotComputable(f"the plan '{wanted}' is not one of {list_candidates(names)}")
     if len(picked) > 1:
         raise NotComputable(
             f"it has DVHs of several plans: {list_candidates(names)}. Name one under plan {SETTLE}. DVHs cannot be "
             "added, so export those of the plan sum for a treatment in phases"
         )
-    (plan, _), chosen = plans[picked[0]]
+    plan, chosen = plans[picked[0]]
     for own in (own for own in chosen if own.problem):
         raise NotComputable(f"{own.file.name}: {own.problem}")
     return plan, chosen

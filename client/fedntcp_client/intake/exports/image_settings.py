@@ -28,6 +28,8 @@ class ImageSettings(Settings):
     """A structure's ROI name or names at this site, tried in order before the built-in rules."""
     patients: RelativePath | None = None
     """The per-patient table that settles plans, fractions, ROIs and removed glands."""
+    plan: str = ""
+    """The plan's name, or those of its phases joined by +, for every patient whom that table gives none."""
     dose_unit: DoseUnit = "Gy"
     """Of NIfTI and NRRD doses, which state none."""
     proton_rbe: Annotated[float, AfterValidator(_usual_rbe)] | None = None

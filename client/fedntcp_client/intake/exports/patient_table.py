@@ -60,7 +60,7 @@ def read_patient_table(path: Path) -> dict[str, PatientChoices]:
         patient: PatientChoices(
             plans[row],
             sets[row],
-            _parse_fractions(counts[row], table.place(row)),
+            parse_fractions(counts[row], table.place(row)),
             {organ: cells[row] for organ, cells in organs.items() if cells[row]},
             table.place(row),
         )
@@ -68,7 +68,7 @@ def read_patient_table(path: Path) -> dict[str, PatientChoices]:
     }
 
 
-def _parse_fractions(cell: str, place: str) -> tuple[Fractions, ...]:
+def parse_fractions(cell: str, place: str) -> tuple[Fractions, ...]:
     phases = []
     for part in cell.split("+") if cell else ():
         counts = [int(count) for count in match.groups() if count] if (match := _FRACTIONS.fullmatch(part)) else []

@@ -13,9 +13,9 @@ from pydantic_core import to_json
 from fedntcp_client.intake.dicom.dose_types import ProtonRule
 from fedntcp_client.intake.dicom.headers import DamagedFile, Header, read_header
 from fedntcp_client.intake.dicom.patients import DicomPatient, group_by_patient
-from fedntcp_client.intake.dicom.treatment import choose_treatment
+from fedntcp_client.intake.dicom.treatment import choose_treatment, dicom_plan_names
 from fedntcp_client.intake.dvhs.dvh_files import TEXT_SUFFIX, is_pinnacle_listing
-from fedntcp_client.intake.dvhs.dvh_patients import DvhFile, choose_dvhs, group_dvh_files, identify_dvhs
+from fedntcp_client.intake.dvhs.dvh_patients import DvhFile, choose_dvhs, dvh_plan_names, group_dvh_files, identify_dvhs
 from fedntcp_client.intake.exports.patient_table import PatientChoices
 from fedntcp_client.intake.exports.source_files import SourceFile
 from fedntcp_client.intake.exports.sources import Sources
@@ -25,6 +25,7 @@ from fedntcp_client.intake.images.volume_folders import (
     LABEL_TABLE,
     VOLUME_SUFFIX,
     choose_volumes,
+    dose_names,
     doses_among,
     group_by_folder,
     has_more_than_ct,
@@ -81,6 +82,14 @@ class Export:
         found = {*drawn, *map(standard_name, (*masks, *also_found))} - {"External"}
         head_and_neck = [organ for organ in HEAD_AND_NECK if organ in found]
         return head_and_neck or [organ for organ in ORGANS if organ in found] or list(HEAD_AND_NECK)
+
+    def plan_names(self, patient_id: str, protons: ProtonRule | None = None) -> list[list[str]]:
+        """For each of the patient's plans, the names by which it can be chosen."""
+        if patient_id in self.dvhs:
+            return dvh_plan_names(self.dvhs[patient_id])
+        if patient_id in self.dicom:
+            return dicom_plan_names(self.dicom[patient_id], protons or ProtonRule())
+        return [names for files in self.volumes[patient_id] for names in dose_names(doses_among(files))]
 
     def sources(
         self,

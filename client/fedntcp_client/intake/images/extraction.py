@@ -48,22 +48,24 @@ def choose_sources(
     proton_dose: ProtonDose = "rbe",
 ) -> list[Sources]:
     """For each patient who is a key of `fractions` and has files."""
-    patient_ids = export.patient_ids
-    choices = {}
-    if settings.patients:
-        table = read_patient_table(settings.patients)
-        pairs = match_ids(table, patient_ids, ignore_leading_zeros=False).pairs
-        for near, in_images in match_ids(table, patient_ids, ignore_leading_zeros=True).pairs.items():
-            if near not in pairs:
-                raise InputError(
-                    f"{table[near].place}: the images spell '{near}' as '{in_images}'. Spell it as they do."
-                )
-        choices = {in_images: table[in_table] for in_table, in_images in pairs.items()}
-    no_choice, protons = PatientChoices(), ProtonRule(proton_dose, settings.proton_rbe)
+    choices, protons = patient_choices(export, settings), ProtonRule(proton_dose, settings.proton_rbe)
+    usual = PatientChoices(settings.plan)
     chosen = [
-        export.sources(p, choices.get(p, no_choice), fractions[p], protons) for p in patient_ids if p in fractions
+        export.sources(p, choices.get(p, usual), fractions[p], protons) for p in export.patient_ids if p in fractions
     ]
     return [replace(own, automatic=automatic.get(own.patient_id)) for own in chosen] if automatic else chosen
+
+
+def patient_choices(export: Export, settings: ImageSettings) -> dict[str, PatientChoices]:
+    """The rows of the per-patient table, by ID in the images."""
+    if not settings.patients:
+        return {}
+    table, patient_ids = read_patient_table(settings.patients), export.patient_ids
+    pairs = match_ids(table, patient_ids, ignore_leading_zeros=False).pairs
+    for near, in_images in match_ids(table, patient_ids, ignore_leading_zeros=True).pairs.items():
+        if near not in pairs:
+            raise InputError(f"{table[near].place}: the images spell '{near}' as '{in_images}'. Spell it as they do.")
+    return {in_images: replace(table[own], plan=table[own].plan or settings.plan) for own, in_images in pairs.items()}
 
 
 def measure_patients(

@@ -99,7 +99,7 @@ def _as_planned(sources: Sources, tabulated: int | None) -> Sources:
     if not total and not (tabulated and len(phases) == 1):
         remedy = "Export the RTPLAN"
         if sources.format == "dvhs":
-            remedy = "Add a column fractions to the clinical table (for extract, --fractions)"
+            remedy = "Add a column fractions to the clinical table (or give --fractions)"
         return replace(
             sources,
             eqd2_problem="EQD2 needs the number of fractions, and no plan gives it. "

@@ -82,18 +82,25 @@ def choose_volumes(patient_id: str, files: list[SourceFile], choices: PatientCho
 def _choose_doses(doses: list[SourceFile], wanted: str) -> list[SourceFile]:
     if not doses:
         raise NotComputable("no dose was found. Put 'dose' in the name of its file")
-    doses = [file for file in doses if not _summation(file).startswith(("BEAM", "CONTROL_POINT"))]
-    if not doses:
+    if not (doses := _whole(doses)):
         raise NotComputable("its doses are those of single beams, which may not all be there. Export the plan's dose")
     if len(doses) == 1 and not wanted:
         return doses
-    names = [[*file_names(file), stem(file), VOLUME_SUFFIX.sub("", file.name)] for file in doses]
+    names = dose_names(doses)
     if not (picked := pick(wanted, names) if wanted else []):
         raise NotComputable(
             f"the doses are {list_candidates(names)}. "
             f"Under plan {SETTLE}, name the one that was given, or join phases with +"
         )
     return [doses[index] for index in picked]
+
+
+def _whole(doses: list[SourceFile]) -> list[SourceFile]:
+    return [file for file in doses if not _summation(file).startswith(("BEAM", "CONTROL_POINT"))]
+
+
+def dose_names(doses: list[SourceFile]) -> list[list[str]]:
+    return [[*file_names(file), stem(file), VOLUME_SUFFIX.sub("", file.name)] for file in _whole(doses)]
 
 
 def _phase(file: SourceFile) -> PhaseSource:

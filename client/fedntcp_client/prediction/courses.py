@@ -1,0 +1,93 @@
+"""Signs that two plans are not alternatives: a phase taken for a whole course, or two courses added as phases."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from fedntcp_client.intake.dicom.headers import DoseHeader
+from fedntcp_client.intake.dvhs.dvh_rois import dvh_as_given, read_dvh_rois
+from fedntcp_client.intake.exports.sources import Sources
+from fedntcp_client.intake.images.case import Case, Reading
+from fedntcp_common.dosimetry.dose import Dose, eqd2_gy
+from fedntcp_common.dosimetry.features import parse_metric
+from fedntcp_common.dosimetry.organs import TARGET
+from fedntcp_common.dosimetry.problems import NotComputable
+from fedntcp_common.dosimetry.roi_names import standard_name
+
+_TUMOUR_ALPHA_BETA_GY = 10
+_LEAST_RATIO = 0.8
+"""Of two alternatives' highest doses. 60 Gy against 70 Gy passes, and a first phase of 54 Gy against 70 Gy does not."""
+_CONFIRM = "If each is a whole course, add --whole-courses."
+
+
+@dataclass(frozen=True)
+class Course:
+    peaks_gy: list[float]
+    """Of each phase. Empty where the export does not tell."""
+    fractions: list[int | None]
+
+    def peak_eqd2_gy(self) -> float:
+        phases = zip(np.array(self.peaks_gy), filter(None, self.fractions), strict=True)
+        return float(sum(eqd2_gy(peak_gy, count, _TUMOUR_ALPHA_BETA_GY) for peak_gy, count in phases))
+
+
+def course_of(reading: Reading, sources: Sources) -> Course:
+    peaks_gy = []
+    with suppress(NotComputable):  # measuring the organs reports that
+        case = Case(sources, reading)
+        case.check_dose()
+        if case.has_only_dvhs:  # an organ's own dose may differ to any degree
+            rois = [own for own in read_dvh_rois(sources) if _reaches_the_peak(own.name) and not own.is_empty()]
+            highest = [dvh_as_given([own], sources.phases[0], None).value(parse_metric("Dmax")) for own in rois]
+            peaks_gy = [max(highest)] if highest else []
+        elif not any(phase.brachytherapy for phase in sources.phases):
+            peaks_gy = [
+                float(Dose((own,)).at(own.doses_gy[0].grid, None).max()) if own.doses_gy[1:] else own.peak_gy
+                for own in case.dose.phases
+            ]
+    return Course(peaks_gy, [phase.fractions for phase in sources.phases])
+
+
+def _reaches_the_peak(roi: str) -> bool:
+    return bool(re.match(TARGET, roi.strip().upper())) or standard_name(roi) == "External"
+
+
+def same_dose(plans: Mapping[str, Sources]) -> str:
+    """A sentence if two alternatives, by label, are one."""
+    for (first, one), (second, other) in combinations(plans.items(), 2):
+        if one.phases and repr((one.phases, one.dvh_plan)) == repr((other.phases, other.dvh_plan)):  # by content
+            return f"'{first}' and '{second}' are the same dose. Name or export each alternative's own."
+    return ""
+
+
+def added_elsewhere(plans: Mapping[str, Sources], doses: list[DoseHeader]) -> str:
+    """A sentence if the planning system has added two of the alternatives, as it does with phases."""
+    files = {label: {part[0] for phase in own.phases for part in phase.doses} for label, own in plans.items()}
+    uids = {label: {uid for dose in doses if dose.file in own for uid in dose.plans} for label, own in files.items()}
+    for (first, one), (second, other) in combinations(uids.items(), 2):
+        for dose in doses if one and other and one.isdisjoint(other) else ():
+            if one | other <= set(dose.plans):
+                return (
+                    f"{dose.file.name} is the sum of '{first}' and '{second}', so they look like phases of one course. "
+                    f"Join phases with +. {_CONFIRM}"
+                )
+    return ""
+
+
+def unequal_doses(courses: Mapping[str, Course]) -> str:
+    """A sentence if one alternative gives the tumour much less than another."""
+    known = {label: own for label, own in courses.items() if own.peaks_gy}
+    by_eqd2 = all(all(own.fractions) for own in known.values())
+    peaks_gy = {label: own.peak_eqd2_gy() if by_eqd2 else sum(own.peaks_gy) for label, own in known.items()}
+    order = sorted(peaks_gy, key=peaks_gy.__getitem__)
+    if not order or peaks_gy[order[0]] >= _LEAST_RATIO * peaks_gy[order[-1]]:
+        return ""
+    low, high = order[0], order[-1]
+    return (
+        f"'{low}' reaches {sum(known[low].peaks_gy):.0f} Gy and '{high}' {sum(known[high].peaks_gy):.0f} Gy, so one "
+        f"may be only a phase, or the other a sum of alternatives. Join phases, and only phases, with +. {_CONFIRM}"
+    )
