@@ -77,7 +77,7 @@ class Arrays(dict):
 
 
 class Site(Participation):
-    unjudged, min_count, totals = (), 5, None
+    unjudged, min_count, totals, weight_in_means = (), 5, None, 1
 
     def __init__(self, patients, grade, totals):
         endpoint = Endpoint(column="grade", ordinal=True, min_grade=2)
@@ -86,6 +86,9 @@ class Site(Participation):
         self.arrays, self.worked_out, self._judged = Arrays({f"scores/{NAME}": patients.logits}), {}, {}
         if grade in (1, 3):
             self.arrays[f"grade/{NAME}"] = np.array([grade])
+
+    def is_own_group(self, part):
+        return False
 
     def judging(self, grade):
         return list(SIZES)

@@ -67,7 +67,7 @@ def _exposure(request: Exposure, site: Participation) -> ExposureSums:
 
 @answer.register
 def _incidence(request: SumIncidence, site: Participation) -> IncidenceSums:
-    check, times, min_count = request.check, _times(site), site.run.min_count
+    check, times = request.check, _times(site)
     site.judged()
     if request not in _planned_curves(request, site) or not (site.status == "full" or len(request.part.sites) > 1):
         raise DepartureError(_OTHER_CURVES)
@@ -76,13 +76,14 @@ def _incidence(request: SumIncidence, site: Participation) -> IncidenceSums:
     at_risk = np.array([(members & (times.time >= end)).sum() for end in ends])
     return IncidenceSums(
         shares=np.array([Times.of(times.time, times.status, end).judged().share_sums(members) for end in ends]),
-        at_risk=np.rint(at_risk / min_count) * min_count,
+        at_risk=site.coarse_counts(at_risk),
     )
 
 
 @answer.register
 def _horizon_totals(request: HorizonTotals, site: Participation) -> HorizonSums:
-    if sorted(request.part.sites) != site.judging(None):
+    of_group = site.is_own_group(request.part) and not request.scores.subgroup
+    if not (of_group or sorted(request.part.sites) == site.judging(None)):
         raise DepartureError("it asked for a sum over only some of the sites that are validated together")
     if request.scores.subgroup and not site.run.recall(key_of("subgroup", request.scores.subgroup)):
         raise DepartureError("it asked for a subgroup whose check for small counts it had skipped")
@@ -110,7 +111,8 @@ def _horizon_sums(name: str, ranked_by: str, chosen: Bools, site: Participation)
         residual_squares=rounded_total((observed - expit(logits)) ** 2),
         unfollowed=float(rounded(judged.censoring.unfollowed, 4 * site.min_count)),
         slope=_slope_sums(logits, times, judged),
-        c_index=_c_index_sums(own_orders(ranked_by, site)[:, chosen], times),
+        c_index=_c_index_sums(own_orders(ranked_by, site)[:, chosen], times)
+        * site.weight_in_means ** np.array([1, 1, 2]),
     )
 
 
@@ -142,7 +144,9 @@ def _c_index_sums(orders: Floats, times: Times) -> Floats:
     index = concordant.sum() / comparable.sum()
     se = 2 * float(np.linalg.norm(concordant - index * comparable)) / comparable.sum()
     index, se = rounded([index, se], [max(se, 0.01 / patients), se / math.sqrt(2 * patients)])
-    return np.array([patients * index, patients, (patients * se) ** 2])
+    # An exact weight would give the number of patients at the sites that have no event.
+    weight = rounded(patients, max(patients / 4, 16))
+    return np.array([weight * index, weight, (weight * se) ** 2])
 
 
 def _planned_curves(request: SumIncidence, site: Participation) -> list[SumIncidence]:

@@ -59,5 +59,5 @@ class Curves:
             time=[time_at(end, self._horizon) for end in request.ends],
             risk=[risk for risk, _ in shares],
             risk_ci=[proportion_interval(*own) for own in shares],
-            at_risk=sums.at_risk.round().tolist(),
+            at_risk=(np.rint(sums.at_risk.clip(0) / self._federation.min_count) * self._federation.min_count).tolist(),
         )
