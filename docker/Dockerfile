@@ -1,10 +1,14 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile --target site -t fedntcp-site .
 #   docker build -f docker/Dockerfile --target coordinator -t fedntcp-coordinator .
+# For a graphics card, add: --build-arg TORCH=cuda
 
 FROM python:3.11-slim-bookworm AS build
+ARG TORCH=cpu
 COPY . /source
 RUN python -m venv /opt/fedntcp \
+ && if [ "$TORCH" = cpu ]; then /opt/fedntcp/bin/pip install --no-cache-dir --no-deps --constraint /source/constraints.txt \
+        --index-url https://download.pytorch.org/whl/cpu torch; fi \
  && /opt/fedntcp/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 FROM python:3.11-slim-bookworm AS base

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 import typer.core
 
-from fedntcp.commands import explain, extract, server, site, studies, terminal
+from fedntcp.commands import explain, extract, new, server, site, studies, terminal
 from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
@@ -26,6 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(studies.app)
+app.add_typer(new.app)
 app.add_typer(explain.app)
 app.add_typer(extract.app)
 app.add_typer(site.app, name="site")

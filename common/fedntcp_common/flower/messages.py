@@ -14,8 +14,8 @@ from flwr.serverapp import Grid
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MAX_MESSAGE_BYTES
 
-_ACTION = "fedntcp"
-_MESSAGE_TYPE = f"query.{_ACTION}"
+ACTION = "fedntcp"
+_MESSAGE_TYPE = f"query.{ACTION}"
 _PAYLOAD = "payload"
 _LIFETIME_S = 30 * 24 * 3600.0  # a paused study waits for its sites; Flower's default is 12 hours
 _UNANSWERED = "A message could not be answered. The coordinator is told only that."
@@ -63,7 +63,7 @@ def client_app(handle: Callable[[bytes], bytes]) -> ClientApp:
     """A site: one action, which passes the payload to `handle`."""
     app = ClientApp()
 
-    @app.query(_ACTION)
+    @app.query(ACTION)
     def _(message: Message, context: Context) -> Message:
         payload = payload_of(message)
         if payload is None:

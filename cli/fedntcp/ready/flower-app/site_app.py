@@ -1,0 +1,3 @@
+from fedntcp_client.deployment.flower_app import app
+
+__all__ = ["app"]
