@@ -1,5 +1,6 @@
 """`fedntcp new`: the ready studies and other files to start from."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +50,6 @@ def new(
 
 
 def _purpose(path: Path) -> str:
-    """The first sentence of its opening comment."""
+    """The start of its opening comment."""
     text = (path / "pyproject.toml" if path.is_dir() else path).read_text("utf-8")
-    return " ".join(line.lstrip("# ") for line in text.splitlines()[:3]).partition(". ")[0].rstrip(".") + "."
+    return re.split(r"[.:?] ", " ".join(line.lstrip("# ") for line in text.splitlines()[:3]))[0] + "."
