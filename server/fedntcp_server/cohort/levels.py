@@ -23,7 +23,7 @@ from fedntcp_common.protocol.requests.cohort_table import (
     WhichLevelsAreSmall,
 )
 from fedntcp_common.statistics.arrays import Bools
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import factors_of
 from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
@@ -65,8 +65,8 @@ class _Tabulator:
         fitted = [
             term for spec in study.models.values() if spec.learns for term in spec.inputs(study.all_variables).terms
         ]
-        self.is_fitted = any(parse_term(term).name == category.variable for term in fitted)
-        terms = (parse_term(term) for term in (*fitted, *study.subgroups))
+        self.is_fitted = any(term.name == category.variable for term in factors_of(fitted))
+        terms = factors_of((*fitted, *study.subgroups))
         self._known = [names.index(term.level) for term in terms if term.name == category.variable and term.level]
         """The levels whose counts a fit or a subgroup shows. They would hide nothing."""
 

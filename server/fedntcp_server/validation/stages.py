@@ -81,7 +81,7 @@ class Developed:
         """None for a model that selects nothing."""
         used = Counter(term for fold in self.folds for term in fold.model.equation.selected_terms())
         details = self.trained.details
-        selects = details.nca or details.preselected or details.steps is not None
+        selects = details.nca or details.preselected or details.steps is not None or getattr(details, "lasso", None)
         return {term: count / len(self.folds) for term, count in used.items()} if selects and self.folds else None
 
 
@@ -172,5 +172,7 @@ def _shared_order(spec: ModelSpec, models: list[Fitted]) -> Fitted | None:
     if not (isinstance(spec, PublishedSpec) and spec.learns):
         return None
     original = spec.model.fitted()
+    if any(model.equation != original.equation for model in models):  # a closed test revised it
+        return None
     steps = (step for model in models for step in model.recalibration[len(original.recalibration) :])
     return original if all(isinstance(step, LinearRecalibration) and step.slope > 0 for step in steps) else None

@@ -9,7 +9,7 @@ from fedntcp_common.protocol.requests.scoring import NAME_LENGTH
 from fedntcp_common.protocol.rounds import Topic
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.variables.declarations import predictor
-from fedntcp_common.variables.terms import EACH_GLAND, levels_of, parse_term
+from fedntcp_common.variables.terms import EACH_GLAND, factors_of, levels_of
 
 _MOST_NAMED = 4
 """Of models, and of dose metrics. More are counted."""
@@ -67,7 +67,7 @@ class Names:
         return f"{text}, in {named}".removeprefix(", in ") if models else text
 
     def _of_terms(self, terms: Iterable[str]) -> str:
-        names = dict.fromkeys(parse_term(term).name for term in terms)
+        names = dict.fromkeys(factor.name for factor in factors_of(terms))
         if len(names) > _MOST_NAMED and self._all and names.keys() >= self._all:
             return "all variables"
         return listed_briefly(self.variables(names, briefly=True))
