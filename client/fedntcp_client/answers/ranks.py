@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import scored, verified
-from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.answers.stored_scores import blurred, scored, verified
+from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.ranks import (
     BinCounts,
     Column,
@@ -25,11 +25,11 @@ from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN
 
 @answer.register
 def _histogram(request: Histogram, site: Participation) -> BinCounts:
-    require_pooling(request.part)
+    site.require_pooling(request.part)
     if request.part.folds:  # a shard's histogram would be one of a single outcome
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     if isinstance(of := request.of, Scores):
-        values, _ = scored(of, request.part, site)
+        values = blurred(scored(of, request.part, site)[0], of, request.part, site)
     else:
         values = site.column(of)[site.covered(of)]
     return BinCounts(counts=np.bincount(bin_of(values, request.edges()), minlength=HISTOGRAM_BINS))
@@ -37,7 +37,7 @@ def _histogram(request: Histogram, site: Participation) -> BinCounts:
 
 @answer.register
 def _count_bins(request: CountBins, site: Participation) -> BinCounts:
-    require_pooling(request.part)
+    site.require_pooling(request.part)
     values = site.column(request.of)[site.covered(request.of)]
     return BinCounts(counts=np.bincount(bin_of(values, request.edges), minlength=len(request.edges) + 1))
 

@@ -7,6 +7,7 @@ from typing import Any
 from fedntcp_client.records.ledger import LOST_ENTRIES, Entry, Ledger
 from fedntcp_common.protocol.budget import MAX_RUNS
 from fedntcp_common.protocol.requests.joining import Join
+from fedntcp_common.protocol.requests.site_groups import FORMING, CountGroup, GroupIsSmall
 from fedntcp_common.protocol.rounds import RefusalCode
 
 LOST_FILES = "lost files"
@@ -43,6 +44,8 @@ class History:
         self._approvals: dict[str, ApprovalHistory] = {}
         self._last: Entry | None = None
         self._unused: set[str] = set()
+        self._in_groups: dict[str, bool] = {}
+        """For each approval whose group has been checked, whether it went on to give its counts."""
 
     def approvals(self) -> dict[str, ApprovalHistory]:
         """The latest of each study that was not withdrawn, by the study's fingerprint."""
@@ -54,9 +57,9 @@ class History:
         return self._approvals
 
     def unused(self) -> set[str]:
-        """The IDs of the approvals that ended before the site answered anything under them."""
+        """The IDs of the approvals that ended before the site answered anything, or whose group was too small."""
         self.approvals()
-        return set(self._unused)
+        return self._unused | {own for own, counted in self._in_groups.items() if not counted}
 
     def _note(self, event: dict[str, Any]) -> None:
         kind, own = event["kind"], self._approvals.get(event.get("study", ""))
@@ -64,6 +67,10 @@ class History:
             self._unused.add(own.id)
         elif kind == "replied":
             self._unused.discard(event["approval"])
+            if GroupIsSmall.kind in event["requests"]:
+                self._in_groups.setdefault(event["approval"], False)
+            if CountGroup.kind in event["requests"]:
+                self._in_groups[event["approval"]] = True
         if kind == "approved":
             self._approvals[event["study"]] = ApprovalHistory(event["approval"])
         elif kind == "withdrawn":
@@ -76,6 +83,6 @@ class History:
         elif own and kind == "replied" and event["approval"] == own.id and not event["repeated"]:
             own.answers[event["round"]] = event["answers"]
             own.array_files = event.get("kept", 0)
-            if Join.kind not in event["requests"]:
+            if not event["requests"].keys() & {Join.kind, *FORMING}:
                 run = event.get("run") or " ".join(event["sites"])  # version 0.1.0 recorded only the sites
                 own.spent.setdefault(run, Counter()).update(event["requests"])

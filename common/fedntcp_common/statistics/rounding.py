@@ -4,7 +4,11 @@ An exact sum is an equation in the patients' values, and a few such equations ca
 about a fifth of the sampling error takes that away, and adds under 1% to the variance. Sums for fitting stay exact.
 """
 
+import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +16,22 @@ from numpy.typing import ArrayLike
 from fedntcp_common.statistics.arrays import Floats
 
 LARGEST_STEP_SE = 0.25
+
+_dither: ContextVar[bytes | None] = ContextVar("dither", default=None)
+
+
+@contextmanager
+def dithered(secret: bytes | None) -> Iterator[None]:
+    """For a member of a group of sites: each rounded value moves by a secret amount, of up to half a step.
+
+    The last digits of the group's total would else be those of the member with the finest step, which is the smallest.
+    The amount follows from the rounded value, so asking again tells nothing new.
+    """
+    token = _dither.set(secret)
+    try:
+        yield
+    finally:
+        _dither.reset(token)
 
 
 def rounded(values: ArrayLike, standard_errors: ArrayLike) -> Floats:
@@ -24,7 +44,13 @@ def rounded(values: ArrayLike, standard_errors: ArrayLike) -> Floats:
     """
     largest = np.maximum(LARGEST_STEP_SE * np.asarray(standard_errors), 1e-15 * np.abs(values) + 1e-300)
     step = np.exp2(np.floor(np.log2(largest)))
-    return np.asarray(np.rint(values / step) * step + 0.0)
+    steps = np.asarray(np.rint(values / step) + 0.0)
+    if secret := _dither.get():
+        pairs = np.stack(np.broadcast_arrays(steps, step), axis=-1).reshape(-1, 2)
+        words = [hashlib.blake2s(own.tobytes(), key=secret, digest_size=8).digest() for own in pairs]
+        moved = np.frombuffer(b"".join(words), "<i8").reshape(steps.shape) / 2**64
+        steps = steps + moved * np.where(steps == 0, np.sign(values) * np.sign(moved), 1)  # zero keeps its side
+    return np.asarray(steps * step)
 
 
 def rounded_total(values: Floats) -> float:
