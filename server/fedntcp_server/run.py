@@ -29,7 +29,7 @@ from fedntcp_server.federation.federation import Federation, OnRound
 from fedntcp_server.federation.joining import check_sites, convene, join
 from fedntcp_server.outputs.cautions import cautions
 from fedntcp_server.outputs.results_folder import check_output, write_output
-from fedntcp_server.outputs.saved_models import model_file, pool_offset
+from fedntcp_server.outputs.saved_models import model_file, pool_offset, with_training_data
 from fedntcp_server.results import (
     CohortTable,
     Comparison,
@@ -114,7 +114,7 @@ def run_study(
     )
     shorten_descriptions(results)
     results.cautions = cautions(study, results) if results.pools else []
-    write_output(out, study, results, found.files)
+    write_output(out, study, results, with_training_data(found.files, results))
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return results
 

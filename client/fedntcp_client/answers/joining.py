@@ -10,6 +10,7 @@ from fedntcp_client.study.participation import Participation
 from fedntcp_common import __version__
 from fedntcp_common.protocol.requests.joining import Join, JoinReply, reference_values
 from fedntcp_common.protocol.rounds import roster_digest
+from fedntcp_common.protocol.version import PROTOCOL
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.privacy import unless_small
 
@@ -24,6 +25,7 @@ def _join(request: Join, site: Participation) -> JoinReply:
         approval=site.approval.id,
         roster=roster_digest(site.approval.roster),
         version=__version__,
+        protocol=PROTOCOL,
         phantom=reference_values(site.approval.study),
         min_count=site.min_count,
         synthetic=site.site_file.synthetic,

@@ -18,7 +18,7 @@ MOST_BLOCKS = 100
 
 
 def shard_secret(keys: SiteKeys) -> bytes:
-    return derive_key(keys.mask.private_bytes_raw(), "blocks")
+    return keys.shards
 
 
 def random_shards(

@@ -12,12 +12,13 @@ from fedntcp_client.cohort.shards import random_shards, shard_secret
 from fedntcp_client.intake.site_file import SiteFile, read_site_file
 from fedntcp_client.records.answers import answers_path
 from fedntcp_client.records.array_store import ArrayStore, count_array_files
-from fedntcp_client.records.history import LOST_FILES, ApprovalHistory, History
+from fedntcp_client.records.history import LOST_FILES, PURGED, ApprovalHistory, History
 from fedntcp_client.records.keys import site_keys
 from fedntcp_client.records.ledger import Ledger
 from fedntcp_client.study.approval import Approval, cohort_digest, cohort_for, status_of
 from fedntcp_client.study.earlier_cohorts import CohortRecord, earlier_shards, to_set_aside
 from fedntcp_client.study.participation import Participation
+from fedntcp_client.study.purged_cohorts import purged_cohorts, read_cohort
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import beside, private_folder, write_atomically
 from fedntcp_common.io.progress import Progress
@@ -62,7 +63,7 @@ class Approvals:
         own, privacy = self.find(study.fingerprint), stricter(self.site.privacy, study.privacy)
         if own and own.privacy == privacy and cohort_digest(same := cohort.without(own.set_aside)) == own.cohort:
             return same
-        if not (earlier := self._earlier_cohorts(study)):
+        if not (earlier := self._earlier_cohorts(study, cohort)):
             return cohort
         aside = to_set_aside(CohortRecord.of(study, cohort), earlier, privacy.min_count, shard_secret(self.keys))
         return cohort.without(compress(cohort.patient_ids, aside))
@@ -88,7 +89,7 @@ class Approvals:
             if goes_on and encode(earlier) == encode(approval.model_copy(update={"id": earlier.id})):
                 return earlier
         else:
-            shards = self._shards(approval, cohort, earlier_shards(cohort, self._earlier_cohorts(study)))
+            shards = self._shards(approval, cohort, earlier_shards(cohort, self._earlier_cohorts(study, cohort)))
             approval = approval.model_copy(update={"shards": shards})
         self.ledger.append(
             {
@@ -135,7 +136,7 @@ class Approvals:
             if not own.is_lost
             and (names & set(own.answers.values()) or count_array_files(self._folder(own.id)) < own.array_files)
         ]
-        recorded = {name for event in events if event["kind"] == LOST_FILES for name in event["answers"]}
+        recorded = {name for event in events if event["kind"] in (LOST_FILES, PURGED) for name in event["answers"]}
         return sorted(names - recorded), approvals
 
     def record_losses(self) -> bool:
@@ -221,7 +222,7 @@ class Approvals:
             record = CohortRecord.of(study, cohort, approval.shards or self._shards(approval, cohort, None))
             write_atomically(path, encode(record), private=True)
 
-    def _earlier_cohorts(self, study: Study) -> list[CohortRecord]:
+    def _earlier_cohorts(self, study: Study, cohort: Cohort) -> list[CohortRecord]:
         """All that the site has answered for or still may, but for an unused approval of this study. Latest first."""
         for approval in self.all():
             if not self._cohort_path(approval.id).exists():  # version 0.1.0 kept none, but the data may be unchanged
@@ -229,16 +230,9 @@ class Approvals:
                     self._load(approval.study.fingerprint, None)
         own = self._history.approvals().get(study.fingerprint)
         unused = self._history.unused() | ({own.id} if own and own.is_unused else set())
-        records = []
-        for path in sorted(self.records.glob("cohorts/*.cohort"), key=lambda path: -path.stat().st_mtime_ns):
-            try:
-                records += [] if path.stem in unused else [decode(path.read_bytes(), CohortRecord)]
-            except MalformedError:
-                raise InputError(
-                    f"{path}: damaged. Restore it from a backup. If you delete it, a new study could differ from "
-                    "that earlier one by a single patient."
-                ) from None
-        return records
+        paths = sorted(self.records.glob("cohorts/*.cohort"), key=lambda path: -path.stat().st_mtime_ns)
+        records = [read_cohort(path) for path in paths if path.stem not in unused]
+        return records + purged_cohorts(self.records, cohort.patient_ids, self.keys.shards)
 
     def _shards(self, approval: Approval, cohort: Cohort, earlier: Ints | None) -> tuple[int, ...]:
         if not cohort.outcomes:

@@ -16,7 +16,6 @@ from fedntcp_client.records.group_sizes import watching_selections
 from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_client.records.ledger import LostEntriesError
 from fedntcp_client.study.participation import Participation
-from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.io.wire import MalformedError, decode, encode
@@ -32,6 +31,7 @@ from fedntcp_common.protocol.rounds import (
     RoundReply,
     roster_digest,
 )
+from fedntcp_common.protocol.version import PROTOCOL
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Gate:
 
     def _reply(self, batch: Round, round_digest: str) -> bytes:
         joining = any(isinstance(request, Join) for request in batch.requests)
-        if batch.participants and batch.version != __version__:
+        if batch.participants and batch.protocol != PROTOCOL:
             raise RefusalError(RefusalCode.OTHER_VERSION)
         site = self._approvals.participation(batch.study, joining)
         asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}

@@ -8,10 +8,10 @@ from fedntcp_client.cohort.build_cohort import build_cohort
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.cohort.columns import Columns
 from fedntcp_client.intake.site_file import SiteFile
-from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.io.wire import Message
 from fedntcp_common.models.base import trusting_models
+from fedntcp_common.protocol.obstacles import Obstacle, ObstacleError
 from fedntcp_common.protocol.requests.base import Digest
 from fedntcp_common.protocol.requests.joining import SiteStatus
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
@@ -58,19 +58,22 @@ def unchecked_parts(study: Study) -> str:
 def cohort_for(site: SiteFile, study: Study, progress: Progress | None = None) -> Cohort:
     """The patients that the site would contribute. Raises InputError for a study that it must not approve."""
     if (study.privacy.min_count or site.privacy.min_count) < site.privacy.min_count:
-        raise InputError(
+        raise ObstacleError(
+            Obstacle.MIN_COUNT,
             f"The study sets privacy.min_count = {study.privacy.min_count}, below site '{site.name}''s "
-            f"{site.privacy.min_count}. A study cannot lower a site's rules: raise or remove the study's value."
+            f"{site.privacy.min_count}. A study cannot lower a site's rules: raise or remove the study's value.",
         )
     if site.privacy.validation_only and study.trains_at(site.name):
-        raise InputError(
+        raise ObstacleError(
+            Obstacle.VALIDATION_ONLY,
             f"Site '{site.name}' is set to privacy.validation_only, but the study would train there. "
-            f"Add '{site.name}' to the study's external_sites."
+            f"Add '{site.name}' to the study's external_sites.",
         )
     if site.privacy.checked_studies_only and (unchecked := unchecked_parts(study)):
-        raise InputError(
+        raise ObstacleError(
+            Obstacle.CHECKED_ONLY,
             f"Site '{site.name}' is set to privacy.checked_studies_only, but it cannot check the requests for "
-            f"{unchecked}. Leave that out of the study, or remove the setting from the site file."
+            f"{unchecked}. Leave that out of the study, or remove the setting from the site file.",
         )
     cohort = build_cohort(site, study.needs, progress)
     if study.segmentation is None:

@@ -71,7 +71,7 @@ class RefusalCode(StrEnum):
     VALIDATION_ONLY = "it takes part in validation only"
     BUDGET_SPENT = "the study has used all the requests that were approved"
     RESTORED = "its state folder was restored from a backup, or has lost files, since it approved the study"
-    OTHER_VERSION = "it runs another version of fedntcp than the coordinator"
+    OTHER_VERSION = "its release of fedntcp has another protocol than the coordinator's"
     UNAVAILABLE = "it cannot read its data or write its records at present; its own log names the file"
     OUT_OF_RANGE = "a sum was not finite or too large to mask; check the predictors' units"
     DIVERGED = "a network's update was not finite, or huge; lower its learning_rate"
@@ -152,7 +152,9 @@ class Round(Message):
     roster: Digest | None = None
     """A probe can ask whether the approval is of this roster."""
     version: str | None = Field(default=None, exclude_if=lambda version: version is None)
-    """The coordinator's, once the sites have joined. A site that runs another refuses the round."""
+    """The coordinator's release, once the sites have joined. Another release may ask otherwise, so it names the run."""
+    protocol: str | None = Field(default=None, exclude_if=lambda protocol: protocol is None)
+    """The coordinator's, once the sites have joined. A site that has another refuses the round."""
     participants: dict[str, Participant] = Field(default_factory=dict, alias="seats")
     """Empty until the sites have joined."""
     min_count: int = Field(default=1, ge=1, le=1000)

@@ -22,7 +22,7 @@ async def site_results(members: Members, left_out: Sequence[str]) -> dict[str, S
             reason="The coordinator chose to go on without this site.",
         )
         if join_reply := members.join_replies.get(site):
-            result.status = join_reply.status
+            result.status, result.software = join_reply.status, f"fedntcp {join_reply.version[:60]}"
             result.reason = None if join_reply.status == "full" else members.why_silent(site)
             result.n, result.events, result.excluded = join_reply.patients, join_reply.events, join_reply.excluded
             result.exclusions = {reason.value: count for reason, count in (join_reply.exclusions or {}).items()}

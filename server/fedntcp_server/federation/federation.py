@@ -17,6 +17,7 @@ from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, Su
 from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCode, ReturnedTotals, Round, RoundReply
 from fedntcp_common.protocol.tags import MODULUS
 from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
+from fedntcp_common.protocol.version import PROTOCOL
 from fedntcp_common.statistics.arrays import Bools
 from fedntcp_server.federation.batching import Task, ask, both, drive
 from fedntcp_server.federation.merging import exchange_merged
@@ -98,9 +99,8 @@ class Federation:
             )
         return Round(
             study=self._fingerprint,
-            version=__version__
-            if self.participants
-            else None,  # any version can read a request to join, and name its own
+            version=__version__ if self.participants else None,
+            protocol=PROTOCOL if self.participants else None,  # any release can read a request to join
             participants=self.participants,
             min_count=self.min_count,
             requests=tuple(requests),

@@ -10,6 +10,7 @@ from fedntcp_common.io.lists import some
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.joining import Join, JoinReply, reference_values
 from fedntcp_common.protocol.rounds import Participant
+from fedntcp_common.protocol.version import PROTOCOL, release_in_words
 from fedntcp_common.study.privacy import MIN_PATIENTS_WITH_INFERABLE_COUNTS
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -69,14 +70,14 @@ def _check_definitions(study: Study, join_replies: dict[str, JoinReply]) -> None
                 join_reply.phantom.get(name, math.nan), value, rel_tol=PHANTOM_TOLERANCE, abs_tol=PHANTOM_TOLERANCE
             )
         ]
-        if join_reply.version != __version__:
-            faults.append(f"site '{site}' runs fedntcp {join_reply.version[:20]!r}")
+        if join_reply.protocol != PROTOCOL:
+            faults.append(f"site '{site}' runs {release_in_words(join_reply.version, join_reply.protocol)}")
         elif differing:
             faults.append(f"site '{site}' computes other values for the test phantom ({', '.join(differing[:3])})")
     if faults:
         raise InputError(
-            f"The study cannot start: {'; '.join(faults)}. Install fedntcp {__version__} there, unchanged, "
-            "as at the coordinator."
+            f"The study cannot start: {'; '.join(faults)}. Install {release_in_words(__version__, PROTOCOL)} there, "
+            "unchanged, or another release with that protocol."
         )
 
 

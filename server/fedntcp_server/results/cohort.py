@@ -91,6 +91,8 @@ class SiteResult(Record):
     """The variables that were imputed from the other sites' sums, since this one has few values of them or none."""
     joins_grades: bool = False
     """For fits, the site joined a grade that few of its patients have with its neighbour."""
+    software: str | None = None
+    """The release with which the site joined the run."""
     synthetic: bool = False
     min_count: int | None = None
     automatic_contours: dict[str, int | None] | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
-from fedntcp_client.records.history import LOST_FILES
+from fedntcp_client.records.history import LOST_FILES, NEW_KEYS, OBSTACLE, PURGED
 from fedntcp_client.records.ledger import LOST_ENTRIES, Entry
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.rounds import RefusalCode
@@ -70,6 +70,13 @@ def _sentence(series: Sequence[Entry], study: str) -> str:
             f"Lost files: {len(event['answers'])} stored answers are missing, so their values cannot be shown. "
             f"Approvals that end here for a missing file: {len(event['approvals'])}."
         )
+    if event["kind"] == PURGED:
+        cohort = "was deleted too" if event["cohort_forgotten"] else "is kept, with hashes in place of the IDs"
+        return f"Purged {study}: its patients' data and stored answers were deleted. The record of its cohort {cohort}."
+    if event["kind"] == NEW_KEYS:
+        return f"Replaced the site's keys. Their fingerprint was {event['old']}, and is now {event['new']}."
+    if event["kind"] == OBSTACLE:
+        return f"Noted for the coordinator, about the proposal '{event['proposed']}', that {event['reason']}."
     match event["kind"]:
         case "joined":
             return f"Joined '{event['federation']}' at {event['address']} (invitation {event['invitation']})."

@@ -10,6 +10,7 @@ from fedntcp_client.pages.ledger_page.log import LOSSES, is_refusal, log_lines, 
 from fedntcp_client.pages.ledger_page.naming import Names
 from fedntcp_client.pages.ledger_page.sent import SentAnswer, SentAs, sent_answers
 from fedntcp_client.records.answers import answers_path
+from fedntcp_client.records.history import PURGED
 from fedntcp_client.records.ledger import LOST_ENTRIES, Entry
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.disclosure import EXCEPTIONS
@@ -77,6 +78,8 @@ class StudySummary:
         """The answer in a few words."""
         if any(row.smallest_group == 1 for row in self._readable):
             return "Yes, in some counts or sums"
+        if self._of_kind(PURGED):
+            return "No longer recorded"
         if self._is_incomplete or any(row.unmeasured for row in self.rows):
             return "Not fully recorded"
         return "Only within masked totals" if any(row.smallest_group == 1 for row in self._masked) else "No"
@@ -113,6 +116,8 @@ class StudySummary:
                 "Version 0.1.0 did not record group sizes or the variable of each value, so they are not known for "
                 f"its answers. Its rule was that a released group has at least {self.min_count} patients."
             )
+        if purges := self._of_kind(PURGED):
+            yield f"The study was purged on {purges[-1].time:%Y-%m-%d}, so the values sent before then cannot be shown."
         if self._is_incomplete:
             yield "Part of the ledger or of its stored answers is lost, so more may have been sent than is shown here."
         yield from (text for kind, text in EXCEPTIONS.items() if kind in self._kinds)

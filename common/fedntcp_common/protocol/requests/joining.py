@@ -24,7 +24,9 @@ class JoinReply(Reply):
     roster: Digest
     """A fingerprint of the sites' public keys, as this site approved them."""
     version: str
-    """The installed version of fedntcp."""
+    """The installed release of fedntcp."""
+    protocol: str | None = None
+    """The versions of its protocol and of its dose features."""
     phantom: dict[str, float]
     """Dose features of a built-in digital phantom, which show that all sites calculate dose in the same way."""
     min_count: int
