@@ -6,6 +6,7 @@ import stat
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 from scipy.special import expit
 from scipy.stats import norm
 
@@ -168,3 +169,24 @@ def test_what_cannot_differ_between_plans_is_refused(exports, tmp_path):
     (tmp_path / "plan_comparison.csv").write_text("mine")
     with pytest.raises(InputError, match="did not write"):
         compared(exports, out=tmp_path)
+
+
+def test_the_check_for_phases_holds_in_a_cohort_that_workers_read(tmp_path):
+    for number in range(5):
+        write_plans(tmp_path, f"p{number}", VMAT=(1, 25), IMPT=(0.4, 10) if number == 3 else (0.9, 25))
+    table = compared(tmp_path)
+    assert set(table.patient_id[table.risk.isna()]) == {"p3"}
+    assert table.difference.mean() == pytest.approx(beetz(31.5) - beetz(35), abs=1e-4)
+
+
+def test_dose_volumes_are_compared_and_two_courses_are_not_added(tmp_path):
+    (tmp_path / "v1").mkdir()
+    mask = np.pad(np.ones((4, 4, 4)), 3)
+    for name, values in {"Parotid_L": mask, "dose_a": 60 - 20 * mask, "dose_b": 60 - 35 * mask}.items():
+        image = sitk.GetImageFromArray(values)
+        image.SetSpacing((2, 2, 3))
+        sitk.WriteImage(image, tmp_path / f"v1/{name}.nii.gz")
+    model = write_model(tmp_path, '"Parotid_L.D98" = 0.04')
+    table = fedntcp.compare_plans(model, tmp_path, ["dose_a", "dose_b"])
+    assert table.risk.tolist() == pytest.approx(expit([-0.4, -1]), abs=1e-3)
+    assert "a sum of alternatives" in fedntcp.compare_plans(model, tmp_path, ["dose_a", "dose_a + dose_b"]).problems[0]

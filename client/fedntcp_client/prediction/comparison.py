@@ -55,7 +55,8 @@ class Row(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.model if self.grade_or_worse is None else f"{self.model}, grade {self.grade_or_worse} or worse"
+        grade = "" if self.grade_or_worse is None else f", grade {self.grade_or_worse} or worse"
+        return self.model + grade + (self.horizon and f", by {self.horizon}")
 
     @property
     def risks(self) -> tuple[float, float, float]:
@@ -172,7 +173,10 @@ def _check_courses(
     sources = [replace(plan.sources(protons), patient_id=str(number)) for number, plan in enumerate(plans)]
     with open_cache(data.site.cache) as cache:
         for number, course in map_cached(course_of, reading_of(data.site.imaging), sources, cache, progress):
-            plans[int(number)].course = course if isinstance(course, Course) else None
+            if isinstance(course, Course):
+                plans[int(number)].course = course
+            else:
+                plans[int(number)].problem = course.cause
     by_patient: dict[str, list[int]] = {}
     for at, plan in enumerate(plans):
         by_patient.setdefault(plan.key, []).append(at)
@@ -185,7 +189,7 @@ def _check_courses(
         problem = same_dose(chosen) or ("" if are_whole else doubt)
         unused = ", ".join(unused_plans(key, alternatives, protons))
         for at in places:
-            plans[at].problem = problem
+            plans[at].problem = plans[at].problem or problem
             plans[at].flag = f"Not used: {unused}. If that is a phase, join it with +." if unused else ""
 
 

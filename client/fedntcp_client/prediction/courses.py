@@ -35,10 +35,10 @@ class Course:
         return float(sum(eqd2_gy(peak_gy, count, _TUMOUR_ALPHA_BETA_GY) for peak_gy, count in phases))
 
 
-def course_of(reading: Reading, sources: Sources) -> Course:
+def course_of(request: Reading, sources: Sources) -> Course:
     peaks_gy = []
     with suppress(NotComputable):  # measuring the organs reports that
-        case = Case(sources, reading)
+        case = Case(sources, request)
         case.check_dose()
         if case.has_only_dvhs:  # an organ's own dose may differ to any degree
             rois = [own for own in read_dvh_rois(sources) if _reaches_the_peak(own.name) and not own.is_empty()]

@@ -99,6 +99,7 @@ class PatientData:
                 f"--set {absent[0].name}=VALUE, or as a column of the --clinical table."
                 + (" Dose metrics can also come from a folder of exports." if any(map(metric_of, absent)) else "")
                 + (" The value 'unknown' is imputed." if set(absent) & set(needs.imputed) else "")
+                + (" Other headers or codes need a site file." if near else "")
                 + (f" In {table.source}: {near}" if near.startswith("Did") else "")
             )
         if tabulated and not self.given.table_dose:

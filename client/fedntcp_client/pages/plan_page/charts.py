@@ -41,12 +41,14 @@ class Charts:
         axes.set_xlim(0, highest_gy)
         return _address(axes)
 
-    def differences(self, differences: Sequence[float], plan: int) -> str:
+    def differences(self, differences: Sequence[float], plan: int, span: Sequence[float]) -> str:
+        """`span` are those of all models, which share one scale."""
         axes = _axes("Patients, in order", "Difference (points)")
         edges = np.arange(len(differences) + 1) + 0.5
         axes.stairs(100 * np.sort(differences), edges, fill=True, color=COLOURS[plan])
         axes.axhline(0, color="#1c2430", linewidth=0.8)
         axes.set(xlim=edges[[0, -1]], xticks=[1, len(differences)])
+        axes.set_ylim(105 * min(-0.005, *span), 105 * max(0.005, *span))
         axes.grid(False, axis="x")
         return _address(axes)
 

@@ -95,7 +95,7 @@ def _patients(comparison: Comparison, charts: Charts, progress: Progress | None)
 def _values(plans: dict[str, PatientPlan], comparison: Comparison) -> dict[str, dict[str, str]]:
     values: dict[str, dict[str, str]] = {}
     for label, plan in plans.items():
-        for (name, predictor), value in list(plan.values.items()):
+        for (name, predictor), value in sorted(plan.values.items(), key=lambda item: not item[0][1].dose):
             model = comparison.models[name]
             title = f"{predictor.name} ({dose_in_words(model)})" if depends_on_dose(predictor) else predictor.name
             if math.isnan(value):
