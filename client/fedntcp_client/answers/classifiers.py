@@ -49,7 +49,7 @@ def _margin_step(request: MarginStep, site: Participation) -> MarginSums:
     gradient = (shortfall * sign) @ features * np.float32(-2 / glands)
     # Only the patients inside the margin count, so a gradient could be the sum of a few patients' rows.
     by_patient = shortfall.reshape(len(shortfall), glands, -1).sum(axis=1)
-    gradient[rests_on_few(by_patient, site.min_count)] = 0
+    gradient[rests_on_few(by_patient, site.min_count_alone)] = 0
     note_sizes(np.count_nonzero(by_patient, axis=1).tolist())
     return MarginSums(loss=np.square(shortfall).sum(axis=1, dtype=float) / glands, gradient=gradient)
 

@@ -89,7 +89,7 @@ def _recalibration_sums(followed: FollowedRecalibration, site: Participation) ->
     scores, judged = recalibration_scores(start.model, start.part, start.scores, site)
     design = basis.design(scores)
     risks = expit(logits := basis.offset(scores) + design @ followed.fit.coefficients)
-    withheld = rests_on_few(judged.weight * risks * (1 - risks), site.min_count)
+    withheld = rests_on_few(judged.weight * risks * (1 - risks), site.min_count_alone)
     return packed(likelihood(design, logits, judged.weight * judged.event, judged.weight), bool(withheld))
 
 
@@ -98,7 +98,7 @@ def _with_information(followed: FollowedRegression, first: Floats, site: Partici
     information, weights = np.zeros((len(first) - 1,) * 2), np.zeros(1)
     if first[0] > _IMPOSSIBLE:
         information, weights, _ = _curvature(followed, site)
-    return packed(Likelihood(first[0], first[1:], information), bool(rests_on_few(weights, site.min_count)))
+    return packed(Likelihood(first[0], first[1:], information), bool(rests_on_few(weights, site.min_count_alone)))
 
 
 def _curvature(followed: FollowedRegression, site: Participation, trend: bool = False) -> list[Floats]:

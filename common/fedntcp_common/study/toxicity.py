@@ -22,6 +22,7 @@ from fedntcp_common.statistics.links import logit
 from fedntcp_common.study.eligibility import MAX_CRITERIA, parse_criterion
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.study.privacy import StudyPrivacy
+from fedntcp_common.study.site_groups import asked_as, check_groups
 from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
 from fedntcp_common.variables.imputation import Encoding, imputable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs
@@ -57,6 +58,7 @@ class ToxicityStudy(Settings):
     """A file that has this table holds a `SegmentationStudy`."""
     contours: Contouring | None = None
     external_sites: tuple[Name, ...] = ()
+    site_groups: dict[Name, tuple[Name, ...]] = Field(default_factory=dict, exclude_if=lambda groups: not groups)
     leave_one_site_out: bool = False
     cross_validation: CrossValidation | None = None
     inner_folds: int = Field(default=5, ge=2, le=10)
@@ -163,7 +165,7 @@ class ToxicityStudy(Settings):
         return float(logit(self.threshold)) - 1e-11
 
     def trains_at(self, site: str) -> bool:
-        return self.learns and site not in self.external_sites
+        return self.learns and asked_as(site, self.site_groups) not in self.external_sites
 
     def _published(self) -> list[tuple[str, PublishedSpec]]:
         return [(name, spec) for name, spec in self.models.items() if isinstance(spec, PublishedSpec)]
@@ -180,6 +182,7 @@ class ToxicityStudy(Settings):
     def _says_who_is_studied(self) -> Self:
         if not self.outcome:
             raise ValueError("the key 'outcome' is missing. Add it")
+        check_groups(self.site_groups, self.external_sites, self.models)
         for text in self.include:
             try:
                 name = parse_criterion(text, self.all_variables).name
