@@ -22,6 +22,7 @@ async def _knn(spec: KnnSpec, consortium: Consortium) -> Trainer:
             centres=tuple(centres.tolist()),
             scales=tuple(scales.tolist()),
             neighbours=1,
+            kernel="gaussian",
             centroids=(points.values - centres) / scales,
             votes=np.where(points.outcome, points.patients, -points.patients),
         )
