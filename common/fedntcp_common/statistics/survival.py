@@ -22,6 +22,8 @@ class RiskSets:
 
     def tie_shares(self, counted: Floats) -> Floats:
         """For each event that is counted (1, not 0), the share of its ties that have left the risk set."""
+        if counted.ndim > 1 and counted.all():  # as in the fits that leave out another site
+            counted = counted[0]
         before = np.cumsum(counted, axis=-1) - counted
         return np.asarray((before - before[..., self._tie_starts[self._tie]]) / np.maximum(self._tied(counted), 1))
 
