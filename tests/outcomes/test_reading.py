@@ -137,6 +137,15 @@ def test_a_time_of_zero_or_less_and_an_unknown_status_exclude_the_patient(read):
     assert reasons == ["SHORT_FOLLOW_UP", "INVALID_VALUE", "MISSING_OUTCOME", "MISSING_OUTCOME", "INVALID_VALUE"]
 
 
+def test_a_column_that_is_filled_in_only_at_an_event_is_refused(read):
+    with pytest.raises(InputError, match="censored patients have no time"):
+        read(TABLE.assign(years=TABLE.years.where(TABLE.status > 0)))
+    with pytest.raises(InputError, match="censored patients have no time"):
+        read(dated()[1].assign(visit=""), FROM_DATES, IN_YEARS)
+    with pytest.raises(InputError, match="Write 0 for the censored"):
+        read(TABLE.assign(status=TABLE.status.where(TABLE.status == 1)))
+
+
 def page_rows(folder, table, kind, outcome, body):
     study = read_study(write_study(folder, body + model("m", kind, ["dose"]), outcome=outcome))
     write_check_page(read_site_file(write_sites(folder, table)["a"]), study.needs, folder / "check.html")

@@ -243,3 +243,12 @@ def test_a_study_names_the_term_whose_odds_are_not_proportional(tmp_path):
     table["grade"] = table.grade.mask((table.smoker == 1) & (table.grade == 2) & (table.index % 4 > 0), 3)
     test = run(tmp_path, table, BY_SITE + model("m", "ordinal", TERMS), outcome=GRADED)[0]["models"]["m"]["assumption"]
     assert test["terms"]["smoker"] < 0.001 and test["p_value"] < 0.01 and test["terms"]["age"] > 0.01
+
+
+def test_the_manuals_cox_model_gives_the_risk_that_the_manual_says(tmp_path, exact):
+    page = (Path(__file__).parents[2] / "docs/outcomes.md").read_text(encoding="utf-8")
+    equation = page.partition("[equation]\n")[2].partition("```")[0].replace("Bone_Mandible.D25", "dose")
+    table = made_up_times({"a": 150}).rename(columns={"smoker": "extractions"})
+    results, _ = run(tmp_path, table, published(tmp_path, "m", equation), outcome=timed(horizon=5))
+    risks = 1 - 0.9 ** np.exp(-2 + 0.04 * table.dose + 0.5 * table.extractions)
+    assert results["models"]["m"]["external"]["pooled"]["expected_events"] == pytest.approx(risks.sum(), rel=1e-3)

@@ -18,6 +18,7 @@ from fedntcp_common.variables.declarations import Variable
 
 _LONGEST_FOLLOW_UP_MONTHS = 600
 _RARE_FOLLOW_UP_MONTHS = 300
+_ENOUGH_FOR_A_PATTERN = 5
 _OTHER_UNIT = 6
 """Follow-up so many times longer or shorter than the horizon may be in another unit."""
 
@@ -31,6 +32,7 @@ def read_times(
     status = _read_status(clinical, endpoint.event, variables.get(endpoint.event, Variable()))
     declared = variables.get(endpoint.time, Variable())
     time = _read_time(clinical, endpoint.time, declared, unit, may_be_empty=False, status=status.values)
+    _refuse_gaps_by_outcome(clinical, endpoint, time.values, status.values)
     for column in (time, status):
         screening.exclude_invalid(column)
         screening.exclude_empty(column, ExclusionReason.MISSING_OUTCOME)
@@ -95,6 +97,23 @@ def _read_status(clinical: ClinicalTable, name: str, declared: Variable) -> Tabl
             "If nobody is censored, give codes = { 1 = 1, 2 = 2 }.",
         )
     return column
+
+
+def _refuse_gaps_by_outcome(clinical: ClinicalTable, endpoint: Endpoint, time: Floats, status: Floats) -> None:
+    """A column that is filled in only at an event would leave a cohort in which nearly everyone has one."""
+    assert endpoint.time and endpoint.event
+    censored, others = np.isnan(time[status == CENSORED]), np.isnan(time[status > CENSORED])
+    if censored.sum() >= _ENOUGH_FOR_A_PATTERN and others.size and censored.mean() - others.mean() > 0.5:
+        raise clinical.fault(
+            endpoint.time,
+            f"{censored.sum()} of the {censored.size} censored patients have no time, and leaving them out would raise "
+            "the risk. Give them the time, or the date, of their last contact.",
+        )
+    blank = np.isnan(status) & ~np.isnan(time)
+    if blank.sum() >= _ENOUGH_FOR_A_PATTERN and others.size and not censored.size:
+        raise clinical.fault(
+            endpoint.event, f"{blank.sum()} patients have no status, and none has 0. Write 0 for the censored patients."
+        )
 
 
 def _refuse_other_unit(clinical: ClinicalTable, name: str, times: Floats, horizon: float, unit: str | None) -> None:
