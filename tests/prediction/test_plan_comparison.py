@@ -113,7 +113,7 @@ def test_two_plans_that_the_planning_system_added_are_phases(tmp_path):
 def test_each_alternative_may_have_a_folder(tmp_path):
     write_plans(tmp_path / "photons", Plan=(1, 25))
     write_plans(tmp_path / "photons", "p2", Plan=(1, 25))
-    write_plans(tmp_path / "protons", Plan=(0.9, 25))
+    (write_plans(tmp_path / "protons", Plan=(0.9, 25)) / "p1/RS.dcm").unlink()
     table = compared([tmp_path / "photons", tmp_path / "protons"], None)
     assert table.plan.tolist() == ["photons", "protons"] * 2
     assert table.risk.tolist() == pytest.approx([beetz(35), beetz(31.5), beetz(35), np.nan], abs=1e-4, nan_ok=True)
@@ -133,6 +133,9 @@ def test_a_table_names_each_patients_plans_and_a_site_file_the_rest(tmp_path):
     plans.write_text("patient_id;Photons;protons plan;Protons fractions;comment\np1;VMAT;IMPT;;x\nP2;A;B;24 of 25;\n")
     table = fedntcp.compare_plans(BEETZ, tmp_path / "site.toml", plans)
     assert table.risk.tolist() == pytest.approx([beetz(35), beetz(31.5), beetz(35, 1), beetz(31.5 * 0.96, 1)], abs=1e-4)
+    plans.write_text("patient_id,age,photons,protons\np1,63,VMAT,IMPT\n")
+    with pytest.raises(InputError, match="no cell under 'age' names a plan"):
+        fedntcp.compare_plans(BEETZ, tmp_path / "site.toml", plans)
     plans.write_text("patient_id,photons,protons\np9,VMAT,IMPT\n")
     with pytest.raises(InputError, match="row 2: no files have this ID"):
         fedntcp.compare_plans(BEETZ, tmp_path / "site.toml", plans)
@@ -190,3 +193,19 @@ def test_dose_volumes_are_compared_and_two_courses_are_not_added(tmp_path):
     table = fedntcp.compare_plans(model, tmp_path, ["dose_a", "dose_b"])
     assert table.risk.tolist() == pytest.approx(expit([-0.4, -1]), abs=1e-3)
     assert "a sum of alternatives" in fedntcp.compare_plans(model, tmp_path, ["dose_a", "dose_a + dose_b"]).problems[0]
+
+
+def test_a_plans_name_matches_however_its_accents_are_stored(tmp_path):
+    folder = dvh_exports.write(tmp_path, dvh_exports.eclipse(plans=(("Plan: Arcs", 1), ("Plan: Prot\u00f3n", 0.9))))
+    table = fedntcp.compare_plans(write_model(tmp_path, '"Rectum.Dmean" = 0.04'), folder, ["Arcs", "Proto\u0301n"])
+    assert table.risk.tolist() == pytest.approx(expit([-0.4, -0.56]), abs=1e-4)
+
+
+def test_a_real_export_with_two_plans_gives_what_extract_gives_for_each(shared_data, tmp_path):
+    folder, plans = shared_data / "dicom/brain-two-plans", ["imrt 4", "VMAT"]
+    table = fedntcp.compare_plans(write_model(tmp_path, '"Brainstem.Dmean" = 0.04'), folder, plans)
+    means_gy = np.array([fedntcp.extract(folder, "Brainstem", "Dmean", True, plan=own).iloc[0, 1] for own in plans])
+    assert abs(np.diff(means_gy)) > 0.01
+    assert table.risk.tolist() == pytest.approx(expit(-2 + 0.04 * means_gy))
+    apart = fedntcp.compare_plans(tmp_path / "own.toml", [folder / "imrt", folder / "vmat"])
+    assert apart.risk.tolist() == table.risk.tolist()

@@ -10,8 +10,9 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import fedntcp
-from federations import command
+from federations import command, logistic, made_up_cohort, run
 from fedntcp import InputError
+from fedntcp_common.models.model_file import read_model
 from fedntcp_common.models.published import find_model
 from images import dvh_exports
 from images.exports import box_eqd2
@@ -175,6 +176,25 @@ def test_a_missing_value_is_imputed_marked_and_widens_the_interval(tmp_path):
     assert np.isnan(fedntcp.predict(model, table, table_dose="physical").risk[3])
     with pytest.raises(InputError, match="needs age"):
         fedntcp.predict(model, table.drop(columns="age"), table_dose="physical")
+
+
+def test_values_far_from_the_training_data_are_flagged(tmp_path):
+    table = made_up_cohort({"a": 150, "b": 150, "c": 60}).rename(columns={"dose": "Bone_Mandible.D30"})
+    table["Bone_Mandible.D30"] += np.where(table.site == "c", 40, 15)
+    body = 'external_sites = ["c"]\n' + logistic("m", ["Bone_Mandible.D30", "age"], 'dose = "physical"')
+    results, _ = run(tmp_path, table, body, '[table]\ndose = "physical"\n')
+    model = tmp_path / "out/models/m"
+    for row in results["cohort"]["rows"]:
+        saved, true = read_model(model).training_data[row["variable"]], table[table.site != "c"][row["variable"]]
+        assert dict(saved) == {key: row["pools"]["training"][key] for key in ("mean", "sd")}
+        assert [saved.mean, saved.sd] == pytest.approx([true.mean(), true.std()], abs=0.3)
+    new = pd.DataFrame({"Bone_Mandible.D30": [150, 65, 45], "age": [60, 75, 12]})
+    with pytest.warns(UserWarning, match="2 of 3 rows have flags"):
+        risks = fedntcp.predict(model, new, table_dose="physical")
+    assert risks["flags"][0].startswith("Bone_Mandible.D30 is 150 Gy, far outside the training data")
+    assert risks["flags"][1] == ""
+    assert risks["flags"][2].startswith("age is 12, far outside")
+    assert risks.risk.notna().all()
 
 
 def test_a_published_model_flags_by_its_ranges_and_by_what_is_plausible(tmp_path, exports):

@@ -70,6 +70,9 @@ def test_the_tables_are_the_reports(folder):
     for name in ("performance", "coefficients"):
         written = pd.read_csv(folder / f"results/tables/{name}.csv").select_dtypes("number").dropna(axis=1, how="all")
         pd.testing.assert_frame_equal(tables[name][written.columns], written)
+    first, second = (fedntcp.load_results(folder / "results") for _ in range(2))
+    assert first.tables.keys() == second.tables.keys()
+    assert first == second
     with pytest.raises(KeyError, match="Did you mean 'performance'"):
         tables["performace"]
     with pytest.raises(fedntcp.InputError, match="Check the path"):

@@ -19,6 +19,10 @@ class Tables(dict[str, "pd.DataFrame"]):
     def __missing__(self, name: str) -> "pd.DataFrame":
         raise KeyError(f"This study has no table '{name}'. {suggest(name, self)}")
 
+    def __eq__(self, other: object) -> bool:
+        """Comparing two results must not compare DataFrames, which have no truth value."""
+        return self is other
+
     def __repr__(self) -> str:
         return f"<tables: {', '.join(self)}>"
 

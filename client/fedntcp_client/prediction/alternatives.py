@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from pathlib import Path
 
 from fedntcp_client.intake.dicom.dose_types import ProtonRule
@@ -62,6 +63,7 @@ def find_alternatives(
         )
     exports = [discover_site(path, ImageSettings(), cache) for path in paths]
     labels = labels or folders
+    _share_structure_sets(exports)
     if not 2 <= len(labels) <= MAX_ALTERNATIVES:
         raise InputError(_ask_for_alternatives(exports[0]))
     for label in (own for own in (*cells, *request.fractions) if own and own not in labels):
@@ -92,6 +94,12 @@ def find_alternatives(
                     fractions=row.fractions or usual.fractions,
                     structure_set=row.structure_set or contours.structure_set,
                 )
+        named = [(ids[patient], row.plan) for patient, row in own.items() if row.plan and patient in ids]
+        if named and not any(pick(plan, export.plan_names(patient)) for patient, plan in named):
+            raise InputError(
+                f"{request.table}: no cell under '{label}' names a plan, and patient '{named[0][0]}' has "
+                f"{list_candidates(export.plan_names(named[0][0]))}. Correct the column, or remove it."
+            )
         alternatives.append(Alternative(label, export, ids, choices, _one_count(request.fractions.get("", ""))))
     if folders and not any(alternatives[0].ids.keys() & own.ids.keys() for own in alternatives[1:]):
         raise InputError(
@@ -99,6 +107,17 @@ def find_alternatives(
             "same patient IDs. Where a file holds no ID, its own name or that of its patient's folder is the ID."
         )
     return alternatives
+
+
+def _share_structure_sets(exports: Sequence[Export]) -> None:
+    """Plans that refer to one structure set are often exported with a single copy of it."""
+    for export, other in permutations(exports, 2):
+        for name in export.dicom.keys() & other.dicom.keys():
+            patient, lender = export.dicom[name], other.dicom[name]
+            wanted = {own.structure_set for own in patient.plans} | {own.structure_set for own in patient.doses}
+            if not patient.structure_sets:
+                patient.structure_sets += [own for own in lender.structure_sets if own.uid in wanted]
+                patient.ct = patient.ct or lender.ct
 
 
 def _one_count(text: str) -> int | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -81,13 +81,13 @@ def added_elsewhere(plans: Mapping[str, Sources], doses: list[DoseHeader]) -> st
 def unequal_doses(courses: Mapping[str, Course]) -> str:
     """A sentence if one alternative gives the tumour much less than another."""
     known = {label: own for label, own in courses.items() if own.peaks_gy}
-    by_eqd2 = all(all(own.fractions) for own in known.values())
-    peaks_gy = {label: own.peak_eqd2_gy() if by_eqd2 else sum(own.peaks_gy) for label, own in known.items()}
-    order = sorted(peaks_gy, key=peaks_gy.__getitem__)
-    if not order or peaks_gy[order[0]] >= _LEAST_RATIO * peaks_gy[order[-1]]:
-        return ""
-    low, high = order[0], order[-1]
-    return (
-        f"'{low}' reaches {sum(known[low].peaks_gy):.0f} Gy and '{high}' {sum(known[high].peaks_gy):.0f} Gy, so one "
-        f"may be only a phase, or the other a sum of alternatives. Join phases, and only phases, with +. {_CONFIRM}"
-    )
+    for (first, low), (second, high) in permutations(known.items(), 2):
+        low_gy, high_gy = sum(low.peaks_gy), sum(high.peaks_gy)
+        # Fewer fractions make up for a lower dose. EQD2 alone would magnify a stereotactic plan's hot spot.
+        made_up_for = all(low.fractions + high.fractions) and low.peak_eqd2_gy() >= _LEAST_RATIO * high.peak_eqd2_gy()
+        if low_gy < _LEAST_RATIO * high_gy and not made_up_for:
+            return (
+                f"'{first}' reaches {low_gy:.0f} Gy and '{second}' {high_gy:.0f} Gy, so one may be only a phase, or "
+                f"the other a sum of alternatives. Join phases, and only phases, with +. {_CONFIRM}"
+            )
+    return ""

@@ -21,7 +21,11 @@ class Record(BaseModel):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         """The numbers in full, and what lies deeper in outline. All of it would fill a hundred screens."""
-        return ((name, _outline(value)) for name, value in self if value is not None and value not in ({}, []))
+        return (
+            (name, _outline(value))
+            for name in type(self).model_fields
+            if (value := getattr(self, name)) not in (None, {}, [])
+        )
 
 
 class _Text(str):

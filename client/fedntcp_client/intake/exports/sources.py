@@ -1,5 +1,6 @@
 """Which files make up one patient's treatment. Choosing them is cheap; a worker then loads and measures them."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -84,15 +85,16 @@ class Sources:
 
 def pick(wanted: str, names: Sequence[Sequence[str]]) -> list[int]:
     """The candidates that a cell of the per-patient table names: one, or several joined by +. Empty if unclear."""
-    folded = [{" ".join(name.casefold().split()) for name in own} for own in names]
-    wanted = " ".join(wanted.split())
+    folded, wanted = [set(map(_folded, own)) for own in names], _folded(wanted)
     for parts in ([wanted], wanted.split(" + "), wanted.split("+")):
-        found = [
-            [i for i, own in enumerate(folded) if part.strip().casefold().replace("\\", "/") in own] for part in parts
-        ]
+        found = [[i for i, own in enumerate(folded) if part.strip().replace("\\", "/") in own] for part in parts]
         if all(len(matches) == 1 for matches in found) and len({matches[0] for matches in found}) == len(found):
             return [matches[0] for matches in found]
     return []
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def file_names(file: SourceFile) -> list[str]:
