@@ -1,5 +1,6 @@
 """The variables that a site does not have at all."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 
 from fedntcp_client.cohort.dvh_columns import organs_with_columns
@@ -21,7 +22,7 @@ def absent_columns(clinical: ClinicalTable, site: SiteFile, needs: DataNeeds) ->
     try:
         clinical.require(own.name for own in needed if not metric_of(own))
         for own in needed:
-            read_predictor(clinical, site, needs, own)
+            read_predictor(clinical, site, replace(needs, outcome=None), own)
     except InputError as error:
         raise InputError(f"{error} {_ways_in(needed, needs)}".strip()) from None
     for own in absent:
