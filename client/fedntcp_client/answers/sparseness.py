@@ -1,5 +1,8 @@
 """The site's counts for the blinded checks on terms that few patients have."""
 
+from functools import reduce
+from itertools import product
+
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
@@ -7,10 +10,10 @@ from fedntcp_client.cohort.columns import Rows
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts, Part
 from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackTies
-from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.study.privacy import TIED_SHARE
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import Term, expand, parse_term
 
 
 @answer.register
@@ -22,7 +25,33 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
     outcome = site.outcome[rows.index]
     groups = (~outcome, outcome) if request.by_outcome else (True,)
     differing = ((values != usual).any(axis=1) for usual in usual_values)
-    return Counts(cells=np.column_stack([(own & group).sum(axis=1) for own in differing for group in groups]))
+    counts = [(own & group).sum(axis=1) for own in differing for group in groups]
+    singled_out = np.zeros((len(inputs.terms), request.groups), np.int64)
+    for own, term in zip(singled_out, map(parse_term, inputs.terms), strict=True):
+        if term.is_composite:
+            sides = product(*(_sides(factor, inputs, rows, site) for factor in term.factors))
+            own[: 2 ** len(term.factors)] = [reduce(np.logical_and, each).any(axis=0).sum() for each in sides]
+    return Counts(cells=np.column_stack([*counts, singled_out]))
+
+
+def _sides(factor: Term, inputs: Inputs, rows: Rows, site: Participation) -> tuple[Bools, Bools]:
+    """Whom a factor counts, and whom it sets them against. Both have shape (glands, patients)."""
+    values = _by_term(rows, inputs.only([factor.linear.text]))[0]
+    if factor.column:
+        knots = (-np.inf, -np.inf, *factor.knots)
+        return values > knots[factor.column + 1], (knots[factor.column - 1] < values) & (
+            values < knots[factor.column + 3]
+        )
+    if factor.level is not None:
+        levels = inputs.only(expand(factor.name, site.study.all_variables))
+        return values != 0, np.asarray(
+            ~_by_term(rows, levels).any(axis=0)
+        ) if factor.text in levels.terms else values == 0
+    everyone = rows.columns.matrix(inputs.only([factor.text]))
+    is_measured = factor.predictor(inputs.dose).dose and not factor.is_indicator
+    if not is_measured and any(np.isin(everyone, codes).all() for codes in ((0, 1), (1, 2))):
+        return values == 1, values != 1
+    return values != 0, np.zeros(values.shape, bool)
 
 
 @answer.register

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from fedntcp_client.study.fits import FollowedRecalibration, FollowedRegression
+from fedntcp_client.study.fits import FollowedLkb, FollowedRecalibration, FollowedRegression, FollowedUpdate
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.replay import replayed
 from fedntcp_client.study.run import key_of
@@ -13,6 +13,7 @@ from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.procedures.event_rates import EventRate, for_fold, for_pool, sampling_offset
+from fedntcp_common.procedures.updating import METHODS, updated
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.cohort_table import CountOutcomes
 from fedntcp_common.protocol.requests.scoring import Score, Vouch
@@ -52,9 +53,9 @@ def check_loss(request: Loss, site: Participation) -> None:
     training = site.run.parts.training_side(request.part)
     if training is None:
         raise DepartureError(_WRONG_PART)
-    ridges = site.fits.spec(request.model, RegressionSpec).ridge
+    penalties = site.fits.spec(request.model, RegressionSpec).penalties
     tuned = {
-        content_digest(own) for ridge in ridges for own, _ in _result(request.model, training, site, "tuning", ridge)
+        content_digest(own) for each in penalties for own, _ in _result(request.model, training, site, "tuning", *each)
     }
     if not tuned.issuperset(map(content_digest, request.models)):
         raise _no_fit_gave()
@@ -125,7 +126,7 @@ def _trained(model: str, part: Part, claimed: Fitted, site: Participation) -> It
         if spec.recalibrate == "isotonic":  # from other sites' open groups, so only its form can be checked
             steps = claimed.recalibration[len(own.recalibration) :][:1]
             yield from ((own.recalibrated(step), None) for step in steps if step.method == "isotonic")
-        elif not spec.recalibrate:
+        elif not spec.ends_in_recalibration:
             yield own, rate
         elif isinstance(followed := site.fits.at_maximum(model, part, "recalibration"), FollowedRecalibration):
             scored = followed.recalibrating
@@ -135,19 +136,33 @@ def _trained(model: str, part: Part, claimed: Fitted, site: Participation) -> It
 def _fitted(model: str, part: Part, claimed: Fitted, site: Participation) -> Iterator[_Trained]:
     """The same, before any recalibration."""
     spec = site.study.models[model]
-    if isinstance(spec, PublishedSpec):
+    if isinstance(spec, PublishedSpec) and spec.recalibrate != "closed test":
         yield spec.model.fitted(), None
         return
     yield from _result(model, part, site, "final")
     yield from _result(model, part, site, "fallback")
-    if site.fits.spec(model, RegressionSpec).stepwise:
-        yield from _result(model, part, site, "selection", *claimed.equation.selected_terms())
+    if isinstance(spec, PublishedSpec):
+        yield from _updates(model, spec, part, site)
+    elif isinstance(spec, RegressionSpec) and spec.stepwise:
+        terms = claimed.equation.selected_terms()  # those that only an offset has come last
+        for fixed in range(1 + min(len(spec.offset.coefficients) if spec.offset else 0, len(terms))):
+            yield from _result(model, part, site, "selection", *terms[: len(terms) - fixed])
+
+
+def _updates(model: str, spec: PublishedSpec, part: Part, site: Participation) -> Iterator[_Trained]:
+    """The original has learned nothing from the part, so it counts as fitted to all training patients."""
+    for method in METHODS:
+        if isinstance(followed := site.fits.at_maximum(model, part, "update", method), FollowedUpdate):
+            learned_from = site.run.parts.all_training if method == "original" else part
+            scaling = site.fits.screened(model, learned_from, site.fits.inputs(model).terms)
+            yield updated(spec.model.fitted(), followed.fit), EventRate(scaling.events, scaling.patients)
 
 
 def _result(model: str, part: Part, site: Participation, *purpose: str | float) -> Iterator[_Trained]:
-    if isinstance(followed := site.fits.at_maximum(model, part, *purpose), FollowedRegression):
+    if isinstance(followed := site.fits.at_maximum(model, part, *purpose), FollowedRegression | FollowedLkb):
         with suppress(DepartureError):  # a fit that a later one replaced has no baseline
-            yield site.fits.model(followed), EventRate(followed.scaling.events, followed.scaling.patients)
+            if fitted := followed.model() if isinstance(followed, FollowedLkb) else site.fits.model(followed):
+                yield fitted, EventRate(followed.scaling.events, followed.scaling.patients)
 
 
 def _event_rate(pool: Part, site: Participation) -> EventRate:

@@ -1,5 +1,8 @@
 """The fits of a run, as the site follows them. It works out every coefficient itself, from verified totals."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,29 +13,38 @@ from fedntcp_client.study.replay import NOT_POSSIBLE, KnownTotals, replayed
 from fedntcp_client.study.run import Run, key_of
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.regression import FALLBACK_RIDGE, RegressionSpec
+from fedntcp_common.models.offset import Offset
+from fedntcp_common.models.parametric import LkbSpec
+from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.regression import FALLBACK_RIDGE, NO_PENALTY, Penalty, RegressionSpec
 from fedntcp_common.models.survival import CoxEquation, CoxSpec, SurvivalSpec
 from fedntcp_common.outcomes.observed import COMPETING, EVENT
+from fedntcp_common.procedures.comparisons import alone, reductions
 from fedntcp_common.procedures.fit import Fit
 from fedntcp_common.procedures.forms import Form, form_of
 from fedntcp_common.procedures.hazards import Hazards, baseline_times, with_own_baseline
+from fedntcp_common.procedures.lkb import LkbSearch, lkb_model
 from fedntcp_common.procedures.recalibration import Recalibrating, recalibrating_of
 from fedntcp_common.procedures.regression import Design, RegressionFit, correlations_fit, design_of
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks, check_terms
 from fedntcp_common.procedures.totals import FitError
+from fedntcp_common.procedures.updating import update_fit
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import (
     AnyStart,
+    LkbStart,
     RecalibrationStart,
     RegressionStart,
+    UpdateStart,
     place_of,
     step_key,
 )
 from fedntcp_common.protocol.rounds import DepartureError
-from fedntcp_common.statistics.arrays import Ints
+from fedntcp_common.statistics.arrays import Floats, Ints
+from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import expand
+from fedntcp_common.variables.terms import Term
 
 Spec = TypeVar("Spec", bound=ModelSpec)
 
@@ -50,9 +62,12 @@ class FollowedRegression:
     """Each term's place among the model's."""
     predictors: int = 0
     """How many a stepwise selection has added."""
+    offset: Offset | None = None
+    leverage: Floats | None = None
+    """For Firth's correction, in a fit that has no information matrix."""
 
     def ended(self) -> RegressionFit:
-        return RegressionFit(self.start, self.form, self.scaling, self.fit)
+        return RegressionFit(self.start, self.form, self.scaling, self.fit, self.offset)
 
 
 @dataclass
@@ -62,7 +77,27 @@ class FollowedRecalibration:
     recalibrating: Recalibrating
 
 
-Followed = FollowedRegression | FollowedRecalibration
+@dataclass
+class FollowedUpdate:
+    start: UpdateStart
+    fit: Fit
+    offset: Offset
+
+
+@dataclass
+class FollowedLkb:
+    start: LkbStart
+    fit: LkbSearch
+    spec: LkbSpec
+    scaling: Scaling
+
+    def model(self) -> Fitted | None:
+        with suppress(FitError):
+            return lkb_model(self.spec, self.fit.found) if self.fit.found else None
+        return None
+
+
+Followed = FollowedRegression | FollowedRecalibration | FollowedUpdate | FollowedLkb
 
 
 class Fits:
@@ -72,6 +107,7 @@ class Fits:
         self._run = run
         self.totals = KnownTotals(run.totals, run.min_count)
         self._followed: dict[str, Followed] = {}
+        self._regressions: dict[str, RegressionSpec] = {}
         self._inputs: dict[str, Inputs] = {}
         self._term_checks: dict[Inputs, TermChecks] = {}
         self._predictor_of: dict[str, dict[str, str]] = {}
@@ -96,7 +132,7 @@ class Fits:
         """The fit that was started for this purpose, if it has ended well."""
         name = self._run.recall(key_of("fit", place_of(model, part), *purpose))
         followed = self._latest(name) if name else None
-        return followed if followed and followed.fit.newton.converged else None
+        return followed if followed and followed.fit.converged else None
 
     def model(self, followed: FollowedRegression) -> Fitted:
         """Of a fit at its maximum."""
@@ -145,15 +181,44 @@ class Fits:
             raise DepartureError("it named a model that the study does not have")
         return spec
 
+    def place_knots(self, spline: Term, dose: DoseConvention, knots: tuple[float, ...]) -> None:
+        self._run.once(key_of("knots", spline.text, dose), json.dumps(knots), "it placed a spline's knots twice")
+
+    def _knots(self, spline: Term, dose: DoseConvention) -> tuple[float, ...]:
+        if not (knots := json.loads(self._run.recall(key_of("knots", spline.text, dose)) or "[]")):
+            raise DepartureError("it used a spline before it had placed the knots")
+        return tuple(knots)
+
+    def regression(self, model: str) -> RegressionSpec:
+        """With its knots placed. That of a published model is the closed test's revision."""
+        if model not in self._regressions:
+            own = self.spec(model, ModelSpec)
+            spec = (own.revision if isinstance(own, PublishedSpec) else None) or self.spec(model, RegressionSpec)
+            self._regressions[model] = spec.placed(lambda spline: self._knots(spline, spec.dose))
+        return self._regressions[model]
+
     def inputs(self, model: str) -> Inputs:
         if model not in self._inputs:
-            self._inputs[model] = self.spec(model, RegressionSpec).inputs(self._run.study.all_variables)
+            own = self.spec(model, ModelSpec)
+            spec = own if isinstance(own, LkbSpec) else self.regression(model)
+            self._inputs[model] = spec.inputs(self._run.study.all_variables)
         return self._inputs[model]
 
-    def term_checks(self, model: str) -> TermChecks:
-        if (inputs := self.inputs(model)) not in self._term_checks:
+    def checked_inputs(self) -> Iterator[Inputs]:
+        """All that may be checked for rare terms by now: each model's, and each variable that is to get knots."""
+        for model, spec in self._run.study.models.items():
+            with suppress(DepartureError):
+                yield self.inputs(model)
+            if isinstance(spec, RegressionSpec):
+                yield from (Inputs(terms=(own.linear.text,), dose=spec.dose) for own in spec.unplaced_splines)
+
+    def checks_of(self, inputs: Inputs) -> TermChecks:
+        if inputs not in self._term_checks:
             self._term_checks[inputs] = replayed(check_terms(self.totals, self._run.parts.all_training, inputs))
         return self._term_checks[inputs]
+
+    def term_checks(self, model: str) -> TermChecks:
+        return self.checks_of(self.inputs(model))
 
     def screened(self, model: str, part: Part, terms: tuple[str, ...]) -> Scaling:
         """Those of the terms that passed the checks for rare terms in this part."""
@@ -183,6 +248,10 @@ class Fits:
     def _at_start(self, start: AnyStart) -> Followed:
         if isinstance(start, RecalibrationStart):
             return self._recalibration(start)
+        if isinstance(start, UpdateStart):
+            return self._update(start)
+        if isinstance(start, LkbStart):
+            return self._lkb(start)
         try:
             return self._regression(start)
         except FitError:
@@ -197,8 +266,29 @@ class Fits:
         recalibrating = replayed(recalibrating_of(self.totals, start, spec))
         return FollowedRecalibration(start, recalibrating.begin(), recalibrating)
 
+    def _update(self, start: UpdateStart) -> FollowedUpdate:
+        original, offset = self.spec(start.model, PublishedSpec).model.fitted(), self.regression(start.model).offset
+        if not (offset and self._run.parts.trains(start.part, 0)):
+            raise DepartureError(_NOT_NEEDED)
+        self.screened(start.model, start.part, self.inputs(start.model).terms)  # it has enough of both outcomes
+        self._once(start, "update", start.method)
+        return FollowedUpdate(start, update_fit(start, original), offset)
+
+    def _lkb(self, start: LkbStart) -> FollowedLkb:
+        spec, everyone = self.spec(start.model, LkbSpec), self._run.parts.all_training
+        terms, final = self.inputs(start.model).terms, None
+        scaling = self.scaling(start.model, start.part, terms, terms)
+        if start.limit and (start.part != everyone or (spec.n and start.limit[0] == "n")):
+            raise DepartureError(_NOT_NEEDED)
+        if start.limit or start.part != everyone:
+            if not (isinstance(own := self.at_maximum(start.model, everyone, "final"), FollowedLkb) and own.model()):
+                raise DepartureError(_NOT_NEEDED)
+            final = own.fit.found
+        self._once(start, *(start.limit or ("final",)))
+        return FollowedLkb(start, LkbSearch.of(start, spec, scaling, final), spec, scaling)
+
     def _regression(self, start: RegressionStart) -> FollowedRegression:
-        model = start.model
+        model, spec = start.model, self.regression(start.model)
         scaling = self.scaling(model, start.part, start.screened, start.terms)
         terms = self.inputs(model).terms
         columns = np.array([terms.index(term) for term in start.terms], np.int64)
@@ -211,9 +301,14 @@ class Fits:
         earlier = self._earlier(start)
         self._admit(start, earlier)
         if model not in self._designs:
-            self._designs[model] = replayed(design_of(model, self.term_checks(model)))
-        fit = self._designs[model].begin(start, form, scaling, earlier.fit.coefficients if earlier else None)
-        return FollowedRegression(start, form, fit, scaling, columns, 1 + (earlier.predictors if earlier else 0))
+            variables = self._run.study.all_variables
+            self._designs[model] = replayed(design_of(model, spec, variables, self.term_checks(model)))
+        design = self._designs[model]
+        fit = design.begin(start, form, scaling, earlier.fit.coefficients if earlier else None)
+        approximates = spec.firth and not (fit.with_information or start.ridge)
+        leverage = design.leverage(start.terms, scaling.patients) if approximates else None
+        predictors = 1 + (earlier.predictors if earlier else 0)
+        return FollowedRegression(start, form, fit, scaling, columns, predictors, design.offset_of(start), leverage)
 
     def _earlier(self, start: RegressionStart) -> FollowedRegression | None:
         if start.after is None:
@@ -228,41 +323,62 @@ class Fits:
 
     def _admit(self, start: RegressionStart, earlier: FollowedRegression | None) -> None:
         """Each purpose gets one fit, so that the coordinator's choices cannot multiply the gradients."""
-        spec, parts = self.spec(start.model, RegressionSpec), self._run.parts
+        spec, parts = self.regression(start.model), self._run.parts
         if start.role in ("baseline", "competing"):
             return self._admit_shared(start)
+        if start.role in ("univariable", "test"):
+            return self._admit_smaller(start, spec)
         added = start.terms[len(earlier.start.terms) if earlier else 0 :]
         tuning = start.role == "tuning"
         needed = {
             "selection": bool(spec.stepwise and (added or not earlier)),
-            "tuning": len(spec.ridge) > 1 and bool(start.part.folds) and not earlier,
+            "tuning": len(spec.penalties) > 1 and bool(start.part.folds) and not earlier,
             "final": not (earlier and added),
-            "fallback": 0 in spec.ridge and start.part != parts.all_training and not earlier,
+            "fallback": NO_PENALTY in spec.penalties and start.part != parts.all_training and not earlier,
         }[start.role]
-        ridges = (FALLBACK_RIDGE,) if start.role == "fallback" else spec.ridge
+        penalties = (Penalty(FALLBACK_RIDGE),) if start.role == "fallback" else spec.penalties
         splits = spec.inner_splits if tuning else spec.ends_in_recalibration
-        if not (needed and start.ridge in ridges and parts.trains(start.part, splits)):
+        if not (needed and (start.ridge, start.lasso) in penalties and parts.trains(start.part, splits)):
             raise DepartureError(_NOT_NEEDED)
         self._run.once(key_of("screened", start.place, tuning), repr(start.screened), _TWICE)
         if start.role == "selection" and added:
             return self._admit_selection(start, spec, added, earlier.predictors if earlier else 0)
-        return self._once(start, *(("tuning", start.ridge) if tuning else (start.role,)))
+        return self._once(start, *(("tuning", start.ridge, start.lasso) if tuning else (start.role,)))
 
     def _admit_shared(self, start: RegressionStart) -> None:
         """The fits that all of a time-to-event model's fits share have all usable terms and all training patients."""
         cause, usable = COMPETING if start.role == "competing" else EVENT, self.term_checks(start.model).usable
-        whole = (start.part, start.terms, start.after) == (self._run.parts.all_training, usable.inputs.terms, None)
+        own = start.part, start.terms, start.after, start.lasso
+        whole = own == (self._run.parts.all_training, usable.inputs.terms, None, 0)
         if not (whole and start.ridge in self.spec(start.model, SurvivalSpec).shared_ridges(cause)):
             raise DepartureError(_NOT_NEEDED)
         if not self._baseline_times(cause):
             raise DepartureError(NOT_POSSIBLE)
         self._once(start, start.role, start.ridge)
 
+    def _admit_smaller(self, start: RegressionStart, spec: RegressionSpec) -> None:
+        """A predictor by itself, or the final fit without the terms that are tested."""
+        everyone, variables = self._run.parts.all_training, self._run.study.all_variables
+        listed: list[tuple[str, ...]] = []
+        if start.role == "univariable" and spec.univariable:
+            listed = [(), *alone(spec, variables, self.term_checks(start.model).usable.inputs.terms).values()]
+        final = self.at_maximum(start.model, everyone, "final")
+        if start.role == "test" and isinstance(final, FollowedRegression):
+            inputs = final.scaling.inputs
+            listed = [inputs.without(own.dropped).terms for own in reductions(spec, variables, inputs.terms)]
+        if start.terms not in listed or start.part != everyone or start.after or start.ridge or start.lasso:
+            raise DepartureError(_NOT_NEEDED)
+        self._once(start, start.role, *start.terms)
+
     def _admit_selection(self, start: RegressionStart, spec: RegressionSpec, added: tuple[str, ...], step: int) -> None:
-        """Each step builds on one fit, and tries each predictor once."""
+        """Each step builds on one fit, and tries each predictor once. Those that are kept count as one."""
         if start.model not in self._predictor_of:
             variables = self._run.study.all_variables
-            self._predictor_of[start.model] = {term: name for name in spec.names for term in expand(name, variables)}
+            self._predictor_of[start.model] = {
+                term: "" if name in spec.kept else name
+                for name, terms in spec.terms_by_predictor(variables).items()
+                for term in terms
+            }
         predictor, *others = {self._predictor_of[start.model][term] for term in added}
         if others:
             raise DepartureError(_NOT_NEEDED)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedntcp_common.dosimetry.differential_dvh import WholeDvh
 from fedntcp_common.dosimetry.map_definition import MapDefinition
 from fedntcp_common.io.settings import AnyCase, Settings
 from fedntcp_common.models.nca import Nca
@@ -13,7 +14,7 @@ from fedntcp_common.outcomes.endpoint import Endpoint, Family
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.variables.declarations import DoseConvention, Variable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs, Patients, distinct_terms
-from fedntcp_common.variables.terms import EACH_GLAND, with_wildcards_expanded
+from fedntcp_common.variables.terms import EACH_GLAND, parse_term, with_wildcards_expanded
 
 TERM_CHECK_REQUESTS = Counter(terms_lack_spikes=1, moments=1)
 
@@ -64,7 +65,7 @@ class Equation(Settings):
 class ModelSpec(Settings):
     """A `[models.<name>]` table of a study."""
 
-    recalibrate: Annotated[Literal["intercept", "platt", "isotonic"] | None, AnyCase] = None
+    recalibrate: Annotated[Literal["intercept", "platt", "isotonic", "closed test"] | None, AnyCase] = None
     families: ClassVar[tuple[Family, ...]] = ("binary", "ordinal")
     """The outcomes that it can be used with. Of an ordinal one, most kinds see only whether `min_grade` was reached."""
 
@@ -76,7 +77,7 @@ class ModelSpec(Settings):
     @property
     def ends_in_recalibration(self) -> bool:
         """As a step of its own, after the kind's training."""
-        return self.recalibrate is not None
+        return self.recalibrate not in (None, "closed test")
 
     @property
     def needs_centroids(self) -> bool:
@@ -105,6 +106,13 @@ class ModelSpec(Settings):
         """Every term and map that the model may use."""
         raise NotImplementedError
 
+    def fixed_inputs(self) -> tuple[Inputs, ...]:
+        """Terms that it uses beside those, without fitting them."""
+        return ()
+
+    def whole_dvhs(self) -> tuple[WholeDvh, ...]:
+        return ()
+
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
         """The most requests of each kind that one fit can take, tuning included."""
         raise NotImplementedError
@@ -120,6 +128,7 @@ class PredictorSpec(ModelSpec):
     predictors: Annotated[DistinctNames, Field(min_length=1)]
     dose: Annotated[DoseConvention, AnyCase] = "eqd2"
     nca: Nca = None
+    takes_composite_terms: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
@@ -145,7 +154,14 @@ class PredictorSpec(ModelSpec):
         return self.nca is not None
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
-        return Inputs(terms=distinct_terms(self.names, variables), dose=self.dose)
+        terms = distinct_terms(self.names, variables)
+        for term in () if self.takes_composite_terms and not self.nca else terms:
+            if parse_term(term).is_composite:
+                raise ValueError(
+                    "splines and interactions need a logistic, ordinal, Cox or Weibull model without 'nca'. Remove "
+                    f"'{term.partition('[')[0]}'"
+                )
+        return Inputs(terms=terms, dose=self.dose)
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         return TERM_CHECK_REQUESTS + screening_requests(terms)

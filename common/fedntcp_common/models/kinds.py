@@ -7,7 +7,7 @@ from fedntcp_common.models.naive_bayes import NaiveBayesEquation, NaiveBayesSpec
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.models.ordinal import OrdinalEquation, OrdinalSpec
-from fedntcp_common.models.parametric import LkbEquation
+from fedntcp_common.models.parametric import LkbEquation, LkbSpec
 from fedntcp_common.models.survival import CoxEquation, CoxSpec, WeibullEquation, WeibullSpec
 from fedntcp_common.models.svm import SvmEquation, SvmSpec
 
@@ -16,6 +16,7 @@ Specs = (
     | CoxSpec
     | WeibullSpec
     | OrdinalSpec
+    | LkbSpec
     | SvmSpec
     | KnnSpec
     | NaiveBayesSpec

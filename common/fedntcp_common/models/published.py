@@ -5,20 +5,26 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import PositiveFloat, ValidationInfo, field_validator
+from pydantic import PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from fedntcp_common.io.errors import InputError, suggest
 from fedntcp_common.io.words import quoted
 from fedntcp_common.models.base import Equation, ModelSpec
+from fedntcp_common.models.logistic import LogisticEquation, LogisticSpec
 from fedntcp_common.models.model_file import ModelFile, read_model
+from fedntcp_common.models.offset import Offset
 from fedntcp_common.models.ordinal import OrdinalEquation
-from fedntcp_common.models.survival import WeibullEquation
+from fedntcp_common.models.recalibration import LinearRecalibration
+from fedntcp_common.models.survival import CoxEquation, WeibullEquation
 from fedntcp_common.outcomes.endpoint import Endpoint, Family
 from fedntcp_common.outcomes.time_units import months_in
+from fedntcp_common.statistics import exact
+from fedntcp_common.statistics.newton import MAX_STEPS
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.inputs import Inputs
 
 CATALOGUE = Path(__file__).with_name("catalogue")
+CLOSED_TEST_ALPHA = 0.05
 
 
 def shipped_models() -> dict[str, Path]:
@@ -41,6 +47,35 @@ def _moved(model: ModelFile, equation: Equation) -> ModelFile:
     return model.model_copy(update={"equation": equation})
 
 
+def as_offset(model: ModelFile) -> Offset:
+    """Raises ValueError for a model that has no linear predictor."""
+    equation, slope = model.equation, 1.0
+    if isinstance(equation, LogisticEquation | OrdinalEquation):
+        level = equation.intercept
+        if isinstance(equation, OrdinalEquation):
+            level -= equation.thresholds[equation.grades.index(equation.min_grade)]
+        for step in model.recalibration:
+            if not isinstance(step, LinearRecalibration):
+                raise ValueError("its isotonic recalibration is no straight line. Use the model as it was before that")
+            level, slope = step.intercept + step.slope * level, step.slope * slope
+    elif not isinstance(equation, CoxEquation | WeibullEquation) or model.recalibration:
+        raise ValueError(
+            "it has no linear predictor. Use a logistic or ordinal model, or a Cox or Weibull model that was not "
+            "recalibrated"
+        )
+    elif isinstance(equation, CoxEquation):
+        level = equation.intercept + exact.log(equation.cumulative_hazard[-1])
+    else:
+        slope = -exact.exp(equation.log_shape)
+        level = slope * (equation.intercept - exact.log(equation.clock()[0]))
+    return Offset(
+        **{key: getattr(model, key) for key in ("title", "source", "dose", "variables", "features")},
+        scale="hazard" if isinstance(equation, CoxEquation | WeibullEquation) else "odds",
+        intercept=level,
+        coefficients={term: slope * value for term, value in equation.coefficients.items()},
+    )
+
+
 class PublishedSpec(ModelSpec):
     kind: Literal["published"]
     horizon_months: PositiveFloat | None = None
@@ -61,6 +96,25 @@ class PublishedSpec(ModelSpec):
                 raise ValueError("the model does not say its unit of time. Add time_unit to its file")
             return _moved(value, value.equation.at_horizon(horizon_months / months_in(unit)))
         return value
+
+    @model_validator(mode="after")
+    def _can_be_revised(self) -> Self:
+        if self.recalibrate == "closed test":
+            steps = all(isinstance(step, LinearRecalibration) for step in self.model.recalibration)
+            if not (isinstance(self.model.equation, LogisticEquation) and steps and self.model.inputs().glands == 1):
+                raise ValueError(
+                    "the closed test may refit the coefficients, so it needs a logistic model with one row a "
+                    'patient. Use recalibrate = "platt"'
+                )
+        return self
+
+    @property
+    def revision(self) -> LogisticSpec | None:
+        """For the closed test. With the model as its offset, a term that is too rare to refit keeps its coefficient."""
+        if self.recalibrate != "closed test":
+            return None
+        offset = as_offset(self.model)
+        return LogisticSpec(kind="logistic", predictors=tuple(offset.coefficients), offset=offset)
 
     def for_endpoint(self, endpoint: Endpoint, variables: Mapping[str, Variable]) -> Self:
         """With the model at the study's horizon or grade."""
@@ -85,11 +139,23 @@ class PublishedSpec(ModelSpec):
         return 0
 
     def method(self) -> Iterator[str]:
-        yield f"An existing model, {quoted(self.model.title)}, whose parameters were not refitted."
+        if self.revision:
+            yield f"An existing model, {quoted(self.model.title)}, updated by a closed test in each training set."
+            yield (
+                "The original, a new intercept, and a new intercept and slope were tested in turn against refitting "
+                f"all coefficients, and the first with p ≥ {CLOSED_TEST_ALPHA:g} was kept (Vergouwe et al. 2017)."
+            )
+        else:
+            yield f"An existing model, {quoted(self.model.title)}, whose parameters were not refitted."
         yield f"Its source: {self.model.source}"
 
     def inputs(self, variables: Mapping[str, Variable]) -> Inputs:
         return self.model.inputs()
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:
-        return Counter()
+        if not (revision := self.revision):
+            return Counter()
+        return revision.requests_per_fit(terms, inner_folds) + Counter(likelihood=3 * MAX_STEPS)
+
+    def requests_per_study(self, terms: int) -> Counter[str]:
+        return revision.requests_per_study(terms) if (revision := self.revision) else Counter()

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedntcp_common.dosimetry.differential_dvh import DifferentialDvh
 from fedntcp_common.outcomes.observed import Grades, Times
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.statistics.links import expit
-from fedntcp_common.statistics.newton import log_likelihoods
+from fedntcp_common.statistics.newton import Likelihood, log_likelihoods
 from fedntcp_common.statistics.survival import RiskSets
 
 
@@ -149,6 +150,29 @@ class ProportionalOdds(PatientLikelihood):
         risks, complements = expit(logits), expit(-logits)
         chance = risks[0] * complements[1] * -np.expm1(logits[1] - logits[0])
         return chance, risks * complements / chance, risks
+
+
+def lkb_likelihood(point: Floats, dvhs: DifferentialDvh, event: Bools) -> tuple[Likelihood, Floats]:
+    """By (a, b, log n), where risk = Phi(a + b gEUD). With how much of the information each patient carries."""
+    from scipy.special import log_ndtr
+
+    a, b, exponent = point[0], point[1], np.exp(-point[2])
+    with np.errstate(all="ignore"):
+        logs = np.log(np.maximum(dvhs.dose_gy / dvhs.dose_gy[:, -1:], 1e-300))
+        powers = dvhs.shares * np.exp(exponent * logs)
+        total = powers.sum(axis=1)
+        mean, square = np.vecdot(powers, logs) / total, np.vecdot(powers * logs, logs) / total
+        geud = dvhs.dose_gy[:, -1] * total ** (1 / exponent)
+        rise = np.log(total) / exponent - mean  # of the gEUD's logarithm, with log n
+        derivatives = geud, geud * rise, geud * (rise**2 + rise + exponent * (square - mean**2))
+    geud, first, second = np.where(geud > 0, derivatives, 0)
+    signed = np.where(event, 1, -1) * (probits := a + b * geud)
+    values = log_ndtr(signed)
+    residuals = np.where(event, 1, -1) * np.exp(-(signed**2) / 2 - values) / np.sqrt(2 * np.pi)
+    design, weights = np.column_stack([np.ones_like(geud), geud, b * first]), residuals * (residuals + probits)
+    mixed = residuals @ first
+    bends = np.array([[0, 0, 0], [0, 0, mixed], [0, mixed, b * residuals @ second]])
+    return Likelihood(values.sum(), residuals @ design, _products(design, weights) - bends), weights
 
 
 def _products(design: Floats, weights: Floats) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -31,14 +31,21 @@ class Fit:
     failure: NoMaximumError | None = None
 
     @classmethod
-    def starting_at(cls, start: Floats, curvature: Floats, penalty: Floats, with_information: bool) -> Self:
+    def starting_at(
+        cls, start: Floats, curvature: Floats, penalty: Floats, with_information: bool, method: type[Newton] = Newton
+    ) -> Self:
         start = np.rint(start / START_STEP) * START_STEP
         trace = hashlib.sha256(start.tobytes() + curvature.tobytes() + penalty.tobytes() + bytes([with_information]))
-        return cls(Newton(start, curvature, penalty), with_information, trace.digest())
+        trace.update(method.__name__.encode())
+        return cls(method(start, curvature, penalty), with_information, trace.digest())
 
     @property
     def coefficients(self) -> Floats:
         return self.newton.coefficients
+
+    @property
+    def converged(self) -> bool:
+        return self.newton.converged
 
     @property
     def finished(self) -> bool:
@@ -85,7 +92,24 @@ def unpacked(sums: Floats, columns: int) -> Likelihood:
     return Likelihood(float(sums[0]), sums[1 : 1 + columns], information)
 
 
-def next_step(all_training: Part, start: AnyStart, fit: Fit) -> LikelihoodSteps:
+class Stepping(Protocol):
+    """A `Fit`, or another search that takes the same sums."""
+
+    @property
+    def step(self) -> int: ...
+    @property
+    def length(self) -> int: ...
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def failure(self) -> NoMaximumError | None: ...
+    def after(self, total: Floats) -> Self: ...
+
+
+S = TypeVar("S", bound=Stepping)
+
+
+def next_step(all_training: Part, start: AnyStart, fit: Stepping) -> LikelihoodSteps:
     return LikelihoodSteps(
         part=all_training,
         model=start.model,
@@ -96,7 +120,7 @@ def next_step(all_training: Part, start: AnyStart, fit: Fit) -> LikelihoodSteps:
     )
 
 
-async def maximise(totals: Totals, all_training: Part, start: AnyStart, fit: Fit) -> Fit:
+async def maximise(totals: Totals, all_training: Part, start: AnyStart, fit: S) -> S:
     """Raises NoMaximumError where there is none."""
     while not fit.finished:
         fit = fit.after((await totals.total(next_step(all_training, start, fit))).sums)

@@ -154,7 +154,7 @@ class WeibullForm(SurvivalForm):
 async def form_of(totals: Totals, study: ToxicityStudy, model: str, part: Part, role: FitRole) -> Form:
     """For a fit to these patients."""
     kind, endpoint, variables = study.models[model].kind, study.endpoint, study.all_variables
-    if kind == "logistic" or role == "correlations":
+    if kind in ("logistic", "published") or role == "correlations":
         return Form()
     if endpoint.horizon:
         cause = COMPETING if role == "competing" else EVENT

@@ -1,11 +1,15 @@
 """Where the fit of a regression starts, and the equation at its end."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from fedntcp_common.io.wire import digest
+from fedntcp_common.models.offset import Offset
+from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.outcomes.observed import COMPETING, EVENT
 from fedntcp_common.procedures.fit import Fit, next_step, unpacked, worked_out_once
 from fedntcp_common.procedures.forms import Form, RegressionEquation
@@ -16,7 +20,11 @@ from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.likelihood import WITH_INFORMATION, RegressionStart
 from fedntcp_common.statistics import exact
 from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.newton import Newton
+from fedntcp_common.statistics.penalised import Firth, Lasso
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN, may_sum_products
+from fedntcp_common.variables.declarations import Variable
+from fedntcp_common.variables.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class RegressionFit:
     form: Form
     scaling: Scaling
     fit: Fit
+    offset: Offset | None = None
 
     @property
     def log_likelihood(self) -> float:
@@ -37,14 +46,28 @@ class RegressionFit:
         return COMPETING if self.start.role == "competing" else EVENT
 
     @cached_property
-    def slopes(self) -> Floats:
-        """Of the terms as they are."""
+    def inputs(self) -> Inputs:
+        """The fitted terms, and then those that only the offset has."""
+        fitted = self.scaling.inputs
+        return fitted.only(dict.fromkeys((*fitted.terms, *self.offset.coefficients))) if self.offset else fitted
+
+    @cached_property
+    def _fitted_slopes(self) -> Floats:
         return self.fit.coefficients[self.form.own :] / self.scaling.scales
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Of `inputs` as they are, with the offset's."""
+        if not self.offset:
+            return self._fitted_slopes
+        slopes = np.array([self.offset.coefficients.get(term, 0.0) for term in self.inputs.terms])
+        slopes[: len(self._fitted_slopes)] += self._fitted_slopes
+        return slopes
 
     @property
     def centre(self) -> float:
-        """The mean linear predictor."""
-        return exact.dot(self.slopes, self.scaling.means)
+        """What the fit takes from each linear predictor: without an offset, their mean."""
+        return exact.dot(self._fitted_slopes, self.scaling.means) - (self.offset.intercept if self.offset else 0)
 
     @cached_property
     def own(self) -> Floats:
@@ -53,17 +76,21 @@ class RegressionFit:
         return own
 
     def equation(self) -> RegressionEquation:
-        return self.form.equation(
-            self.own.tolist(), dict(zip(self.scaling.inputs.terms, self.slopes.tolist(), strict=True))
-        )
+        return self.form.equation(self.own.tolist(), dict(zip(self.inputs.terms, self.slopes.tolist(), strict=True)))
+
+    def fixed_coefficients(self) -> dict[str, float]:
+        """The offset's share of the equation's."""
+        return self.form.equation(self.own.tolist(), self.offset.coefficients).coefficients if self.offset else {}
 
     def reporting(self) -> tuple[list[str], Floats]:
-        """The names of the reported parameters, and their derivatives by the fit's coefficients."""
+        """The names of the reported parameters that the fit moves, and their derivatives by its coefficients."""
         form, scaling = self.form, self.scaling
         names, derivatives = form.reporting(self.own, self.slopes)
         transform = np.diag(np.r_[np.ones(form.own), 1 / scaling.scales])
         transform[: form.intercepts, form.own :] = -scaling.means / scaling.scales
-        return [*names, *scaling.inputs.terms], derivatives @ transform
+        derivatives = derivatives[:, : len(transform)] @ transform
+        moved = derivatives.any(axis=1)
+        return list(compress([*names, *self.inputs.terms], moved)), derivatives[moved]
 
 
 @dataclass(frozen=True)
@@ -74,6 +101,18 @@ class Design:
     term_checks: TermChecks
     correlations: Floats
     """Over all training patients, with the intercept first. They speed up every fit, and change none."""
+    spec: RegressionSpec
+    kept: frozenset[str]
+    """The terms that the lasso does not shrink."""
+
+    def offset_of(self, start: RegressionStart) -> Offset | None:
+        return None if start.role in ("competing", "univariable") else self.spec.offset
+
+    def leverage(self, terms: tuple[str, ...], patients: int) -> Floats:
+        """It stands in for the inverse of the unweighted information of a fit that may not sum its own."""
+        moments = np.eye(1 + len(terms))
+        moments[1:, 1:] = self.correlations_of(terms)
+        return np.linalg.pinv(moments, 1e-10, hermitian=True) / patients
 
     @cached_property
     def _column(self) -> dict[str, int]:
@@ -94,34 +133,44 @@ class Design:
 
     @cached_property
     def _digest(self) -> str:
-        return digest(repr((self.term_checks.all_training, self._column)).encode() + self.correlations.tobytes())
+        return digest(
+            repr((self.term_checks.all_training, self._column, self.spec)).encode() + self.correlations.tobytes()
+        )
 
     def _begin(self, start: RegressionStart, form: Form, scaling: Scaling, earlier: Floats | None) -> Fit:
         terms, columns = start.terms, form.own + len(start.terms)
         enough = may_sum_products(scaling.patients, len(terms))
-        if not start.ridge and not enough:
+        penalised = start.lasso or start.ridge
+        if not penalised and not enough:
             count = 1 + len(terms)
             raise FitError(
                 f"{count} coefficients need at least {PATIENTS_PER_COLUMN * count} training patients. "
                 "Remove predictors, or tune a penalty by giving ridge a list of values"
             )
-        if not start.ridge and not scaling.sds.all():
+        if not penalised and not scaling.sds.all():
             constant = terms[int(scaling.sds.argmin())]
             raise FitError(
                 f"'{constant}' is the same for all training patients, so it is collinear with the intercept. Remove it"
             )
         with_information = enough and start.role in WITH_INFORMATION and start.part == self.term_checks.all_training
         point, penalty = np.zeros(columns), np.full(columns, start.ridge)
+        if start.lasso:
+            penalty[form.own :] = [0 if term in self.kept else start.lasso * scaling.patients for term in terms]
         penalty[: form.own] = 0
         if earlier is None:
             point[: form.own] = form.start(scaling)
+            if self.offset_of(start):
+                point[: form.intercepts] -= exact.log_odds(scaling.events, scaling.patients)
             if not with_information:
-                point[form.own :] = random_slopes(start.part, scaling.inputs, start.ridge, len(terms))
+                point[form.own :] = random_slopes(start.part, scaling.inputs, penalised, len(terms))
         else:
             point[: len(earlier)] = earlier
         curvature = np.eye(columns)
         curvature[form.own :, form.own :] = self.correlations_of(terms)
-        return Fit.starting_at(point, curvature * form.weight(scaling), penalty, with_information)
+        method = Lasso if start.lasso else Firth if self.spec.firth and with_information else Newton
+        if start.lasso:  # its terms can be collinear, or more than its patients
+            curvature += np.eye(columns) / 1024
+        return Fit.starting_at(point, curvature * form.weight(scaling), penalty, with_information, method)
 
 
 def correlations_fit(model: str, term_checks: TermChecks) -> tuple[RegressionStart, Fit] | None:
@@ -136,11 +185,13 @@ def correlations_fit(model: str, term_checks: TermChecks) -> tuple[RegressionSta
     return start, Fit.starting_at(zeros, np.eye(len(zeros)), zeros, with_information=True)
 
 
-async def design_of(model: str, term_checks: TermChecks) -> Design:
+async def design_of(
+    model: str, spec: RegressionSpec, variables: Mapping[str, Variable], term_checks: TermChecks
+) -> Design:
     """Without the correlations, the terms count as uncorrelated."""
     columns, information = 1 + len(term_checks.usable.inputs.terms), None
     if first := correlations_fit(model, term_checks):
         total = await term_checks.totals.total(next_step(term_checks.all_training, *first))
         information = unpacked(total.sums, columns).information
     correlations = np.eye(columns) if information is None else 4 * information / term_checks.overall.patients
-    return Design(model, term_checks, correlations)
+    return Design(model, term_checks, correlations, spec, spec.kept_terms(variables))

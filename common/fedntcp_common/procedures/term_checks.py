@@ -2,7 +2,8 @@
 
 A term that few of a fit's patients have is left out of that fit: its gradients would spell out their rows. A term
 with many ties, such as a 0/1 term or a V70 that is mostly zero, has its moments summed only over all training
-patients: those of a fold or a site would follow by subtraction, and could be one patient's.
+patients: those of a fold or a site would follow by subtraction, and could be one patient's. A spline's terms and
+interactions count as such terms.
 """
 
 from dataclasses import dataclass, replace
@@ -63,7 +64,8 @@ async def check_terms(totals: Totals, part: Part, inputs: Inputs) -> TermChecks:
     measured = await training_scaling(totals, inputs.without(rare), part)
     zeros = np.zeros(len(inputs.terms))
     overall = replace(measured, inputs=inputs, means=zeros, sds=zeros).updated(measured)
-    return TermChecks(totals, part, overall, rare.union(compress(inputs.terms, ~smooth)), rare)
+    composite = (term for term in inputs.terms if parse_term(term).is_composite)
+    return TermChecks(totals, part, overall, rare.union(compress(inputs.terms, ~smooth), composite), rare)
 
 
 async def sparse_terms(totals: Totals, check: TermsAreSparse) -> frozenset[str]:

@@ -57,5 +57,27 @@ def log(value: float) -> float:
     return 2 * ratio * series + exponent * _LOG_2
 
 
+def exp(value: float) -> float:
+    """To within about 1e-15 times its argument, from its series.
+
+    >>> round(exp(1), 14)
+    2.71828182845905
+    """
+    doublings = round(value / _LOG_2)
+    rest, series = value - doublings * _LOG_2, 1.0
+    for order in range(16, 0, -1):
+        series = 1 + series * rest / order
+    return math.ldexp(series, doublings)
+
+
+def log_determinant(matrix: Floats) -> float:
+    """Of a symmetric positive definite matrix."""
+    total = 0.0
+    while len(matrix):
+        total += log(matrix[0, 0])
+        matrix = matrix[1:, 1:] - matrix[1:, :1] * matrix[0, 1:] / matrix[0, 0]
+    return total
+
+
 def log_odds(events: float, total: float) -> float:
     return log(events / (total - events))

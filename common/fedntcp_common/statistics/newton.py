@@ -80,13 +80,17 @@ class Newton:
             self.converged, self.log_likelihood = True, at.value
             return
         moved = self.coefficients - self._base
-        objective = at.value - exact.dot(self._penalty * self.coefficients, self.coefficients) / 2
+        objective = at.value - self._cost()
         if objective < self._objective - 1e-10 * (1 + abs(self._objective)):
             self.coefficients = self._base + moved / 2
         else:
             self._advance(at, objective, moved)
         if self._steps >= MAX_STEPS and not self.converged:
             raise SeparationError(_largest(self.coefficients))
+
+    def _cost(self) -> float:
+        """The penalty at `coefficients`."""
+        return exact.dot(self._penalty * self.coefficients, self.coefficients) / 2
 
     def _advance(self, at: Likelihood, objective: float, moved: Floats) -> None:
         gradient = at.score - self._penalty * self.coefficients

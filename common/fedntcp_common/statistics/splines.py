@@ -33,7 +33,7 @@ def knots_at_quantiles(rising: Floats, counts: Floats, count: int, sd: float, mi
     >>> knots_at_quantiles(np.arange(1.0, 200), np.ones(199), 3, 57.0, 5)
     (20.0, 100.0, 180.0)
     """
-    if (patients := counts.sum()) < (count + 2) * min_count:
+    if (patients := counts.sum()) < (count + 2) * min_count or np.count_nonzero(counts) < count:
         return ()
     # A value that many patients share, such as a V70 of zero, would take several knots. It then counts for less.
     for weights in (counts, np.minimum(counts, max((patients - counts.max()) / count, min_count))):

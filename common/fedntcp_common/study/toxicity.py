@@ -10,12 +10,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fedntcp_common.dosimetry.features import FeatureDefinition
-from fedntcp_common.io.errors import suggest
+from fedntcp_common.io.errors import InputError, suggest
 from fedntcp_common.io.settings import AnyCase, Name, Settings
 from fedntcp_common.io.wire import digest, encode
 from fedntcp_common.models.kinds import Specs
-from fedntcp_common.models.model_file import read_segmenter
-from fedntcp_common.models.published import PublishedSpec
+from fedntcp_common.models.model_file import ModelFile, read_segmenter
+from fedntcp_common.models.offset import Offset
+from fedntcp_common.models.published import PublishedSpec, as_offset, find_model
+from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.outcomes.endpoint import Endpoint, as_endpoint, describe_outcome
 from fedntcp_common.segmentation.model import Contouring, organs_of
 from fedntcp_common.statistics.links import logit
@@ -26,7 +28,7 @@ from fedntcp_common.study.site_groups import asked_as, check_groups
 from fedntcp_common.variables.declarations import DoseConvention, Predictor, Variable
 from fedntcp_common.variables.imputation import Encoding, imputable
 from fedntcp_common.variables.inputs import DistinctNames, Inputs
-from fedntcp_common.variables.terms import expand_all, parse_term
+from fedntcp_common.variables.terms import expand_all, factors_of, parse_term
 
 MAX_MODELS = 50
 MAX_IMPUTED_TERMS = 300
@@ -87,21 +89,29 @@ class ToxicityStudy(Settings):
     def all_variables(self) -> dict[str, Variable]:
         """The study's declarations, over those that its published models bring."""
         declared: dict[str, Variable] = {}
-        for _, spec in self._published():
-            declared |= spec.model.variables
+        for _, model in self._existing_models():
+            declared |= model.variables
         return declared | self.variables
 
     @cached_property
     def inputs(self) -> tuple[Inputs, ...]:
         """Every term that the study can ask a site about."""
         variables = self.all_variables
-        used = [side for spec in self.models.values() for side in spec.inputs(variables).sides()]
-        used.append(Inputs(terms=expand_all(self.describe + self.subgroups, variables), dose="eqd2"))
+        used = [*self._model_inputs, Inputs(terms=expand_all(self.describe + self.subgroups, variables), dose="eqd2")]
         untransformed = [
-            Inputs(terms=expand_all((parse_term(term).name for term in inputs.terms), variables), dose=inputs.dose)
-            for inputs in used
+            inputs.only(expand_all((own.name for own in factors_of(inputs.terms)), variables)) for inputs in used
         ]
-        return (*used, *untransformed)
+        factors = [
+            inputs.only(own.linear.text for own in factors_of(composite))
+            for inputs in used
+            if (composite := [term for term in inputs.terms if parse_term(term).is_composite])
+        ]
+        return (*used, *untransformed, *factors)
+
+    @cached_property
+    def _model_inputs(self) -> tuple[Inputs, ...]:
+        each = ((spec.inputs(self.all_variables), *spec.fixed_inputs()) for spec in self.models.values())
+        return tuple(side for own in each for inputs in own for side in inputs.sides())
 
     @cached_property
     def centroid_inputs(self) -> tuple[Inputs, ...]:
@@ -116,9 +126,12 @@ class ToxicityStudy(Settings):
     def needs(self) -> DataNeeds:
         """One cohort serves all models, so that they are compared on the same patients."""
         predictors = _predictors(self.inputs)
-        sides = [side for spec in self.models.values() for side in spec.inputs(self.all_variables).sides()]
+        sides = self._model_inputs
         optional = frozenset(predictors).difference(_predictors(sides))
-        terms = tuple(tuple((term, parse_term(term).predictor(side.dose)) for term in side.terms) for side in sides)
+        terms = tuple(
+            tuple({own.linear.text: own.predictor(side.dose) for own in factors_of(side.terms)}.items())
+            for side in sides
+        )
         maps = tuple(dict.fromkeys(inputs.maps for inputs in self.inputs if inputs.maps))
         return DataNeeds(
             self.outcome,
@@ -129,6 +142,7 @@ class ToxicityStudy(Settings):
             self.contours,
             optional=optional,
             model_terms=terms,
+            dvhs=tuple(dict.fromkeys(own for spec in self.models.values() for own in spec.whole_dvhs())),
             include=tuple(parse_criterion(text, self.all_variables) for text in self.include),
             is_survey=not self.models,
             imputed=imputable(_predictors(sides)) if self.missing == "impute" else (),
@@ -170,6 +184,38 @@ class ToxicityStudy(Settings):
     def _published(self) -> list[tuple[str, PublishedSpec]]:
         return [(name, spec) for name, spec in self.models.items() if isinstance(spec, PublishedSpec)]
 
+    def _existing_models(self) -> list[tuple[str, ModelFile | Offset]]:
+        offsets = ((name, spec.offset) for name, spec in self.models.items() if isinstance(spec, RegressionSpec))
+        return [
+            *((name, spec.model) for name, spec in self._published()),
+            *((name, own) for name, own in offsets if own),
+        ]
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _read_the_offsets(cls, models: Any, info: ValidationInfo) -> Any:
+        """An offset is named as a published model is, or by the name of such a model in the study."""
+        if not (isinstance(models, dict) and info.context and "file" in info.context):
+            return models
+        tables = {name: table for name, table in models.items() if isinstance(table, dict)}
+        for name, table in tables.items():
+            if isinstance(source := table.get("offset"), str):
+                try:
+                    if source in tables and not isinstance(source := tables[source].get("model"), str):
+                        raise ValueError("that model is fitted in this study. Name a published model")
+                    offset = as_offset(find_model(source, info.context["file"].parent))
+                except (ValueError, InputError) as error:
+                    raise ValueError(f"the offset of '{name}': {error}") from None
+                models = models | {name: table | {"offset": offset}}
+        return models
+
+    @field_validator("describe", "subgroups")
+    @classmethod
+    def _are_single_variables(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in (name for name in names if parse_term(name).is_composite):
+            raise ValueError(f"'{name}' is a spline or an interaction, which only a model can use. List its variables")
+        return names
+
     @field_validator("contours", mode="before")
     @classmethod
     def _read_the_network(cls, table: Any, info: ValidationInfo) -> Any:
@@ -205,6 +251,16 @@ class ToxicityStudy(Settings):
                 raise ValueError(
                     f"models.{name}: kind '{spec.kind}' does not fit this outcome. {_KINDS[endpoint.family]}"
                 )
+            if spec.recalibrate == "closed test":
+                if not isinstance(spec, PublishedSpec):
+                    raise ValueError(
+                        f"models.{name}.recalibrate: the closed test is for a published model. Use 'platt'"
+                    )
+                if endpoint.horizon or self.design == "case-control":
+                    raise ValueError(
+                        f"models.{name}.recalibrate: the closed test needs a cohort with a yes/no or ordinal outcome. "
+                        "Use 'intercept' or 'platt'"
+                    )
         for name, spec in self._published():
             try:
                 self.models[name] = spec.for_endpoint(endpoint, variables)
@@ -249,7 +305,7 @@ class ToxicityStudy(Settings):
                     f"models.{name}.predictors: with wildcards and levels they give {len(terms):,} terms, "
                     f"and the limit is {MAX_TERMS:,}. Remove some"
                 )
-            for column in {parse_term(term).name for term in terms}.intersection(endpoint.columns):
+            for column in {own.name for own in factors_of(terms)}.intersection(endpoint.columns):
                 raise ValueError(f"models.{name}.predictors: '{column}' is part of the outcome. Remove it")
             if "intercept" in terms:
                 raise ValueError(f"models.{name}.predictors: 'intercept' names the model's constant. Rename the column")
@@ -273,13 +329,13 @@ class ToxicityStudy(Settings):
 
     @model_validator(mode="after")
     def _published_models_fit_the_study(self) -> Self:
-        for name, spec in self._published():
-            if spec.model.features not in (None, self.features):
+        for name, model in self._existing_models():
+            if model.features not in (None, self.features):
                 raise ValueError(
-                    f"models.{name}: its feature definitions ({spec.model.features}) differ from the study's "
+                    f"models.{name}: its feature definitions ({model.features}) differ from the study's "
                     f"({self.features}). Give the study's [features] the same values"
                 )
-            for variable, own in spec.model.variables.items():
+            for variable, own in model.variables.items():
                 used = self.all_variables[variable]
                 if set(own.levels or ()) != set(used.levels or ()) or own.unit not in (None, used.unit):
                     raise ValueError(
@@ -290,4 +346,4 @@ class ToxicityStudy(Settings):
 
 
 def _predictors(inputs: Iterable[Inputs]) -> tuple[Predictor, ...]:
-    return tuple(dict.fromkeys(parse_term(term).predictor(own.dose) for own in inputs for term in own.terms))
+    return tuple(dict.fromkeys(predictor for own in inputs for predictor in own.predictors))

@@ -115,7 +115,7 @@ def _number(value: float) -> str:
 def parse_term(text: str) -> Term:
     pieces: list[str] = []
     for piece in _pieces(text):  # a level may hold a colon, so an interaction has its levels last
-        if pieces and _LEVEL.fullmatch(pieces[-1]) and not _LEVEL.fullmatch(piece):
+        if pieces and _LEVEL.fullmatch(pieces[-1]) and "=" not in piece:
             pieces[-1] += f":{piece}"
         else:
             pieces.append(piece)

@@ -9,7 +9,7 @@ from fedntcp_common.io.wire import DESCRIPTION
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.variables.declarations import DoseConvention
 from fedntcp_server.results.metrics import Stage
-from fedntcp_server.results.record import STAGES, Record, StageName
+from fedntcp_server.results.record import STAGES, Interval, Record, StageName
 
 
 class SelectionStep(Record):
@@ -75,6 +75,56 @@ class CompetingFit(Record):
     ridge: float
 
 
+TestKind = Literal[
+    "non-linearity", "interaction", "added to offset", "nested model", "univariable", "revision", "dose response"
+]
+
+
+class EffectTest(Record):
+    """Of a model against a smaller one. A small p says that the larger fits better."""
+
+    kind: TestKind
+    of: str | None
+    """The predictor, the smaller model or the closed test's candidate. None stands for all terms of the kind."""
+    method: Literal["likelihood ratio", "Wald"]
+    chi2: float
+    df: int
+    p_value: float
+
+
+class UnivariableEffect(Record):
+    predictor: str
+    coefficients: dict[str, float] = Field(default_factory=dict)
+    standard_errors: dict[str, float | None] = Field(default_factory=dict)
+    test: EffectTest | None = None
+    reason: str | None = None
+    """Why something is missing."""
+
+
+class Update(Record):
+    """Of a published model. The new logit is the intercept plus the slope times the old one."""
+
+    method: Literal["original", "intercept", "platt", "revision"]
+    intercept: float | None = None
+    intercept_ci: Interval | None = None
+    slope: float | None = None
+    slope_ci: Interval | None = None
+    tests: list[EffectTest] = Field(default_factory=list)
+    """The closed test's, in order."""
+
+
+class LkbFit(Record):
+    intervals: dict[str, tuple[float | None, float | None]]
+    """95%, by profile likelihood. An end is None where the data set no limit."""
+    n_is: Literal["given", "determined", "not determined"]
+    geud_mean_gy: float
+    geud_sd_gy: float
+
+
+def _unused(value: object) -> bool:
+    return not value
+
+
 class FitDetails(Record):
     n: int | None = None
     events: int | None = None
@@ -91,6 +141,13 @@ class FitDetails(Record):
     steps: list[SelectionStep] | None = None
     left_out: list[str] = Field(default_factory=list)
     """Terms that the final model lacks, since it would have shown a few patients' values."""
+    lasso: float | None = Field(default=None, exclude_if=_unused)
+    offset: dict[str, float] | None = Field(default=None, exclude_if=_unused)
+    """The share of each coefficient that was fixed."""
+    tests: list[EffectTest] = Field(default_factory=list, exclude_if=_unused)
+    univariable: list[UnivariableEffect] = Field(default_factory=list, exclude_if=_unused)
+    update: Update | None = Field(default=None, exclude_if=_unused)
+    lkb: LkbFit | None = Field(default=None, exclude_if=_unused)
     nca: NcaDetails | None = None
     tuning: Tuning | None = None
     network: NetworkFit | None = None

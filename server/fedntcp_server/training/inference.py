@@ -19,12 +19,11 @@ async def describe(
     consortium: Consortium, fit: RegressionFit, design: Design, shared: SharedFits, details: FitDetails
 ) -> Covariance | None:
     """Fills in the details, and returns the covariance for the saved model."""
-    details.log_likelihood = fit.log_likelihood
-    names, covariance, details.missing_information = await _covariance(consortium, fit)
-    errors = _standard_errors(names, covariance)
+    covariance, details.missing_information = await covariance_of(consortium, fit)
+    errors = standard_errors(fit, covariance)
     if isinstance(fit.form, OrdinalForm):
         details.thresholds = (-fit.own).tolist()
-        details.threshold_standard_errors = [errors.pop(name) for name in names[: fit.form.own]]
+        details.threshold_standard_errors = [errors.pop(name) for name in list(errors)[: fit.form.own]]
     details.standard_errors = errors
     if reason := _why_no_errors(fit):
         details.reasons["standard_errors"] = reason
@@ -33,14 +32,13 @@ async def describe(
     if competing := shared.competing:
         details.competing = CompetingFit(
             coefficients=competing.equation().reported_coefficients(),
-            standard_errors=_standard_errors(*(await _covariance(consortium, competing))[:2]),
+            standard_errors=standard_errors(competing, (await covariance_of(consortium, competing))[0]),
             ridge=competing.start.ridge,
         )
-    if covariance is None:
-        return None
-    if isinstance(fit.form, CoxForm):
-        names, covariance = ["intercept", *names], _with_baseline(fit, covariance, design, shared.baseline_variance)
-    return Covariance(parameters=tuple(names), matrix=tuple(map(tuple, covariance.tolist())))
+    if covariance and isinstance(fit.form, CoxForm):
+        matrix = _with_baseline(fit, np.array(covariance.matrix), design, shared.baseline_variance)
+        return Covariance(parameters=("intercept", *covariance.parameters), matrix=tuple(map(tuple, matrix.tolist())))
+    return covariance
 
 
 def _with_baseline(fit: RegressionFit, covariance: Floats, design: Design, variance: float) -> Floats:
@@ -52,7 +50,7 @@ def _with_baseline(fit: RegressionFit, covariance: Floats, design: Design, varia
 
 
 def _why_no_errors(fit: RegressionFit) -> str | None:
-    if fit.start.ridge:
+    if fit.start.ridge or fit.start.lasso:
         return "Penalised coefficients are biased, so standard errors would mislead."
     if fit.scaling.inputs.glands > 1:
         return "A patient's two glands share one outcome, so the rows are not independent."
@@ -61,23 +59,24 @@ def _why_no_errors(fit: RegressionFit) -> str | None:
     return None
 
 
-async def _covariance(
+async def covariance_of(
     consortium: Consortium, fit: RegressionFit
-) -> tuple[list[str], Floats | None, dict[str, float] | None]:
+) -> tuple[Covariance | None, dict[str, float] | None]:
     """Of the reported parameters. With the share of each variance that is due to imputation, if any is."""
     (names, derivatives), within = fit.reporting(), fit.fit.newton.covariance
     if within is None or _why_no_errors(fit):
-        return names, None, None
+        return None, None
     between = await added_covariance(consortium, fit, within)
     total, added = (derivatives @ own @ derivatives.T for own in (within + between, between))
     shares = (added.diagonal() / total.diagonal()).round(2).tolist()
-    return names, total, dict(zip(names, shares, strict=True)) if between.any() else None
+    covariance = Covariance(parameters=tuple(names), matrix=tuple(map(tuple, total.tolist())))
+    return covariance, dict(zip(names, shares, strict=True)) if between.any() else None
 
 
-def _standard_errors(names: list[str], covariance: Floats | None) -> dict[str, float | None]:
+def standard_errors(fit: RegressionFit, covariance: Covariance | None) -> dict[str, float | None]:
     if covariance is None:
-        return dict.fromkeys(names)
-    return dict(zip(names, np.sqrt(covariance.diagonal()).tolist(), strict=True))
+        return dict.fromkeys(fit.reporting()[0])
+    return dict(zip(covariance.parameters, np.sqrt(np.diag(covariance.matrix)).tolist(), strict=True))
 
 
 async def _trend_test(federation: Federation, fit: RegressionFit, assumption: str) -> AssumptionTest | None:

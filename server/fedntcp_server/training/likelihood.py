@@ -10,6 +10,7 @@ from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import FitRole, RegressionStart
 from fedntcp_common.statistics.newton import CollinearityError, NoMaximumError
+from fedntcp_common.statistics.penalised import WithheldError
 from fedntcp_common.study.toxicity import ToxicityStudy
 
 
@@ -26,7 +27,7 @@ class Fitter:
         return cls(design, part, await form_of(design.term_checks.totals, study, design.model, part, role))
 
     async def __call__(
-        self, scaling: Scaling, role: FitRole, *, ridge: float = 0, after: RegressionFit | None = None
+        self, scaling: Scaling, role: FitRole, *, ridge: float = 0, lasso: float = 0, after: RegressionFit | None = None
     ) -> RegressionFit:
         """`after` is a fit of the first few terms."""
         terms, term_checks = scaling.inputs.terms, self.design.term_checks
@@ -38,6 +39,7 @@ class Fitter:
             screened=scaling.screened,
             terms=terms,
             ridge=ridge,
+            lasso=lasso,
             after=after and after.start.name,
         )
         fit = self.design.begin(start, self.form, scaling, after.fit.coefficients if after else None)
@@ -45,9 +47,14 @@ class Fitter:
             fit = await maximise(term_checks.totals, term_checks.all_training, start, fit)
         except NoMaximumError as error:
             raise self._explained(error, terms) from None
-        return RegressionFit(start, self.form, scaling, fit)
+        return RegressionFit(start, self.form, scaling, fit, self.design.offset_of(start))
 
     def _explained(self, error: NoMaximumError, terms: tuple[str, ...]) -> FitError:
+        if isinstance(error, WithheldError):
+            return FitError(
+                "Firth's correction needs the information matrix, and a site's share of it rests on too few patients. "
+                "Use 'ridge' in place of 'firth'"
+            )
         own = self.form.own
         names = ", ".join(f"'{terms[column - own]}'" for column in error.columns if column >= own) or "the predictors"
         if not isinstance(error, CollinearityError):

@@ -3,19 +3,21 @@
 import numpy as np
 
 from fedntcp_common.models.base import ModelSpec
-from fedntcp_common.models.recalibration import IsotonicRecalibration, LinearRecalibration
-from fedntcp_common.procedures.fit import maximise
+from fedntcp_common.models.recalibration import IsotonicRecalibration, LinearRecalibration, Recalibration
+from fedntcp_common.procedures.fit import Fit, maximise
 from fedntcp_common.procedures.recalibration import recalibrating_of
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import RecalibrationStart
 from fedntcp_common.protocol.requests.risk_groups import Group, GroupSite
 from fedntcp_common.protocol.requests.scoring import Scorer
+from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.newton import NoMaximumError
 from fedntcp_server.federation.batching import both, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.scoring import score
 from fedntcp_server.results import FitDetails
+from fedntcp_server.results.models import Update
 from fedntcp_server.training.trainer import Trained, Trainer, attempt, name_of
 
 
@@ -51,7 +53,33 @@ async def linear_recalibration(
         raise FitError(
             "the model separates the outcomes perfectly, so it cannot be recalibrated. Remove 'recalibrate'"
         ) from None
-    return scored.result(fit), FitDetails(n=scored.patients, events=scored.events)
+    step, details, basis = scored.result(fit), FitDetails(n=scored.patients, events=scored.events), scored.basis
+    if not scored.learned:
+        derivatives = np.array([[1, -basis.centre / basis.scale], [0, 1 / basis.scale]])[
+            : basis.columns, : basis.columns
+        ]
+        details.update = described_update(step, fit, derivatives)
+        if consortium.study.endpoint.horizon:
+            details.update.intercept_ci = details.update.slope_ci = None
+            details.reasons["update"] = (
+                "Patients are weighted for censoring, so the usual intervals would be too narrow."
+            )
+        elif not details.update.intercept_ci:
+            details.reasons["update"] = "No intervals: a site's share of them rests on too few patients."
+    return step, details
+
+
+def described_update(step: Recalibration, fit: Fit, derivatives: Floats) -> Update:
+    """`derivatives` are those of the intercept, and of any slope, by the fit's coefficients."""
+    assert isinstance(step, LinearRecalibration)
+    update = Update(
+        method="platt" if step.method == "platt" else "intercept", intercept=step.intercept, slope=step.slope
+    )
+    if fit.newton.covariance is not None:
+        reach, *of_slope = (1.959964 * np.sqrt(np.diag(derivatives @ fit.newton.covariance @ derivatives.T))).tolist()
+        update.intercept_ci = step.intercept - reach, step.intercept + reach
+        update.slope_ci = (step.slope - of_slope[0], step.slope + of_slope[0]) if of_slope else None
+    return update
 
 
 async def _isotonic(train: Trainer, model: str, consortium: Consortium) -> Trainer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fedntcp_common.models.fitted import Fitted
-from fedntcp_common.models.regression import FALLBACK_RIDGE, RegressionSpec
+from fedntcp_common.models.regression import FALLBACK_RIDGE, NO_PENALTY, Penalty, RegressionSpec
 from fedntcp_common.procedures.regression import Design, RegressionFit, design_of
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.term_checks import TermChecks
@@ -13,14 +13,16 @@ from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.ranks import Column, RankTable
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import expand
+from fedntcp_common.variables.terms import parse_term
 from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.spearman import ranks_of
 from fedntcp_server.results import Candidate, FitDetails
+from fedntcp_server.training.effect_tests import add_tests, univariable_effects
 from fedntcp_server.training.hazards import SharedFits, shared_hazards
 from fedntcp_server.training.imputation import share_moments
 from fedntcp_server.training.inference import describe
+from fedntcp_server.training.knots import with_knots_placed
 from fedntcp_server.training.likelihood import Fitter
 from fedntcp_server.training.predictors import choose_predictors
 from fedntcp_server.training.relations import aliased_terms
@@ -32,8 +34,14 @@ from fedntcp_server.training.tuning import tune
 
 @trainer_for.register
 async def _regression(spec: RegressionSpec, consortium: Consortium) -> Trainer:
+    return await regression_trainer(name_of(spec, consortium), await with_knots_placed(spec, consortium), consortium)
+
+
+async def regression_trainer(
+    model: str, spec: RegressionSpec, consortium: Consortium, with_tests: bool = True
+) -> "_RegressionTrainer":
     variables = consortium.study.all_variables
-    candidates = {name: expand(name, variables) for name in spec.names}
+    candidates = spec.terms_by_predictor(variables)
     term_checks = await term_checks_of(consortium, spec.inputs(variables))
     usable = term_checks.usable
     require_terms(consortium, usable.inputs, term_checks.overall.inputs)
@@ -47,11 +55,11 @@ async def _regression(spec: RegressionSpec, consortium: Consortium) -> Trainer:
             *moments[term],
         )
         for name, (term, *others) in candidates.items()
-        if spec.max_correlation and not others and term in moments
+        if spec.max_correlation and not others and term in moments and not parse_term(term).is_composite
     }
-    ranked, design = await both(by_key(ranks), design_of(name_of(spec, consortium), term_checks))
+    ranked, design = await both(by_key(ranks), design_of(model, spec, variables, term_checks))
     shared = await shared_hazards(spec, design, consortium)
-    return _RegressionTrainer(spec, consortium, term_checks, candidates, ranked, design, shared)
+    return _RegressionTrainer(spec, consortium, term_checks, candidates, ranked, design, shared, with_tests)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,7 @@ class _RegressionTrainer:
     ranks: dict[str, RankTable | Column]
     design: Design
     shared: SharedFits
+    with_tests: bool
 
     async def __call__(self, part: Part) -> Trained:
         spec, federation = self.spec, self.consortium.federation
@@ -75,25 +84,33 @@ class _RegressionTrainer:
             name: own for name, terms in self.candidates.items() if (own := tuple(t for t in terms if t in usable))
         }
         if spec.max_correlation and (ranks := {name: self.ranks[name] for name in candidates if name in self.ranks}):
-            kept = await uncorrelated(federation, part, ranks, scaling.patients, spec.max_correlation)
-            candidates = {name: terms for name, terms in candidates.items() if name in kept or name not in ranks}
+            kept = await uncorrelated(federation, part, ranks, scaling.patients, spec.max_correlation, spec.kept)
+            candidates = {
+                name: terms for name, terms in candidates.items() if name in (*kept, *spec.kept) or name not in ranks
+            }
             details.preselected = list(candidates)
             scaling = scaling.only(tuple(term for terms in candidates.values() for term in terms))
-        ridge = spec.ridge[0]
-        if len(spec.ridge) > 1:
-            settings: list[Candidate] = [{"ridge": value} for value in spec.ridge]
-            fit_all = partial(self._fit_each_ridge, choice.again if spec.nca else lambda inner: scaling.inputs)
+        penalty = spec.penalties[0]
+        if len(spec.penalties) > 1:
+            key = "lasso" if spec.lasso else "ridge"
+            settings: list[Candidate] = [{key: value} for value in spec.lasso or spec.ridge]
+            fit_all = partial(self._fit_each_penalty, choice.again if spec.nca else lambda inner: scaling.inputs)
             details.tuning = await tune(self.consortium, self.design.model, part, settings, fit_all)
-            ridge = spec.ridge[details.tuning.chosen]
+            penalty = spec.penalties[details.tuning.chosen]
         fit = covariance = None
         if spec.stepwise:
             fit, details.steps = await forward_stepwise(fitter, scaling, candidates, spec)
             scaling = fit.scaling
         if part != self.consortium.all_training:
-            fit = await self._for_validation(fitter, scaling, ridge, fit, details)
+            fit = await self._for_validation(fitter, scaling, penalty, fit, details)
         else:
-            fit = await fitter(scaling, "final", ridge=ridge, after=fit)
+            fit = await fitter(scaling, "final", **penalty._asdict(), after=fit)
             covariance = await describe(self.consortium, fit, self.design, self.shared, details)
+            if self.with_tests:
+                await add_tests(spec, fitter, fit, covariance, details, self.consortium)
+                details.univariable = await univariable_effects(spec, fitter, self.consortium)
+        details.log_likelihood, details.lasso = fit.log_likelihood, penalty.lasso or None
+        details.offset = fit.fixed_coefficients() or None
         return Trained(
             await self.shared.hazards.model(federation, fit), details, fit.start.role == "fallback", covariance
         )
@@ -105,11 +122,11 @@ class _RegressionTrainer:
         )[0]
 
     async def _for_validation(
-        self, fitter: Fitter, scaling: Scaling, ridge: float, selected: RegressionFit | None, details: FitDetails
+        self, fitter: Fitter, scaling: Scaling, penalty: Penalty, selected: RegressionFit | None, details: FitDetails
     ) -> RegressionFit:
         """A fold's patients can fail to determine a model that all the patients do. That must not cost its results."""
-        if ridge:
-            return await fitter(scaling, "final", ridge=ridge)
+        if penalty != NO_PENALTY:
+            return await fitter(scaling, "final", **penalty._asdict())
         determined = await self._determined(fitter.part, scaling, tuning=False)
         details.left_out += scaling.inputs.without(determined.inputs.terms).terms
         if selected and determined.inputs == scaling.inputs:
@@ -129,13 +146,15 @@ class _RegressionTrainer:
         )
         return scaling.without(aliased)
 
-    async def _fit_each_ridge(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
+    async def _fit_each_penalty(self, inputs: Callable[[Part], Inputs], part: Part) -> list[Fitted | None]:
         scaling, fitter = await self._prepared(part, inputs(part))
-        determined = scaling if all(self.spec.ridge) else await self._determined(part, scaling, tuning=True)
+        determined = (
+            scaling if NO_PENALTY not in self.spec.penalties else await self._determined(part, scaling, tuning=True)
+        )
 
-        async def model(ridge: float) -> Fitted:
-            fit = await fitter(scaling if ridge else determined, "tuning", ridge=ridge)
+        async def model(penalty: Penalty) -> Fitted:
+            fit = await fitter(scaling if any(penalty) else determined, "tuning", **penalty._asdict())
             return await self.shared.hazards.model(self.consortium.federation, fit)
 
-        models = await together(attempt(model(ridge)) for ridge in self.spec.ridge)
+        models = await together(attempt(model(own)) for own in self.spec.penalties)
         return [own if isinstance(own, Fitted) else None for own in models]

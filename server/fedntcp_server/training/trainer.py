@@ -8,7 +8,6 @@ from typing import TypeVar
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.model_file import Covariance
-from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_server.federation.batching import Task
@@ -34,14 +33,6 @@ Trainer = Callable[[Part], Task[Trained]]
 @singledispatch
 async def trainer_for(spec: ModelSpec, consortium: Consortium) -> Trainer:
     raise TypeError(f"nothing trains {type(spec).__name__}")
-
-
-@trainer_for.register
-async def _published(spec: PublishedSpec, consortium: Consortium) -> Trainer:
-    async def as_it_is(part: Part) -> Trained:
-        return Trained(spec.model.fitted())
-
-    return as_it_is
 
 
 def name_of(spec: ModelSpec, consortium: Consortium) -> str:

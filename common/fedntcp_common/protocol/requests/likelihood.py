@@ -16,16 +16,21 @@ from fedntcp_common.protocol.requests.base import (
     Part,
     Reply,
     Shapes,
+    SummaryRequest,
     SumRequest,
 )
+from fedntcp_common.variables.declarations import DoseConvention
 
 FitName = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-FitRole = Literal["correlations", "selection", "tuning", "final", "fallback", "baseline", "competing"]
+FitRole = Literal[
+    "correlations", "selection", "tuning", "final", "fallback", "baseline", "competing", "univariable", "test"
+]
 """The first is one evaluation at zero. A fallback replaces a validation fit that has no maximum.
 
-The last two are made once for a time-to-event model; see `procedures.hazards`.
+A baseline and a competing fit are made once for a time-to-event model; see `procedures.hazards`. A test is the final
+fit without some of its terms.
 """
-WITH_INFORMATION = ("final", "baseline", "competing")
+WITH_INFORMATION = ("final", "baseline", "competing", "univariable")
 
 
 class FitStart(Message):
@@ -50,6 +55,7 @@ class RegressionStart(FitStart):
     """The terms whose checks and moments were asked together for this part."""
     terms: tuple[str, ...]
     ridge: float = 0.0
+    lasso: float = Field(default=0.0, exclude_if=lambda lasso: not lasso)
     after: FitName | None = None
     """A fit of the first few terms, from whose maximum this one starts."""
 
@@ -59,7 +65,20 @@ class RecalibrationStart(FitStart):
     scores: Digest
 
 
-AnyStart = Annotated[RegressionStart | RecalibrationStart, Field(discriminator="kind")]
+class UpdateStart(FitStart):
+    """A candidate of the closed test. The fourth, the revision, is a regression."""
+
+    kind: Literal["update"] = "update"
+    method: Literal["original", "intercept", "platt"]
+
+
+class LkbStart(FitStart):
+    kind: Literal["lkb"] = "lkb"
+    limit: tuple[Literal["td50_gy", "m", "n"], Literal["lower", "upper"]] | None = None
+    """The end of a profile-likelihood interval that it is to find, if it is no fit of the model itself."""
+
+
+AnyStart = Annotated[RegressionStart | RecalibrationStart | UpdateStart | LkbStart, Field(discriminator="kind")]
 
 
 class LikelihoodSums(Reply):
@@ -115,6 +134,27 @@ class LikelihoodSteps(MergeableRequest[LikelihoodSums]):
         names = ("starts", "fits", "steps", "lengths")
         joined = {name: tuple(item for request in requests for item in getattr(request, name)) for name in names}
         return requests[0].model_copy(update=joined)
+
+
+class KnotValues(Reply):
+    """Knots of a spline: the site confirms those that the coordinator found from a pooled histogram."""
+
+    knots: tuple[float, ...]
+    """The knots. A site that trains alone finds them itself: each is the rounded mean of the smallest releasable count
+    of patients around a quantile."""
+
+
+class Knots(SummaryRequest[KnotValues]):
+    """Settles a spline such as `rcs(age, 4)` for the whole run."""
+
+    kind = "knots"
+    reply = KnotValues
+    trains = True
+    describes_site = False
+
+    term: str
+    dose: DoseConvention
+    knots: tuple[float, ...] = Field(max_length=7)
 
 
 class GradesAreRare(CountCheck):

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from fedntcp_common.protocol.requests.base import CountCheck
 from fedntcp_common.variables.inputs import Inputs
+from fedntcp_common.variables.terms import parse_term
 
 
 class SparsenessCheck(CountCheck):
@@ -18,7 +19,11 @@ class SparsenessCheck(CountCheck):
 
 
 class TermsAreSparse(SparsenessCheck):
-    """For each term: do a few patients alone differ from 0, from 1, or from their site's commonest value?"""
+    """For each term: do a few patients alone differ from 0, from 1, or from their site's commonest value?
+
+    For a spline's term or an interaction, also: do a few alone lie in a group that it singles out, together with the
+    terms beside it? Such groups are the patients below the third knot, and the non-smoking women of `smoker:male`.
+    """
 
     kind = "terms_are_sparse"
 
@@ -27,7 +32,12 @@ class TermsAreSparse(SparsenessCheck):
     """What counts as a few, if it is less than `min_count`."""
 
     def tables(self) -> tuple[int, int]:
-        return len(self.inputs.terms), 3 * (1 + self.by_outcome)
+        return len(self.inputs.terms), 3 * (1 + self.by_outcome) + self.groups
+
+    @property
+    def groups(self) -> int:
+        """The most that one of the terms singles out."""
+        return max((2 ** len(own.factors) for own in map(parse_term, self.inputs.terms) if own.is_composite), default=0)
 
     def small_counts(self, min_count: int) -> range:
         return range(1, min(self.below or min_count, min_count))

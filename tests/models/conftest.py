@@ -1,0 +1,3 @@
+from outcomes.conftest import cohort, reference
+
+__all__ = ["cohort", "reference"]
