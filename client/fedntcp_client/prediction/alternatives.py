@@ -18,7 +18,7 @@ from fedntcp_common.io.errors import InputError, abridged, suggest
 
 MAX_ALTERNATIVES = 8
 _COLUMN = re.compile(r"(.+?)(?:[ _](plan|fractions|structure[ _]set))?", re.IGNORECASE)
-_REMARKS = ("", "patientid", "comment", "comments", "note", "notes")
+_REMARKS = ("", "patientid", "comment", "comments", "note", "notes", "remark", "remarks")
 
 
 @dataclass(frozen=True)
