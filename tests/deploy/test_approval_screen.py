@@ -11,6 +11,7 @@ from deploy.hospitals import PROPOSAL, STUDY, TWENTY_SITES, Deployment
 from deploy.studies import member_of
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.deployment.approval_screen import approval_screen
+from fedntcp_common.outcomes.observed import Outcomes
 from fedntcp_common.protocol.budget import request_budget
 from fedntcp_common.protocol.disclosure import EXCEPTIONS, disclosures
 from fedntcp_common.protocol.proposal import read_proposal
@@ -38,7 +39,9 @@ def test_a_study_fits_one_screen_that_names_every_kind_of_reply_and_exception(fe
     federation.enrol()
     study = read_study(REPOSITORY / path)
     proposal = read_proposal(federation.folder / "north" / PROPOSAL).model_copy(update={"study": study})
-    cohort = Cohort(tuple(map(str, range(60))), None if study.segmentation else np.arange(60) < 25, {}, (), (), 0)
+    cohort = Cohort(
+        tuple(map(str, range(60))), None if study.segmentation else Outcomes(np.arange(60) < 25), {}, (), (), 0
+    )
     screen = approval_screen(proposal, member_of(federation), cohort)
     lines, text, budget = screen.splitlines(), " ".join(screen.split()), request_budget(study, "north", 3)
     assert len(lines) <= 40 and max(map(len, lines)) <= 100

@@ -18,8 +18,8 @@ from fedntcp_common.protocol.rounds import REQUESTS
 REPOSITORY = Path(__file__).parents[2]
 ALTERED_EQD2 = """
 from fedntcp_common.dosimetry import dose
-true_eqd2 = dose.eqd2
-dose.eqd2 = lambda dose_gy, fractions, alpha_beta_gy: true_eqd2(dose_gy, fractions, alpha_beta_gy + 0.1)
+true_eqd2 = dose.eqd2_gy
+dose.eqd2_gy = lambda dose_gy, fractions, alpha_beta_gy: true_eqd2(dose_gy, fractions, alpha_beta_gy + 0.1)
 """
 
 

@@ -52,7 +52,6 @@ def test_three_sites_following_the_manuals_get_the_results_of_simulate(federatio
     typed("coordinator", coordinator["propose"])
     wait_for_text(server, "Listening")
     for name in SITES:
-        mail(site["approve"][-1], "coordinator", name)
         typed(name, site["check"])
         typed(name, site["approve"])
         federation.start(name, *site["run"])

@@ -1,6 +1,7 @@
 """Each test meets a fault, and follows what the message says."""
 
 import errno
+import json
 import os
 import shutil
 import time
@@ -10,9 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from deploy.hospitals import SITES, finish, held_mid_study, release, wait_for_text
+from deploy.hospitals import SITES, finish, held_mid_study, release, wait_for_text, wait_until
 from deploy.studies import Interrupted, failures, member_of, run, server, state_of, stop_at
 from fedntcp_client.gate.gate import Gate
+from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import encode
 from fedntcp_common.protocol.budget import MAX_RUNS
@@ -21,7 +23,8 @@ from fedntcp_server.deployment import pausing
 from fedntcp_server.federation.federation import SiteRefusedError
 from fedntcp_server.federation.link import in_process_link
 
-OTHER_VERSION = "import fedntcp_common; fedntcp_common.__version__ = '9.9'"
+OTHER_RELEASE = "import fedntcp_common; fedntcp_common.__version__ = '9.9'"
+OTHER_PROTOCOL = f"{OTHER_RELEASE}; from fedntcp_common.protocol import version; version.PROTOCOL = '99.1'"
 FULL_WHILE_TOLD = """
 import errno, os, pathlib
 fsync = os.fsync
@@ -67,14 +70,14 @@ def test_approving_again_during_a_study_does_not_restart_it(approved):
     assert [len(approved.events(site, "approved")) for site in SITES] == [1, 1, 1]
 
 
-def test_a_corrected_installation_is_accepted_and_a_later_upgrade_is_not(approved, monkeypatch):
-    def refused_with_version(version):
-        with monkeypatch.context() as patch, pytest.raises(InputError, match=f"site 'north' runs fedntcp '{version}'"):
-            patch.setattr("fedntcp_client.answers.joining.__version__", version)
+def test_a_corrected_installation_is_accepted_and_a_later_protocol_is_not(approved, monkeypatch):
+    def refused_with_version(protocol):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match=f"'north' runs fedntcp .*col {protocol}"):
+            patch.setattr("fedntcp_client.answers.joining.PROTOCOL", protocol)
             run(approved, greetings)
 
     with server(approved) as greetings:
-        refused_with_version("0.0.1")
+        refused_with_version("1.1")
         with pytest.raises(Interrupted):
             run(approved, greetings, stop_at(8))
         refused_with_version("9.9")
@@ -82,36 +85,61 @@ def test_a_corrected_installation_is_accepted_and_a_later_upgrade_is_not(approve
     approved.assert_same_as_simulation()
 
 
-def test_after_everyone_has_upgraded_no_answer_of_the_old_version_is_used(approved, monkeypatch):
+def test_a_site_of_another_release_takes_part_and_the_results_name_it(approved, monkeypatch):
+    sent = []
+    with server(approved) as greetings:
+        with pytest.raises(Interrupted):
+            run(approved, greetings, stop_at(8))
+        monkeypatch.setattr("fedntcp_client.answers.joining.__version__", "9.9")
+        run(approved, greetings, sent=sent)
+    monkeypatch.undo()
+    real, simulated = approved.real_and_simulated()
+    assert real["models"] == simulated["models"]
+    assert real["sites"]["north"]["software"] == "fedntcp 9.9" != real["software"]
+    assert len(sent) < real["rounds"]  # it resumed, and did not start again
+
+
+def test_after_the_coordinator_has_upgraded_no_answer_to_its_old_release_is_used(approved, monkeypatch):
     old, new = [], []
     with server(approved) as greetings:
         expected = run(approved, greetings, sent=old)
-        for module in (
-            "client.gate.gate",
-            "client.answers.joining",
-            "server.federation.federation",
-            "server.federation.joining",
-        ):
-            monkeypatch.setattr(f"fedntcp_{module}.__version__", "9.9")
+        monkeypatch.setattr("fedntcp_server.federation.federation.__version__", "9.9")
         assert run(approved, greetings, sent=new) == expected
     assert len(new) == len(old)
     assert set(new) & set(old) == {old[0]}
 
 
 @pytest.mark.slow
-def test_an_upgrade_in_mid_study_pauses_it_until_the_version_is_put_back(federation):
+def test_an_upgrade_in_mid_study_pauses_it_until_the_protocol_is_the_same(federation):
     federation.enrol()
     study = held_mid_study(federation)
     federation.processes["north"].kill()
     federation.processes["north"].wait()
-    upgraded = federation.start_site("north", OTHER_VERSION)
-    wait_for_text(study, "Paused: site 'north' now runs fedntcp 9.9")
-    wait_for_text(upgraded, "This site has fedntcp 9.9, and the coordinator has")
+    upgraded = federation.start_site("north", OTHER_PROTOCOL)
+    wait_for_text(study, "Paused: site 'north' runs fedntcp 9.9 (protocol 99.1)")
+    wait_until(lambda: "no: it runs fedntcp 9.9 (protocol 99.1)" in federation.status())
+    wait_for_text(upgraded, "This site has fedntcp 9.9 (protocol 99.1), and the coordinator has")
     upgraded.terminate()
     finish(upgraded)
-    federation.start_site("north")
+    federation.start_site("north", OTHER_RELEASE)
     assert "The study goes on" in finish(study)
+    assert "north  runs fedntcp 9.9" in federation.status()
     federation.assert_same_as_simulation()
+
+
+@pytest.mark.slow
+def test_a_study_waits_until_a_site_has_the_coordinators_protocol(approved):
+    for site in SITES:
+        approved.start_site(site, OTHER_PROTOCOL if site == "north" else "")
+    study = approved.start_study()
+    wait_for_text(study, "site 'north' runs fedntcp 9.9 (protocol 99.1), and needs a release with protocol")
+    approved.processes["north"].terminate()
+    finish(approved.processes["north"])
+    assert approved.events("north", "replied") == []
+    approved.start_site("north", OTHER_RELEASE)
+    finish(study)
+    sites = json.loads((approved.out / "results.json").read_text())["sites"]
+    assert [sites[site]["software"] for site in SITES] == ["fedntcp 9.9", *[f"fedntcp {__version__}"] * 2]
 
 
 def test_a_daemon_stops_when_another_version_is_installed_under_it(approved, tmp_path):
@@ -233,12 +261,14 @@ def test_check_notices_another_version_and_little_disk(approved, monkeypatch):
     with server(approved):
         assert failures(approved) == {}
         monkeypatch.setattr("fedntcp_server.deployment.greetings.__version__", "9.9")
+        assert failures(approved) == {}
+        monkeypatch.setattr("fedntcp_server.deployment.greetings.PROTOCOL", "99.1")
         usage = shutil.disk_usage(approved.folder)
         monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=20 * 2**20))
         found = failures(approved)
     assert list(found) == ["disk", "version"]
     assert "Only 20 MiB are free on the disk of" in found["disk"]
-    assert "the coordinator has 9.9" in found["version"]
+    assert "the coordinator has fedntcp 9.9 (protocol 99.1)" in found["version"]
 
 
 def test_check_notices_a_slow_clock_even_without_the_coordinator(approved, monkeypatch):

@@ -13,17 +13,23 @@ FingerprintOption = Annotated[
     str | None,
     typer.Option(metavar="TEXT", help="The fingerprint as its sender read it to you. It replaces the question."),
 ]
+YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+
+
+def agree(question: str, agreed: bool, option: str = "--yes") -> None:
+    """Raises InputError unless the user says yes, or has agreed beforehand."""
+    try:
+        agreed = agreed or typer.confirm(question)
+    except typer.Abort:
+        raise InputError(f"Nothing was changed. Where no one can answer, give {option}.") from None
+    if not agreed:
+        raise InputError("Nothing was changed.")
 
 
 def confirm(question: str, fingerprint: str, typed: str | None) -> None:
     """Raises InputError unless the user says yes, or has given the right fingerprint."""
     if typed is None:
-        try:
-            agreed = typer.confirm(question)
-        except typer.Abort:
-            raise InputError("Nothing was changed. Where no one can answer, give --fingerprint.") from None
-        if not agreed:
-            raise InputError("Nothing was changed.")
+        agree(question, False, "--fingerprint")
     elif "".join(filter(str.isalnum, typed)).upper() != fingerprint.replace("-", ""):
         raise InputError(
             f"The file's fingerprint is {fingerprint}, not {typed}. Nothing was changed. "

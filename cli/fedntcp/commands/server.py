@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
+from fedntcp.commands.operating import FingerprintOption, YesOption, agree, confirm, run_as_a_service
+from fedntcp.commands.terminal import echo
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import listed_briefly
 
@@ -98,7 +99,7 @@ def propose(
     ] = None,
     state: StateOption = _STATE,
 ) -> None:
-    """Write the file that sites approve: the study and its roster."""
+    """Offer the sites a study and its roster, for their approval."""
     from fedntcp_common.io.files import write_atomically
     from fedntcp_common.io.wire import encode
     from fedntcp_common.study.study_file import read_study
@@ -108,7 +109,8 @@ def propose(
     path = Path(f"{proposal.study.name}.proposal")
     write_atomically(path, encode(proposal))
     typer.echo(f"Proposal's fingerprint: {proposal.fingerprint}")
-    typer.echo(f"Send {path} to: {listed_briefly(list(proposal.roster))}.")
+    typer.echo(f"Offered to: {listed_briefly(list(proposal.roster))}.")
+    typer.echo(f"They fetch it while `fedntcp server start` or `run` is running. You can also send them {path}.")
 
 
 @app.command()
@@ -134,7 +136,7 @@ def run(
     ] = None,
     state: StateOption = _STATE,
 ) -> None:
-    """Start the server, run or resume a proposed study, and stop."""
+    """Start the server, run or resume a proposed study, and stop. While another runs, it waits its turn."""
     from fedntcp.commands.console import show_results
     from fedntcp_server.deployment.coordinator import run_with_sites
     from fedntcp_server.deployment.state import CoordinatorState
@@ -149,21 +151,27 @@ def run(
 
 @app.command()
 def status(state: StateOption = _STATE) -> None:
-    """Show who is online, who has approved, and the study's progress."""
-    from fedntcp_common.io.locks import is_held
+    """Show who is online, who has approved or why not, and the studies' progress."""
+    from fedntcp_server.deployment.overview import overview
     from fedntcp_server.deployment.state import CoordinatorState
-    from fedntcp_server.deployment.status import read_status
+
+    for line in overview(CoordinatorState(state)):
+        echo(line)
+
+
+@app.command()
+def purge(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")],
+    yes: YesOption = False,
+    state: StateOption = _STATE,
+) -> None:
+    """Delete a study's proposals and the sites' replies. Its results folder stays."""
+    from fedntcp_server.deployment.coordinator import purge_study
+    from fedntcp_server.deployment.state import CoordinatorState
 
     coordinator = CoordinatorState(state)
-    record, latest, serving = coordinator.read(), read_status(state), is_held(coordinator.port_lock)
-    server = f"listening on {record.listen}" if serving else "not running; what follows is as last seen"
-    typer.echo(f"Federation '{record.invitation.federation}': the server is {server}.")
-    if latest.study:
-        cut_short = latest.running and not is_held(coordinator.study_lock)
-        typer.echo(f"Study '{latest.study}': {'interrupted at ' if cut_short else ''}{latest.progress}")
-    for warning in latest.warnings:
-        typer.echo(f"Warning: {warning}")
-    width = max((len(identity.site) for identity in record.enrolled), default=0)
-    for site in (identity.site for identity in record.enrolled):
-        presence = "online" if serving and site in latest.online else "offline"
-        typer.echo(f"  {site:<{width}}  {presence:<7}  {latest.approvals.get(site, '')}".rstrip())
+    coordinator.read()
+    coordinator.folders_of(study)
+    agree(f"Delete the proposals of '{study}', the sites' replies and any checkpoints?", yes)
+    purge_study(coordinator, study)
+    typer.echo(f"Purged '{study}'. The sites are no longer offered it. Backups of {state} still hold the replies.")

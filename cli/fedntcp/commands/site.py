@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedntcp.commands.operating import FingerprintOption, confirm, run_as_a_service
+from fedntcp.commands.operating import FingerprintOption, YesOption, agree, confirm, run_as_a_service
 from fedntcp_common.io.errors import InputError, suggest
 from fedntcp_common.io.messages import listed_briefly, one_short_line
 
@@ -20,13 +20,31 @@ _LISTED_ENTRIES = 10
 @app.command()
 def init(
     site_file: SiteArgument,
-    invitation_file: Annotated[Path, typer.Argument(metavar="INVITATION", help="From the coordinator.")],
+    invitation_file: Annotated[
+        Path | None, typer.Argument(metavar="[INVITATION]", help="From the coordinator.")
+    ] = None,
     fingerprint: FingerprintOption = None,
+    table: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draft the site file from this table's headers.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="For the draft: this site's name [default: the file's].")] = None,
+    id_column: Annotated[str, typer.Option(metavar="HEADER", help="For the draft: the patient IDs.")] = "patient_id",
+    study: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For the draft: a study, to list its variables.")
+    ] = None,
 ) -> None:
-    """Join a federation: make this site's keys and its enrolment file."""
+    """Join a federation: make this site's keys and its enrolment file. It can draft the site file first."""
+    from fedntcp_client.deployment.draft import write_draft
     from fedntcp_client.deployment.membership import Membership
     from fedntcp_common.protocol.enrolment import Invitation
 
+    if table is not None:
+        write_draft(site_file, name or site_file.stem, table, id_column, study)
+        typer.echo(f"Wrote {site_file}. Read its comments, and then run: fedntcp site check {site_file}")
+    elif invitation_file is None:
+        raise InputError("Give the coordinator's invitation, or --table to draft the site file.")
+    if invitation_file is None:
+        return
     invitation, member = Invitation.read(invitation_file), Membership(site_file)
     typer.echo(f"Federation '{invitation.federation}' at {invitation.address}")
     typer.echo(f"Invitation's fingerprint:  {invitation.fingerprint}")
@@ -49,7 +67,8 @@ def init(
 def check(
     site_file: SiteArgument,
     study_file: Annotated[
-        Path | None, typer.Argument(metavar="[STUDY]", help="A proposal or a study file, to check the data against.")
+        Path | None,
+        typer.Argument(metavar="[STUDY]", help="A proposed study's name, or its file, to check the data against."),
     ] = None,
     page: Annotated[
         Path | None, typer.Option(help="Where to write the page on the data [default: check.html in the state folder].")
@@ -58,14 +77,17 @@ def check(
     """Check the state folder, disk, data, approvals, connection, clock and version."""
     from fedntcp.commands.console import progress_bars
     from fedntcp_client.deployment.checks import check_site
+    from fedntcp_client.deployment.inbox import Inbox
     from fedntcp_client.deployment.membership import Membership
     from fedntcp_client.pages.check_page import write_check_page
     from fedntcp_common.protocol.proposal import read_proposal
     from fedntcp_common.study.study_file import read_study
 
     member, study = Membership(site_file), None
-    if study_file is not None:
-        study = read_study(study_file) if study_file.suffix.lower() == ".toml" else read_proposal(study_file).study
+    if study_file is not None and study_file.suffix.lower() == ".toml":
+        study = read_study(study_file)
+    elif study_file is not None:
+        study = read_proposal(Inbox(member).locate(study_file)).study
     with progress_bars() as bars:
         findings = list(check_site(member, study, bars.bar("Reading the images")))
     for finding in findings:
@@ -85,34 +107,66 @@ def check(
 @app.command()
 def approve(
     site_file: SiteArgument,
-    proposal_file: Annotated[Path, typer.Argument(metavar="PROPOSAL", help="From the coordinator.")],
+    study: Annotated[
+        Path | None,
+        typer.Argument(metavar="[STUDY]", help="A proposed study's name, or its proposal file. Leave out for a list."),
+    ] = None,
     fingerprint: FingerprintOption = None,
     full: Annotated[
         bool, typer.Option("--full", help="Also list every setting, every field that can leave, and every known risk.")
     ] = False,
 ) -> None:
-    """Review a study and what can leave this site, and consent to it."""
+    """List the proposed studies. Or review one and what can leave this site, and consent to it."""
     from fedntcp.commands.console import progress_bars, show_cohort
     from fedntcp_client.deployment.approval_screen import approval_screen
     from fedntcp_client.deployment.contact import consult_coordinator
+    from fedntcp_client.deployment.inbox import Inbox
     from fedntcp_client.deployment.membership import Membership
-    from fedntcp_client.study.approval import cohort_for
+    from fedntcp_client.deployment.review import approve_proposal, cohort_to_review, listing
 
     member = Membership(site_file)
-    proposal = member.read_proposal(proposal_file)
+    inbox = Inbox(member)
+    if study is None:
+        if fingerprint is not None:
+            raise InputError("--fingerprint needs the name of a study. Nothing was changed.")
+        typer.echo("\n".join(listing(member, inbox)))
+        return
+    proposal = member.read_proposal(inbox.locate(study))
     consult_coordinator(member)
     if member.approvals.record_losses():
         typer.echo(member.after_a_loss())
     with progress_bars() as bars:
-        cohort = cohort_for(member.site, proposal.study, bars.bar("Reading the images"))
-    cohort = member.approvals.protected(proposal.study, cohort)
+        cohort = cohort_to_review(member, proposal, bars.bar("Reading the images"))
     show_cohort(member.site.name, cohort)
     typer.echo()
     typer.echo(approval_screen(proposal, member, cohort, full=full))
     typer.echo(f"\nProposal's fingerprint: {proposal.fingerprint}")
-    confirm("Is that the coordinator's fingerprint, and do you approve?", proposal.fingerprint, fingerprint)
-    member.approvals.approve(proposal.study, cohort, proposal.roster)
+    if not inbox.holds(proposal):
+        question = "Is that the coordinator's fingerprint, and do you approve?"
+    elif new := member.new_keys_in(proposal):
+        typer.echo(f"The coordinator's invitation: {proposal.invitation}")
+        question = f"Have you compared the new keys by phone with {listed_briefly(new)}, and do you approve?"
+    else:
+        question = "It came from the coordinator's server and has no new key, so no call is needed. Do you approve?"
+    confirm(question, proposal.fingerprint, fingerprint)
+    approve_proposal(member, proposal, cohort)
     typer.echo(f"Approved '{proposal.study.name}'. The site takes part while `fedntcp site run` is running.")
+
+
+@app.command()
+def decline(
+    site_file: SiteArgument,
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A proposed study's name, or its proposal file.")],
+) -> None:
+    """Tell the coordinator that this site will not take part in a proposed study."""
+    from fedntcp_client.deployment.inbox import Inbox
+    from fedntcp_client.deployment.membership import Membership
+    from fedntcp_client.deployment.review import decline_proposal
+
+    member = Membership(site_file)
+    proposal = member.read_proposal(Inbox(member).locate(study))
+    decline_proposal(member, proposal)
+    typer.echo(f"Declined '{proposal.study.name}'. The daemon tells the coordinator. You can still approve it later.")
 
 
 @app.command()
@@ -157,6 +211,49 @@ def withdraw(
             "The coordinator has not noted this yet; the daemon tells it when it next connects. If this whole computer "
             "is restored from a backup before then, withdraw again."
         )
+
+
+@app.command()
+def purge(
+    site_file: SiteArgument,
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")],
+    forget_cohort: Annotated[
+        bool, typer.Option("--forget-cohort", help="Also delete what protects its patients in later studies.")
+    ] = False,
+    yes: YesOption = False,
+) -> None:
+    """Delete a finished study's patient data from the state folder. The ledger still verifies."""
+    from fedntcp_client.deployment.membership import Membership
+    from fedntcp_client.deployment.purging import Purge
+
+    member = Membership(site_file)
+    with member.without_daemon():
+        plan = Purge(member, study, forget_cohort)
+        typer.echo("\n".join(plan.in_words()))
+        agree("This cannot be undone. Go on?", yes)
+        plan.carry_out()
+    typer.echo(f"Purged '{study}'. Backups of the state folder still hold its data. Start the daemon again.")
+
+
+@app.command()
+def rotate_keys(site_file: SiteArgument, yes: YesOption = False) -> None:
+    """Replace this site's keys. The ledger and the memory of earlier studies stay."""
+    from fedntcp_client.deployment.membership import Membership
+    from fedntcp_client.deployment.rotation import with_new_keys
+
+    member = Membership(site_file)
+    with member.without_daemon():
+        if studies := member.approved_studies():
+            typer.echo(f"These approvals end, and their studies must be proposed again: {listed_briefly(studies)}.")
+        agree("The site cannot take part until the coordinator has enrolled its new keys. Go on?", yes)
+        member = with_new_keys(member)
+    enrolment_file = site_file.with_name(f"{member.site.name}.enrolment.toml")
+    member.identity.write(enrolment_file)
+    typer.echo(f"This site's new fingerprint: {member.identity.fingerprint}")
+    typer.echo(
+        f"Send {enrolment_file} to the coordinator, who runs `fedntcp server revoke` for this site and then `enrol`. "
+        "Compare the fingerprint by phone, back up the state folder, and start the daemon again."
+    )
 
 
 @app.command()

@@ -21,6 +21,7 @@ from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.io.progress import Progress
 from fedntcp_common.protocol.greeting import Welcome
 from fedntcp_common.protocol.rounds import RefusalError
+from fedntcp_common.protocol.version import PROTOCOL, release_in_words
 from fedntcp_common.study.privacy import stricter
 from fedntcp_common.study.study_file import Study
 
@@ -142,7 +143,11 @@ def _network(member: Membership) -> list[Finding]:
         ("TLS", failed(isinstance(failure, TlsFailure)), f"The certificate is that of '{invitation.federation}'."),
         ("clock", connection.clock_problem(), "It agrees with the coordinator's."),
         ("enrolment", failed(isinstance(failure, Refused)), "The coordinator accepts this site's key."),
-        ("version", version_problem(welcome), f"fedntcp {__version__}, as at the coordinator."),
+        (
+            "version",
+            version_problem(welcome),
+            f"{release_in_words(__version__, PROTOCOL)}. The coordinator has that protocol too.",
+        ),
     ]
     findings, stopped = [], False
     for topic, problem, success in stages:

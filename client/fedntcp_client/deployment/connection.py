@@ -1,5 +1,6 @@
 """The site's only network code: outbound HTTPS to the coordinator, through `HTTPS_PROXY` if that is set."""
 
+import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -30,6 +31,18 @@ _NO_CHECK_TIME = 0x200000
 
 
 class ProxyFailure(ConnectionError):
+    pass
+
+
+class NoAnswer(ConnectionError):
+    """A server that is not running looks like this, and so does a firewall."""
+
+
+class NotListening(NoAnswer):
+    """The computer at the coordinator's address has said that no server runs there."""
+
+
+class NoAnswerBehindProxy(NoAnswer, ProxyFailure):
     pass
 
 
@@ -171,9 +184,9 @@ class Connection:
         if content == Admission.UNKNOWN.encode():
             return "The coordinator has not enrolled this site. Send it the file that `fedntcp site init` wrote."
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            return f"{self._address} refused a call as too large. Install the coordinator's version of fedntcp."
+            return f"{self._address} refused a call as too large. Install the coordinator's release of fedntcp."
         if status == HTTPStatus.NOT_FOUND:
-            return f"What answers at {self._address} is not this version of fedntcp. Install the coordinator's version."
+            return f"What answers at {self._address} is not this version of fedntcp. Install the coordinator's release."
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.CONFLICT):
             return "The coordinator has restarted, so the exchange begins again."
         return f"{self._address} answered with HTTP status {status}. Ask the coordinator whether its server is running."
@@ -195,11 +208,17 @@ class Connection:
                 "certificate, run `fedntcp site init` with its new invitation."
             )
         if isinstance(error, ProxyError):
-            return ProxyFailure(
+            failure = NoAnswerBehindProxy if re.search(r"failed: 50[234]\b", str(cause)) else ProxyFailure
+            return failure(
                 f"The proxy {self.proxy} gave no connection to {self._address} ({_reason(cause)}). Check HTTPS_PROXY "
                 "and its login, ask IT to allow this address, and ask whether the coordinator's server is running."
             )
-        return ConnectionError(
+        if isinstance(cause.__cause__, ConnectionRefusedError):
+            return NotListening(
+                f"No answer from {self._address} (connection refused). Ask whether the coordinator's server is "
+                "running. If it is, ask IT to allow this address, or set HTTPS_PROXY."
+            )
+        return NoAnswer(
             f"No answer from {self._address} ({_reason(cause)}). Ask whether the coordinator's server is running, "
             "and whether the firewall allows outbound connections to it. Behind a proxy, set HTTPS_PROXY."
         )

@@ -16,8 +16,9 @@ from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import write_atomically
 from fedntcp_common.io.wire import Message
-from fedntcp_common.protocol.greeting import MAX_REVOCATIONS, Daemon, Greeting, Revocation, Welcome
+from fedntcp_common.protocol.greeting import MAX_REVOCATIONS, Daemon, Greeting, Offer, Revocation, Welcome
 from fedntcp_common.protocol.masking import derive_key
+from fedntcp_common.protocol.version import PROTOCOL, release_in_words
 
 _TIMEOUT_S = 10
 
@@ -49,6 +50,22 @@ class Contact:
             if stored.invitation == invitation.fingerprint:
                 self._remembered = stored
         self._lock = threading.Lock()
+        self.offers: tuple[Offer, ...] | None = None
+        """From the latest greeting."""
+        self.proposals: dict[str, str] = {}
+        """What the site says of them in its next greeting."""
+
+    @property
+    def has_met(self) -> bool:
+        """Whether this site has ever got through to the coordinator's present address."""
+        return self.offers is not None or self._remembered.acknowledged > 0
+
+    def fetch_proposal(self, digest: str, start_bytes: int) -> bytes:
+        return self._node.fetch_proposal(digest, start_bytes)
+
+    def forget_ledger(self) -> None:
+        """The coordinator knows a ledger by its key, so it holds nothing under a new one."""
+        self._remember(0, Welcome())
 
     def new_daemon(self) -> Daemon:
         place = (socket.gethostname(), ascii(self._member.site.state.resolve()))
@@ -83,6 +100,8 @@ class Contact:
     def _greet(self, daemon: Daemon | None, head: str | None = None, follows: str | None = None) -> Welcome:
         greeting = Greeting(
             version=__version__,
+            protocol=PROTOCOL,
+            proposals=self.proposals,
             daemon=daemon,
             head=head,
             follows=follows,
@@ -90,9 +109,11 @@ class Contact:
             revocations=self._remembered.revocations,
         )
         try:
-            return Welcome.model_validate_json(self._node.greet(greeting.model_dump_json().encode()))
+            welcome = Welcome.model_validate_json(self._node.greet(greeting.model_dump_json().encode()))
         except ValidationError:
             raise ConnectionError("What answers at the coordinator's address is not a fedntcp server.") from None
+        self.offers = welcome.offers
+        return welcome
 
     def _remember(self, acknowledged: int, welcome: Welcome) -> None:
         revocations = tuple(dict.fromkeys([*self._remembered.revocations, *welcome.revocations]))[-MAX_REVOCATIONS:]
@@ -117,9 +138,10 @@ def consult_coordinator(member: Membership, *, tell: bool = False) -> bool:
 
 
 def version_problem(welcome: Welcome) -> str | None:
-    if welcome.version in (None, __version__):
+    if welcome.version is None or welcome.protocol == PROTOCOL:
         return None
     return (
-        f"This site has fedntcp {__version__}, and the coordinator has {welcome.version}. "
-        "Install the coordinator's version, and start the daemon again."
+        f"This site has {release_in_words(__version__, PROTOCOL)}, and the coordinator has "
+        f"{release_in_words(welcome.version, welcome.protocol)}. Both need the same protocol. Agree on who upgrades, "
+        "and start the daemon again after an upgrade here."
     )

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 import fedntcp_common
-from fedntcp_client.deployment.connection import Connection, Refused, Revoked
+from fedntcp_client.deployment.connection import Connection, NoAnswer, NotListening, Refused, Revoked
 from fedntcp_client.deployment.contact import Contact, version_problem
+from fedntcp_client.deployment.inbox import Inbox
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.gate.gate import Gate
 from fedntcp_client.networks.heap import keep_freed_memory, release_freed_memory
@@ -17,12 +18,15 @@ from fedntcp_common.flower.messages import answer, client_app
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import HEARTBEAT_S
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.protocol.greeting import DAEMON_GONE_S, GREET_EVERY_S, with_head
+from fedntcp_common.protocol.obstacles import Obstacle
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in
 
 _FIRST_RETRY_S = 0.1
 _BRIEF_S = 1.0  # the server is away for a moment when a study starts or ends, which is no news
 _LONGEST_RETRY_S = 5.0
+_FETCH_EVERY_S = 2.0
 _VERSION_FILE = Path(fedntcp_common.__file__)
 _COPY = "with a copy of this site's state folder"
 _SECOND_DAEMON = (
@@ -31,7 +35,7 @@ _SECOND_DAEMON = (
 )
 _AFTER_A_REFUSAL = {
     RefusalCode.UNAVAILABLE: "The study waits, and goes on by itself once that is put right.",
-    RefusalCode.OTHER_VERSION: "The study waits. Install the coordinator's version, and start the daemon again.",
+    RefusalCode.OTHER_VERSION: "The study waits. Install the coordinator's release, and start the daemon again.",
 } | dict.fromkeys(
     (RefusalCode.COHORT_CHANGED, RefusalCode.RULES_CHANGED, RefusalCode.RESTORED, RefusalCode.BUDGET_SPENT),
     "If the site still takes part, run `fedntcp site approve` again.",
@@ -52,6 +56,8 @@ class SiteDaemon:
         self._node = FleetNode(Connection(member.invitation()).post, member.approvals.keys.node)
         self._app = client_app(self._handle)
         self._contact = Contact(member)
+        self._inbox = Inbox(member)
+        self._contact.proposals = self._inbox.states()
         self._identity = self._contact.new_daemon()
         self._installed = _VERSION_FILE.read_bytes()
         self._connected = threading.Event()
@@ -62,7 +68,7 @@ class SiteDaemon:
     def serve(self) -> NoReturn:
         """Run until interrupted or revoked. After any failure, the coordinator repeats what went unanswered."""
         keep_freed_memory()
-        for task in (self._keep_online, self._keep_greeting):
+        for task in (self._keep_online, self._keep_greeting, self._keep_fetching):
             threading.Thread(target=task, daemon=True).start()
         retry_s = _FIRST_RETRY_S
         try:
@@ -81,7 +87,7 @@ class SiteDaemon:
                 except ConnectionError as error:
                     self._connected.clear()
                     if retry_s > _BRIEF_S or isinstance(error, _TurnedAway):
-                        self._connection_news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
+                        self._tell_of(error)
                     time.sleep(retry_s)
                     retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
         finally:
@@ -90,6 +96,16 @@ class SiteDaemon:
                 with suppress(ConnectionError, InputError):
                     self._node.deactivate()
                     self._contact.keep_in_step(self._identity.model_copy(update={"stopping": True}))
+
+    def _tell_of(self, error: ConnectionError) -> None:
+        if isinstance(error, NotListening) or (isinstance(error, NoAnswer) and self._contact.has_met):
+            text = (
+                f"No server answers at {self._address}, which is usual between studies. Trying again every few "
+                "seconds. If a study should be running now, run `fedntcp site check`."
+            )
+            self._connection_news.tell(logging.INFO, text)
+        else:
+            self._connection_news.tell(logging.WARNING, f"{error} Trying again every few seconds.")
 
     def _greet(self) -> None:
         """No request is fetched before this has passed, so a restored or copied folder never answers unnoticed."""
@@ -154,6 +170,25 @@ class SiteDaemon:
                     self._connected.clear()  # the main loop greets again, and meets the same
                 except ConnectionError:
                     continue
+
+    def _keep_fetching(self) -> None:
+        """In a thread of its own, since a proposal can hold a large network."""
+        news = _News()
+        while True:
+            self._connected.wait()
+            try:
+                arrived = self._inbox.update(self._contact)
+                states = self._contact.proposals = self._inbox.states()
+                for offer in arrived:
+                    if states.get(offer.digest) == Obstacle.NOT_REVIEWED.name:
+                        log.info("The study '%s' is proposed. To review it, run `fedntcp site approve`.", offer.name)
+                news.tell(logging.INFO, "")
+            except ConnectionError:
+                pass  # the main loop reports it
+            except (OSError, InputError) as error:
+                fault = describe_os_error(error) if isinstance(error, OSError) else error
+                news.tell(logging.WARNING, f"Proposals cannot be fetched at present: {fault}")
+            time.sleep(_FETCH_EVERY_S)
 
 
 class _News:

@@ -1,6 +1,7 @@
 """A site's place in a federation: the coordinator that it has pinned, and the identity that it enrols with."""
 
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -11,9 +12,11 @@ from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_client.records.ledger import Entry
 from fedntcp_client.study.approval import Approval
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.locks import holding
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.enrolment import Identity, Invitation
 from fedntcp_common.protocol.proposal import Proposal, read_proposal
+from fedntcp_common.protocol.rounds import RefusalError
 
 
 class Membership:
@@ -21,7 +24,7 @@ class Membership:
         self.approvals = Approvals(site_file)
         self.site = self.approvals.site
         self.daemon_lock = self.site.state / "daemon.lock"
-        self._site_file = site_file
+        self.site_file = site_file
         self._invitation_path = self.site.state / "invitation.toml"
 
     @property
@@ -34,6 +37,9 @@ class Membership:
             node_key=keys.node.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint).hex(),
         )
 
+    def without_daemon(self) -> AbstractContextManager[None]:
+        return holding(self.daemon_lock, f"The daemon of site '{self.site.name}' is running. Stop it first.")
+
     def has_joined(self) -> bool:
         return self._invitation_path.exists()
 
@@ -41,7 +47,7 @@ class Membership:
         if not self.has_joined():
             raise InputError(
                 f"Site '{self.site.name}' has joined no federation. Ask the coordinator for its invitation, and run: "
-                f"fedntcp site init {self._site_file} INVITATION"
+                f"fedntcp site init {self.site_file} INVITATION"
             )
         return Invitation.read(self._invitation_path)
 
@@ -58,6 +64,13 @@ class Membership:
             }
         )
         invitation.write(self._invitation_path)
+
+    def end_approvals(self, approvals: Iterable[Approval]) -> None:
+        for approval in approvals:
+            if self.approvals.cohort_record(approval.id) is None:  # version 0.1.0 kept none, but can recall it
+                with suppress(RefusalError, InputError):
+                    self.approvals.participation(approval.study.fingerprint, joining=False)
+            self.approvals.withdraw(approval)
 
     def verified_entries(self) -> list[Entry]:
         """The whole ledger, once its chain, its signature and every stored answer have been verified."""
@@ -108,7 +121,15 @@ class Membership:
         return proposal
 
     def pinned_roster(self) -> dict[str, bytes]:
-        """The peers' keys as this site last consented to them. The signed ledger is their record."""
-        events = (entry.event for entry in reversed(self.approvals.ledger.entries()))
-        roster: dict[str, str] = next((event["roster"] for event in events if event["kind"] == "approved"), {})
-        return {site: bytes.fromhex(key) for site, key in roster.items()}
+        """Each peer's key as this site last consented to it, in any study. The signed ledger is their record."""
+        events = (entry.event for entry in self.approvals.ledger.entries())
+        rosters = (event["roster"] for event in events if event["kind"] == "approved")
+        return {site: bytes.fromhex(key) for roster in rosters for site, key in roster.items()}
+
+    def new_keys_in(self, proposal: Proposal) -> list[str]:
+        """Whose keys this site has not yet relied on in an approval."""
+        pinned = self.pinned_roster()
+        kinds = [entry.event["kind"] for entry in self.approvals.ledger.entries()]
+        has_just_joined = [kind for kind in kinds if kind in ("joined", "approved")][-1:] != ["approved"]
+        sites = [site for site, key in proposal.roster.items() if site != self.site.name and pinned.get(site) != key]
+        return ["the coordinator", *sites] if has_just_joined else sites

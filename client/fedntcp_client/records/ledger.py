@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -60,6 +60,7 @@ class Ledger:
         private_folder(path.parent)
         self.path = path
         self._head_path = path.with_suffix(".head")
+        self._handover_path = path.with_suffix(".handover")
         self._outside_head = outside_head
         self._key = signing_key
         self._file_lock, self._thread_lock = FileLock(path.with_suffix(".lock")), threading.RLock()
@@ -114,6 +115,16 @@ class Ledger:
             return recorded
 
     @contextmanager
+    def handing_over(self) -> Iterator[Callable[[Ed25519PrivateKey], None]]:
+        """For a change of keys. The function signs the present head with the new key, which so vouches for all entries.
+
+        The ledger then verifies with either key until the next entry, so a crash in between does no harm.
+        """
+        with self._locked():
+            self._verify()
+            yield lambda key: write_atomically(self._handover_path, self._signed_head(key), private=True)
+
+    @contextmanager
     def _locked(self) -> Iterator[None]:
         with self._thread_lock, self._file_lock:
             yield
@@ -141,6 +152,9 @@ class Ledger:
         if event.get("kind") == LOST_ENTRIES:
             self._since = self._entries[-1].hash[:_SINCE_DIGITS]
         head = self._signed_head().ljust(HEAD_BYTES)
+        if self._handover_path.exists():
+            write_atomically(self._head_path, head, private=True)
+            self._handover_path.unlink()
         overwrite(self._head_path, head)  # may lag after a power cut, but is never ahead
         if self._outside_head:
             with suppress(OSError):  # a site may be allowed to write only inside its state folder
@@ -161,9 +175,11 @@ class Ledger:
         for line in lines:
             entries.append(self._parsed(line, len(entries) + 1, entries[-1].hash if entries else _START))
         # Each line holds the hash of the one before, so the last signature vouches for them all.
-        if lines and signed_body(lines[-1], self._key.public_key()) is None:
+        handover = self._head_in(self._handover_path)
+        handed_over = handover and entries and handover.last == entries[-1].hash
+        if lines and not handed_over and signed_body(lines[-1], self._key.public_key()) is None:
             raise self._error(f"entry {len(entries)} does not carry this site's signature")
-        inside, outside = self._head_in(self._head_path), None
+        inside, outside = self._head_in(self._head_path) or handover, None
         with suppress(OSError):
             outside = self._head_in(self._outside_head)
         if inside is None and (entries or self._head_path.exists()):
@@ -208,14 +224,14 @@ class Ledger:
     def _head(self) -> Head:
         return Head(len(self._entries), self._entries[-1].hash if self._entries else _START, self._since)
 
-    def _signed_head(self) -> bytes:
+    def _signed_head(self, key: Ed25519PrivateKey | None = None) -> bytes:
         head = self._head()
         since = {"since": head.since} if head.since else {}
-        return self._signed({"entries": head.entries, "last": head.last, **since})
+        return self._signed({"entries": head.entries, "last": head.last, **since}, key)
 
-    def _signed(self, record: Mapping[str, Any]) -> bytes:
+    def _signed(self, record: Mapping[str, Any], key: Ed25519PrivateKey | None = None) -> bytes:
         body = json.dumps({"format": FORMAT, **record}, allow_nan=False, separators=(",", ":")).encode()
-        return self._key.sign(body).hex().encode() + b" " + body
+        return (key or self._key).sign(body).hex().encode() + b" " + body
 
     def _error(self, problem: str) -> LedgerError:
         return LedgerError(

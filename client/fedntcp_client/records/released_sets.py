@@ -4,20 +4,24 @@ The difference of two such counts would else be a few patients' outcomes. The ru
 """
 
 import hashlib
+import shutil
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import safe_open
 
 from fedntcp_client.records.array_store import ArrayStore
+from fedntcp_common.io.files import write_atomically
 from fedntcp_common.statistics.arrays import Bools, Ints
 
 _PREFIX = "released sets/"
 _PATIENTS = "patients of the released sets"
+_PURGED = "released-sets.safetensors"
 
 
 class ReleasedSets:
@@ -64,12 +68,28 @@ class ReleasedSets:
         return members, np.array(list(map(len, sets)), np.int64) - members.sum(axis=1)
 
 
+def keep_only_released_sets(folder: Path) -> None:
+    """Of an approval's files, which also hold its patients' predictions."""
+    if arrays := _arrays_in(folder):
+        write_atomically(folder / _PURGED, safetensors.numpy.save(arrays), private=True)
+    for path in list(folder.glob("*")):
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name != _PURGED:
+            path.unlink()
+
+
 def _stored(folder: Path) -> Iterator[Ints]:
     """The patients of each set that an approval released, and those of the rest."""
+    arrays = _arrays_in(folder)
+    if (patients := arrays.pop(_PATIENTS, None)) is not None:
+        yield from (patients[side] for members in arrays.values() for side in (members, ~members))
+
+
+def _arrays_in(folder: Path) -> dict[str, NDArray[Any]]:
     arrays: dict[str, NDArray[Any]] = {}
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "numpy") as file:
             keys = file.keys()
             arrays |= {key: file.get_tensor(key) for key in keys if key.startswith((_PREFIX, _PATIENTS))}
-    if (patients := arrays.pop(_PATIENTS, None)) is not None:
-        yield from (patients[side] for members in arrays.values() for side in (members, ~members))
+    return arrays

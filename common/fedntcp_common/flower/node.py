@@ -65,6 +65,10 @@ class FleetNode:
             raise ConnectionError("The coordinator sent a greeting above the size limit.")
         return response
 
+    def fetch_proposal(self, digest: str, start_bytes: int) -> bytes:
+        """The next piece. Like a greeting, it needs no `activate`."""
+        return self._post(Route.PROPOSAL, f"{digest} {start_bytes}".encode(), self._headers)
+
     def receive(self) -> Message | None:
         """The coordinator holds this call open until it has a request, or for `POLL_S`."""
         request = fleet_pb2.PullMessagesRequest(node=self._node)

@@ -41,6 +41,8 @@ class Route(StrEnum):
     PUSH_OBJECT = "/v1/fleet/push-object"
     GREETING = "/v1/fedntcp/greeting"
     """Not Flower's: a small document each way, outside any study."""
+    PROPOSAL = "/v1/fedntcp/proposal"
+    """Not Flower's: a piece of a proposal that the greeting has offered."""
 
 
 def chunks_of(payload: bytes, name: str) -> dict[str, memoryview]:

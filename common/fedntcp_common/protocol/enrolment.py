@@ -71,7 +71,7 @@ class Document(Settings):
         if table.get("kind") != cls.model_fields["kind"].default:
             raise InputError(f"{path}: this is not {cls.description}.")
         if table.get("format") != 1:
-            raise InputError(f"{path}: written by another version of fedntcp. Install the coordinator's version.")
+            raise InputError(f"{path}: written by another version of fedntcp. Install the coordinator's release.")
         return validate_settings(table, cls, path)
 
     def write(self, path: Path) -> None:

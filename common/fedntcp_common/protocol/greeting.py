@@ -11,6 +11,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field, NonNegativeInt
 
+from fedntcp_common.io.settings import Name
 from fedntcp_common.io.wire import Message
 
 HEAD_BYTES = 256
@@ -20,13 +21,19 @@ DAEMON_GONE_S = 20.0
 """After so long a silence, another daemon may answer for the site."""
 MAX_REVOCATIONS = 400
 """The latest. They must fit into a greeting."""
+MAX_OFFERS = 20
+"""The latest open proposals."""
+APPROVED = "APPROVED"
 GREETING_OUTPUT = (
     "The site also tells the coordinator its fedntcp version, the number of entries in its ledger with the hash of "
-    "the last, and two numbers that tell its daemon from a second one. These show a restored or copied state folder."
+    "the last, and two numbers that tell its daemon from a second one. These show a restored or copied state folder. "
+    "For each proposed study, it tells whether it has approved it or, as one reason from a fixed list, why not."
 )
 _HEAD_FOLLOWS = b"\0fedntcp ledger head 1\0"
 
 _Hex = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+_Version = Annotated[str, Field(max_length=40)]
 _SignedHead = Annotated[str, Field(pattern="^[ -~]*$", max_length=HEAD_BYTES)]
 
 
@@ -87,11 +94,23 @@ class Daemon(Message):
     stopping: bool = False
 
 
+class Offer(Message, extra="ignore"):
+    """A proposal that the site can fetch."""
+
+    name: Name
+    digest: _Digest
+    size_bytes: NonNegativeInt
+    study: _Digest
+    roster: _Digest
+    """With these two fingerprints, a daemon can tell whether it is approved without reading it."""
+
+
 class Greeting(Message, extra="ignore"):
     """From a site. With its defaults it only asks, and changes nothing."""
 
     format: Literal[1] = 1
-    version: str = Field(max_length=40)
+    version: _Version
+    protocol: _Version | None = None
     daemon: Daemon | None = None
     head: _SignedHead | None = None
     follows: _SignedHead | None = None
@@ -99,13 +118,17 @@ class Greeting(Message, extra="ignore"):
     acknowledged: NonNegativeInt = 0
     """The entries of the last head that the coordinator said that it held."""
     revocations: tuple[Revocation, ...] = Field(default=(), max_length=MAX_REVOCATIONS)
+    proposals: dict[_Digest, _Version] = Field(default_factory=dict, max_length=MAX_OFFERS)
+    """For each that was offered: `APPROVED`, or the name of an `Obstacle`."""
 
 
 class Welcome(Message, extra="ignore"):
     """From the coordinator. Fields that a later version adds must not keep a site from reading `version`."""
 
-    version: str | None = Field(default=None, max_length=40)
+    version: _Version | None = None
+    protocol: _Version | None = None
     head: _SignedHead | None = None
     """The latest that it holds of this site."""
     revocations: tuple[Revocation, ...] = Field(default=(), max_length=MAX_REVOCATIONS)
     other_daemon: Literal["answers", "was turned away"] | None = None
+    offers: tuple[Offer, ...] = Field(default=(), max_length=MAX_OFFERS)

@@ -10,7 +10,6 @@ class Obstacle(StrEnum):
 
     NOT_REVIEWED = "it has the proposal, and has not approved it yet"
     TOO_LARGE = "it has no room for the proposal; send it the file"
-    UNREADABLE = "its release of fedntcp cannot read the proposal"
     MIN_COUNT = "its minimum group size is above the study's"
     VALIDATION_ONLY = "it takes part in validation only, and the study would train there"
     CHECKED_ONLY = "it accepts only fully checked studies"

@@ -11,6 +11,8 @@ from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import MalformedError, Message, decode, digest, encode
 from fedntcp_common.protocol.enrolment import Identity, spoken
+from fedntcp_common.protocol.rounds import roster_digest
+from fedntcp_common.protocol.version import PROTOCOL
 from fedntcp_common.study.study_file import Study
 
 MAX_PROPOSAL_BYTES = 2**28  # a study can hold a trained network
@@ -32,6 +34,10 @@ class Proposal(Message):
     def roster(self) -> dict[str, bytes]:
         return {identity.site: bytes.fromhex(identity.mask_key) for identity in self.sites}
 
+    @property
+    def roster_digest(self) -> str:
+        return roster_digest({identity.site: identity.mask_key for identity in self.sites})
+
     @model_validator(mode="after")
     def _sites_are_distinct(self) -> Self:
         if len(set(self.roster.values())) < len(self.sites):
@@ -49,5 +55,5 @@ def read_proposal(path: Path) -> Proposal:
             return proposal
     raise InputError(
         f"{path}: not a proposal, or damaged, or from another version of fedntcp than this one ({__version__}). "
-        "It must come from `fedntcp server propose`, run with the same version."
+        f"It must come from `fedntcp server propose`, run with a release that has protocol {PROTOCOL}."
     )

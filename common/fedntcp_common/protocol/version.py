@@ -5,7 +5,7 @@ from fedntcp_common.dosimetry import FEATURE_VERSION
 PROTOCOL_VERSION = 2
 """Rises whenever a message, or what a site or a procedure computes from it, changes. Release 0.1.0 counts as 1."""
 PROTOCOL = f"{PROTOCOL_VERSION}.{FEATURE_VERSION}"
-"""Both versions, as they travel and as `fedntcp --version` shows them."""
+"""Both versions, as they travel and as messages name them."""
 
 
 def release_in_words(release: str, protocol: str | None) -> str:

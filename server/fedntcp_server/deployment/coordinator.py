@@ -2,9 +2,10 @@
 
 import errno
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -19,7 +20,8 @@ from fedntcp_server.deployment.greetings import Greetings
 from fedntcp_server.deployment.host import Host, hosting
 from fedntcp_server.deployment.journal import Journal
 from fedntcp_server.deployment.pausing import PausingLink
-from fedntcp_server.deployment.state import CoordinatorState
+from fedntcp_server.deployment.state import FINISHED, CoordinatorState
+from fedntcp_server.deployment.study_queue import in_turn, queued
 from fedntcp_server.deployment.watch import Watch
 
 if TYPE_CHECKING:
@@ -36,12 +38,16 @@ def stand_by(state: CoordinatorState) -> NoReturn:
     state.read()
     with holding(state.folder / "start.lock", "The server of this state folder is already running."):
         while True:
-            if is_held(state.study_lock):
+            if _is_wanted(state):
                 log.info("A study is running, and has the port until it ends.")
-            while is_held(state.study_lock):
+            while _is_wanted(state):
                 time.sleep(0.5)
             with _serving(state) as (host, greetings):
                 _watch_latest_proposal(host, greetings)
+
+
+def _is_wanted(state: CoordinatorState) -> bool:
+    return bool(queued(state)) or is_held(state.study_lock)
 
 
 @contextmanager
@@ -55,20 +61,22 @@ def _serving(state: CoordinatorState) -> Iterator[tuple[Host, Greetings]]:
 
 def _watch_latest_proposal(host: Host, greetings: Greetings) -> None:
     consent, seen = None, None
-    while not is_held(host.state.study_lock):
-        if (path := host.state.latest_proposal_file()) and (version := (path, path.stat().st_mtime_ns)) != seen:
-            seen = version
-            try:
+    while not _is_wanted(host.state):
+        try:
+            if (path := host.state.latest_proposal_file()) is None:
+                consent = None
+            elif (version := (path, path.stat().st_mtime_ns)) != seen:
+                seen = version
                 proposal = read_proposal(path)
                 consent = Consent(host, proposal, proposal.sites)
-            except InputError as error:
-                log.warning("%s", error)
+        except (InputError, FileNotFoundError) as error:  # a study can be purged at any moment
+            log.warning("%s", error)
         if consent:
             consent.ask()
         else:
             time.sleep(0.5)
         host.look_who_is_online()
-        host.status.warnings = greetings.warnings()
+        greetings.report(host.status)
         host.publish()
 
 
@@ -80,19 +88,19 @@ def run_with_sites(
     from fedntcp_server.run import run_study
 
     proposal = state.proposal_for(read_study(study_file))
-    study = proposal.study
-    sites = _taking_part(proposal, left_out)
+    study, folder = proposal.study, state.study_folder(proposal.study)
+    _taking_part(proposal, left_out)
     check_output(out, study, list(proposal.roster), simulated=False)  # now, rather than after days of waiting
-    with (
-        holding(state.study_lock, "A study is already running from this state folder. See `fedntcp server status`."),
-        _serving(state) as (host, greetings),
-    ):
+    with in_turn(state, folder), _serving(state) as (host, greetings):
+        proposal = state.proposal_for(study)  # it may have been proposed again meanwhile
+        sites = _taking_part(proposal, left_out)
+        (folder / FINISHED).unlink(missing_ok=True)
         watch = Watch(host, greetings, sites, timeout_s)
         link = host.link(sites, watch.waiting_for)
         link.on_head = greetings.note_head
 
         def run() -> "Results":
-            with Journal(PausingLink(link, watch.pause_for_sites), state.study_folder(study)) as journal:
+            with Journal(PausingLink(link, watch.pause_for_sites), folder) as journal:
                 results = run_study(
                     study,
                     journal,
@@ -101,7 +109,7 @@ def run_with_sites(
                     study_file=study_file,
                     left_out=left_out,
                     on_round=watch.round_begins,
-                    checkpoints=state.study_folder(study) / "checkpoints",
+                    checkpoints=folder / "checkpoints",
                 )
             log.info("Finished after %d rounds, %d of them from the journal.", journal.rounds, journal.replayed_rounds)
             return results
@@ -114,10 +122,21 @@ def run_with_sites(
             raise
         else:
             host.status.progress = f"finished; the results are in {out.absolute()}"
+            with suppress(OSError):
+                (folder / FINISHED).touch()
         finally:
-            host.status.running = False
+            host.status.running, host.status.owing, host.status.stalled = False, {}, {}
             host.publish()
     return results
+
+
+def purge_study(state: CoordinatorState, name: str) -> None:
+    """Delete the proposals, journals and checkpoints of a study. The sites are no longer offered it."""
+    folders = state.folders_of(name)
+    if set(folders) & set(queued(state)):
+        raise InputError(f"The study '{name}' is running or waits for its turn. Stop its `fedntcp server run` first.")
+    for folder in folders:
+        shutil.rmtree(folder)
 
 
 def _despite_a_full_disk(run: Callable[[], "Results"], watch: Watch) -> "Results":

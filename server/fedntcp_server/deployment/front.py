@@ -71,11 +71,11 @@ class _Body:
 class Front:
     """An ASGI app before the SuperLink."""
 
-    def __init__(self, superlink: SuperLink, roll: Roll, greet: Greet) -> None:
+    def __init__(self, superlink: SuperLink, roll: Roll, greet: Greet, proposals: Greet) -> None:
         self.transfers = Transfers()
         self._superlink = superlink
         self._roll = roll
-        self._greet = greet
+        self._own_routes: dict[str, Greet] = {Route.GREETING: greet, Route.PROPOSAL: proposals}
         self._greeting = asyncio.Lock()
         self._verified: dict[bytes, tuple[bytes, str]] = {}
         """For each key, the latest proof that was found good, and the site's name."""
@@ -117,7 +117,7 @@ class Front:
             return Response(HTTPStatus.FORBIDDEN, admission.encode())
         position = Position.from_header(headers.get(HEADER.encode(), b""))
         size_bytes = max(body.size_bytes, position.size_bytes if position else 0)
-        limit_bytes = MAX_GREETING_BYTES if route == Route.GREETING else MAX_BODY_BYTES
+        limit_bytes = MAX_GREETING_BYTES if route in self._own_routes else MAX_BODY_BYTES
         if b"transfer-encoding" in headers or size_bytes > limit_bytes:
             return Response(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         if (caller := self._identify(scope, key, proof)) is None:
@@ -130,14 +130,14 @@ class Front:
         content = b"".join([piece async for piece in body])
         if body.unread_bytes:
             return Response(HTTPStatus.BAD_REQUEST)
-        if route == Route.GREETING:
+        if route in self._own_routes:
             return await self._greeted(caller, content)
         return await self._call(caller, content) or Response(HTTPStatus.UNAUTHORIZED)
 
     def _identify(self, scope: Scope, key: bytes, proof: bytes) -> _Caller | None:
         """Only the holder of a key may restart its site's work, or have data kept. Flower checks each call again."""
         known_proof, site = self._verified.get(key, (None, ""))
-        if proof != known_proof or scope["path"] == Route.GREETING:
+        if proof != known_proof or scope["path"] in self._own_routes:
             site = next((identity.site for identity in self._roll.enrolled() if identity.node_pem == key), "")
             if not (site and is_signed(scope, key)):
                 return None
@@ -187,9 +187,10 @@ class Front:
         return response
 
     async def _greeted(self, caller: _Caller, document: bytes) -> Response:
+        answer = self._own_routes[caller.scope["path"]]
         try:
             async with self._greeting:
-                return Response(HTTPStatus.OK, await asyncio.to_thread(self._greet, caller.site, document))
+                return Response(HTTPStatus.OK, await asyncio.to_thread(answer, caller.site, document))
         except Exception as error:  # one site's greeting must not end the others' study
             log.warning("The greeting of site '%s' could not be answered: %.200r", caller.site, error)
             return Response(HTTPStatus.INTERNAL_SERVER_ERROR)
@@ -208,11 +209,12 @@ def serving(
     superlink: SuperLink,
     roll: Roll,
     greet: Greet,
+    proposals: Greet,
     listener: socket.socket,
     tls: ssl.SSLContext,
-) -> Iterator[None]:
+) -> Iterator[Transfers]:
     """Serve in a thread, which leaves the caller's free for the study."""
-    front = Front(superlink, roll, greet)
+    front = Front(superlink, roll, greet, proposals)
     config = uvicorn.Config(
         front,
         interface="asgi3",
@@ -234,7 +236,7 @@ def serving(
     thread = threading.Thread(target=loop.run_until_complete, args=[_serve(server, listener, front)], daemon=True)
     thread.start()
     try:
-        yield
+        yield front.transfers
     finally:
         server.should_exit = server.force_exit = True
         loop.call_soon_threadsafe(front.close)

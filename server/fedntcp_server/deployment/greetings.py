@@ -23,7 +23,10 @@ from fedntcp_common.protocol.greeting import (
     Welcome,
     read_head,
 )
+from fedntcp_common.protocol.version import PROTOCOL, release_in_words
+from fedntcp_server.deployment.offers import Offers
 from fedntcp_server.deployment.state import CoordinatorState
+from fedntcp_server.deployment.status import ServerStatus, SiteStatus
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,8 @@ class Greetings:
     """Safe to use from the server's thread and the study's at once. Make one for each time that the port is taken."""
 
     def __init__(self, state: CoordinatorState) -> None:
-        self.versions: dict[str, str] = {}
+        self._heard: dict[str, SiteStatus] = {}
+        self._offers = Offers(state)
         self._state = state
         self._sites: dict[str, _Site] = {}
         self._warnings: dict[str, str] = {}
@@ -58,6 +62,12 @@ class Greetings:
     def warnings(self) -> list[str]:
         with self._lock:
             return list(self._warnings.values())
+
+    def report(self, status: ServerStatus) -> None:
+        """Add what the sites have said."""
+        status.warnings = self.warnings()
+        with self._lock:
+            status.sites = status.sites | self._heard
 
     def warn_revoked_again(self, name: str) -> None:
         self._warn(
@@ -73,11 +83,13 @@ class Greetings:
             other_daemon = self._admit(name, site, greeting.daemon) if greeting.daemon else None
             if other_daemon != "answers":
                 if greeting.daemon:
-                    self.versions[name] = greeting.version
+                    self._hear(name, greeting)
                 if greeting.head and greeting.follows == site.signed_head.decode():
                     self._replace_head(name, site, greeting.head.encode())
             welcome = Welcome(
                 version=__version__,
+                protocol=PROTOCOL,
+                offers=self._offers.to(name),
                 head=site.signed_head.decode(),
                 revocations=self._state.revocations()[-MAX_REVOCATIONS:],
                 other_daemon=other_daemon,
@@ -90,6 +102,14 @@ class Greetings:
             site = self._site(name)
             if (head := _head_of(site, signed_head)) and head.entries > site.entries:
                 _keep(site, signed_head, head)
+
+    def _hear(self, name: str, greeting: Greeting) -> None:
+        before = self._heard.get(name)
+        if greeting.version != (before.release if before else __version__):
+            log.info("Site '%s' runs %s.", name, release_in_words(greeting.version, greeting.protocol))
+        self._heard[name] = SiteStatus(
+            release=greeting.version, protocol=greeting.protocol, proposals=greeting.proposals
+        )
 
     def _site(self, name: str) -> _Site:
         key = {identity.site: identity for identity in self._state.enrolled()}[name].ledger_key

@@ -13,8 +13,10 @@ from fedntcp_common.io.locks import holding
 from fedntcp_common.protocol.enrolment import Identity, split_address
 from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_server.deployment.front import serving
+from fedntcp_server.deployment.offers import Offers
 from fedntcp_server.deployment.state import CoordinatorState
 from fedntcp_server.deployment.status import ServerStatus, read_status, write_status
+from fedntcp_server.deployment.transfers import Transfers
 from fedntcp_server.federation.link import GridLink
 
 _HANDOVER_S = 30
@@ -24,9 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, state: CoordinatorState, superlink: SuperLink) -> None:
+    def __init__(self, state: CoordinatorState, superlink: SuperLink, transfers: Transfers) -> None:
         self.state = state
-        self.status = read_status(state.folder).model_copy(update={"online": []})
+        self.transfers = transfers
+        self.status = read_status(state.folder).model_copy(update={"online": [], "owing": {}, "stalled": {}})
         self._superlink = superlink
         self._published_at = -_PUBLISH_EVERY_S
 
@@ -37,7 +40,10 @@ class Host:
         """Make the status be about this proposal."""
         if self.status.proposal != proposal.fingerprint:
             self.status = ServerStatus(
-                online=self.status.online, proposal=proposal.fingerprint, study=proposal.study.name
+                online=self.status.online,
+                sites=self.status.sites,
+                proposal=proposal.fingerprint,
+                study=proposal.study.name,
             )
 
     def is_due(self) -> bool:
@@ -68,10 +74,10 @@ def hosting(
     with (
         holding(state.port_lock, "Another fedntcp server is using this state folder. Stop it first.", _HANDOVER_S),
         _listener(record.listen) as listener,
-        serving(superlink, state, on_greeting, listener, tls),
+        serving(superlink, state, on_greeting, Offers(state).piece, listener, tls) as transfers,
     ):
         log.info("Listening on %s for the sites of '%s'.", record.listen, record.invitation.federation)
-        host = Host(state, superlink)
+        host = Host(state, superlink, transfers)
         host.publish()
         yield host
 

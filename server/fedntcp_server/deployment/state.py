@@ -23,6 +23,9 @@ from fedntcp_common.study.study_file import Study
 from fedntcp_server.deployment.certificates import issue_certificate, server_context
 from fedntcp_server.deployment.rewording import is_reworded
 
+FINISHED = "finished"
+"""This file in a study's folder says that its proposal is no longer open."""
+
 
 class Certificate(Settings):
     """Where the files are. They are read at each start, so an institution's renewals are picked up."""
@@ -53,6 +56,7 @@ class _Roll(NamedTuple):
     enrolled: tuple[Identity, ...]
     revoked: tuple[Identity, ...]
     admissions: dict[bytes, Admission]
+    invitation: str = ""
 
 
 class CoordinatorState:
@@ -194,6 +198,7 @@ class CoordinatorState:
                 "Spread its trained networks over several studies."
             )
         write_atomically(self.study_folder(study) / "proposal", content, private=True)
+        (self.study_folder(study) / FINISHED).unlink(missing_ok=True)
         return proposal
 
     def proposal_for(self, study: Study) -> Proposal:
@@ -206,18 +211,28 @@ class CoordinatorState:
                         return proposal
             raise InputError(
                 f"The study '{study.name}' has not been proposed as it now stands, so no site can have approved it. "
-                "Run `fedntcp server propose` on it, and send the sites the file."
+                "Run `fedntcp server propose` on it."
             )
         return read_proposal(path)
 
     def latest_proposal_file(self) -> Path | None:
         return max(self.folder.glob("studies/*/proposal"), key=lambda path: path.stat().st_mtime_ns, default=None)
 
+    def folders_of(self, name: str) -> list[Path]:
+        """One for each version of the study that was proposed."""
+        folders = sorted(self.folder.glob("studies/*"))
+        if own := [folder for folder in folders if study_name(folder) == name]:
+            return own
+        raise InputError(f"No study named '{name}' was proposed. {suggest(name, list(map(study_name, folders)))}")
+
     def study_folder(self, study: Study) -> Path:
         return self.folder / "studies" / f"{study.name}-{study.fingerprint[:16]}"
 
     def enrolled(self) -> tuple[Identity, ...]:
         return self._roll().enrolled
+
+    def invitation_fingerprint(self) -> str:
+        return self._roll().invitation
 
     def admission(self, node_pem: bytes) -> Admission:
         return self._roll().admissions.get(node_pem, Admission.UNKNOWN)
@@ -230,11 +245,17 @@ class CoordinatorState:
             record = self.read()
             admissions = {identity.node_pem: Admission.ENROLLED for identity in record.enrolled}
             admissions |= {identity.node_pem: Admission.REVOKED for identity in record.revoked}
-            self._cached_roll = _Roll(version, record.enrolled, record.revoked, admissions)
+            self._cached_roll = _Roll(
+                version, record.enrolled, record.revoked, admissions, record.invitation.fingerprint
+            )
         return self._cached_roll
 
     def _lock(self) -> FileLock:
         return FileLock(self.folder / "federation.lock")
+
+
+def study_name(folder: Path) -> str:
+    return folder.name.rpartition("-")[0]
 
 
 def _with_revoked(record: StateFile, identities: Sequence[Identity]) -> StateFile:

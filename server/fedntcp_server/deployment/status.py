@@ -9,9 +9,22 @@ from pydantic import BaseModel, Field, ValidationError
 from fedntcp_common.io.files import write_atomically
 
 
+class SiteStatus(BaseModel):
+    """From its daemon's latest greeting."""
+
+    release: str
+    protocol: str | None
+    proposals: dict[str, str]
+
+
 class ServerStatus(BaseModel):
     format: Literal[1] = 1
     online: list[str] = Field(default_factory=list)
+    sites: dict[str, SiteStatus] = Field(default_factory=dict)
+    owing: dict[str, float] = Field(default_factory=dict)
+    """The sites whose reply has been long in coming, with the time of the request in seconds since 1970."""
+    stalled: dict[str, str] = Field(default_factory=dict)
+    """Those of them that seem to be stuck, and why."""
     proposal: str = ""
     """The fingerprint of the proposal that the rest is about."""
     study: str = ""

@@ -101,6 +101,10 @@ class Transfers:
     def drop(self, site: str) -> None:
         self._by_site.pop(site, None)
 
+    def stalled(self) -> list[str]:
+        """The sites' names. Safe to ask from another thread."""
+        return [site for site, transfer in self._by_site.copy().items() if transfer.is_stalled]
+
     async def watch(self) -> None:
         """Report the transfers that stall, and free those that their sites have given up."""
         while True:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 
-from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.enrolment import Admission, Identity
@@ -13,17 +12,21 @@ from fedntcp_common.protocol.rounds import RefusalCode
 from fedntcp_server.deployment.consent import AWAITED, Consent
 from fedntcp_server.deployment.greetings import Greetings
 from fedntcp_server.deployment.host import Host
+from fedntcp_server.deployment.overview import other_protocol, stated_obstacle
 
 _LOG_EVERY_S = 10
 _LOOK_EVERY_S = 0.5
 _GRACE_S = 7  # sites take a few seconds to notice a server that has just started
 _MOST_NAMED = 5
+_SLOW_S = 30.0
+_STUCK_S, _STUCK_RATIO = 600.0, 5
+"""A site seems stuck once a round takes this long, and so many times as long as any before."""
 _REASONS = {
     RefusalCode.NOT_APPROVED: "has not approved the study",
     RefusalCode.UNKNOWN_PEER: "has not approved the study",
     RefusalCode.RESTORED: "was restored from a backup, and must approve the study again",
     RefusalCode.UNAVAILABLE: "cannot read its data or write its records (its own log names the file)",
-    RefusalCode.OTHER_VERSION: "has refused a request because it ran another version of fedntcp",
+    RefusalCode.OTHER_VERSION: "has refused a request because its release of fedntcp had another protocol",
     RefusalCode.COHORT_CHANGED: "finds its cohort changed",
 }
 
@@ -39,25 +42,36 @@ class Watch:
         self._started_at = time.monotonic()
         self._progress, self._round = "waiting for the sites", 0
         self._next_log_at = self._started_at
-        self._refusals: Mapping[str, RefusalCode] = {}
+        self._refusals: dict[str, RefusalCode] = {}
         self._disk_fault, self._fault_round = "", 0
         self._pause, self._paused_at = "", 0.0
+        self._asked_at, self._longest_round_s = time.time(), 0.0
 
     def await_approvals(self, proposal: Proposal) -> None:
         consent = Consent(self._host, proposal, self._sites)
         self._host.status.running = True
-        while missing := consent.missing():
+        while (missing := consent.missing()) or self._refusals:
+            self._asked_at = time.time()
             self._look(missing)
             consent.ask()
+            self._greetings.report(self._host.status)
             self._refusals = {site: code for site, code in consent.answers.items() if code}
+            self._refusals |= {
+                own.site: RefusalCode.OTHER_VERSION
+                for own in self._sites
+                if other_protocol(self._host.status, own.site)
+            }
             for site, code in self._refusals.items():
-                if code not in AWAITED:
+                if code not in (*AWAITED, RefusalCode.OTHER_VERSION):
                     changed = code in (RefusalCode.COHORT_CHANGED, RefusalCode.RULES_CHANGED)
                     remedy = " Have it approve the study again." if changed else ""
                     raise InputError(f"Site '{site}' refuses the study: {code}.{remedy} {_ways_on([site])}")
+        self._asked_at = time.time()
         self._look([])
 
     def round_begins(self, number: int, step: str) -> None:
+        self._longest_round_s = max(self._longest_round_s, 0 if self._pause else time.time() - self._asked_at)
+        self._asked_at = time.time()
         self._progress, self._round = f"round {number} ({step})", number
         if number > self._fault_round:  # the journal writes a round late, so an earlier one proves nothing
             self._disk_fault = ""
@@ -71,7 +85,7 @@ class Watch:
             self._look(owing, trying_again=True)
 
     def pause_for_sites(self, refusals: Mapping[str, RefusalCode], seconds: float) -> None:
-        self._refusals = refusals
+        self._refusals = dict(refusals)
         self._wait(seconds)
 
     def pause_for_disk(self, fault: str, seconds: float) -> None:
@@ -95,6 +109,7 @@ class Watch:
                     f"or go on with {_without([identity.site])}."
                 )
         host.look_who_is_online()
+        self._greetings.report(host.status)
         reasons = {site: self._reason(site, code) for site, code in self._refusals.items()}
         offline = [site for site in owing if site not in host.status.online and now - self._started_at > _GRACE_S]
         reasons |= dict.fromkeys(offline, "is offline")
@@ -114,12 +129,27 @@ class Watch:
         self._pause = pause
         working = f", waiting for {listed_briefly(owing)}" if owing and self._round else ""
         host.status.progress = self._progress + (f"; paused: {pause}" if pause else working)
-        host.status.warnings = self._greetings.warnings()
+        if pause:
+            self._asked_at = time.time()
+        self._note_slow([site for site in owing if site in host.status.online])
         host.publish()
 
+    def _note_slow(self, owing: Sequence[str]) -> None:
+        status, waited_s = self._host.status, time.time() - self._asked_at
+        stalled = {}
+        if waited_s > max(_STUCK_S, _STUCK_RATIO * self._longest_round_s):
+            stalled = dict.fromkeys(owing, "this round takes far longer than any before")
+        for site in stalled.keys() - status.stalled.keys():
+            log.warning("Site '%s' may have stalled: %s. If this lasts, ask the site for its log.", site, stalled[site])
+        cut_off = [site for site in self._host.transfers.stalled() if site in owing]
+        status.stalled = stalled | dict.fromkeys(cut_off, "a message is stuck on the line")
+        status.owing = dict.fromkeys(owing if waited_s > _SLOW_S else status.stalled, self._asked_at)
+
     def _reason(self, site: str, code: RefusalCode) -> str:
-        if (version := self._greetings.versions.get(site, __version__)) != __version__:
-            return f"now runs fedntcp {version}, and must install {__version__}"
+        if problem := other_protocol(self._host.status, site):
+            return problem
+        if code == RefusalCode.NOT_APPROVED and (obstacle := stated_obstacle(self._host.status, site)):
+            return f"{_REASONS[code]} ({obstacle})"
         return _REASONS[code]
 
 
