@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,11 +13,13 @@ from monai.networks.nets import DenseNet
 
 from fedntcp_client.networks import fastest
 from fedntcp_client.networks.augmentation import augmented
+from fedntcp_client.networks.descent import SGD_MOMENTUM, OptimiserStore, make_optimiser
 from fedntcp_client.networks.gradient_check import CONVOLUTION_TOLERANCE
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
-from fedntcp_common.networks import convolution, dense_blocks
+from fedntcp_common.networks import convolution, dense_blocks, products
 from fedntcp_common.networks.architectures import build, initial_weights, skeleton
 from fedntcp_common.networks.engine import Engine
+from fedntcp_common.networks.group_norm import ChannelsLastGroupNorm
 from networks.heads import DENSENET, RCNN
 
 pytestmark = pytest.mark.usefixtures("quickly")
@@ -63,15 +66,74 @@ def test_matrix_convolution_equals_torchs(shape, outputs, kernel, stride):
     plain = torch.nn.Conv3d(shape[1], outputs, kernel, stride, kernel // 2, bias=False)
     ours = convolution.MatrixConv3d(shape[1], outputs, kernel, stride, kernel // 2, bias=False)
     ours.load_state_dict(plain.state_dict())
-    given = torch.randn(shape, requires_grad=True)
-    expected, found = plain.double()(given.double()), ours(given)
-    slope = torch.randn_like(expected)
+    assert_same_passes(plain, ours, torch.randn(shape))
+
+
+def assert_same_passes(plain, ours, given, tolerance=1e-4):
+    """Forwards and backwards, against the plain layer in double precision."""
+    expected, found = plain.double()(given.requires_grad_().double()), ours(given)
+    slope = torch.randn_like(found)
     for a, b in zip(
-        (expected, *torch.autograd.grad(expected, (given, plain.weight), slope)),
-        (found, *torch.autograd.grad(found, (given, ours.weight), slope.float())),
+        (expected, *torch.autograd.grad(expected, (given, *plain.parameters()), slope.double())),
+        (found, *torch.autograd.grad(found, (given, *ours.parameters()), slope)),
         strict=True,
     ):
-        assert a.shape == b.shape and (a - b).norm() <= 1e-4 * a.norm() + 1e-6
+        assert a.shape == b.shape and (a - b).norm() <= tolerance * a.norm() + 1e-6
+
+
+@pytest.mark.parametrize("has_avx512", [False, products.HAS_AVX512])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "outputs"), [(1, 1, 48), (1, 2, 300), (3, 1, 16), (3, 1, 400), (3, 2, 48)]
+)
+def test_large_convolutions_equal_torchs_with_either_library(monkeypatch, has_avx512, kernel, stride, outputs):
+    for module in (products, convolution):
+        monkeypatch.setattr(module, "HAS_AVX512", has_avx512)
+    torch.manual_seed(0)
+    plain = torch.nn.Conv3d(96, outputs, kernel, stride, kernel // 2, bias=False)
+    ours = Engine(CPU, tuned=True).prepare(copy.deepcopy(plain))
+    assert_same_passes(plain, ours, torch.randn(2, 96, 7, 9, 10))
+
+
+@given(
+    count=st.integers(1, 3),
+    groups=st.integers(1, 5),
+    members=st.integers(1, 4),
+    size=st.tuples(st.integers(1, 3), st.integers(1, 6), st.integers(8, 11)),
+    bfloat16=st.booleans(),
+)
+def test_group_normalisation_equals_torchs(count, groups, members, size, bfloat16):
+    torch.manual_seed(0)
+    plain = torch.nn.GroupNorm(groups, groups * members)
+    torch.nn.init.uniform_(plain.weight, 0.5, 2)
+    torch.nn.init.normal_(plain.bias)
+    ours = Engine(CPU, tuned=True).prepare(copy.deepcopy(plain))
+    assert type(ours) is ChannelsLastGroupNorm
+    maps = 1 + 3 * torch.randn(count, groups * members, *size)
+    assert_same_passes(plain, ours, *(maps.bfloat16(), 0.02) if bfloat16 else (maps,))
+
+
+@pytest.mark.parametrize("tuned", [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("name", ["adam", "sgd"])
+def test_the_optimiser_equals_torchs_across_rounds_and_layouts(tmp_path, name, tuned):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv3d(3, 3, 3, bias=False)  # with equal sides, no error would show a turned state
+    ours = copy.deepcopy(plain)
+    kind, settings = {"adam": (torch.optim.Adam, {}), "sgd": (torch.optim.SGD, {"momentum": SGD_MOMENTUM})}[name]
+    stock = kind(plain.parameters(), 0.1, weight_decay=0.01, **settings)
+    for round, is_tuned in enumerate(tuned):
+        ours.weight.data = ours.weight.data.contiguous()
+        optimiser = make_optimiser(Engine(CPU, tuned=is_tuned).prepare(ours), name, 0.1, 0.01)
+        store = OptimiserStore(tmp_path, "fit", round)
+        store.restore(optimiser)
+        for slope in torch.randn(2, *plain.weight.shape):
+            for layer, own in ((plain, stock), (ours, optimiser)):
+                (layer.weight * slope).sum().backward()
+                own.step()
+                own.zero_grad()
+        store.keep(optimiser)
+    torch.testing.assert_close(ours.weight, plain.weight)
+    kept = safetensors.torch.load_file(tmp_path / "fit-2.safetensors")
+    torch.testing.assert_close(kept, {f"0.{key}": value for key, value in stock.state[plain.weight].items()})
 
 
 def test_shared_normalisation_gives_monais_gradients_in_double_precision():

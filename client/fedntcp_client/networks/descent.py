@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_common.io.files import write_atomically
@@ -22,9 +22,35 @@ _TRIAL_S = 0.1
 
 
 def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    """It steps views of the parameters, which take over their gradients."""
+    parameters = list(network.parameters())
+    views = [_channels_last(parameter.detach()) for parameter in parameters]
+
+    def take_gradients(*_: object) -> None:
+        for view, parameter in zip(views, parameters, strict=True):
+            view.grad = None if parameter.grad is None else _channels_last(parameter.grad)
+            parameter.grad = None
+
+    optimiser: torch.optim.Optimizer
     if name == "adam":
-        return torch.optim.Adam(network.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
-    return torch.optim.SGD(network.parameters(), learning_rate, SGD_MOMENTUM, weight_decay=weight_decay, fused=True)
+        optimiser = torch.optim.Adam(views, learning_rate, weight_decay=weight_decay, fused=True)
+    else:
+        optimiser = torch.optim.SGD(views, learning_rate, SGD_MOMENTUM, weight_decay=weight_decay, fused=True)
+    optimiser.register_step_pre_hook(take_gradients)
+    return optimiser
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    """On a processor, the fused optimisers make a slow copy of each gradient whose axes are not in memory's order."""
+    return tensor.movedim(1, -1) if _is_turned(tensor) else tensor
+
+
+def _channels_first(tensor: Tensor) -> Tensor:
+    return tensor.movedim(-1, 1) if _is_turned(tensor) else tensor
+
+
+def _is_turned(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.ndim == 5
 
 
 def descend(
@@ -41,7 +67,7 @@ def descend(
             gradients = [parameter.grad for parameter in learner.parameters if parameter.grad is not None]
             torch._foreach_add_(gradients, torch._foreach_sub(weights, anchors), alpha=fedprox)
         optimiser.step()
-    optimiser.zero_grad()
+        optimiser.zero_grad()
     return total.item() / samples
 
 
@@ -89,11 +115,12 @@ class OptimiserStore:
             parameter = parameters[int(index)]
             # The fused optimisers walk raw memory, so each state must be laid out like its parameter.
             like = parameter if name != "step" else torch.zeros((), device=parameter.device)
-            optimiser.state[parameter][name] = torch.empty_like(like).copy_(torch.from_numpy(array))
+            optimiser.state[parameter][name] = state = torch.empty_like(like)
+            _channels_first(state).copy_(torch.from_numpy(array))
 
     def keep(self, optimiser: torch.optim.Optimizer) -> None:
         arrays = {
-            f"{index}.{name}": value.cpu().contiguous().numpy()
+            f"{index}.{name}": _channels_first(value).cpu().contiguous().numpy()
             for index, parameter in enumerate(optimiser.param_groups[0]["params"])
             for name, value in optimiser.state[parameter].items()
         }

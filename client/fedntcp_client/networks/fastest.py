@@ -1,6 +1,7 @@
 """Choosing the fastest engine whose gradients agree with plain float32, on this computer and at these shapes."""
 
 import logging
+import math
 import os
 from contextlib import suppress
 from functools import cache, partial
@@ -20,6 +21,8 @@ _COPIES_OF_THE_WEIGHTS = 10
 _COPIES_OF_THE_ACTIVATIONS = 1.5
 """The backward pass needs room of its own, and freed memory lies in pieces."""
 _PROGRAM_BYTES = 8e8
+_FEWEST_NORMALISED_VALUES = 16
+"""Batch statistics of only a few values magnify rounding errors until they look like faults."""
 
 _first_met: dict[tuple[str, float, tuple[int, ...]], Architecture] = {}
 
@@ -67,7 +70,10 @@ def trial(architecture: Architecture) -> Trial:
 
 @cache
 def _network_is_sound(engine: Engine, architecture: Architecture) -> bool:
-    batch_size = 3 if architecture.kind == "densenet40" else 1  # batch statistics of two values have no gradient
+    batch_size = 1
+    if architecture.kind == "densenet40":
+        last_voxels = math.prod(side // 16 for side in architecture.maps.size)
+        batch_size = max(3, math.ceil(_FEWEST_NORMALISED_VALUES / last_voxels))
     return _within(trial(architecture).network_error(engine, batch_size), NETWORK_TOLERANCES[engine.bfloat16], engine)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import batch_norm, linear
+from torch.nn.functional import batch_norm
+
+from fedntcp_common.networks.products import product
 
 
 class SharedNormFeatures(nn.Sequential):
@@ -25,7 +27,7 @@ class SharedNormFeatures(nn.Sequential):
             is_last = isinstance(after, nn.BatchNorm3d)
             features = _dense_block(block, features, after if is_last else after.norm)
             if not is_last:  # averaging before the 1x1x1 convolution leaves it an eighth of the work
-                features = linear(_halved(features), after.conv.weight.flatten(1))
+                features = product(_halved(features), after.conv.weight.flatten(1))
         channels_first: Tensor = features.movedim(-1, 1)
         return channels_first
 
@@ -41,7 +43,7 @@ def _dense_block(block: Any, features: Tensor, last_norm: nn.BatchNorm3d) -> Ten
 
     for layer in block:
         norm1, _, conv1, norm2, _, *rest = layer.layers
-        rows = linear(activated(features, norm1).flatten(0, 3), conv1.weight.flatten(1))
+        rows = product(activated(features, norm1).flatten(0, 3), conv1.weight.flatten(1))
         rows = batch_norm(rows, None, None, norm2.weight, norm2.bias, training=True, eps=norm2.eps).relu_()
         features = rows.view(*features.shape[:4], -1).movedim(-1, 1)
         for convolution_or_dropout in rest:
@@ -53,7 +55,12 @@ def _dense_block(block: Any, features: Tensor, last_norm: nn.BatchNorm3d) -> Ten
 def _halved(features: Tensor) -> Tensor:
     """Average pooling. Torch's own copies its input to another layout first."""
     z, y, x = (length // 2 for length in features.shape[1:4])
-    return features[:, : 2 * z, : 2 * y, : 2 * x].reshape(len(features), z, 2, y, 2, x, 2, -1).sum((2, 4, 6)) / 8
+    cells = features[:, : 2 * z, : 2 * y, : 2 * x].reshape(len(features), z, 2, y, 2, x, 2, -1)
+    if not cells.is_cpu:
+        return cells.sum((2, 4, 6)) / 8
+    for axis in (2, 3, 4):  # a processor is slow to sum over several short axes
+        cells = torch.add(*cells.unbind(axis))
+    return cells / 8
 
 
 @dataclass

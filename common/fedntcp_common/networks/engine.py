@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fedntcp_common.networks.architectures import DenseNet40
 from fedntcp_common.networks.convolution import MatrixConv3d
 from fedntcp_common.networks.dense_blocks import SharedNormFeatures
+from fedntcp_common.networks.group_norm import ChannelsLastGroupNorm
 
 N = TypeVar("N", bound=nn.Module)
 
@@ -33,6 +34,8 @@ class Engine:
             for module in network.modules():
                 if type(module) is nn.Conv3d and module.bias is None and self.device.type == "cpu":
                     module.__class__ = MatrixConv3d
+                elif type(module) is nn.GroupNorm and self.device.type == "cpu":
+                    module.__class__ = ChannelsLastGroupNorm
                 elif isinstance(module, DenseNet40):
                     module.features.__class__ = SharedNormFeatures
         return network
