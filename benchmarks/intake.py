@@ -63,9 +63,9 @@ def peer(tool, cores, repeats, *paths):
     return json.loads(output.splitlines()[-1])
 
 
-def best(work, repeats):
+def best(work, repeats, timer=time.perf_counter):
     work()
-    return min(timeit.repeat(work, number=1, repeat=repeats))
+    return min(timeit.repeat(work, timer=timer, number=1, repeat=repeats))
 
 
 def make_cohort(case, folder, patients):
@@ -89,18 +89,19 @@ def run_command(*arguments):
     return time.perf_counter() - start, *map(int, output.stdout.splitlines()[-1].split())
 
 
-def against_peers(case, scratch):
-    def ours(path=case):
-        export = discover([path], None)
-        patients = choose_sources(export, ImageSettings(), dict.fromkeys(export.patient_ids))
-        request = FeatureRequest(tuple(PREDICTORS), FeatureDefinition(), Reading({}, "Gy"))
-        return dict(measure_patients(request, patients, None, None))
+def extract(path, cache=None):
+    export = discover([path], cache)
+    patients = choose_sources(export, ImageSettings(), dict.fromkeys(export.patient_ids))
+    request = FeatureRequest(tuple(PREDICTORS), FeatureDefinition(), Reading({}, "Gy"))
+    return dict(measure_patients(request, patients, cache, None))
 
+
+def against_peers(case, scratch):
     print("One patient, one core, imports excluded. fedntcp: 37 DVH metrics of six organs, and parotid clusters.")
     with on_cores(1):
-        own_s = best(ours, 7)
+        own_s = best(lambda: extract(case), 7)
         results = {tool: peer(tool, 1, 3, case) for tool in ("dicompyler_core", "platipy", "plastimatch")}
-    values = zip(PREDICTORS, ours()["head-neck"].values, strict=True)
+    values = zip(PREDICTORS, extract(case)["head-neck"].values, strict=True)
     means = [value for predictor, value in values if predictor.name.endswith("Dmean")]
     for tool, result in ({"fedntcp": {"seconds": own_s, "values": means}} | results).items():
         seconds = result["seconds"]
@@ -109,7 +110,7 @@ def against_peers(case, scratch):
     fastest = min(results, key=lambda tool: results[tool]["seconds"])
     cohort = make_cohort(case, scratch / "cohort", COHORT)
     with on_cores(2):
-        own_s = best(lambda: ours(cohort), 1)
+        own_s = best(lambda: extract(cohort), 1)
         peer_s = peer(fastest, 2, 1, *cohort.glob("[0-9]*"))["seconds"]
     print(f"{COHORT} patients on two cores: {own_s:.1f} s; {fastest} on two {peer_s:.1f} s, {peer_s / own_s:.1f}x")
 

@@ -15,6 +15,7 @@ import numpy as np
 import pydicom
 
 ROIS = ["PAROTID_L", "PAROTID_R", "SUBMAND_L", "SUBMAND_R", "MANDIBLE", "ORAL_CAVITY"]
+MASKS = ["Parotid_L", "Parotid_R", "Glnd_Submand_L", "Glnd_Submand_R", "Bone_Mandible", "Cavity_Oral"]
 
 
 def dicompyler_core(folder):
@@ -26,7 +27,7 @@ def dicompyler_core(folder):
 
 
 def platipy(folder):
-    """With no CT in the export, it rasterises on the dose grid."""
+    """It rasterises on the dose grid, and so is spared reading a CT."""
     from platipy.dicom.io.rtdose_to_nifti import convert_rtdose
     from platipy.dicom.io.rtstruct_to_nifti import transform_point_set_from_dicom_struct
     from platipy.imaging.dose.dvh import calculate_dvh_for_labels
@@ -39,6 +40,14 @@ def platipy(folder):
     masks, names = transform_point_set_from_dicom_struct(dose, structures)
     means = calculate_dvh_for_labels(dose, dict(zip(names, masks, strict=True))).set_index("label")["mean"]
     return [float(means[name]) for name in ROIS]
+
+
+def platipy_on_nifti(folder):
+    import SimpleITK as sitk
+    from platipy.imaging.dose.dvh import calculate_dvh_for_labels
+
+    masks = {name: sitk.ReadImage(folder / f"{name}.nii.gz") for name in MASKS}
+    return calculate_dvh_for_labels(sitk.ReadImage(folder / "dose.nii.gz"), masks)["mean"].astype(float).tolist()
 
 
 def plastimatch(folder):
@@ -80,14 +89,15 @@ def main(tool, cores, repeats, *paths):
     work, paths, times = globals()[tool], list(map(Path, paths)), []
     values = work(paths[0])
     for _ in range(int(repeats)):
-        start = time.perf_counter()
+        start, start_cpu_s = time.perf_counter(), time.process_time()
         if int(cores) == 1:
             list(map(work, paths))
         else:
             with Pool(int(cores)) as pool:
                 pool.map(work, paths)
-        times.append(time.perf_counter() - start)
-    print(json.dumps({"seconds": min(times), "values": values}))
+        times.append((time.perf_counter() - start, time.process_time() - start_cpu_s))
+    seconds, cpu_s = np.min(times, axis=0)
+    print(json.dumps({"seconds": seconds, "cpu_s": cpu_s, "values": values}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """NIfTI and NRRD folders, and CT."""
 
 import copy
+import gzip
 import struct
 
 import numpy as np
@@ -271,3 +272,23 @@ def test_nifti_voxels_equal_itks(tmp_path, dtype, scaling):
     path.write_bytes(content)
     expected = sitk.GetArrayFromImage(sitk.ReadImage(path))
     assert np.allclose(Volume(SourceFile.at(str(path))).voxels, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["one member", "several members", "spare bytes", "wrong checksum", "voxels missing"])
+def test_gzip_in_any_form_gives_the_voxels_or_is_refused(tmp_path, form):
+    write_volume(plain := tmp_path / "dose.nii", field)
+    content = plain.read_bytes()
+    whole = gzip.compress(content)
+    packed = {
+        "one member": whole,
+        "several members": gzip.compress(content[:999]) + gzip.compress(content[999:]),
+        "spare bytes": gzip.compress(content + bytes(64)),
+        "wrong checksum": whole[:-8] + bytes(4) + whole[-4:],
+        "voxels missing": gzip.compress(content[:-64]) + whole[-4:],
+    }
+    (path := tmp_path / "dose.nii.gz").write_bytes(packed[form])
+    if form in ("wrong checksum", "voxels missing"):
+        with pytest.raises(NotComputable, match="cut short or damaged"):
+            Volume(SourceFile.at(str(path))).image()
+    else:
+        assert np.array_equal(Volume(SourceFile.at(str(path))).voxels, sitk.GetArrayFromImage(sitk.ReadImage(plain)))

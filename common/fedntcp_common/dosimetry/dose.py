@@ -1,7 +1,7 @@
 """A treatment's dose, physical or as EQD2, on any grid."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -31,7 +31,7 @@ class Phase:
     @cached_property
     def peak_gy(self) -> float:
         """An upper bound where there are several doses."""
-        return float(sum(image.values.max() for image in self.doses_gy))
+        return float(sum(image.extremes[1] for image in self.doses_gy))
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,7 @@ class Dose:
 
     def covers(self, grid: Grid) -> Bools:
         """Where every one of the doses was calculated."""
-        covered = [image.grid.covers(grid) for phase in self.phases for image in phase.doses_gy]
-        return np.asarray(np.logical_and.reduce(covered))
+        return reduce(np.logical_and, (image.grid.covers(grid) for phase in self.phases for image in phase.doses_gy))
 
     def normalised_map(self, grid: Grid, alpha_beta_gy: float | None, scale_gy: float = DOSE_MAP_SCALE_GY) -> Voxels:
         """From 0 to 1 on a fixed scale, so that no patient's map depends on another's. 0 beyond the dose grid."""

@@ -88,7 +88,12 @@ class Dvh:
     def dose_at_cc(self, volume_cc: float) -> float:
         if volume_cc > self.volume_cc[0]:
             raise NotComputable(f"its volume of {self.volume_cc[0]:.2f} cc is less than {volume_cc:g} cc")
-        return float(np.interp(volume_cc, self.volume_cc[::-1], self.dose_gy[::-1]))
+        return float(np.interp(volume_cc, *self._by_rising_volume))
+
+    @cached_property
+    def _by_rising_volume(self) -> tuple[Floats, Floats]:
+        """Interpolation would copy a reversed view for each metric."""
+        return self.volume_cc[::-1].copy(), self.dose_gy[::-1].copy()
 
     def percent_at_dose(self, dose_gy: float) -> float:
         """The share of the organ that gets this dose or more."""

@@ -19,6 +19,7 @@ MetricKind = Literal[
     "volume", "mean", "min", "max", "dose_at_percent", "dose_at_cc", "percent_at_dose", "cc_at_dose", "geud", "cluster"
 ]
 
+_DOT = re.compile(r"\.")
 _NUMBER = r"(\d{1,5}(?:\.\d{1,4})?)"
 _PATTERNS: dict[MetricKind, re.Pattern[str]] = {
     "volume": re.compile("volume_cc"),
@@ -91,7 +92,7 @@ def parse_metric(name: str) -> Metric:
 
 def parse_feature(name: str) -> Feature | None:
     """Split `<structure>.<metric>`; both may hold dots. None for a clinical column, such as `age` or `T.stage`."""
-    splits = [(name[:at], name[at + 1 :]) for at in range(1, min(len(name), 200)) if name[at] == "."]
+    splits = [(name[:at], name[at + 1 :]) for at in (dot.start() for dot in _DOT.finditer(name, 1, 200))]
     for structure, metric in splits:
         if _match_metric(metric):
             return Feature(structure, parse_metric(metric))

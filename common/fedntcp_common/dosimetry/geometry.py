@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ AXIAL: Floats = np.eye(3)[::-1]
 """The directions of array axes that run along z, y and x."""
 
 _COSINE_ROUNDING = 1e-4
+_CACHED_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,15 @@ class Grid:
 class Image:
     """Values at the centres of a grid that has at least two voxels along each axis."""
 
-    values: Voxels
+    stored: NDArray[Any]
+    """As a file holds them. An organ is a small part of a dose grid, so only what is asked for is converted."""
     grid: Grid
+    scale: float = 1.0
 
     @classmethod
-    def oriented(cls, values: Voxels, origin_mm: Floats, axes: Floats, offsets_mm: Sequence[Floats]) -> "Image":
+    def oriented(
+        cls, stored: NDArray[Any], origin_mm: Floats, axes: Floats, offsets_mm: Sequence[Floats], scale: float = 1.0
+    ) -> "Image":
         """An image from a file's own axes, turned and flipped to lie as near to z, y, x as it can.
 
         `origin_mm` is the centre of the first voxel. `offsets_mm` are monotonic distances from it along each axis.
@@ -76,7 +83,21 @@ class Image:
             (start + offsets_mm[axis] * falling[axis] * sign)[::sign]
             for start, axis, sign in zip(starts, order, signs, strict=True)
         )
-        return cls(values.transpose(order)[:: signs[0], :: signs[1], :: signs[2]], Grid(turned, positions))
+        return cls(stored.transpose(order)[:: signs[0], :: signs[1], :: signs[2]], Grid(turned, positions), scale)
+
+    @cached_property
+    def values(self) -> Voxels:
+        return self._scaled(self.stored)
+
+    @cached_property
+    def extremes(self) -> Voxels:
+        """The least and the greatest value, or NaN."""
+        return np.sort(self._scaled(extremes(self.stored)))
+
+    def _scaled(self, stored: NDArray[Any]) -> Voxels:
+        if self.scale == 1:
+            return stored if stored.dtype.kind == "f" else stored.astype(np.float32)
+        return np.asarray(np.multiply(stored, self.scale, dtype=np.float32))
 
     def at(self, grid: Grid) -> Voxels:
         """Trilinear interpolation. Beyond the outermost centres the edge values continue; see `Grid.covers`."""
@@ -84,7 +105,7 @@ class Image:
         cells = [_locate(own, at) for own, at in zip(self.grid.positions_mm, coordinates, strict=True)]
         if not np.array_equal(grid.axes, self.grid.axes):
             return self._at_any_angle(cells)
-        values = self.values[tuple(slice(index.min(), index.max() + 2) for index, _ in cells)]
+        values = self._scaled(self.stored[tuple(slice(index.min(), index.max() + 2) for index, _ in cells)])
         for axis in (2, 1, 0):  # the last pass is the largest, and along z it copies whole planes
             index, share = cells[axis]
             index = index.ravel() - index.min()
@@ -96,10 +117,18 @@ class Image:
 
     def _at_any_angle(self, cells: list[tuple[Ints, Voxels]]) -> Voxels:
         (k, along_k), (j, along_j), (i, along_i) = cells
-        corners = [self.values[k + dk, j + dj, i + di] for dk, dj, di in product((0, 1), repeat=3)]
+        corners = [self._scaled(self.stored[k + dk, j + dj, i + di]) for dk, dj, di in product((0, 1), repeat=3)]
         for share in (along_i, along_j, along_k):
             corners = [low + share * (high - low) for low, high in zip(corners[::2], corners[1::2], strict=True)]
         return corners[0]
+
+
+def extremes(values: NDArray[Any]) -> NDArray[Any]:
+    """The least and the greatest, or NaN. It goes in pieces that fit the processor's cache, to read each only once."""
+    slowest_first = values.transpose(np.argsort(-np.abs(values.strides)))
+    pieces = np.array_split(slowest_first, min(values.nbytes // _CACHED_BYTES + 1, len(slowest_first)))
+    found = np.array([(piece.min(), piece.max()) for piece in pieces])
+    return np.array([found.min(), found.max()])
 
 
 def snap_to_axial(axes: Floats) -> Floats:

@@ -30,7 +30,8 @@ class IrradiatedOrgan:
     cluster_grid_mm: float = 2.0
 
     def __post_init__(self) -> None:
-        outside_cc = sum(p.cell_volumes_cc[~self.dose.covers(p.grid).take(p.cells)].sum() for p in self.parts)
+        covered = [(part, self.dose.covers(part.grid)) for part in self.parts]
+        outside_cc = sum(part.cell_volumes_cc[~own.take(part.cells)].sum() for part, own in covered if not own.all())
         if (share := outside_cc / total_volume_cc(self.parts)) > _MAX_UNCOVERED_SHARE:
             raise NotComputable(f"{share:.1%} of it lies outside the dose grid. Export the dose on a larger grid")
 

@@ -9,7 +9,7 @@ from fedntcp_client.intake.dicom.elements import Dataset, DicomFile
 from fedntcp_client.intake.dicom.pixels import is_alike, plane_geometry, read_pixels
 from fedntcp_client.intake.dicom.tags import Tag
 from fedntcp_common.dosimetry.contours import SAME_PLANE_MM, THICKEST_SLICE_MM
-from fedntcp_common.dosimetry.geometry import AXIAL, Image, Voxels
+from fedntcp_common.dosimetry.geometry import AXIAL, Image
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.statistics.arrays import Floats
 
@@ -18,7 +18,7 @@ def read_dose_gy(*paths: Path) -> Image:
     """From one 3D file, or from a file for each plane."""
     if len(paths) > 1:
         return _read_planes(paths)
-    root = DicomFile(paths[0]).read_through(Tag.PixelData)
+    root = DicomFile(paths[0], mapped=True).read_through(Tag.PixelData)
     frames = root.integer(Tag.NumberOfFrames) or 1
     if frames < 2:
         raise NotComputable(f"{root.file.name} is a single plane of dose. Export the whole 3D dose")
@@ -27,7 +27,8 @@ def read_dose_gy(*paths: Path) -> Image:
     _check_first_offset(root, offsets_mm, origin_mm, axes)
     if not ((np.diff(offsets_mm) > 0).all() or (np.diff(offsets_mm) < 0).all()):
         raise root.file.damaged("its GridFrameOffsetVector neither rises nor falls")
-    return Image.oriented(_values_gy(root, frames), origin_mm, axes, [offsets_mm - offsets_mm[0], *in_plane_mm])
+    scale_gy, along_axes_mm = _scale_gy(root), [offsets_mm - offsets_mm[0], *in_plane_mm]
+    return Image.oriented(read_pixels(root, frames), origin_mm, axes, along_axes_mm, scale_gy)
 
 
 def _read_planes(paths: Sequence[Path]) -> Image:
@@ -43,7 +44,7 @@ def _read_planes(paths: Sequence[Path]) -> Image:
                 f"{root.file.name} and {first.file.name} are planes of dose on different grids. Export one 3D dose"
             )
         _check_first_offset(root, root.numbers(Tag.GridFrameOffsetVector), origin_mm, axes)
-        dose_gy[index] = _values_gy(root, 1)[0]
+        dose_gy[index] = np.multiply(_scale_gy(root), read_pixels(root, 1)[0], dtype=np.float32)
     order = np.argsort(levels_mm)
     steps_mm = np.diff(levels_mm[order])
     if steps_mm.min() < SAME_PLANE_MM:
@@ -67,13 +68,12 @@ def _check_first_offset(root: Dataset, offsets_mm: Floats, origin_mm: Floats, ax
             raise root.file.damaged("its GridFrameOffsetVector starts neither at 0 nor at the first frame's z")
 
 
-def _values_gy(root: Dataset, frames: int) -> Voxels:
+def _scale_gy(root: Dataset) -> float:
     if (units := root.text(Tag.DoseUnits)).upper() != "GY":
         raise NotComputable(
             f"{root.file.name} is in {units.lower() or 'unstated'} dose units. Export absolute dose, in Gy"
         )
-    scaling = root.numbers(Tag.DoseGridScaling, count=1)[0]
-    return np.asarray(np.multiply(read_pixels(root, frames), scaling, dtype=np.float32))
+    return float(root.numbers(Tag.DoseGridScaling, count=1)[0])
 
 
 def read_stored_dvhs(path: Path) -> dict[int, tuple[Floats, Floats]]:

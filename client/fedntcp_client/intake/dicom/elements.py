@@ -24,6 +24,10 @@ from fedntcp_common.statistics.arrays import Floats
 _IMPLICIT, _EXPLICIT, _DEFLATED, _BIG_ENDIAN = (f"1.2.840.10008.1.2{end}" for end in ("", ".1", ".1.99", ".2"))
 _DELIMITER, _ITEM, _END_OF_ITEM, _END_OF_SEQUENCE, _UNDEFINED = 0xFFFE, 0xE000, 0xE00D, 0xE0DD, 0xFFFFFFFF
 _LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
+_VR_NUMBERS = {
+    order: ({Struct(order + "H").unpack(vr)[0] for vr in _LONG_VRS}, Struct(order + "H").unpack(b"UN")[0])
+    for order in "<>"
+}
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 3_000_000
 _UNPACKERS = {order: [Struct(order + layout).unpack_from for layout in ("HHI", "HH2sH", "I")] for order in "<>"}
@@ -37,7 +41,7 @@ class DicomFile:
     """Also reads the files that have no preamble or file meta information, as some planning systems write them."""
 
     def __init__(self, path: Path, *, mapped: bool = False) -> None:
-        """A mapped file is read from the disk only where it is looked at, and must be closed."""
+        """A mapped file is read from the disk only where it is looked at. It stays open until closed or dropped."""
         self.path, self.name = path, display_name(path)
         with path.open("rb", buffering=0) as file:
             start = file.read(132)
@@ -146,7 +150,10 @@ class DicomFile:
 
     def _end_of_sequence(self, at: int, explicit: bool, depth: int = 1) -> int:
         data, outside = self.data, depth - 1
-        unpack_implicit, unpack_explicit, unpack_length = _UNPACKERS[self.byte_order]
+        unpack_implicit, _, unpack_length = _UNPACKERS[self.byte_order]
+        # For speed, an explicit element's VR and short length are read as one number.
+        vr_shift, length_shift = (0, 16) if self.byte_order == "<" else (16, 0)
+        long_vrs, unknown_vr = _VR_NUMBERS[self.byte_order]
         for steps in range(self._elements_left):
             group, element, length = unpack_implicit(data, at)
             at += 8
@@ -157,17 +164,18 @@ class DicomFile:
                 if length != _UNDEFINED:
                     at += length
                 continue
-            vr = b""
+            vr = 0
             if explicit:
-                _, _, vr, length = unpack_explicit(data, at - 8)
-                if vr in _LONG_VRS:
-                    (length,) = unpack_length(data, at)
-                    at += 4
+                if (vr := length >> vr_shift & 0xFFFF) not in long_vrs:
+                    at += length >> length_shift & 0xFFFF
+                    continue
+                (length,) = unpack_length(data, at)
+                at += 4
             if length != _UNDEFINED:
                 at += length
             elif depth >= _MAX_DEPTH:
                 raise self.damaged(f"its sequences nest deeper than the limit of {_MAX_DEPTH}")
-            elif vr == b"UN":
+            elif vr == unknown_vr:
                 at = self._end_of_sequence(at, explicit=False, depth=depth + 1)
             else:
                 depth += 1

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from blake3 import blake3
+
 from fedntcp_common.dosimetry.problems import NotComputable
 
 MAX_FILE_BYTES = 2**30
@@ -34,7 +36,8 @@ class SourceFile:
         if with_digest:
             with Path(path).open("rb") as file:
                 too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
-                digest = "too large" if too_large else hashlib.file_digest(file, "sha256").hexdigest()
+                # With SHA-256, this would take longer than all the rest of a patient with a fine dose grid.
+                digest = "too large" if too_large else hashlib.file_digest(file, blake3).hexdigest()
         return cls(os.fsencode(path).decode("latin-1"), display_name(path), digest)
 
     @property

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from typing import TypeVar, get_type_hints
+from functools import cache as remembered
+from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -14,6 +15,11 @@ from fedntcp_common.io.progress import Progress
 
 RequestT = TypeVar("RequestT")
 ResultT = TypeVar("ResultT")
+
+
+@remembered
+def _results_of(task: Callable[..., object]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_type_hints(task)["return"])
 
 
 def map_cached(
@@ -29,12 +35,11 @@ def map_cached(
     """With the patient's ID, and those in the cache first. `revive` gives None for a result that no longer holds."""
     report = progress or (lambda done, total: None)
     report(done := 0, len(patients))
-    results: TypeAdapter[ResultT] = TypeAdapter(get_type_hints(task)["return"])
     request_key = Cache.key(task.__name__, request)
     missing, keys = [], []
     for sources in patients:
         key = Cache.key(request_key, sources, also_keyed_by(sources))
-        if cache and (entry := cache.get(key)) and (known := revive(results.validate_json(entry))):
+        if cache and (entry := cache.get(key)) and (known := revive(_results_of(task).validate_json(entry))):
             yield sources.patient_id, known
             report(done := done + 1, len(patients))
         else:

@@ -73,7 +73,7 @@ def _read_volume(file: SourceFile, unit: DoseUnit) -> Image:
 
 def _checked(image: Image, file: SourceFile) -> tuple[Image, float]:
     """With its peak, and without the small negative ripples that resampling by splines leaves."""
-    least, most = float(image.values.min()), float(image.values.max())
+    least, most = image.extremes.tolist()
     if not np.isfinite([least, most]).all():
         raise NotComputable(f"{file.name} holds values that are not numbers. Export it again")
     if most <= 0 or least < -0.02 * most:

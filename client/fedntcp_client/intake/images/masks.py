@@ -34,10 +34,10 @@ class MaskRoi(Roi):
 
     def read_occupancy(self) -> Occupancy:
         inside = self._inside()
-        rows = np.asarray(inside.any(axis=2))
-        if not rows.any():
+        if not len(planes := np.flatnonzero(list(map(np.count_nonzero, inside)))):
             raise NotComputable("its mask is empty")
-        used = [np.flatnonzero(along) for along in (rows.any(axis=1), rows.any(axis=0), inside.any(axis=(0, 1)))]
+        outline = np.asarray((inside[planes[0] : planes[-1] + 1] != 0).any(axis=0))
+        used = [planes, np.flatnonzero(outline.any(axis=1)), np.flatnonzero(outline.any(axis=0))]
         shares = inside[tuple(slice(index[0], index[-1] + 1) for index in used)]
         if self._label is None:
             least, most = shares[shares != 0].min(), shares.max()

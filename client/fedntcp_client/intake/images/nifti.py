@@ -11,7 +11,13 @@ from isal import igzip
 from numpy.typing import NDArray
 
 from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES
-from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader, read_array
+from fedntcp_client.intake.images.volume_header import (
+    SAVE_WITH_GEOMETRY,
+    Unusable,
+    VolumeHeader,
+    read_array,
+    read_gzipped_array,
+)
 from fedntcp_common.statistics.arrays import Floats
 
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
@@ -57,17 +63,20 @@ def read_nifti_header(path: Path) -> VolumeHeader:
     is_scaled = np.isfinite(fields.scaling).all() and slope != 0 and fields.scaling != (1, 0)
 
     def read_voxels() -> NDArray[Any]:
-        with _open(path) as file:
-            file.read(start)
-            stored = read_array(file, shape, dtype)
+        with path.open("rb") as file:
+            stored = (read_gzipped_array if _is_gzipped(path) else read_array)(file, start, shape, dtype)
         return np.asarray(stored * np.float32(slope) + np.float32(intercept)) if is_scaled else stored
 
     value_step = abs(slope) if is_scaled and "f" not in dtype else 0.0
     return VolumeHeader(shape, read_voxels, partial(_placement_mm, fields), value_step)
 
 
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
 def _open(path: Path) -> BufferedIOBase:
-    return cast(BufferedIOBase, (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb"))
+    return cast(BufferedIOBase, (igzip.open if _is_gzipped(path) else open)(path, "rb"))
 
 
 def _placement_mm(fields: _Fields) -> Floats:

@@ -5,16 +5,20 @@ import math
 import os
 import re
 from functools import partial
-from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from isal import igzip
 from numpy.typing import NDArray
 
 from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES
-from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader, read_array
+from fedntcp_client.intake.images.volume_header import (
+    SAVE_WITH_GEOMETRY,
+    Unusable,
+    VolumeHeader,
+    read_array,
+    read_gzipped_array,
+)
 from fedntcp_common.statistics.arrays import Floats
 
 _MAX_HEADER_BYTES = 2**22
@@ -97,9 +101,9 @@ def _read_stored(path: Path, fields: dict[str, str], start: int, shape: tuple[in
             skip = os.fstat(file.fileno()).st_size - file.tell() - math.prod(shape) * np.dtype(dtype).itemsize
         if not 0 <= skip <= MAX_FILE_BYTES:
             raise EOFError
-        stream = file if encoding == "raw" else (igzip.open if encoding[0] == "g" else bz2.open)(file, "rb")
-        stream.read(skip)
-        return read_array(cast(BufferedIOBase, stream), shape, dtype)
+        if encoding in ("gzip", "gz"):
+            return read_gzipped_array(file, skip, shape, dtype)
+        return read_array(file if encoding == "raw" else bz2.open(file, "rb"), skip, shape, dtype)
 
 
 def _placement_mm(fields: dict[str, str], directions: list[str]) -> Floats:

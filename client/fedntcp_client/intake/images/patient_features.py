@@ -100,8 +100,10 @@ def measure_patient(request: FeatureRequest, sources: Sources) -> Measured:
                 with problems.caught(structure):
                     organ = case.irradiated(rois, alpha_beta_gy, request.definition.cluster_grid_mm)
                     for index, metric in wanted[need]:
-                        with problems.caught(structure):
+                        try:
                             values[index] = organ.value(metric)
+                        except NotComputable as problem:
+                            problems.add(str(problem), problem.organ or structure)
                     for index in (at for at, own in enumerate(request.dvhs) if own == (structure, need)):
                         dvhs[index] = organ.differential.dose_gy.tolist(), organ.differential.shares.tolist()
             if "shape" in wanted or not wanted.keys() & possible:  # else a damaged contour would go unreported

@@ -4,12 +4,15 @@ They are read here and not by an imaging library, since those put a default in p
 between two that disagree, and put zeros in place of NaN and of what is missing from a file.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BufferedIOBase
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from isal import igzip
 from numpy.typing import NDArray
 
 from fedntcp_common.statistics.arrays import Floats
@@ -34,8 +37,23 @@ class VolumeHeader:
     """Those that the program that wrote the file added."""
 
 
-def read_array(stream: BufferedIOBase, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+def read_gzipped_array(file: BufferedIOBase, skip: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    """One gzip member that ends with the voxels, as nearly every file is, unpacks twice as fast in one call."""
+    from imagecodecs import GzipError, gzip_decode
+
+    start, size = file.tell(), skip + math.prod(shape) * np.dtype(dtype).itemsize
+    if (packed := file.read())[-4:] == (size % 2**32).to_bytes(4, "little"):
+        with suppress(GzipError, ValueError):
+            unpacked = np.frombuffer(gzip_decode(packed, out=np.empty(size, np.uint8).data), np.uint8)
+            if len(unpacked) == size:
+                return unpacked[skip:].view(dtype).reshape(shape)
+    file.seek(start)
+    return read_array(cast(BufferedIOBase, igzip.open(file, "rb")), skip, shape, dtype)
+
+
+def read_array(stream: BufferedIOBase, skip: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
     """No more is unpacked than the header promises."""
+    stream.read(skip)
     values = np.empty(shape, dtype)
     if not all(stream.readinto(plane.data) == plane.nbytes for plane in values):
         raise EOFError

@@ -15,7 +15,7 @@ from fedntcp_client.intake.exports.source_files import SourceFile, refuse_large_
 from fedntcp_client.intake.images.nifti import read_nifti_header
 from fedntcp_client.intake.images.nrrd import read_nrrd_header
 from fedntcp_client.intake.images.volume_header import SAVE_WITH_GEOMETRY, Unusable, VolumeHeader
-from fedntcp_common.dosimetry.geometry import Image
+from fedntcp_common.dosimetry.geometry import Image, extremes
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.statistics.arrays import Floats
 
@@ -33,11 +33,14 @@ class Volume:
         self.file, self._dose = file, dose
 
     def image(self) -> Image:
-        if self.voxels.ndim != 3:
+        voxels = self._unchecked_voxels()
+        if voxels.ndim != 3:
             raise NotComputable(f"{self.file.name} has several values a voxel, where one is needed")
-        if min(self.voxels.shape) < 2:
+        if min(voxels.shape) < 2:
             raise NotComputable(f"{self.file.name} is a single plane, where a 3D image is needed")
-        return self.placed(self.voxels, np.zeros(3), _FINEST_IMAGE_MM)
+        image = self.placed(voxels, np.zeros(3), _FINEST_IMAGE_MM)
+        self._require_numbers(image.extremes)
+        return image
 
     def placed(self, values: NDArray[Any], first_index: NDArray[Any], finest_mm: float = _FINEST_MASK_MM) -> Image:
         """A box of this file's grid."""
@@ -73,12 +76,19 @@ class Volume:
 
     @cached_property
     def voxels(self) -> NDArray[Any]:
+        voxels = self._unchecked_voxels()
+        if voxels.dtype.kind == "f":
+            self._require_numbers(extremes(voxels))
+        return voxels
+
+    def _unchecked_voxels(self) -> NDArray[Any]:
         header = self._header
         with self._reading():
-            voxels = header.read_voxels()
-        if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
+            return header.read_voxels()
+
+    def _require_numbers(self, values: NDArray[Any]) -> None:
+        if not np.isfinite(values).all():
             raise NotComputable(f"{self.file.name} holds values that are not numbers. Export it again")
-        return voxels
 
     @cached_property
     def labels(self) -> NDArray[Any]:
