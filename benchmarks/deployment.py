@@ -1,13 +1,16 @@
 """Deployment on one machine, with real processes and TLS on loopback. Needs Linux, for /proc.
 
     python -m venv .venv-flare && .venv-flare/bin/pip install nvflare==2.9.0
-    .venv/bin/python benchmarks/deployment.py [rounds] [sites] [idle]
+    .venv/bin/python benchmarks/deployment.py [rounds] [sites] [idle] [--flare .venv-flare]
+
+Each part takes under three minutes. With none named, `rounds` runs.
 
 rounds  Three sites, no training, beside NVIDIA FLARE. Ours include the gate, the masks and the ledger.
 sites   A whole study among 20 sites.
 idle    A daemon that has nothing to do, with the coordinator up and down.
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -33,10 +36,9 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
 from deploy.hospitals import SITES, TWENTY_SITES, Deployment, finish, wait_for_text  # noqa: E402
 
-FLARE_PYTHON = HERE.parent / ".venv-flare" / "bin" / "python"
 SIZES = {"small": (10, 100), "24 MB": (6_000_000, 10)}
 """The number of weights, and of rounds."""
-FLARE_ROUNDS = 10
+FLARE_ROUNDS = {"tuned": 10, "default": 3}
 IDLE_S = 60
 
 
@@ -85,16 +87,16 @@ def our_rounds():
     return medians
 
 
-def rounds():
+def rounds(flare):
     ours = our_rounds()
-    if not FLARE_PYTHON.exists():
-        return print(f"FLARE is not installed in {FLARE_PYTHON.parents[1]}, so it was not measured.")
+    if not (python := flare / "bin" / "python").exists():
+        return print(f"FLARE is not installed in {flare}, so it was not measured.")
     cases = {
-        f"{name}, {'tuned' if tuned else 'default'} polling": (size, FLARE_ROUNDS, tuned)
+        f"{name}, {polling} polling": (size, count, polling == "tuned")
         for name, (size, _) in SIZES.items()
-        for tuned in (False, True)
+        for polling, count in FLARE_ROUNDS.items()
     }
-    output = subprocess.check_output([FLARE_PYTHON, HERE / "flare_rounds.py", json.dumps(cases)], text=True)
+    output = subprocess.check_output([python.absolute(), HERE / "flare_rounds.py", json.dumps(cases)], text=True)
     for case, median_s in json.loads(output.splitlines()[-1]).items():
         print(f"FLARE, {case}: {median_s:.3f} s a round, {median_s / ours[case.split(',')[0]]:.1f} times as long.")
     return None
@@ -123,6 +125,9 @@ def idle():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rounds, sites, idle)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["rounds"])
+    parser.add_argument("--flare", type=Path, default=HERE.parent / ".venv-flare", help="FLARE's environment")
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        {"rounds": lambda: rounds(arguments.flare), "sites": sites, "idle": idle}[name]()

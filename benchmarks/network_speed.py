@@ -2,8 +2,9 @@
 
     python benchmarks/network_speed.py [dn40] [dn40-coarse] [rcnn] [--repeats 3]
 
-The stock loop has MONAI's layers and transforms, a DataLoader, and torch's default optimiser, in float32. Both loops
-get the same device, maps and batch size, and take turns in processes of their own. The maps are random numbers.
+The stock loop has MONAI's layers and transforms, a DataLoader, and torch's default optimiser, in float32. Ours runs
+in float32 and, where the hardware has it, in bfloat16. All loops get the same device, maps and batch size, and take
+turns in processes of their own. The maps are random numbers. On two cores it takes under three minutes.
 Beside a graphics card, the stock loop's transforms run in worker processes, one for each core.
 """
 
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +31,9 @@ from fedntcp_client.cohort.columns import Columns
 from fedntcp_client.networks.classification import LocalTraining
 from fedntcp_client.networks.descent import descend, make_optimiser
 from fedntcp_client.networks.fastest import fastest_engine, has_bfloat16
-from fedntcp_client.networks.heap import keep_freed_memory
 from fedntcp_client.networks.learner import Learner
 from fedntcp_common.dosimetry.map_definition import MAP_CEILING_GY, STORED_TYPE
+from fedntcp_common.io.heap import keep_freed_memory
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import DenseNetSpec, RcnnSpec
 from fedntcp_common.networks.architectures import build, initial_weights
@@ -39,18 +41,18 @@ from fedntcp_common.networks.engine import best_device
 
 CASES = {
     "dn40": (DenseNetSpec(kind="densenet40"), 10),
-    "dn40-coarse": (DenseNetSpec(kind="densenet40", voxel_mm=5), 40),
-    "rcnn": (RcnnSpec(kind="rcnn"), 5),
+    "dn40-coarse": (DenseNetSpec(kind="densenet40", voxel_mm=5), 20),
+    "rcnn": (RcnnSpec(kind="rcnn"), 4),
 }
 """Each with the patients of an epoch on a processor. A graphics card gets forty times as many."""
 
 
-def our_epoch(spec, equation, paths, outcome):
+def our_epoch(spec, equation, paths, outcome, precision):
     (recipe,), architecture = spec.recipes(), equation.architecture
     cohort = Cohort(tuple(map(str, paths)), outcome, {}, (), (), 0, maps={architecture.maps: paths})
     training = LocalTraining(spec, recipe, equation, Columns(cohort, [], {}, Path()), outcome)
     keep_freed_memory()
-    engine = fastest_engine(architecture, {recipe.batch_size}, spec.precision)
+    engine = fastest_engine(architecture, {recipe.batch_size}, precision)
     learner = Learner(build(architecture, equation.weights, recipe.dropout), engine, binary_cross_entropy_with_logits)
     optimiser = make_optimiser(learner.network, spec.optimiser, recipe.learning_rate, recipe.weight_decay)
     rng = np.random.default_rng(0)
@@ -100,7 +102,7 @@ def serve(case, loop, folder):
     paths = tuple(Path(folder, f"{loop}-{number}") for number in range(patients))
     for number, path in enumerate(paths):
         (np.random.default_rng(number).random(architecture.maps.stored_shape) / 4).astype(STORED_TYPE).tofile(path)
-    prepare = our_epoch if loop == "ours" else stock_epoch
+    prepare = stock_epoch if loop == "stock" else partial(our_epoch, precision=loop)
     epoch, path = prepare(spec, equation, paths, np.arange(patients) % 2 == 0)
     for _ in sys.stdin:
         wall, cpu = time.perf_counter(), time.process_time()
@@ -110,7 +112,8 @@ def serve(case, loop, folder):
 
 
 def compare(case, repeats):
-    rates, pipes = {"stock": [], "ours": []}, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    rates = {loop: [] for loop in ["stock", "float32", *(["auto"] if has_bfloat16(best_device()) else [])]}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, __file__, case, "--serve"]
         processes = {name: subprocess.Popen([*command, name, folder], **pipes) for name in rates}
@@ -125,10 +128,15 @@ def compare(case, repeats):
     spec = CASES[case][0]
     print(f"{case}: batches of {spec.batch_size[0]} x {' x '.join(map(str, spec.architecture({}).maps.shape))}")
     for name, (wall, cpu) in medians.items():
-        print(f"  {name:<6}{wall:7.2f} samples a second, {cpu:7.2f} a CPU second ({rates[name][0][2]})")
-    wall, cpu = np.divide(medians["ours"], medians["stock"])
-    print(f"  ratio {wall:7.2f} by wall time,     {cpu:7.2f} by CPU time", flush=True)
-    return wall
+        ratios = np.divide((wall, cpu), medians["stock"])
+        print(
+            f"  {name:<8}{wall:7.2f} samples a second ({ratios[0]:.2f}x), "
+            f"{cpu:7.2f} a CPU second ({ratios[1]:.2f}x); {rates[name][0][2]}",
+            flush=True,
+        )
+    # A graphics card is judged in its quickest precision, and a processor in each.
+    judged = max if best_device().type == "cuda" else min
+    return judged(wall for name, (wall, _) in medians.items() if name != "stock") / medians["stock"][0]
 
 
 def main():
@@ -141,7 +149,7 @@ def main():
         serve(*arguments.cases, *arguments.serve)
         return
     device = best_device()
-    target = 3 if device.type == "cuda" else 2 if has_bfloat16(device) else 1
+    target = 3 if device.type == "cuda" else 2
     print(f"{device.type}, {torch.get_num_threads()} threads, bfloat16: {has_bfloat16(device)}; target {target}x")
     sys.exit(bool(min(compare(case, arguments.repeats) for case in arguments.cases) < target))
 

@@ -14,8 +14,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from fedntcp_client.networks.augmentation import augmented
 from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, make_optimiser, trial_speed
 from fedntcp_client.networks.fastest import fastest_engine, first_alike, random_batch
-from fedntcp_client.networks.heap import keep_freed_memory, when_idle
+from fedntcp_client.networks.heap import when_idle
 from fedntcp_client.networks.learner import Batch, Learner
+from fedntcp_common.io.heap import keep_freed_memory
 from fedntcp_common.models.network import NetworkEquation
 from fedntcp_common.models.network_specs import NetworkSpec, Recipe
 from fedntcp_common.networks.architectures import build, initial_weights

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.heap import trim_heap
 from fedntcp_common.io.wire import digest, encode
 from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
 from fedntcp_common.procedures.totals import FitError
@@ -57,6 +58,7 @@ class Averaging:
             raise InputError(f"{federation.activity}: {error}{remedy}") from None
         finally:
             federation.activity = ""
+            trim_heap()
         return state, file.finished_weights(state)
 
     def _checkpoint_file(self, federation: Federation) -> CheckpointFile:
