@@ -26,7 +26,7 @@ from fedntcp_server.cohort.table import cohort_table
 from fedntcp_server.federation.batching import both, by_key
 from fedntcp_server.federation.consortium import Consortium, Members, StudyError
 from fedntcp_server.federation.federation import Federation, OnRound
-from fedntcp_server.federation.joining import check_sites, convene, join
+from fedntcp_server.federation.joining import check_sites, convene, join, with_whole_groups
 from fedntcp_server.outputs.cautions import cautions
 from fedntcp_server.outputs.results_folder import check_output, write_output
 from fedntcp_server.outputs.saved_models import model_file, pool_offset, with_training_data
@@ -79,6 +79,7 @@ def run_study(
     federation = Federation(link, study.fingerprint, on_round, checkpoints or out / UNFINISHED)
     try:
         check_sites(study, sites, left_out)
+        sites, left_out = with_whole_groups(study, sites, left_out)
         if study.segmentation is not None:
             members = federation.run(join(study, federation, sites))
             by_site = federation.run(site_results(members, left_out))
@@ -155,8 +156,8 @@ def _toxicity(consortium: Consortium, simulated: bool, on_plan: Callable[[str], 
     pools = federation.run(by_key({role: pool_of(consortium, own) for role, own in consortium.pools.items()}))
     if any(pool.n is None for pool in pools.values()):
         raise StudyError(
-            f"the training sites together have fewer than {consortium.min_count} events or non-events. "
-            "Add sites or patients."
+            f"the {'training ' if consortium.training else ''}sites together have fewer than {consortium.min_count} "
+            "events or non-events. Add sites or patients."
         )
     consortium = replace(consortium, imputation=federation.run(pooled_imputation(consortium)))
     if consortium.study.centroid_inputs:

@@ -255,7 +255,7 @@ def test_a_damaged_message_is_refused_unless_it_is_still_a_request_of_the_approv
     structure, original = structure_of(payload), structure_of(honest)
 
     def binding(of):
-        return [of.get(key) for key in ("study", "version")] + [of.get("seats", {}).get("a", {}).get("approval")]
+        return [of.get(key) for key in ("study", "protocol")] + [of.get("seats", {}).get("a", {}).get("approval")]
 
     if structure is None:
         assert reply.refusal == RefusalCode.MALFORMED

@@ -14,6 +14,7 @@ from fedntcp_client.answers import (
     risk_groups,
     scoring,
     segmentation,
+    site_groups,
     sparseness,
     training,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "risk_groups",
     "scoring",
     "segmentation",
+    "site_groups",
     "sparseness",
     "training",
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.cohort_table import (
     Category,
@@ -38,7 +38,7 @@ _NEVER_SMALL = 10_000
 @answer.register
 def _count_outcomes(request: CountOutcomes, site: Participation) -> OutcomeSums:
     patients, events = len(site.outcome), int(site.outcome.sum())
-    rate = events / patients
+    rate = 0 if site.group else events / patients  # the coordinator knows the group's
     # The test divides by about this variance. From counts that the site has released, the value follows anyway.
     error = 0 if site.status == "full" else rate * (1 - rate)
     return OutcomeSums(patients=patients, events=events, events_times_rate=float(rounded(events * rate, error)))
@@ -56,7 +56,8 @@ def _sets_are_close(request: SetsAreClose, site: Participation) -> Counts:
             sets = sets ^ site.covered(own)
     groups = _groups(request.by_outcome, site)
     near = [[_smaller_side(inside[group]) for group in groups] for inside in sets]
-    equal = [[_NEVER_SMALL if _smaller_side(inside) else 0] * len(groups) for inside in sets]
+    whole = site.group.token if site.group else 0  # a member is no whole site, but all members together are
+    equal = [[_NEVER_SMALL if _smaller_side(inside) else whole * inside.any()] * len(groups) for inside in sets]
     return Counts(cells=np.array(near + equal))
 
 
@@ -95,7 +96,7 @@ def _levels_are_small(request: LevelsAreSmall, site: Participation) -> Counts:
 def _count_levels(request: CountLevels, site: Participation) -> LevelSums:
     counts = _table(request.category, request.by_outcome, site)
     if request.by_outcome or not _table_can_leave(request.category, site):
-        require_pooling(request.part)
+        site.require_pooling(request.part)
     return LevelSums(counts=counts)
 
 
@@ -126,7 +127,7 @@ def _spread_is_sparse(request: SpreadIsSparse, site: Participation) -> Counts:
 
 @answer.register
 def _sum_values(request: SumValues, site: Participation) -> ValueSums:
-    require_pooling(request.part)
+    site.require_pooling(request.part)
     values = _values(request.column, site, request.outcome is None or site.outcome == request.outcome)
     like = values if len(values) >= site.min_count else _values(request.column, site)
     total, deviations = map(float, rounded_description(values, like))

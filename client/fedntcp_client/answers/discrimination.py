@@ -6,6 +6,7 @@ import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
 from fedntcp_client.answers.stored_scores import (
+    blurred,
     covered_by,
     fold_logits,
     judged_by,
@@ -16,6 +17,7 @@ from fedntcp_client.answers.stored_scores import (
 )
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.outcomes.judged import Judged
+from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.discrimination import (
     PERCENTILE_EDGES,
     CompareAtSite,
@@ -47,7 +49,7 @@ def _rank_folds(request: RankFolds, site: Participation) -> RowCounts:
     if (held_out.sum(axis=0) != request.repeats).any():
         raise DepartureError("it named a wrong number of repeats")
     by_repeat = _by_repeat(by_model, held_out, request.repeats)
-    site.arrays.put(f"percentiles/{request.scores.key}", by_repeat)
+    site.arrays.put(_key("percentiles", request.scores.key, request.part, site), by_repeat)
     return _counts(by_repeat, PERCENTILE_EDGES)
 
 
@@ -55,7 +57,8 @@ def _rank_folds(request: RankFolds, site: Participation) -> RowCounts:
 def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
     if request.models > 1:
         totals = verified(request.step(RankFolds), site).counts
-        ranks = percentiles(stored_array(f"percentiles/{request.scores.key}", site), PERCENTILE_EDGES, totals)
+        by_repeat = stored_array(_key("percentiles", request.scores.key, request.part, site), site)
+        ranks = percentiles(by_repeat, PERCENTILE_EDGES, totals)
     else:
         ranks = percentiles(_rows(request, site), request.edges, verified(request.step(CountScores), site).counts)
     _, judged = scored(request.scores, request.part, site)
@@ -68,13 +71,15 @@ def _concordance(request: Concordance, site: Participation) -> ConcordanceSums:
     centre = _area(request.placements) if judged.censoring else 0  # weights would add to the spread of a mean
     placed = np.where(outcome, (below - centre) * (pooled.patients - pooled.events), (above - centre) * pooled.events)
     terms = np.array([concordance, judged.terms(placed)])
-    site.arrays.put(f"concordance/{request.scores.key}", terms)
+    site.arrays.put(_key("concordance", request.scores.key, request.part, site), terms)
     return _concordance_sums(terms, outcome)
 
 
 @answer.register
 def _compare_concordance(request: CompareConcordance, site: Participation) -> ConcordanceSums:
-    first, second = (stored_array(f"concordance/{name}", site) for name in (request.first, request.second))
+    first, second = (
+        stored_array(_key("concordance", name, request.part, site), site) for name in (request.first, request.second)
+    )
     return _concordance_sums(first - second, judged_by(request.first, site).event)
 
 
@@ -149,7 +154,11 @@ def _rows(request: CountScores | RankFolds | Concordance, site: Participation) -
     rows = folds[0] if (folds := fold_logits(name, site)) else site.logits(name)[None]
     if len(rows) != request.models or (request.models == 1 and request.repeats > 1):
         raise DepartureError("it named a wrong number of models")
-    return rows[:, covered_by(request.scores, request.part, site)]
+    return blurred(rows[:, covered_by(request.scores, request.part, site)], request.scores, request.part, site)
+
+
+def _key(kind: str, scores: str, part: Part, site: Participation) -> str:
+    return f"{kind} in its group/{scores}" if site.is_own_group(part) else f"{kind}/{scores}"
 
 
 def _by_repeat(by_model: Floats, held_out: Bools, repeats: int) -> Floats:

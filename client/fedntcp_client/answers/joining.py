@@ -18,10 +18,10 @@ from fedntcp_common.study.privacy import unless_small
 @answer.register
 def _join(request: Join, site: Participation) -> JoinReply:
     cohort = site.cohort
-    patients, described = len(cohort.patient_ids), site.status != "declined"
-    surveyed = site.approval.study.needs.is_survey and not 0 < patients < site.min_count
+    patients, described = len(cohort.patient_ids), site.status != "declined" and not site.group
+    surveyed = site.approval.study.needs.is_survey and not site.group and not 0 < patients < site.min_count
     join_reply = JoinReply(
-        status=site.status,
+        status="grouped" if site.group else site.status,
         approval=site.approval.id,
         roster=roster_digest(site.approval.roster),
         version=__version__,
@@ -44,14 +44,14 @@ def _join(request: Join, site: Participation) -> JoinReply:
         unjudged=site.unjudged if described and cohort.outcomes else (),
         borrows=tuple(own.name for own in site.imputer.borrowed) if described and cohort.outcomes else (),
         joins_grades=bool(described and cohort.outcomes and site.outcomes.is_coarse),
-        lacking=dict.fromkeys(cohort.absent, "all")
+        lacking=dict.fromkeys(() if site.group else cohort.absent, "all")
         | {
             predictor.name: "all" if np.isnan(values).all() else "some"
             for predictor, values in cohort.columns.items()
             if (described or surveyed) and np.isnan(values).any()
         },
     )
-    if site.status != "full" and not surveyed:
+    if join_reply.status != "full" and not surveyed:
         return join_reply
     reasons: dict[ExclusionReason, set[str]] = {}
     for exclusion in sorted(cohort.exclusions, key=lambda own: own.reason):

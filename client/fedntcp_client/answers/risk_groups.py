@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
-from fedntcp_client.answers.stored_scores import covered_by, groups_key, judged_by, whole_site_logits
-from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.answers.stored_scores import blurred, covered_by, groups_key, judged_by, whole_site_logits
+from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts, Part
 from fedntcp_common.protocol.requests.risk_groups import (
     Answer,
@@ -66,9 +66,11 @@ def _group_site(request: GroupSite, site: Participation) -> SiteGroups:
 
 @answer.register
 def _groups_are_small(request: GroupsAreSmall, site: Participation) -> Counts:
-    cell = 2 * _members(request.cuts, site).sum(axis=0) + (
-        judged_by(request.cuts[0].name, site).event if request.cuts else site.outcome
-    )
+    members = _members(request.cuts, site)
+    if request.within and site.is_own_group(request.part):  # these cuts come from its histogram
+        logits = blurred(whole_site_logits(request.within.name, site), request.within, request.part, site)
+        members = logits >= np.array([cut.logit for cut in request.cuts])[:, None]
+    cell = 2 * members.sum(axis=0) + (judged_by(request.cuts[0].name, site).event if request.cuts else site.outcome)
     if request.within:
         cell = cell[covered_by(request.within, request.part, site)]
     return Counts(cells=np.bincount(cell, minlength=request.tables()[1])[None])
@@ -97,7 +99,7 @@ def _gaps_are_small(request: GapsAreSmall, site: Participation) -> Counts:
 
 @answer.register
 def _group_totals(request: GroupTotals, site: Participation) -> GroupSums:
-    require_pooling(request.part)
+    site.require_pooling(request.part)
     members = _members(request.cuts, site)
     if not is_repeat_name(request.name):  # only the site knows whom a single repeat's folds hold
         for cut in members:

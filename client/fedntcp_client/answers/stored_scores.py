@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedntcp_client.study.participation import Participation, require_pooling
+from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.run import key_of
 from fedntcp_common.io.wire import digest
 from fedntcp_common.outcomes.judged import Judged
@@ -51,7 +51,7 @@ def covered_by(scores: Scores, part: Part, site: Participation) -> Bools:
     if subgroup := scores.subgroup:
         if subgroup.variable not in site.study.subgroups or grade_of(scores.name, site) is not None:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-        require_pooling(part)
+        site.require_pooling(part)
         column = Column(term=subgroup.variable, dose="eqd2", set_aside=subgroup.set_aside)
         chosen &= site.levels(column) == subgroup.level
     return site.selected(chosen)

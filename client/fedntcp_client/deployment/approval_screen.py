@@ -11,15 +11,18 @@ from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.deployment.approval_changes import changes
 from fedntcp_client.deployment.masks import form_in_words, peers_in_role, why_asked_alone
 from fedntcp_client.deployment.membership import Membership
-from fedntcp_client.study.approval import WHY_SET_ASIDE, status_of, unchecked_parts
+from fedntcp_client.study.approval import WHY_SET_ASIDE, budget_of, status_of, unchecked_parts
+from fedntcp_client.study.group import Group
 from fedntcp_common.io.cluster_runs import with_cluster_runs
 from fedntcp_common.models.base import trusting_models
-from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
+from fedntcp_common.protocol.budget import MAX_RUNS
 from fedntcp_common.protocol.disclosure import EXCEPTIONS, LIMITS, OTHER_OUTPUT, Form, disclosures
 from fedntcp_common.protocol.greeting import GREETING_OUTPUT
 from fedntcp_common.protocol.proposal import Proposal
 from fedntcp_common.protocol.requests.joining import Join
+from fedntcp_common.protocol.requests.site_groups import groups_of
 from fedntcp_common.study.privacy import stricter
+from fedntcp_common.study.site_groups import asked_as
 from fedntcp_common.study.study_file import Study
 
 _WIDTH = 100
@@ -80,11 +83,14 @@ class _Screen:
         self._proposal, self._member, self._cohort, self._full = proposal, member, cohort, full
         self._study, self._site = study, site = proposal.study, member.site.name
         self._privacy = stricter(member.site.privacy, study.privacy)
-        self._status = status_of(cohort, self._privacy, study.trains_at(site))
+        self._status = status_of(cohort, self._privacy, study, site)
+        self._group = Group.of(study, site)
+        self._counted_before, _ = member.approvals.among_earlier(study, cohort)
         sites = len(proposal.sites)
-        self._budget = Counter[str]() if self._status == "declined" else request_budget(study, site, sites)
+        self._budget = Counter[str]() if self._status == "declined" else budget_of(study, site, sites)
         self._leaves_sites_out = leaves_site_out(study, site)
-        self._why_alone = why_asked_alone(study, site, proposal.roster)
+        self._names = {asked_as(other, groups_of(study)) for other in proposal.roster}
+        self._why_alone = None if self._group else why_asked_alone(study, site, self._names)
         self._alone = (sites == 1 or None) if self._why_alone else False
         by_form = groupby(disclosures([Join.kind, *self._budget]), key=lambda disclosure: disclosure.form)
         self._by_form = {form: list(group) for form, group in by_form}
@@ -111,6 +117,9 @@ class _Screen:
             validation += ["each training site is left out in turn"] if self._leaves_sites_out else []
         if validation:
             yield _Line(f"Validation: {'; '.join(validation)}", most_lines=2)
+        if groups := groups_of(study):
+            listed = "; ".join(f"'{name}' ({', '.join(members)})" for name, members in groups.items())
+            yield _Line(f"Groups that take part as one site: {listed}", most_lines=2)
         yield from self._roster()
 
     def this_site(self) -> Iterator[_Line]:
@@ -124,6 +133,13 @@ class _Screen:
             yield _Line(WHY_SET_ASIDE)
         if self._status == "declined":
             yield _Line("The cohort is too small for the rule below. The site will decline, and the study goes on.")
+            if not self._study.segmentation:
+                yield _Line("To take part, ask the study's lead to join this site to others under site_groups.")
+        if group := self._group:
+            yield _Line(
+                f"It takes part only together with {', '.join(group.others)}, as '{group.name}'. The rule below holds "
+                "for the group as a whole. If the group is too small for it, the group declines."
+            )
         if self._status == "withheld":
             yield _Line(
                 "The cohort is too small for the rule below, but allow_inferable_counts lets it add to training. Its "
@@ -152,13 +168,34 @@ class _Screen:
                 "This study is fully checked: the site refuses any request that departs from it. A dishonest "
                 "coordinator could still get some small counts, and the outcomes of a few patients."
             )
-        if self._why_alone:
+        if self._group:
+            yield from self._risks_in(self._group)
+        elif self._why_alone:
             yield _Line(f"{self._why_alone}, so this site is asked alone, and those sums leave WITHOUT A MASK.")
         elif self._leaves_sites_out:
             yield _Line("Because sites are left out in turn, the coordinator can work out each site's own sums.")
-        if peers_in_role(self._study, self._site, self._proposal.roster) == 1:
+        peers = 0 if self._group else peers_in_role(self._study, self._site, self._names)
+        if peers == 1:
             yield _Line("Only one other site has this role, so it can work out this site's sums from the totals.")
+        if peers and peers == peers_in_role(self._study, self._site, groups_of(self._study)):
+            yield _Line(
+                "The other sites with this role are groups, so this site's histogram of risks can be estimated."
+            )
         yield _Line("A model can reveal facts about the patients that it was fitted on. Sent data cannot be recalled.")
+
+    def _risks_in(self, group: Group) -> Iterator[_Line]:
+        who = (
+            f"{group.others[0]} can" if len(group.others) == 1 else "the other members can, if they all work together,"
+        )
+        yield _Line(
+            f"The coordinator can work out the group's sums, but not this site's. Each member can subtract its own "
+            f"from the group's. So {who} get this site's counts and sums, and roughly its predicted risks. With few "
+            "patients, these are single patients' values and outcomes. Form a group only with sites that you trust."
+        )
+        if self._counted_before:
+            yield _Line(
+                "An earlier study counted these patients, so the coordinator can subtract them from the group's."
+            )
 
     def changed(self) -> Iterator[_Line]:
         heading, found = changes(self._proposal, self._member, self._cohort, self._privacy)

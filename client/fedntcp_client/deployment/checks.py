@@ -14,6 +14,7 @@ from fedntcp_client.deployment.contact import Contact, version_problem
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.intake.clinical_table import ClinicalTable
 from fedntcp_client.study.approval import WHY_SET_ASIDE, Approval, cohort_for, status_of
+from fedntcp_client.study.group import Group
 from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
@@ -111,11 +112,18 @@ def _cohort(member: Membership, study: Study, progress: Progress | None, notes: 
         notes.append(Finding("set aside", "note", f"{listed_briefly(cohort.set_aside)}. {WHY_SET_ASIDE}"))
     notes += (Finding("wild value", "note", f"{own.patient_id}: {own.detail}") for own in cohort.wild)
     counts = f"For '{study.name}': {cohort.headcount()}, {len(cohort.exclusions)} left out."
-    if status_of(cohort, privacy, study.trains_at(member.site.name)) == "declined":
+    member.approvals.among_earlier(study, cohort)
+    if group := Group.of(study, member.site.name):
+        return (
+            f"{counts} It takes part in the group '{group.name}', which needs {privacy.min_count} with the outcome and "
+            "as many without, over all its members."
+        )
+    if status_of(cohort, privacy, study, member.site.name) == "declined":
+        way_in = "" if study.segmentation else " Or ask the study's lead to join it to other sites under site_groups."
         needed = "patients" if study.segmentation else "with the outcome and as many without"
         raise InputError(
             f"{counts} The site needs {privacy.min_count} {needed}, so it would decline. "
-            "Add patients, or correct those left out."
+            f"Add patients, or correct those left out.{way_in}"
         )
     return counts
 

@@ -16,7 +16,8 @@ from fedntcp_client.records.history import LOST_FILES, PURGED, ApprovalHistory, 
 from fedntcp_client.records.keys import site_keys
 from fedntcp_client.records.ledger import Ledger
 from fedntcp_client.study.approval import Approval, cohort_digest, cohort_for, status_of
-from fedntcp_client.study.earlier_cohorts import CohortRecord, earlier_shards, to_set_aside
+from fedntcp_client.study.earlier_cohorts import CohortRecord, earlier_shards, since_earlier, to_set_aside
+from fedntcp_client.study.group import Group
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.purged_cohorts import purged_cohorts, read_cohort
 from fedntcp_common.io.errors import InputError
@@ -65,13 +66,24 @@ class Approvals:
             return same
         if not (earlier := self._earlier_cohorts(study, cohort)):
             return cohort
-        aside = to_set_aside(CohortRecord.of(study, cohort), earlier, privacy.min_count, shard_secret(self.keys))
+        aside = to_set_aside(self._record(study, cohort), earlier, privacy.min_count, shard_secret(self.keys))
         return cohort.without(compress(cohort.patient_ids, aside))
+
+    def among_earlier(self, study: Study, cohort: Cohort) -> tuple[bool, int]:
+        """Of a cohort from `protected`; see `since_earlier`. Raises InputError for a study that splits a group."""
+        privacy = stricter(self.site.privacy, study.privacy)
+        declines = status_of(cohort, privacy, study, self.site.name) == "declined"
+        earlier = [] if declines else self._earlier_cohorts(study, cohort)
+        return since_earlier(self._record(study, cohort), earlier, privacy.min_count) if earlier else (False, 0)
+
+    def _record(self, study: Study, cohort: Cohort, shards: tuple[int, ...] = ()) -> CohortRecord:
+        return CohortRecord.of(study, cohort, shards, Group.of(study, self.site.name))
 
     def approve(self, study: Study, cohort: Cohort, roster: Mapping[str, bytes]) -> Approval:
         """`cohort` comes from `cohort_for`. Approving the same again changes nothing while that approval can go on."""
         self.record_losses()
         cohort = self.protected(study, cohort)
+        counted_before, changed = self.among_earlier(study, cohort)
         earlier = self.find(study.fingerprint)
         history = self.history(earlier) if earlier else None
         approval = Approval(
@@ -82,6 +94,8 @@ class Approvals:
             privacy=stricter(self.site.privacy, study.privacy),
             cohort=cohort_digest(cohort),
             set_aside=cohort.set_aside,
+            counted_before=counted_before,
+            changed=changed,
         )
         if earlier and (earlier.cohort, earlier.privacy) == (approval.cohort, approval.privacy):
             approval = approval.model_copy(update={"shards": earlier.shards})
@@ -218,8 +232,8 @@ class Approvals:
 
     def _remember(self, approval: Approval, cohort: Cohort) -> None:
         path, study = self._cohort_path(approval.id), approval.study
-        if not path.exists() and status_of(cohort, approval.privacy, study.trains_at(approval.site)) != "declined":
-            record = CohortRecord.of(study, cohort, approval.shards or self._shards(approval, cohort, None))
+        if not path.exists() and status_of(cohort, approval.privacy, study, approval.site) != "declined":
+            record = self._record(study, cohort, approval.shards or self._shards(approval, cohort, None))
             write_atomically(path, encode(record), private=True)
 
     def _earlier_cohorts(self, study: Study, cohort: Cohort) -> list[CohortRecord]:

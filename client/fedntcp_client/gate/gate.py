@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from fedntcp_client.answers import answer
@@ -15,13 +16,16 @@ from fedntcp_client.records.answers import answers_path, read_answers, store_ans
 from fedntcp_client.records.group_sizes import watching_selections
 from fedntcp_client.records.history import ApprovalHistory
 from fedntcp_client.records.ledger import LostEntriesError
+from fedntcp_client.study.approval import budget_of
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
 from fedntcp_common.io.wire import MalformedError, decode, encode
-from fedntcp_common.protocol.budget import MAX_RUNS, request_budget
-from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, SummaryRequest
+from fedntcp_common.protocol.budget import MAX_RUNS
+from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply, Request, SummaryRequest, SumRequest
 from fedntcp_common.protocol.requests.joining import Join
+from fedntcp_common.protocol.requests.scoring import Done
+from fedntcp_common.protocol.requests.site_groups import FORMING, groups_of
 from fedntcp_common.protocol.rounds import (
     Answers,
     DepartureError,
@@ -31,7 +35,9 @@ from fedntcp_common.protocol.rounds import (
     RoundReply,
     roster_digest,
 )
+from fedntcp_common.protocol.vectors import Slot, reply_shapes
 from fedntcp_common.protocol.version import PROTOCOL
+from fedntcp_common.statistics.rounding import dithered
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +99,8 @@ class Gate:
         if batch.participants and batch.protocol != PROTOCOL:
             raise RefusalError(RefusalCode.OTHER_VERSION)
         site = self._approvals.participation(batch.study, joining)
-        asked = {index: request for index, request in enumerate(batch.requests) if site.name in request.part.sites}
+        names = {site.name, site.approval.site}
+        asked = {index: own for index, own in enumerate(batch.requests) if not names.isdisjoint(own.part.sites)}
         if batch.roster not in (None, roster_digest(site.approval.roster)):
             raise RefusalError(RefusalCode.UNKNOWN_PEER)
         if not asked:
@@ -112,7 +119,7 @@ class Gate:
         if recalled:
             answers = self._recall(site, recalled)
         else:
-            if not joining:
+            if not (joining or batch.is_forming):
                 self._check_budget(site, history, batch.run, kinds)
             answers = self._answer(site, batch, round_digest, list(asked.values()))
         reply = encode(site.sealer.seal(batch, round_digest, dict(zip(asked, answers.replies, strict=True))))
@@ -148,7 +155,7 @@ class Gate:
             topics=topics,
             topic_of=topic_of,
             smallest_groups=smallest_groups,
-            alone=tuple(set(request.part.sites) == {site.name} for request in asked),
+            alone=tuple(set(request.part.sites) == {site.approval.site} for request in asked),
         )
         site.end_round()
         self._unrecorded = site, round_digest, answers
@@ -166,7 +173,7 @@ class Gate:
 
     def _check_budget(self, site: Participation, history: ApprovalHistory, run: str, kinds: Counter[str]) -> None:
         if history.id not in self._budgets:
-            self._budgets[history.id] = request_budget(site.approval.study, site.name, len(site.approval.roster))
+            self._budgets[history.id] = budget_of(site.approval.study, site.approval.site, len(site.approval.roster))
         budget = self._budgets[history.id]
         if not kinds.keys() <= budget.keys():
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
@@ -206,17 +213,21 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         return
     named = {name for request in batch.requests for name in request.part.sites}
-    if not site.approval.roster.keys() >= batch.participants.keys() >= named:
+    if not site.approval.roster.keys() >= batch.participants.keys() >= set(batch.sites_behind(named)):
         raise RefusalError(RefusalCode.UNKNOWN_PEER)
-    if batch.participants[site.name].approval != site.approval.id:
+    _admit_groups(batch, named, site)
+    own_place = batch.participants[site.approval.site]
+    if own_place.approval != site.approval.id:
         raise RefusalError(RefusalCode.APPROVAL_CHANGED)
     if site.status == "declined" or batch.min_count < site.min_count:
         raise RefusalError(RefusalCode.WEAKER_PRIVACY)
     if any(own.trains != site.approval.study.trains_at(name) for name, own in batch.participants.items()):
         raise DepartureError("it gave a site another role than the study does")
-    site.first_fold = batch.participants[site.name].first_fold
+    site.first_fold = own_place.first_fold
     trains_at = site.approval.study.trains_at
-    site.pool = {name for name in batch.participants if trains_at(name) == trains_at(site.name)}
+    site.pool = {
+        own.group or name for name, own in batch.participants.items() if trains_at(name) == trains_at(site.name)
+    }
     for request in asked:
         if request.trains and not trains_at(site.name):
             raise RefusalError(RefusalCode.VALIDATION_ONLY)
@@ -224,19 +235,50 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         if request.bulky and len(batch.requests) > 1:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-        if isinstance(request, SummaryRequest) and request.describes_site and site.status != "full":
+        if isinstance(request, SummaryRequest) and request.describes_site and (site.group or site.status != "full"):
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+
+
+def _admit_groups(batch: Round, named: set[str], site: Participation) -> None:
+    """Every group is whole, and is asked only as a whole."""
+    groups = groups_of(site.approval.study)
+    present = {group: sorted(own) for group, own in groups.items() if batch.participants.keys() & {group, *own}}
+    whole = present == {group: sorted(own) for group, own in batch.groups.items()}
+    if (
+        not whole
+        or batch.participants.keys() & groups.keys()
+        or any(named.intersection(own) for own in groups.values())
+    ):
+        raise DepartureError("it asked only some of the sites of a group")
+    if any((request.kind in FORMING) != batch.is_forming for request in batch.requests) or (
+        batch.is_forming and not (site.group and batch.participants.keys() == set(site.group.members))
+    ):
+        raise RefusalError(RefusalCode.OUTSIDE_STUDY)
+
+
+def _nothing(request: Request[Any]) -> Reply | None:
+    """What a member without patients adds."""
+    if isinstance(request, CountCheck):
+        return Counts(cells=np.zeros(request.tables(), np.int64))
+    if isinstance(request, SumRequest):
+        slot = Slot("exact", 0, reply_shapes(request))
+        zeros: Reply = slot.reply(request, np.zeros(slot.length))
+        return zeros
+    return Done() if request.reply is Done else None
 
 
 def _checked_answer(request: Request[Any], site: Participation) -> tuple[Reply, int | None]:
     """With the fewest patients behind one of its numbers. A blinded check releases no number."""
+    is_empty = site.group and not (site.cohort.patient_ids or request.kind in FORMING)
+    if is_empty and (nothing := _nothing(request)):
+        return nothing, None
     if not (isinstance(request, Join) or site.approval.study.needs.segmentation):
         site.run.parts.admit(request)
         check_release(request, site)
         if site.run.fully_checked:
             check(request, site)
     try:
-        with watching_selections() as selections:
+        with watching_selections() as selections, dithered(site.secret("dither") if site.group else None):
             reply = answer(request, site)
     except ValidationError as error:
         if any(fault["type"] == "finite_number" for fault in error.errors()):

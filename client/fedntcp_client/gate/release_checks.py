@@ -70,14 +70,18 @@ def _check(request: Request[Any], site: Participation) -> None:
 
 @_check.register
 def _compare_concordance(request: CompareConcordance, site: Participation) -> None:
-    _require_pool(request.part, site)
+    if not site.is_own_group(request.part):
+        _require_pool(request.part, site)
 
 
 @_check.register
 def _count_levels(request: CountLevels, site: Participation) -> None:
     _require_levels(request.part, request.category, request.by_outcome, site)
     of_one_pool = not request.by_outcome and site.pool.issuperset(request.part.sites)
-    site.run.once(key_of("levels", request.category.column, request.by_outcome, of_one_pool), request, _AGAIN)
+    if site.is_own_group(request.part) and not request.by_outcome and len(site.pool) > 1:
+        site.run.once(key_of("levels of its group", request.category.column), request, _AGAIN)
+    else:
+        site.run.once(key_of("levels", request.category.column, request.by_outcome, of_one_pool), request, _AGAIN)
     _require_nested(request.part, request.category, request.by_outcome, site)
 
 
@@ -86,7 +90,11 @@ def _sum_values(request: SumValues, site: Participation) -> None:
     by_outcome = request.outcome is not None
     _require_passed(SpreadIsSparse(part=request.part, column=request.column, by_outcome=by_outcome), site)
     _require_covered(request.column, request.part, by_outcome, site)
-    site.run.once(key_of("values", request.column, by_outcome), request.part, _AGAIN)
+    site.run.once(
+        key_of("values", request.column, by_outcome, not by_outcome and site.is_own_group(request.part)),
+        request.part,
+        _AGAIN,
+    )
 
 
 @_check.register
@@ -126,7 +134,8 @@ def _histogram(request: Histogram, site: Participation) -> None:
         _require_scores(request.of, request.part, site)
     else:
         grids = 2 * grids + 1  # for the cohort table, for a selection, and for the training sites' quartiles
-    site.run.at_most(grids, key_of("grid", request.of), request.model_dump_json(), _AGAIN)
+    of_group = isinstance(request.of, Scores) and site.is_own_group(request.part)
+    site.run.at_most(grids, key_of("grid", request.of, of_group), request.model_dump_json(), _AGAIN)
 
 
 @_check.register
@@ -147,7 +156,7 @@ def _ranked(request: CountScores | RankFolds | Concordance, site: Participation)
     if isinstance(request, Concordance):
         pooled = verified(ScoreTotals(part=request.part, scores=request.scores), site)
         _require_placements(request.placements, pooled.events / pooled.patients)
-    site.run.once(key_of(request.kind, request.scores), request, _AGAIN)
+    site.run.once(key_of(request.kind, request.scores, site.is_own_group(request.part)), request, _AGAIN)
 
 
 @_check.register
@@ -156,7 +165,8 @@ def _calibration_residuals(request: CalibrationResiduals, site: Participation) -
     shapes = (request.coefficients.shape, request.directions.shape)
     if request.basis not in bases(sums.patients, sums.events, *sums.logit) or shapes != ((columns,), (columns,) * 2):
         raise DepartureError("it asked for a calibration curve that does not follow from the sites' totals")
-    site.run.once(key_of("calibration", request.scores, request.basis.shape), request, _AGAIN)
+    key = key_of("calibration", request.scores, request.basis.shape, site.is_own_group(request.part))
+    site.run.once(key, request, _AGAIN)
 
 
 @_check.register
@@ -167,7 +177,7 @@ def _groups_are_small(request: GroupsAreSmall, site: Participation) -> None:
         site.study.threshold_logit
     ]:  # that table is checked for some sites too
         _require_pool(request.part, site)
-    _require_few_cuts(request.cuts, request.within, site)
+    _require_few_cuts(request.cuts, request.within, site, site.is_own_group(request.part))
 
 
 @_check.register
@@ -260,6 +270,8 @@ def _require_covered(column: Column, part: Part, by_outcome: bool, site: Partici
     inside = site.covered(column)
     if inside.all() or not inside.any() or column.set_aside in ("by_outcome", None if by_outcome else "by_count"):
         return
+    if site.group and not by_outcome:  # it covers nobody unless its own check has passed
+        return
     checks = map(SetsAreClose.model_validate_json, site.run.recall_all(key_of("missing", column.term, column.dose)))
     if not any(
         check.by_outcome >= by_outcome and set(check.part.sites) <= set(part.sites) and _passed(check, site)
@@ -274,7 +286,8 @@ def _keep_covering(column: Column, site: Participation) -> None:
 
 
 def _require_scores(scores: Scores, part: Part, site: Participation) -> None:
-    _require_pool(part, site)
+    if scores.subgroup or not site.is_own_group(part):
+        _require_pool(part, site)
     if (subgroup := scores.subgroup) is None or site.run.recall(key_of("subgroup", subgroup)):
         return
     levels = _levels(subgroup.variable, site)
@@ -292,12 +305,12 @@ def _require_scores(scores: Scores, part: Part, site: Participation) -> None:
     site.run.once(key_of("subgroup", subgroup), "passed", _AGAIN)
 
 
-def _require_few_cuts(cuts: Sequence[Cut], within: Scores | None, site: Participation) -> None:
+def _require_few_cuts(cuts: Sequence[Cut], within: Scores | None, site: Participation, of_group: bool = False) -> None:
     """Each check says a little about the outcomes near its boundaries, so the boundaries must not wander."""
     for cut in cuts:
         if cut.logit != site.study.threshold_logit:
             most = MOST_FEW_RISKS - 1 + (0 if within else max(POOLED_GROUP_COUNTS) - 1)
-            site.run.at_most(most, key_of("cuts", cut.name, within), repr(cut.logit), _AGAIN)
+            site.run.at_most(most, key_of("cuts", cut.name, within, bool(within and of_group)), repr(cut.logit), _AGAIN)
 
 
 def _require_edges(edges: Floats) -> None:

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.intake.tables.table import normalised_id
+from fedntcp_client.study.group import Group
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import Array, Message
 from fedntcp_common.outcomes.observed import Grades
 from fedntcp_common.protocol.masking import derive_key
@@ -37,9 +40,11 @@ class CohortRecord(Message):
     values: Array
     group_variables: tuple[str, ...]
     groups: Array
+    members: tuple[str, ...] = Field(default=(), exclude_if=lambda members: not members)
+    """Of the group of sites in which it was counted, if any."""
 
     @classmethod
-    def of(cls, study: Study, cohort: Cohort, shards: Sequence[int] = ()) -> Self:
+    def of(cls, study: Study, cohort: Cohort, shards: Sequence[int] = (), group: Group | None = None) -> Self:
         files = {maps.model_dump_json(): [path.name for path in paths] for maps, paths in cohort.maps.items()}
         files |= {"scan": [scan.sample.name for scan in cohort.scans]} if cohort.scans else {}
         values = {f"{own.name} {own.dose}": column for own, column in cohort.columns.items()}
@@ -57,6 +62,7 @@ class CohortRecord(Message):
             values=np.array(list(values.values()), np.float32).reshape(len(values), size),
             group_variables=tuple(name for name, _ in groups),
             groups=np.array([members for _, members in groups], bool).reshape(len(groups), size),
+            members=group.members if group else (),
         )
 
     def rows_of(self, patient_ids: Sequence[str]) -> Ints:
@@ -136,6 +142,7 @@ def _compare(today: CohortRecord, earlier: CohortRecord, min_count: int) -> _Com
     changed = new_sizes + old_sizes - 2 * both
     # Two rare conditions also differ in few patients, but they have none in common.
     alike = (both > 0) & (both + changed < common.sum())
+    alike &= not today.members or common.sum() >= 2 * min_count  # among a few patients, all variables are alike
     alike |= np.array(today.group_variables, str)[:, None] == np.array(earlier.group_variables, str)
     equal = alike & (changed == 0)
     first, second = np.nonzero(np.where(equal.any(axis=1, keepdims=True), equal, alike & (changed < min_count)))
@@ -198,6 +205,24 @@ def to_set_aside(today: CohortRecord, earlier: Sequence[CohortRecord], min_count
             while (more := own.next_aside(kept, order)).size:
                 kept[more] = False
     return ~kept
+
+
+def since_earlier(today: CohortRecord, earlier: Sequence[CohortRecord], min_count: int) -> tuple[bool, int]:
+    """A member's `counted_before` and `changed`, which its group checks together.
+
+    Raises InputError where the site would part from another, whose numbers the two results would then give.
+    """
+    ids, members = set(today.patient_ids), set(today.members)
+    distances = [len(ids.symmetric_difference(own.patient_ids)) for own in earlier]
+    alike = (own for own, distance in zip(earlier, distances, strict=True) if distance < min_count)
+    near = [set(own.members) for own in alike if not ids.isdisjoint(own.patient_ids)]
+    if not (together := set().union(*near)) <= members:
+        raise InputError(
+            f"An earlier study counted the same patients in a group of sites ({', '.join(sorted(together))}). A study "
+            "that parts these sites would show the numbers of each. Keep them in one group under site_groups, or wait "
+            f"until this cohort has {min_count} more patients. If the earlier study has not run, withdraw it."
+        )
+    return any(own != members for own in near), min(distances, default=0) if members else 0
 
 
 def earlier_shards(cohort: Cohort, earlier: Sequence[CohortRecord]) -> Ints:

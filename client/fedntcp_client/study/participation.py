@@ -18,18 +18,20 @@ from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.records.totals import VerifiedTotals
 from fedntcp_client.study.approval import Approval, status_of
 from fedntcp_client.study.fits import Fits
+from fedntcp_client.study.group import Group, keep_group_secret, kept_group_secret
 from fedntcp_client.study.imputer import Imputer
 from fedntcp_client.study.run import Run
 from fedntcp_client.study.sealing import Sealer
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.outcomes.judged import Judged
 from fedntcp_common.outcomes.likelihoods import PatientLikelihood
-from fedntcp_common.outcomes.observed import Outcomes
+from fedntcp_common.outcomes.observed import Grades, Outcomes
 from fedntcp_common.procedures.forms import Form
 from fedntcp_common.protocol.masking import derive_key
 from fedntcp_common.protocol.requests.base import Fold, Part
 from fedntcp_common.protocol.requests.ranks import Column
-from fedntcp_common.protocol.rounds import RefusalCode, RefusalError, Round
+from fedntcp_common.protocol.requests.site_groups import GroupFacts
+from fedntcp_common.protocol.rounds import DepartureError, RefusalCode, RefusalError, Round
 from fedntcp_common.protocol.shards import Shards
 from fedntcp_common.statistics.arrays import Bools, Floats, Ints
 from fedntcp_common.study.toxicity import ToxicityStudy
@@ -42,15 +44,21 @@ class Participation:
         self, approval: Approval, site: SiteFile, cohort: Cohort, keys: SiteKeys, folder: Path, arrays: ArrayStore
     ) -> None:
         self.approval = approval
-        self.name = approval.site
+        self.group = group = Group.of(approval.study, approval.site)
+        self.name = group.name if group else approval.site
+        """As requests have it."""
+        self.facts: GroupFacts | None = None
+        """Of its group, once that is formed."""
         self.min_count = approval.privacy.min_count
-        self.min_count_alone = self.min_count
+        self.min_count_alone = 1 if group else self.min_count
         """For the rules that a site applies to its own share of a masked sum. A member leaves them to its group."""
-        self.weight_in_means = 1.0
+        self._shard_secret = shard_secret(keys)
+        self.weight_in_means = 2 ** (0.5 * self._uniform("weight")) if group else 1.0
         """A factor on the site's patients where it gives a mean of its own, so that no member's count shows."""
         self.site_file = site
         self.cohort = cohort
-        self.status = status_of(cohort, approval.privacy, approval.study.trains_at(self.name))
+        self.status = "full" if group else status_of(cohort, approval.privacy, approval.study, self.name)
+        """Of what it is asked as. A group is asked only once it is known to be large enough."""
         self.folder = folder
         """For what the site keeps between this approval's rounds."""
         self.arrays = arrays
@@ -65,7 +73,7 @@ class Participation:
         self._likelihoods: dict[Form, PatientLikelihood] = {}
         self._run: Run | None = None
         self._fits: Fits | None = None
-        self._shard_secret = shard_secret(keys)
+        self._forming_run = ""
         self._shard_sets: dict[tuple[tuple[Fold, ...], tuple[int, int]], Bools] = {}
 
     @cached_property
@@ -81,11 +89,15 @@ class Participation:
     def outcomes(self) -> Outcomes:
         """As fits may see them."""
         assert self.cohort.outcomes
+        if self.facts and isinstance(self.cohort.outcomes, Grades):
+            return self.facts.coarsened(self.cohort.outcomes)
         return self.cohort.outcomes.coarsened(1 if self.approval.privacy.allow_inferable_counts else self.min_count)
 
     @cached_property
     def unjudged(self) -> tuple[int | None, ...]:
         """Where the site takes no part in validation: at some grades, or (None) for the study's own outcome."""
+        if self.facts:
+            return self.facts.unjudged
         assert self.cohort.outcomes
         outcomes, grades = self.cohort.outcomes, self.study.endpoint.other_grades(self.study.all_variables)
         return tuple(
@@ -104,10 +116,11 @@ class Participation:
 
     def require_pooling(self, part: Part) -> None:
         """For what may only leave under a mask: one site alone has none."""
-        require_pooling(part)
+        if len(set(part.sites)) < 2 and not self.group:
+            raise RefusalError(RefusalCode.WEAKER_PRIVACY)
 
     def is_own_group(self, part: Part) -> bool:
-        return part.sites == (self.name,) and self.name != self.approval.site
+        return part.sites == (self.name,) and self.group is not None
 
     def judged(self, grade: int | None = None, among: Bools | None = None) -> Judged:
         """Some of the patients are weighted by their own censoring."""
@@ -166,13 +179,31 @@ class Participation:
 
     def begin(self, batch: Round, round_digest: str) -> None:
         """Before a new round is answered. Its totals have been verified."""
-        if self.arrays.discard() or (self._run and (self._run.is_mid_round or self._run.terms != batch.terms)):
+        if self.arrays.discard() or (
+            self._run and (self._run.is_mid_round or (self._run.name, self._run.terms) != (batch.run, batch.terms))
+        ):
             self._run = self._fits = None
         if batch.participants and not self.approval.study.needs.segmentation:
             self._run = self._run or Run(self.study, batch, self.arrays)
             self._run.round = round_digest
             for totals in batch.totals:
                 self.totals.add(totals)
+            if self.group and batch.is_forming:
+                keep_group_secret(self.arrays, batch.run, self.sealer.shared_seed(batch))
+            elif self.group:
+                self._join_group(self.group, batch)
+
+    def _join_group(self, group: Group, batch: Round) -> None:
+        """Another member's new approval can change the facts, and with them how fits see the outcomes."""
+        if (forming_run := batch.forming_run(group.members)) != self._forming_run:
+            self.facts = group.facts(self.study, VerifiedTotals(self.arrays, forming_run))
+            self._forming_run = forming_run
+            for name in ("outcomes", "unjudged", "shards"):
+                vars(self).pop(name, None)
+            for worked_out in (self.worked_out, self._judged, self._likelihoods, self._shard_sets):
+                worked_out.clear()
+        if any(batch.participants[site].unjudged != self.unjudged for site in group.members):
+            raise DepartureError("it misstated where this site's group takes part in validation")
 
     def end_round(self) -> None:
         if self._run:
@@ -207,13 +238,30 @@ class Participation:
         outcome = np.zeros(self.shard_of_patient.max() + 1, bool)
         outcome[self.shard_of_patient] = self.outcome
         purpose = "released folds" if self.study.centroid_inputs else "folds"
-        return Shards(outcome, self.secret(purpose, str(self.study.seed)))
+        seed = self.secret(purpose, str(self.study.seed))
+        if not self.facts:
+            return Shards(outcome, seed)
+        # The members' short shards form one. If that is still short, each member's first full one joins it.
+        joint = np.bincount(self.shard_of_patient) < self.min_count
+        for side in (False, True):
+            if self.facts.has("short shards are few", side):
+                joint[np.flatnonzero(outcome == side)[:1]] = True
+        return Shards(outcome, seed, joint, self.group_secret("folds"))
 
     def coarse_counts(self, counts: Ints) -> Floats:
-        return np.asarray(np.rint(counts / self.run.min_count) * self.run.min_count)
+        """To a multiple of `min_count`. Members would each round a few to none, so they add as much noise instead."""
+        if not self.group:
+            return np.asarray(np.rint(counts / self.run.min_count) * self.run.min_count)
+        noise = np.array([self._uniform("count", str(count)) for count in counts.tolist()])
+        return np.asarray(counts + noise * self.run.min_count / len(self.group.members) ** 0.5)
 
     def group_secret(self, *purpose: str) -> bytes:
-        return derive_key(self._shard_secret, *purpose)
+        """All members have it, and the coordinator does not."""
+        return derive_key(kept_group_secret(self.arrays, self._forming_run), *purpose)
+
+    def _uniform(self, *purpose: str) -> float:
+        """From -0.5 to 0.5."""
+        return int.from_bytes(self.secret(*purpose)) / 2**256 - 0.5
 
     def secret(self, *purpose: str) -> bytes:
         return derive_key(self._shard_secret, *purpose)
@@ -247,11 +295,18 @@ class Participation:
 
     def covered(self, column: Column) -> Bools:
         """The patients that a variable's summaries cover: those with a value, less any who are set aside."""
-        values = self.cohort.columns.get(parse_term(column.term).predictor(column.dose))
-        selects = any(getattr(spec, "max_correlation", None) for spec in self.study.models.values())
+        values = self.cohort.columns.get(predictor := parse_term(column.term).predictor(column.dose))
+        selects = any(
+            getattr(spec, key, None)
+            for spec in self.study.models.values()
+            for key in ("max_correlation", "unplaced_splines")
+        )
         if values is None or (column.imputed and not (selects and self.study.needs.imputed)):
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         values = self.column(column) if column.imputed else values
+        if self.facts:
+            described = column.imputed or self.facts.describes(predictor, column.set_aside == "by_outcome")
+            return self.selected(~np.isnan(values) & described)
         inside = covered(~np.isnan(values), self.outcome, column.set_aside, self.min_count, self.secret("set aside"))
         return self.selected(inside)
 
@@ -278,9 +333,3 @@ class Participation:
             is_inner = fold.count == self.study.inner_folds and fold.repeat == 0
             if not (is_outer or is_inner) or fold.index >= fold.count:
                 raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-
-
-def require_pooling(part: Part) -> None:
-    """For what may only leave under a mask: one site alone has none."""
-    if len(set(part.sites)) < 2:
-        raise RefusalError(RefusalCode.WEAKER_PRIVACY)

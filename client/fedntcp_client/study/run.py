@@ -23,9 +23,10 @@ class Run:
         """The digest of the round that is being answered."""
         self.terms = batch.terms
         self.min_count = batch.min_count
-        self.sites = tuple(sorted(batch.participants))
+        by_name = {own.group or site: own for site, own in batch.participants.items()}
+        self.sites = tuple(sorted(by_name))
         self.parts = ListedParts(study, [site for site in self.sites if study.trains_at(site)])
-        self.unjudged = {site: own.unjudged for site, own in batch.participants.items()}
+        self.unjudged = {site: own.unjudged for site, own in by_name.items()}
         self.fully_checked = not trusting_models(study.models)
         self.totals = VerifiedTotals(store, self.name)
         self._store = store

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from numpy.typing import NDArray
 
 from fedntcp_client.study.approval import Approval
+from fedntcp_client.study.group import Group
 from fedntcp_common.protocol.blinding import blind
 from fedntcp_common.protocol.masking import EXACT, derive_key, pair_secret
 from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply
@@ -29,7 +30,9 @@ class Sealer:
         self._approval = approval
         self._site = approval.site
         self._mask_key = mask_key
-        self._own_seed = derive_key(mask_key.private_bytes_raw(), "blinding seed", approval.id)
+        # A group blurs its histograms with its first member's, and a second run should give the same results.
+        fresh = approval.study.fingerprint if Group.of(approval.study, self._site) else approval.id
+        self._own_seed = derive_key(mask_key.private_bytes_raw(), "blinding seed", fresh)
 
     def sealed_seeds(self) -> dict[str, str]:
         """This site's blinding seed, encrypted for each peer. The first site's is the one that all use."""
@@ -48,9 +51,9 @@ class Sealer:
         for index in answers.keys() & round_vectors.slots.keys():
             answer, request = answers[index], batch.requests[index]
             if isinstance(request, CountCheck) and isinstance(answer, Counts):
-                sites = sorted(request.part.sites)
-                key = derive_key(self._shared_seed(batch), digest, str(index))
-                small = request.small_counts(batch.min_count)
+                sites = batch.sites_behind(request.part.sites)
+                key = derive_key(self.shared_seed(batch), digest, str(index))
+                small = batch.small_counts(request)
                 answer = Counts(cells=blind(answer.cells, small, key, sites.index(self._site), len(sites)))
             slot = round_vectors.slots[index]
             for field, where, shape in slot.fields():
@@ -90,7 +93,7 @@ class Sealer:
 
     def _tag_key(self, batch: Round, digest: str, contents: NDArray[np.uint8]) -> bytes:
         return derive_key(
-            self._shared_seed(batch), "tag", batch.terms, digest, hashlib.sha256(contents.tobytes()).hexdigest()
+            self.shared_seed(batch), "tag", batch.terms, digest, hashlib.sha256(contents.tobytes()).hexdigest()
         )
 
     @cached_property
@@ -98,7 +101,7 @@ class Sealer:
         peers = (item for item in self._approval.roster.items() if item[0] != self._site)
         return {peer: pair_secret(self._mask_key, bytes.fromhex(key)) for peer, key in peers}
 
-    def _shared_seed(self, batch: Round) -> bytes:
+    def shared_seed(self, batch: Round) -> bytes:
         first = min(batch.participants)
         if first == self._site:
             return self._own_seed

@@ -1,7 +1,7 @@
 """A round: one message with a batch of requests, and one reply from each site that it asks."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
@@ -22,15 +22,17 @@ from fedntcp_common.protocol.requests import (
     risk_groups,
     scoring,
     segmentation,
+    site_groups,
     sparseness,
     training,
 )
-from fedntcp_common.protocol.requests.base import Digest, Reply, Request
+from fedntcp_common.protocol.requests.base import CountCheck, Digest, Reply, Request
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     request.kind: request
     for module in (
         joining,
+        site_groups,
         cohort_table,
         sparseness,
         training,
@@ -54,6 +56,7 @@ REQUESTS: dict[str, type[Request[Any]]] = {
 
 MAX_REQUESTS = 200_000
 """In one round."""
+_FROM_OWN_USUAL = (sparseness.TermsAreSparse.kind, cohort_table.SpreadIsSparse.kind, risk_groups.CutsAreClose.kind)
 
 
 class RefusalCode(StrEnum):
@@ -131,7 +134,9 @@ class Participant(Message):
     """Where the site starts to deal its non-event and event shards, so that folds are stratified over all sites."""
     trains: bool = False
     unjudged: tuple[int | None, ...] = Field(default=(), exclude_if=lambda grades: not grades)
-    """As the site said when it joined."""
+    """As the site said when it joined, or as its group's checks showed."""
+    group: str | None = Field(default=None, exclude_if=lambda group: group is None)
+    """The name that it is asked under, together with the group's other members."""
 
 
 class ReturnedTotals(Message):
@@ -179,10 +184,42 @@ class Round(Message):
         return digest(self.model_dump_json(include={"study", "version", "participants", "min_count"}).encode())
 
     @property
+    def is_forming(self) -> bool:
+        """Whether it is one of the rounds that form a group of sites."""
+        return any(request.kind in site_groups.FORMING for request in self.requests[:1])
+
+    @property
     def run(self) -> str:
         """Names the run. Other sites, a new approval at any of them, or another version starts the study again."""
-        approvals = {site: participant.approval for site, participant in self.participants.items()}
-        return digest(json.dumps([self.version, approvals], sort_keys=True).encode())[:32]
+        return self.forming_run(self.participants) if self.is_forming else self._run_among(self.participants)
+
+    def forming_run(self, members: Iterable[str]) -> str:
+        return self._run_among(members, "forming")
+
+    def _run_among(self, sites: Iterable[str], *purpose: str) -> str:
+        approvals = {site: self.participants[site].approval for site in sites}
+        return digest(json.dumps([self.version, approvals, *purpose], sort_keys=True).encode())[:32]
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """Each one's members."""
+        groups: dict[str, list[str]] = {}
+        for site, own in self.participants.items():
+            if own.group:
+                groups.setdefault(own.group, []).append(site)
+        return groups
+
+    def sites_behind(self, names: Iterable[str]) -> list[str]:
+        """Those that answer for these names of a part, in order."""
+        groups = self.groups
+        return sorted({site for name in names for site in groups.get(name, (name,))})
+
+    def small_counts(self, check: CountCheck) -> range:
+        """Where each site counts from a usual set of its own, zero shows at most whole sites: also one of a group."""
+        small = check.small_counts(self.min_count)
+        if check.kind in _FROM_OWN_USUAL and not self.groups.keys().isdisjoint(check.part.sites):
+            return range(small.stop)
+        return small
 
 
 class RoundReply(Message):

@@ -15,14 +15,22 @@ class Shards:
     outcome: Bools
     seed: bytes
     """The site's secret, unless the coordinator needs it to sort centroids into folds."""
+    joint: Bools | None = None
+    """At a member of a group of sites: the shards that form one shard with some of the other members'."""
+    joint_seed: bytes = b""
 
     def within(self, folds: Sequence[Fold], first_fold: tuple[int, int]) -> Bools:
         """Which shards these folds leave, when each splits what the one before it left."""
         chosen = np.ones(len(self.outcome), bool)
-        key = self.seed
+        key, joint_key = self.seed, self.joint_seed
+        joint = np.zeros_like(chosen) if self.joint is None else self.joint
         for fold in folds:
             key = derive_key(key, str(fold.repeat), str(fold.count))
-            chosen &= (self._deal(chosen, fold.count, key, first_fold) == fold.index) == fold.held_out
+            dealt = self._deal(chosen & ~joint, fold.count, key, first_fold)
+            if joint.any():
+                joint_key = derive_key(joint_key, str(fold.repeat), str(fold.count))
+                dealt[joint] = int.from_bytes(joint_key) % fold.count
+            chosen &= (dealt == fold.index) == fold.held_out
             key = derive_key(key, str(fold.index))
         return chosen
 

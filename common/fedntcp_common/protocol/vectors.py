@@ -70,41 +70,46 @@ class RoundVectors:
         self._batch = batch
         self.slots: dict[int, Slot] = {}
         self.lengths = dict.fromkeys(VECTORS, 0)
-        self.sites: set[str] = set()
+        self._asked: set[str] = set()
         for index, request in enumerate(batch.requests):
             if isinstance(request, SumRequest):
                 self._add(index, "compact" if request.compact else "exact", reply_shapes(request), request)
             elif isinstance(request, CountCheck):
                 tables, cells = request.tables()
-                self._add(
-                    index, "exact", {"cells": (tables, cells * len(request.small_counts(batch.min_count)))}, request
-                )
+                self._add(index, "exact", {"cells": (tables, cells * len(batch.small_counts(request)))}, request)
+        self.sites = set(batch.sites_behind(self._asked))
 
     @cached_property
     def bundles(self) -> list[Bundle]:
         """External sites get no totals of the training sites, nor those of theirs."""
         participants = self._batch.participants
-        members: dict[frozenset[bool], tuple[list[bytes], list[Ints]]] = {}
-        roles_of = cache(lambda sites: frozenset(participants[site].trains for site in participants.keys() & sites))
+        members: dict[tuple[str, ...], tuple[list[bytes], list[Ints]]] = {}
+
+        @cache
+        def recipients(names: tuple[str, ...], returned: str) -> tuple[str, ...]:
+            asked = self._batch.sites_behind(names)
+            roles = {own.trains for site, own in participants.items() if site in asked or returned == "to all"}
+            only_asked = returned == "to those asked"
+            return tuple(s for s, own in participants.items() if (s in asked if only_asked else own.trains in roles))
+
         for index, slot in self.slots.items():
             request = self._batch.requests[index]
             if not (request.returned and slot.length):
                 continue
-            asked = tuple(participants) if request.returned == "to all" else request.part.sites
-            entries, positions = members.setdefault(roles_of(asked), ([], []))
+            entries, positions = members.setdefault(recipients(request.part.sites, request.returned), ([], []))
             tables = request.tables()[0] if isinstance(request, CountCheck) else 0
             entries += (_ENTRY.pack(key, length, tables) for key, length in request.pieces(slot.length))
             positions.append(np.arange(slot.start, slot.start + slot.length))
         return [
             Bundle(
-                tuple(site for site, own in participants.items() if own.trains in roles),
+                sites,
                 np.frombuffer(b"".join(entries), np.uint8),
                 np.concatenate(positions),
             )
-            for roles, (entries, positions) in members.items()
+            for sites, (entries, positions) in members.items()
         ]
 
     def _add(self, index: int, vector: str, shapes: Shapes, request: SumRequest[Any] | CountCheck) -> None:
         self.slots[index] = Slot(vector, self.lengths[vector], shapes)
         self.lengths[vector] += sum(math.prod(shape) for shape in shapes.values())
-        self.sites.update(request.part.sites)
+        self._asked.update(request.part.sites)

@@ -28,7 +28,7 @@ from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.coverage import Coverage, shows_few_in_levels
 from fedntcp_server.results import Role, Summary
-from fedntcp_server.validation.suppression import sites_to_ask
+from fedntcp_server.validation.suppression import of_groups, sites_to_ask
 
 
 @dataclass
@@ -149,12 +149,18 @@ class _Tabulator:
         consortium = self._consortium
         found: dict[str, Summary] = {}
         for merges in range(MAX_MERGES + 1):
-            answers = await self._federation.each(
-                LevelsAreReleasable(part=consortium.reporting(rest), category=category)
+            passes = partial(self._passes, category=category)
+            answers, checked = await both(
+                self._federation.each(LevelsAreReleasable(part=consortium.reporting(rest), category=category)),
+                of_groups(consortium, rest, passes),
             )
-            able = await sites_to_ask(consortium, rest, answers, partial(self._passes, category=category))
-            replies = await self._federation.each(CountLevelsAtSite(part=Part(sites=able), category=category))
+            able = await sites_to_ask(consortium, rest, answers := answers | checked, passes)
+            replies, sums = await both(
+                self._federation.each(CountLevelsAtSite(part=consortium.reporting(able), category=category)),
+                by_key({own: self._count(Part(sites=(own,)), category) for own in consortium.groups_among(able)}),
+            )
             found |= {site: self._summary(reply.counts, category) for site, reply in replies.items()}
+            found |= {group: own for group, [own] in sums.items()}
             rest = tuple(site for site in rest if site not in able)
             unable = [site for site, answer in answers.items() if not answer.releasable]
             if merges == MAX_MERGES:

@@ -18,7 +18,7 @@ from fedntcp_server.federation.batching import both, by_key, together
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.federation.coverage import Coverage
 from fedntcp_server.results import CohortRow, Role, Summary
-from fedntcp_server.validation.suppression import sites_to_ask
+from fedntcp_server.validation.suppression import of_groups, sites_to_ask
 
 _Pools = dict[Role, Summary]
 _Summaries = tuple[tuple[_Pools, dict[str, Summary]], list[Summary]]
@@ -28,14 +28,19 @@ _FEW_DIFFER = Summary(
 )
 _ONE_SITE = Summary(reason="Tables by outcome are pooled only, and fewer than two sites have values.")
 _NO_VALUES = Summary(reason="No patient has a value.")
+_IN_GROUP = Summary(
+    reason="Withheld: in this group, few patients lack a value, or nearly all who lack one are those of whole sites."
+)
 _NOBODY_LEFT = Summary(reason="Withheld: too few patients have a value.")
 
 
 async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
     levels, coverage = consortium.levels(predictor.name), consortium.coverage[predictor]
     column, overall, merged = coverage.column, None, []
+    without = [_silent(consortium, coverage, site) for site in consortium.sites if site not in coverage.sites]
+    nobody = _IN_GROUP if _IN_GROUP in without else _NO_VALUES
     if not coverage.sites:
-        summaries: _Summaries = ({}, {}), [_NO_VALUES] * 2
+        summaries: _Summaries = ({}, {}), [nobody] * 2
     elif levels:
         category = Category(variable=column.term, dose=column.dose, levels=len(levels), set_aside=column.set_aside)
         unsplit = _not_by_outcome(coverage)
@@ -48,7 +53,7 @@ async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
         summaries = await _spread(consortium, coverage)
         overall = _of_all(list(summaries[0][0].values())) or combined(summaries[1])
     (pools, sites), by_outcome = summaries
-    withheld = _NO_VALUES if not coverage.sites else _SMALL if levels else _FEW_DIFFER
+    withheld = nobody if not coverage.sites else _SMALL if levels else _FEW_DIFFER
     declared = consortium.study.all_variables.get(predictor.name)
     feature = parse_feature(predictor.name) if predictor.dose else None
     return CohortRow(
@@ -62,7 +67,7 @@ async def summarise(consortium: Consortium, predictor: Predictor) -> CohortRow:
         overall=overall or withheld,
         non_events=by_outcome[0],
         events=by_outcome[1],
-        pools=dict.fromkeys(consortium.pools, _NO_VALUES) | pools,
+        pools=dict.fromkeys(consortium.pools, nobody) | pools,
         sites={site: sites.get(site) or _silent(consortium, coverage, site) for site in consortium.join_replies},
     )
 
@@ -85,7 +90,7 @@ def _not_by_outcome(coverage: Coverage) -> Summary | None:
 
 def _silent(consortium: Consortium, coverage: Coverage, site: str) -> Summary:
     if site in consortium.sites and site not in coverage.sites:
-        return _NO_VALUES
+        return _NO_VALUES if consortium.join_replies[site].lacking.get(coverage.column.term) == "all" else _IN_GROUP
     return _SMALL if consortium.join_replies[site].status == "full" else Summary(reason=consortium.why_silent(site))
 
 
@@ -105,11 +110,18 @@ async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
         return not (await federation.check(SpreadIsSparse(part=part, column=column, by_outcome=by_outcome))).item()
 
     async def describe(pool: tuple[str, ...]) -> tuple[Summary, dict[str, Summary]]:
-        answers, dense = await both(
-            federation.each(SpreadIsReleasable(part=consortium.reporting(pool), column=column)),
+        (answers, checked), dense = await both(
+            both(
+                federation.each(SpreadIsReleasable(part=consortium.reporting(pool), column=column)),
+                of_groups(consortium, pool, is_releasable),
+            ),
             is_releasable(Part(sites=pool)),
         )
-        asked = Part(sites=await sites_to_ask(consortium, pool, answers, is_releasable))
+        able = await sites_to_ask(consortium, pool, answers := answers | checked, is_releasable)
+        replies, groups = await both(
+            federation.each(DescribeAtSite(part=consortium.reporting(able), column=column)),
+            by_key({group: moments((group,)) for group in consortium.groups_among(able)}),
+        )
         sites = dict.fromkeys(answers, _SMALL if coverage.partial else _FEW_DIFFER) | {
             site: Summary(
                 n=reply.patients or consortium.join_replies[site].patients,
@@ -117,8 +129,9 @@ async def _spread(consortium: Consortium, coverage: Coverage) -> _Summaries:
                 sd=reply.sd,
                 quartiles=reply.quartiles,
             )
-            for site, reply in (await federation.each(DescribeAtSite(part=asked, column=column))).items()
+            for site, reply in replies.items()
         }
+        sites |= groups
         if len(pool) == 1:
             return sites.get(pool[0]) or _silent(consortium, coverage, pool[0]), sites
         return await moments(pool) if dense else _FEW_DIFFER, sites

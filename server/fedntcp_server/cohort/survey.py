@@ -35,7 +35,7 @@ def survey(consortium: Consortium) -> Survey:
                 best[site] = min(own, best.get(site, own), key=get_args(Availability).index)
     declined = [site for site, reply in replies.items() if reply.status == "declined"]
     empty = [site for site in declined if replies[site].patients == 0]
-    reporting = consortium.reporting(consortium.sites).sites
+    reporting = consortium.counted(consortium.sites)
     external = [site for site in reporting if site in study.external_sites]
     return Survey(
         variables=variables,

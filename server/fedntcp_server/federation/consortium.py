@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.joining import JoinReply
+from fedntcp_common.protocol.requests.site_groups import GroupFacts
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor
@@ -16,6 +17,7 @@ from fedntcp_common.variables.terms import levels_of, parse_term
 from fedntcp_server.federation.centroids import CentroidTable
 from fedntcp_server.federation.coverage import Coverage
 from fedntcp_server.federation.federation import Federation
+from fedntcp_server.federation.site_groups import FormedGroup
 from fedntcp_server.results import Role
 
 T = TypeVar("T")
@@ -35,6 +37,8 @@ class Members:
     training: tuple[str, ...]
     external: tuple[str, ...]
     """Neither holds a site that declined. Where the study fits nothing, every site is external."""
+    groups: dict[str, FormedGroup]
+    """Everywhere else each stands as one site, under its own name."""
 
     @property
     def sites(self) -> tuple[str, ...]:
@@ -55,22 +59,35 @@ class Members:
     def min_count(self) -> int:
         return self.federation.min_count
 
+    def counted(self, sites: Sequence[str]) -> tuple[str, ...]:
+        """Those of the sites that have results of their own."""
+        return tuple(site for site in sites if self.join_replies[site].status == "full")
+
     def reporting(self, sites: Sequence[str]) -> Part:
-        """Those of the sites that may describe themselves."""
-        return Part(sites=tuple(site for site in sites if self.join_replies[site].status == "full"))
+        """Those of the sites that may describe themselves. A group's results come from masked sums instead."""
+        return Part(sites=tuple(site for site in self.counted(sites) if site not in self.groups))
+
+    def groups_among(self, sites: Sequence[str]) -> dict[str, GroupFacts]:
+        return {site: facts for site in sites if site in self.groups and (facts := self.groups[site].facts)}
+
+    def masks(self, sites: Sequence[str]) -> bool:
+        """Whether a sum over these sites has a mask."""
+        return len(sites) > 1 or bool(self.groups_among(sites))
 
     def judged(self, sites: Sequence[str], grade: int | None = None) -> tuple[str, ...]:
         """Those of the sites that take part in validation. None do unless one may describe itself or all take part."""
         judged = tuple(site for site in sites if grade not in self.join_replies[site].unjudged)
-        return judged if len(judged) == len(sites) or self.reporting(judged).sites else ()
+        return judged if len(judged) == len(sites) or self.counted(judged) else ()
 
     def why_silent(self, site: str) -> str:
         join_reply = self.join_replies[site]
         rule = f"fewer than {join_reply.min_count} events or fewer than {join_reply.min_count} non-events"
         if self.study.segmentation:
             return f"The site declined: it has fewer than {join_reply.min_count} patients with a CT and a contour."
+        if site in self.groups:
+            return f"The group declined: {self.groups[site].why_declined}"
         if join_reply.status == "declined":
-            return f"The site declined: it has {rule}, or too few patients in all."
+            return f"The site declined: it has {rule}, or too few patients in all. It can join a group (site_groups)."
         return f"Withheld: the site has {rule}. It adds to training and to pooled results only."
 
 

@@ -30,6 +30,8 @@ async def coverages(consortium: Consortium) -> dict[Predictor, Coverage]:
 
 def _reported(consortium: Consortium, predictor: Predictor) -> Coverage:
     lacking = {site: consortium.join_replies[site].lacking.get(predictor.name) for site in consortium.sites}
+    groups = consortium.groups_among(consortium.sites)
+    lacking |= {group: "all" for group, facts in groups.items() if not facts.describes(predictor)}
     return Coverage(
         Column(term=predictor.name, dose=predictor.dose or "eqd2"),
         sites=tuple(site for site in consortium.sites if lacking.get(site) != "all"),
@@ -59,7 +61,7 @@ def _costs_little(consortium: Consortium, coverage: Coverage) -> bool:
     join_replies, expected = consortium.join_replies, 0.0
     for site in coverage.partial:
         patients, events = join_replies[site].patients or 0, join_replies[site].events or 0
-        if (rarer := min(events, patients - events)) < 3 * join_replies[site].min_count:
+        if (rarer := min(events, patients - events)) < 3 * join_replies[site].min_count or site in consortium.groups:
             return False
         expected += join_replies[site].min_count * patients / rarer
     return expected <= _SMALL_SHARE * sum(join_replies[site].patients or 0 for site in coverage.sites)

@@ -112,7 +112,7 @@ class Federation:
             kinds = Counter(request.kind for request in requests)
             self._on_round(self.rounds, self.activity or kinds.most_common(1)[0][0])
         batch = self.envelope(requests)
-        sites = sorted({site for request in requests for site in request.part.sites})
+        sites = batch.sites_behind({name for request in requests for name in request.part.sites})
         plain = _encoded(batch)
         payloads = self._link.exchange(self._with_totals(batch, plain, sites))
         round_vectors = RoundVectors(batch)
@@ -124,10 +124,16 @@ class Federation:
         }
         self._owe(plain, round_vectors, [replies[site] for site in round_vectors.sites])
         summaries = {site: iter(reply.summaries) for site, reply in replies.items()}
+        groups = batch.groups
+
+        def summary(name: str) -> Reply:
+            """Members only confirm, or tell of their computers, so the first speaks for its group."""
+            return [next(summaries[site]) for site in groups.get(name, (name,))][0]  # noqa: RUF015 (all must advance)
+
         return [
             slot.reply(request, totals.get(slot.vector, np.zeros(0)))
             if (slot := round_vectors.slots.get(index))
-            else {site: next(summaries[site]) for site in request.part.sites}
+            else {name: summary(name) for name in request.part.sites}
             for index, request in enumerate(requests)
         ]
 
@@ -174,9 +180,8 @@ def _checked(site: str, payload: bytes, batch: Round, round_vectors: RoundVector
         raise BadReplyError(site) from None
     if reply.refusal:
         raise SiteRefusedError(site, reply.refusal)
-    asked = [
-        request for request in batch.requests if isinstance(request, SummaryRequest) and site in request.part.sites
-    ]
+    name = (site in batch.participants and batch.participants[site].group) or site
+    asked = [own for own in batch.requests if isinstance(own, SummaryRequest) and name in own.part.sites]
     if [type(summary) for summary in reply.summaries] != [request.reply for request in asked]:
         raise BadReplyError(site)
     if site in round_vectors.sites and len(reply.tags) != len(round_vectors.bundles):

@@ -72,6 +72,8 @@ class SiteResult(Record):
     role: Role
     status: SiteStatus | Literal["left out"]
     reason: str | None = None
+    members: list[str] = Field(default_factory=list)
+    """Of a group of sites, which stands as one site everywhere in the results."""
     n: int | None = None
     events: int | None = None
     ineligible: int | None = None

@@ -20,6 +20,7 @@ from fedntcp_server.validation.intervals import (
 )
 
 FEW_RISKS_REASON = "Withheld: the model gives so few different risks that its metrics would give away a small count."
+UNGROUPED_REASON = "Groups of patients are released only for all patients and the study's own outcome."
 _AT_THRESHOLD = ("confusion", "accuracy", "sensitivity", "specificity", "precision", "f1")
 _LARGEST_VARIANCE = 1e6
 _CALIBRATION = ("citl", "slope", "calibration_curve", "roc", "decision_curve")
@@ -54,7 +55,7 @@ def metrics_of(performance: Performance, grouping: Grouping | None) -> Metrics:
             "Undefined: the risks are all equal or too close to 0 and 1, or they separate the outcomes.", *missing
         )
     if grouping is None:
-        return metrics.explain("Groups of patients are released only for all patients and the study's own outcome.")
+        return metrics.explain(UNGROUPED_REASON)
     if performance.horizon:
         metrics.explain("With censoring, the decision curve shows what a threshold would do.", *_AT_THRESHOLD)
     elif grouping.below_threshold is not None:

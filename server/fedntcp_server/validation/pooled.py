@@ -77,6 +77,8 @@ async def pooled_scores_of(consortium: Consortium, part: Part, scores: Scores) -
     sums = await consortium.federation.total(ScoreTotals(part=part, scores=scores))
     basis = bases(sums.patients, sums.events, *sums.logit)[0]
     min_count = max(consortium.join_replies[site].min_count for site in part.sites)
+    if len(part.sites) == 1:  # a group of sites, in which bins of `min_count` could tie most pairs
+        min_count = min(min_count, max(round(sums.patients) // 8 + 1, 2))
     return PooledScores(
         part,
         scores,

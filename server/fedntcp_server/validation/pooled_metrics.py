@@ -30,7 +30,7 @@ def under_one_model(scoring: Scoring, scorings: Sequence[Scoring]) -> Scoring:
 
 async def gives_small_count(federation: Federation, pooled: PooledScores) -> bool:
     """Whether the metrics would show a small cell of the table by risk and outcome."""
-    within = pooled.scores if pooled.scores.subgroup else None
+    within = pooled.scores if pooled.scores.subgroup or len(pooled.part.sites) == 1 else None
     check = GroupsAreSmall(part=pooled.part, cuts=tuple(pooled.level_cuts), within=within)
     return bool(check.cuts) and bool((await federation.check(check)).item())
 
@@ -56,7 +56,8 @@ async def pooled_performance(consortium: Consortium, pooled_scores: PooledScores
 def pooled_metrics(pooled_scores: PooledScores, performance: Performance | None, grouping: Grouping | None) -> Metrics:
     if performance is None:
         return Metrics().explain(FEW_RISKS_REASON)
-    if performance.horizon and performance.horizon.unfollowed > MOST_UNFOLLOWED * performance.sums.patients:
+    unfollowed = performance.horizon.unfollowed if performance.horizon and pooled_scores.scores.subgroup else 0
+    if unfollowed > MOST_UNFOLLOWED * performance.sums.patients:
         return Metrics().explain("Too few of these patients were followed to the horizon.")
     metrics = metrics_of(performance, grouping)
     if pooled_scores.histogram.lost_order > MOST_LOST_ORDER:

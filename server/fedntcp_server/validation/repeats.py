@@ -15,7 +15,7 @@ from fedntcp_server.validation.stages import Scoring
 async def over_repeats(consortium: Consortium, scoring: Scoring) -> Repeats:
     """The repeats share their patients, so this describes and tests nothing."""
     part, total = Part(sites=scoring.pool), len(scoring.repeats)
-    if len(part.sites) < 2:
+    if not consortium.masks(part.sites):
         return Repeats(total=total, reason="Single repeats' tables are pooled only, and one site trains.")
 
     async def measures(repeat: int) -> tuple[float, float, float] | None:

@@ -4,8 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.risk_groups import Answer
-from fedntcp_server.federation.batching import Task
+from fedntcp_server.federation.batching import Task, by_key
 from fedntcp_server.federation.consortium import Consortium
+
+
+async def of_groups(
+    consortium: Consortium, pool: Sequence[str], is_releasable: Callable[[Part], Task[bool]]
+) -> dict[str, Answer]:
+    """What a single site answers by itself, a group finds out by a blinded check."""
+    passed = await by_key({group: is_releasable(Part(sites=(group,))) for group in consortium.groups_among(pool)})
+    return {group: Answer(releasable=own) for group, own in passed.items()}
 
 
 async def sites_to_ask(

@@ -23,7 +23,10 @@ class Fold(Message):
 
 
 class Part(Message):
-    """Some patients: whole sites, narrowed by an outer fold and then by an inner one. There is no other filter."""
+    """Some patients: whole sites, narrowed by an outer fold and then by an inner one. There is no other filter.
+
+    A group of sites stands under its own name, and its members under none, so no part can split it.
+    """
 
     sites: tuple[str, ...]
     folds: tuple[Fold, ...] = Field(default=(), max_length=3)
@@ -61,8 +64,8 @@ class Request(Message, Generic[R]):
     """It has a round to itself, and a site keeps the arrays of only its latest answer of this kind."""
     of_folds: ClassVar[bool] = False
     """Its part may be narrowed to folds."""
-    returned: ClassVar[Literal["to its pool", "to all"] | None] = None
-    """Whether its total is brought back, tagged: to the sites with the role of those asked, or to all."""
+    returned: ClassVar[Literal["to those asked", "to its pool", "to all"] | None] = None
+    """Whether its total is brought back, tagged, and to whom. A pool is the sites with the role of those asked."""
 
     part: Part
 

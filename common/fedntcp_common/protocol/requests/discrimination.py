@@ -43,7 +43,7 @@ class _Ranked(Message):
 class CountScores(_Ranked, SumRequest[RowCounts]):
     kind = "count_scores"
     reply = RowCounts
-    returned = "to its pool"
+    returned = "to those asked"
 
     def shapes(self) -> Shapes:
         return {"counts": (self.models, len(self.edges) + 1)}
@@ -57,7 +57,7 @@ class RankFolds(_Ranked, SumRequest[RowCounts]):
 
     kind = "rank_folds"
     reply = RowCounts
-    returned = "to its pool"
+    returned = "to those asked"
 
     def shapes(self) -> Shapes:
         return {"counts": (self.repeats, len(PERCENTILE_EDGES) + 1)}

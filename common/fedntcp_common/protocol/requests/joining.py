@@ -9,7 +9,7 @@ from fedntcp_common.protocol.requests.base import Digest, Reply, SummaryRequest
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.study_file import Study
 
-SiteStatus = Literal["full", "withheld", "declined"]
+SiteStatus = Literal["full", "withheld", "declined", "grouped"]
 
 
 class JoinReply(Reply):
@@ -18,7 +18,8 @@ class JoinReply(Reply):
     stored_as = "Standing"
 
     status: SiteStatus
-    """Whether the site reports its own results (full), only adds to totals (withheld), or takes no part (declined)."""
+    """Whether the site reports its own results (full), only adds to totals (withheld), or takes no part (declined).
+    A member of a group of sites (grouped) sends nothing here about its patients."""
     approval: Digest
     """A random number that identifies this approval."""
     roster: Digest

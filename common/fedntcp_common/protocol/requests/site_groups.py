@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, product
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -29,7 +29,7 @@ Trait = tuple[str, object]
 
 _OF_A_PREDICTOR = (
     *("complete", "absent", "missing are close", "missing are close by outcome", "missing are few"),
-    *("binary", "binary or 1 and 2", "nowhere 1 and 2", "no zero", "nobody borrows"),
+    *("binary", "binary or 1 and 2", "no zero", "nobody borrows"),
 )
 
 
@@ -39,13 +39,12 @@ class _GroupCheck(CountCheck):
 
 
 class GroupIsSmall(_GroupCheck):
-    """Three answers. Has the group too few events, non-events or members with patients? Have those members, whose
-    counts are not known from an earlier study? Does it differ from an earlier study's group by a few patients?"""
+    """Four answers, which `why_too_small` reads."""
 
     kind = "group_is_small"
 
     def tables(self) -> tuple[int, int]:
-        return 3, 6
+        return 4, 5
 
 
 class GroupTraits(_GroupCheck):
@@ -56,7 +55,7 @@ class GroupTraits(_GroupCheck):
     traits: int
 
     def tables(self) -> tuple[int, int]:
-        return self.traits, 3
+        return self.traits, 2 * (1 + len(ExclusionReason))
 
 
 class GroupIsUnfollowed(CountCheck):
@@ -104,6 +103,16 @@ class CountGroup(SumRequest[GroupCounts]):
 
 FORMING = frozenset(request.kind for request in (GroupIsSmall, GroupTraits, GroupIsUnfollowed, CountGroup))
 """Like the reply to joining, their answers are fixed at approval, so they are not bounded."""
+
+
+def why_too_small(answers: Bools) -> Literal["size", "new members", "changes"] | None:
+    """The group may have too few events, non-events or members with patients. So may those of its members whose counts
+    are not known from an earlier study, unless there are none. Or it differs from an earlier study by a few patients.
+    """
+    small, new_are_few, none_are_new, changes_are_few = answers.tolist()
+    if small:
+        return "size"
+    return "new members" if new_are_few and not none_are_new else "changes" if changes_are_few else None
 
 
 def groups_of(study: Study) -> SiteGroups:
