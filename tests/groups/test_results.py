@@ -49,9 +49,8 @@ def test_a_group_trains_and_is_validated_as_one_site(tmp_path):
         assert list(ours[stage]["sites"]) == ["north", "small", "south"]
         assert_close(ours[stage]["sites"]["small"], theirs[stage]["sites"]["small"])
         assert_close(ours[stage]["pooled"], theirs[stage]["pooled"])
-    assert ours["held_out"]["meta"]["auc"]["estimate"] == pytest.approx(
-        theirs["held_out"]["meta"]["auc"]["estimate"], abs=0.01
-    )
+    meta, expected = (fit["held_out"]["meta"]["logit_auc"] for fit in (ours, theirs))
+    assert (meta["sites"], meta["estimate"]) == (expected["sites"], pytest.approx(expected["estimate"], abs=0.05))
     assert ours["held_out"]["pooled"]["groups"]
     assert ours["cross_validated"]["sites"]["small"]["auc"] == pytest.approx(
         theirs["apparent"]["sites"]["small"]["auc"], abs=0.1
@@ -155,14 +154,14 @@ def test_members_impute_and_the_group_counts_what_is_missing(tmp_path):
 
 def test_the_flow_counts_a_groups_exclusions_and_a_member_may_have_nobody_left(tmp_path):
     table = with_small_hospitals().assign(adult=1)
-    table.loc[table.site == "cove", "adult"] = 0
-    table.loc[table.index[table.site == "east"][:4], "dose"] = None
-    table.loc[table.index[table.site == "bay"][1:3], "dose"] = None
+    first, second = table.index[table.site == "cove"]
+    table.loc[[first, *table.index[table.site == "east"][:4]], "dose"] = None
+    table.loc[[second, *table.index[table.site == "east"][4:8]], "age"] = None
     table.loc[table.index[table.site == "east"][-3:], "adult"] = 0
     table.loc[table.index[table.site == "bay"][-3:], "adult"] = 0
     grouped, single = both_ways(tmp_path, table, 'include = ["adult>=1"]\n' + BOTH_WAYS + MODEL)
     small = grouped["sites"]["small"]
-    assert (small["n"], small["excluded"], small["ineligible"], small["missing"]["dose"]) == (31, 6, 8, 6)
+    assert (small["n"], small["excluded"], small["ineligible"], small["missing"]["dose"]) == (29, 10, 6, 5)
     assert small == single["sites"]["small"] | {"members": sorted(SMALL)}
     assert grouped["models"]["m"]["coefficients"] == pytest.approx(single["models"]["m"]["coefficients"], rel=1e-7)
 

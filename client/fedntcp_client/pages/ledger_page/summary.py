@@ -12,6 +12,7 @@ from fedntcp_client.pages.ledger_page.sent import SentAnswer, SentAs, sent_answe
 from fedntcp_client.records.answers import answers_path
 from fedntcp_client.records.history import PURGED
 from fedntcp_client.records.ledger import LOST_ENTRIES, Entry
+from fedntcp_client.study.group import Group
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.disclosure import EXCEPTIONS
 from fedntcp_common.protocol.rounds import REQUESTS, Topic
@@ -122,7 +123,12 @@ class StudySummary:
             yield "Part of the ledger or of its stored answers is lost, so more may have been sent than is shown here."
         yield from (text for kind, text in EXCEPTIONS.items() if kind in self._kinds)
         if self.replies and self.study:
-            if leaves_site_out(self.study, self._member.site.name):
+            if group := Group.of(self.study, self._member.site.name):
+                yield (
+                    f"The site took part together with {', '.join(group.others)}. The rule on small counts held for "
+                    "them as a whole. The coordinator could work out their joint sums, but not this site's."
+                )
+            elif leaves_site_out(self.study, self._member.site.name):
                 yield "Each training site was left out in turn, so the coordinator could work out this site's own sums."
             if unchecked := unchecked_briefly(self.study):
                 yield (
