@@ -41,9 +41,9 @@ def readable(link):
 
 
 def test_the_coordinator_cannot_tell_which_member_has_a_patient(tmp_path):
-    """Bay's one event moves to cove, and another patient to east. Even without rounding, all that it reads stays the same.
+    """Bay's one event moves to cove, and another patient to east. Even unrounded, all that is read stays the same.
 
-    Only ranks within a bin of a histogram are by member, and they carry no more than the group's rounded AUC.
+    Left out are random mixtures, the blurred histogram, and ranks, which follow each site's own order within a bin.
     """
     table = with_small_hospitals()
     moved = table.copy()
@@ -57,7 +57,7 @@ def test_the_coordinator_cannot_tell_which_member_has_a_patient(tmp_path):
         assert (request.kind, request.part) == (other.kind, other.part)
         # The blur follows the name of the scores, and so the last bits of a fit.
         blurred = request.part == OF_GROUP and request.kind in ("histogram", "count_scores", "calibration_residuals")
-        if not blurred and request.kind not in ("concordance", "rank_folds", "describe_ranks"):
+        if not blurred and request.kind not in ("sketch", "concordance", "rank_folds", "describe_ranks"):
             compared.add(request.kind)
             for field, value in ours.items():
                 np.testing.assert_allclose(value, theirs[field], 1e-6, 1e-5, err_msg=f"{request.kind}.{field}")

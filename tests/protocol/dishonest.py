@@ -73,7 +73,7 @@ class Sites:
 
 
 def asks(batch, site):
-    return any(site in request.part.sites for request in batch.requests)
+    return any(site in batch.sites_behind(request.part.sites) for request in batch.requests)
 
 
 def sealed(batch):

@@ -24,7 +24,9 @@ from fedntcp_common.io.wire import MalformedError, decode, encode
 from fedntcp_common.protocol.budget import MAX_RUNS
 from fedntcp_common.protocol.requests.base import CountCheck, Counts, Reply, Request, SummaryRequest, SumRequest
 from fedntcp_common.protocol.requests.joining import Join
-from fedntcp_common.protocol.requests.scoring import Done
+from fedntcp_common.protocol.requests.likelihood import Knots
+from fedntcp_common.protocol.requests.networks import NetworkSpeed
+from fedntcp_common.protocol.requests.scoring import Done, Score
 from fedntcp_common.protocol.requests.site_groups import FORMING, groups_of
 from fedntcp_common.protocol.rounds import (
     Answers,
@@ -235,8 +237,14 @@ def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
         if request.bulky and len(batch.requests) > 1:
             raise RefusalError(RefusalCode.OUTSIDE_STUDY)
-        if isinstance(request, SummaryRequest) and request.describes_site and (site.group or site.status != "full"):
+        if isinstance(request, SummaryRequest) and not _may_answer_openly(request, site):
             raise RefusalError(RefusalCode.WEAKER_PRIVACY)
+
+
+def _may_answer_openly(request: SummaryRequest[Any], site: Participation) -> bool:
+    if site.group:  # only what rests on no patient
+        return isinstance(request, Score | NetworkSpeed) or (isinstance(request, Knots) and bool(request.knots))
+    return site.status == "full" or not request.describes_site
 
 
 def _admit_groups(batch: Round, named: set[str], site: Participation) -> None:

@@ -81,7 +81,7 @@ class Developed:
         """None for a model that selects nothing."""
         used = Counter(term for fold in self.folds for term in fold.model.equation.selected_terms())
         details = self.trained.details
-        selects = details.nca or details.preselected or details.steps is not None or getattr(details, "lasso", None)
+        selects = details.nca or details.preselected or details.steps is not None or details.lasso
         return {term: count / len(self.folds) for term, count in used.items()} if selects and self.folds else None
 
 
