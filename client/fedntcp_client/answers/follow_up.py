@@ -55,7 +55,7 @@ def _exposure(request: Exposure, site: Participation) -> ExposureSums:
     fit, ends, baseline = site.fits.for_exposure(request.fit)
     if (request.part, request.intervals) != (fit.start.part, len(ends)):
         raise DepartureError("it asked for other sums than those of a fit's baseline")
-    rows, designs = site.rows(request.part), site.designs(fit.scaling.inputs, request.part)
+    rows, designs = site.rows(request.part), site.designs(fit.inputs, request.part)
     times, limits = _times(site).only(rows.index), np.r_[0, ends]
     ratios = np.mean([np.exp(design @ fit.slopes - fit.centre)[rows.index] for design in designs], axis=0)
     spent = np.minimum(times.time[:, None], limits)
