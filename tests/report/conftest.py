@@ -124,6 +124,31 @@ def graded(tmp_path_factory):
     return Report.of_study(tmp_path_factory.mktemp("graded"), table, body, outcome=outcome)
 
 
-@pytest.fixture(params=["one_site", "two_sites", "twenty_sites", "many_models", "clusters", "time_to_event", "graded"])
+@pytest.fixture(scope="session")
+def dose_models(tmp_path_factory):
+    """Each patient's DVH falls from 100% to nothing around its own dose."""
+    folder, table = tmp_path_factory.mktemp("dose"), made_up_cohort({"a": 300, "b": 300})
+    width = np.random.default_rng(5).uniform(1, 5, len(table))
+    dvh = {f"Rectum.V{gy}": (100 * expit((table.dose + 20 - gy) / width)).round(2) for gy in range(2, 121, 2)}
+    body = fixed(folder, "old", -1, 0.02, -0.005, 'recalibrate = "closed test"')
+    body += fixed(folder, "shifted", -2, 0.1, extra='recalibrate = "platt"')
+    body += logistic("spline", ["rcs(dose, 4)", "age", "smoker", "age:smoker"], "univariable = true")
+    body += logistic("extended", ["smoker"], 'offset = "shifted.model"') + logistic("lasso", PREDICTORS, "lasso = 0.06")
+    body += '[models.lkb]\nkind = "lkb"\nstructure = "Rectum"\ndose = "physical"\n'
+    return Report.of_study(folder, pd.concat([table, pd.DataFrame(dvh)], axis=1), body, '[table]\ndose = "physical"\n')
+
+
+@pytest.fixture(
+    params=[
+        "dose_models",
+        "one_site",
+        "two_sites",
+        "twenty_sites",
+        "many_models",
+        "clusters",
+        "time_to_event",
+        "graded",
+    ]
+)
 def any_report(request):
     return request.getfixturevalue(request.param)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import fedntcp
 from federations import command, logistic, made_up_cohort, write_sites, write_study
 from report.reports import Report
 
@@ -82,3 +83,12 @@ def test_a_survey_says_who_has_what_and_speaks_of_no_models(survey):
 def test_a_survey_of_sites_that_are_all_too_small_has_a_report(tmp_path):
     report = Report.of_study(tmp_path, made_up_cohort({"a": 8, "b": 7}), 'describe = ["dose"]\n', figures="none")
     assert report.conclusion.startswith("No site that could train a model has enough patients")
+
+
+def test_a_group_of_hospitals_is_named_with_its_members(tmp_path):
+    sites = write_sites(tmp_path, made_up_cohort({"a": 150, "bay": 40, "cove": 40})).values()
+    study = write_study(tmp_path, 'site_groups = { small = ["bay", "cove"] }\n' + logistic("m", ["dose"]))
+    fedntcp.simulate(study, sites, tmp_path / "out")
+    report = Report(tmp_path / "out")
+    assert "The hospitals bay and cove took part as one site, “small”." in report.section("methods").text
+    assert "A group of bay and cove." in report.table("Patients at each site")[1]

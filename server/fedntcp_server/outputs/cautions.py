@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
 from fedntcp_common.models.base import ModelSpec
+from fedntcp_common.models.parametric import LkbSpec
 from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.regression import FALLBACK_RIDGE
 from fedntcp_common.outcomes.endpoint import Endpoint
@@ -153,6 +154,8 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
         )
     for text in _departures(spec, model, results.min_count):
         yield Caution(topic="few events", model=name, text=text)
+    if model.lkb and model.lkb.n_is == "not determined":
+        yield Caution(topic="few events", model=name, text=model.reasons["n"])
     if (test := model.assumption) and test.p_value < 0.05:
         terms = [term for term, p in test.terms.items() if p < 0.05] or [min(test.terms, key=test.terms.__getitem__)]
         changes = "changes with time" if study.endpoint.horizon else "differs from grade to grade"
@@ -177,7 +180,8 @@ def _about_model(study: ToxicityStudy, results: Results, name: str, model: Model
     elif model.n and model.events:
         curves = results.incidence.get("training")
         risk = curves.pooled.risk[-1] if curves else None
-        yield from _about_size(name, len(spec.inputs(study.all_variables).terms), model.n, model.events, risk)
+        parameters = 2 - bool(spec.n) if isinstance(spec, LkbSpec) else len(spec.inputs(study.all_variables).terms)
+        yield from _about_size(name, parameters, model.n, model.events, risk)
 
 
 def _about_size(name: str, parameters: int, patients: int, events: int, risk: float | None) -> Iterator[Caution]:

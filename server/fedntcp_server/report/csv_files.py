@@ -17,6 +17,7 @@ from fedntcp_server.report.sections import (
     fitting,
     flow,
     incidence,
+    inference,
     survey,
     tripod,
 )
@@ -251,6 +252,10 @@ _FILES: dict[str, Callable[[Overview], _Records]] = {
     "coefficients": effects.records,
     "competing_coefficients": effects.competing_records,
     "assumptions": partial(_of_each_model, effects.assumption_records),
+    "univariable": effects.univariable_records,
+    "effect_tests": partial(_of_each_model, inference.effect_test_records),
+    "updates": partial(_of_each_model, inference.update_records),
+    "lkb": partial(_of_each_model, inference.lkb_records),
     "dose_response": dose_response.records,
     **{name: partial(_of_each_model, build) for name, build in fitting.RECORDS.items()},
     "learning_curves": lambda overview: contours.losses(overview) or _of_each_model(fitting.losses, overview),

@@ -40,7 +40,7 @@ _METRICS = {
     "dose_at_cc": "dose to {level:g} cc",
     "percent_at_dose": "volume receiving {level:g} Gy",
     "cc_at_dose": "volume receiving {level:g} Gy",
-    "geud": "gEUD (a = {level:g})",
+    "geud": "gEUD (a = {level:.3g})",
     "cluster": "largest cluster above {level:g} Gy (connectivity {connectivity})",
 }
 _TRANSFORMS = {"sqrt": "square root of {}", "log": "log of {}", "log1p": "log of (1 + {})", "square": "square of {}"}

@@ -17,6 +17,7 @@ from fedntcp_server.report.sections import (
     flow,
     forests,
     incidence,
+    inference,
     methods,
     model_methods,
     models,
@@ -55,7 +56,12 @@ def main_part(overview: Overview) -> list[Section]:
     return _sections(
         {
             **start,
-            "Models": [*models.summary(overview), *effects.of_leading(overview), *dose_response.of_leading(overview)],
+            "Models": [
+                *models.summary(overview),
+                *effects.of_leading(overview),
+                *inference.of_leading(overview),
+                *dose_response.of_leading(overview),
+            ],
             "Performance": [*performance.of_leading(overview), *forests.of_best(overview)],
             "Calibration": [*curves.calibration(overview), *incidence.of_best(overview)],
             "Clinical use": [*curves.clinical_use(overview), *performance.at_threshold(overview)],
@@ -96,6 +102,7 @@ def _model(overview: Overview, name: str) -> Iterable[Block]:
         conclusion.assessment,
         models.in_full,
         effects.of_model,
+        inference.of_model,
         dose_response.of_model,
         fitting.of_model,
         weighting.of_model,

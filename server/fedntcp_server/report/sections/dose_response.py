@@ -29,7 +29,7 @@ from fedntcp_server.validation.intervals import Z
 
 _POINTS, _SPREAD_SD, _MOST_IN_MAIN_PART = 61, 2.5, 3
 _TYPICAL = (
-    "Other predictors are held at their mean, or at their most common level. The curve covers the mean plus and "
+    "Any other predictors are held at their mean, or at their most common level. The curve covers the mean plus and "
     f"minus {_SPREAD_SD:g} standard deviations."
 )
 _BAND = "Shading is the 95% confidence band."
@@ -92,7 +92,8 @@ def _worked_out(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
     typical = {}
     for name in names:
         sides = {name.replace(EACH_GLAND, f"_{side}.") for side in "LR"}
-        if (found := _typical([row for row in rows if row.variable in sides])) is None:
+        geud = model.lkb and (model.lkb.geud_mean_gy, model.lkb.geud_sd_gy)  # the cohort table lacks a fitted gEUD
+        if (found := geud or _typical([row for row in rows if row.variable in sides])) is None:
             return
         typical[name] = found
     doses = _doses(overview, names)

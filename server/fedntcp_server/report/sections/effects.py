@@ -8,10 +8,13 @@ from typing import Any
 
 from fedntcp_common.io.words import quoted
 from fedntcp_common.models.ordinal import OrdinalEquation
+from fedntcp_common.models.regression import LinearEquation
 from fedntcp_common.variables.terms import factors_of, parse_term
 from fedntcp_server.report.blocks import Block, Cell, Row, Table, grouped_rows
 from fedntcp_server.report.views import Overview
 from fedntcp_server.report.wording import (
+    NO_REASON,
+    by_reason,
     capitalised,
     decimals_of,
     estimate,
@@ -36,6 +39,10 @@ _INTERACTION = (
     "An interaction's ratio multiplies the effect of one factor for each unit of the other. A factor's own ratio holds "
     "where the other is 0, or at its first level."
 )
+_UNIVARIABLE = (
+    "Each predictor was fitted alone, and has one test for all its terms. The p-values are not corrected for their "
+    "number, and should not be used to choose predictors."
+)
 _NOT_EFFECTS = {"intercept": "Intercept", "log_shape": "Log of the shape"}
 _Record = dict[str, Any]
 
@@ -54,6 +61,11 @@ def competing_records(overview: Overview) -> Iterator[_Record]:
         yield from (_named(name, model, record) for record in _competing(overview, model))
 
 
+def univariable_records(overview: Overview) -> Iterator[_Record]:
+    for name, model in overview.results.models.items():
+        yield from (_named(name, model, record) for record in _univariable(overview, model))
+
+
 def assumption_records(model: ModelResult) -> Iterator[_Record]:
     if test := model.assumption:
         for term, p in {"(all terms)": test.p_value, **test.terms}.items():
@@ -67,8 +79,12 @@ def _named(name: str, model: ModelResult, record: _Record) -> _Record:
 
 
 def _own(overview: Overview, model: ModelResult) -> Iterator[_Record]:
+    if not isinstance(model.saved.equation, LinearEquation):
+        return
     reason = model.reasons.get("standard_errors", "The model's file gives no standard errors.")
     for record in _records(overview, model.coefficients or {}, model.standard_errors or {}, reason):
+        if record["term"] in (model.offset or ()) and not record["se"]:
+            record["reasons"] = "The existing model fixed this coefficient."
         fractions = model.missing_information
         yield record | ({"missing_information": fractions.get(record["term"])} if fractions else {})
     if isinstance(equation := model.saved.equation, OrdinalEquation):
@@ -82,6 +98,15 @@ def _competing(overview: Overview, model: ModelResult) -> Iterator[_Record]:
     if fit := model.competing:
         reason = f"This model was fitted with ridge = {fit.ridge:g}, and has no standard errors."
         yield from _records(overview, fit.coefficients, fit.standard_errors, reason)
+
+
+def _univariable(overview: Overview, model: ModelResult) -> Iterator[_Record]:
+    """A predictor with several terms has one test, which stands with the first."""
+    for own in model.univariable:
+        values = {term: value for term, value in own.coefficients.items() if term not in _NOT_EFFECTS}
+        for index, record in enumerate(_records(overview, values, own.standard_errors, own.reason or NO_REASON)):
+            p = own.test.p_value if own.test and not index else None
+            yield record | {"predictor": own.predictor, "p_value": p}
 
 
 def _records(
@@ -137,15 +162,18 @@ def _contrast(overview: Overview, text: str, per: float) -> str:
     return f"per {per:g} {unit or 'units'}"
 
 
-def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_Record]]) -> Iterator[Block]:
+def _table(
+    overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_Record]], note: str = ""
+) -> Iterator[Block]:
     """`fits` are by the model's name."""
 
     def row(own: _Record) -> Row:
         effect: list[Cell] = ["", "", ""]
         if own["per"]:
             interval = (own["ratio_ci_lower"], own["ratio_ci_upper"]) if own["se"] else None
-            contrast = _contrast(overview, own["term"], own["per"])
-            effect = [contrast, estimate(own["ratio"], interval), p_cell(own["p_value"], own["reasons"])]
+            effect[:2] = _contrast(overview, own["term"], own["per"]), estimate(own["ratio"], interval)
+        if own["per"] or "predictor" in own:
+            effect[2] = p_cell(own["p_value"], own["reasons"]) if own["p_value"] is not None or own["reasons"] else ""
         numbers = number(own["coefficient"], decimals), number_cell(own["se"], own["reasons"], decimals)
         return [own["label"], *effect, *numbers]
 
@@ -159,30 +187,36 @@ def _table(overview: Overview, caption: str, csv: str, fits: Mapping[str, list[_
         for name, model in models.items()
     )
     texts = [own["term"] for fit in fits.values() for own in fit]
-    selected = any(model.steps or model.preselected or model.nca for model in models.values())
     note = sentences(
         f"A coefficient is the logarithm of the {'ratio' if others else ratio} for one unit.",
         *dict.fromkeys(_MEANINGS.get(model.saved.equation.kind, "") for model in models.values()),
         _SPLINE if any(term.column for term in factors_of(texts)) else "",
         _INTERACTION if any(parse_term(text).times for text in texts) else "",
-        "The intervals and p-values ignore any selection of predictors, so they are optimistic." if selected else "",
-        *(
-            f"In {quoted(name)}, up to {max(shares.values()):.0%} of an effect's variance is due to missing values."
-            for name, model in models.items()
-            if (shares := model.missing_information) and csv == "coefficients"
-        ),
         "The effects are cause-specific." if any(model.competing for model in models.values()) else "",
-        "These values are before recalibration." if any(model.saved.recalibration for model in models.values()) else "",
         "The CSV file has the other terms." if any(len(fit) > _MOST_TERMS for fit in fits.values()) else "",
-        *(
-            f"Test of {test.name} for {quoted(name)}: p-value {p_value(test.p_value)}."
-            for name, model in models.items()
-            if (test := model.assumption) and csv == "coefficients"
-        ),
+        note,
     )
     title = "Ratio" if others else capitalised(ratio)
     header = ["Predictor", "Comparison", f"{title} (95% CI)", "p", "Coefficient", "Standard error"]
     yield Table(caption, header, rows, csv, note, text_columns=(0, 1))
+
+
+def _remarks(name: str, model: ModelResult) -> Iterator[str]:
+    if model.steps or model.preselected or model.nca:
+        yield "Intervals and p-values ignore the selection of predictors, so they are optimistic."
+    if model.lasso:
+        yield "The lasso shrinks coefficients, and one of zero means that its predictor is left out."
+    if model.saved.recalibration:
+        yield f"The values of {quoted(name)} are before recalibration."
+    if shares := model.missing_information:
+        yield f"In {quoted(name)}, up to {max(shares.values()):.0%} of an effect's variance is due to missing values."
+    if test := model.assumption:
+        yield f"Test of {test.name} for {quoted(name)}: p-value {p_value(test.p_value)}."
+
+
+def _effects(overview: Overview, fits: Mapping[str, list[_Record]]) -> Iterator[Block]:
+    remarks = dict.fromkeys(text for name in fits for text in _remarks(name, overview.results.models[name]))
+    return _table(overview, "Effects of the predictors.", "coefficients", fits, sentences(*remarks))
 
 
 def _in_main_part(overview: Overview) -> dict[str, list[_Record]]:
@@ -195,7 +229,7 @@ def _in_main_part(overview: Overview) -> dict[str, list[_Record]]:
 
 
 def of_leading(overview: Overview) -> Iterator[Block]:
-    return _table(overview, "Effects of the predictors.", "coefficients", _in_main_part(overview))
+    return _effects(overview, _in_main_part(overview))
 
 
 def of_model(overview: Overview, name: str) -> Iterator[Block]:
@@ -203,7 +237,12 @@ def of_model(overview: Overview, name: str) -> Iterator[Block]:
     fit = list(_own(overview, model))
     # Dozens of penalised coefficients say no more than the equation does.
     if name not in _in_main_part(overview) and (len(fit) < _MOST_MAIN_LINES or any(own["se"] for own in fit)):
-        yield from _table(overview, "Effects of the predictors.", "coefficients", {name: fit})
+        yield from _effects(overview, {name: fit})
+    absent = {overview.labels.term(own.predictor): own.reason for own in model.univariable if not own.coefficients}
+    note = f"{_UNIVARIABLE} {by_reason(absent)}"
+    yield from _table(
+        overview, "Univariable effects.", "univariable", {name: list(_univariable(overview, model))}, note
+    )
     competing = {name: list(_competing(overview, model))}
     yield from _table(overview, "Effects on the competing event.", "competing_coefficients", competing)
     if test := model.assumption:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedntcp_common.io.lists import some
-from fedntcp_common.io.words import counted
+from fedntcp_common.io.lists import listed, some
+from fedntcp_common.io.words import counted, quoted
 from fedntcp_server.report.blocks import Block, Cell, Figure, Noted, Row, Table
 from fedntcp_server.report.charts import Box, Flowchart
 from fedntcp_server.report.views import Overview, batches
@@ -30,6 +30,18 @@ def why_withheld(site: SiteResult) -> str:
 def criteria(overview: Overview) -> list[str]:
     """Those of eligibility, as the study file gives them."""
     return [own.replace(">=", " ≥ ").replace("<=", " ≤ ") for own in overview.results.settings.include]
+
+
+def _members(overview: Overview) -> dict[str, list[str]]:
+    return dict(overview.results.study.get("site_groups", {}))
+
+
+def groups(overview: Overview) -> str:
+    """Which hospitals took part as one site."""
+    found = _members(overview)
+    return sentences(
+        *(f"The hospitals {some(own)} took part as one site, {quoted(name)}." for name, own in found.items())
+    )
 
 
 def diagram(overview: Overview) -> Iterator[Block]:
@@ -63,7 +75,7 @@ def diagram(overview: Overview) -> Iterator[Block]:
     chart = Flowchart(trunk, [_branch(overview, role, pool) for role, pool in results.pools.items()])
     hidden = silent or any(None in site.exclusions.values() for site in joined)
     note = "Sites withhold small counts, to protect their patients." if hidden else ""
-    yield Figure("flow", "Flow of sites and patients.", chart, note, ["flow"])
+    yield Figure("flow", "Flow of sites and patients.", chart, sentences(groups(overview), note), ["flow"])
 
 
 def _events(overview: Overview) -> str:
@@ -123,7 +135,9 @@ def _sites(overview: Overview) -> Table:
     for name, site in results.sites.items():
         first = site.ineligible if results.settings.include else assessed(site)
         before = (count_cell(n, site.reason or why_withheld(site)) for n in (first, site.excluded))
-        label = Noted(name, "This site's data are synthetic.") if site.synthetic and mixed else name
+        group = f"A group of {listed(members)}." if (members := _members(overview).get(name)) else ""
+        about = sentences(group, "Its data are synthetic." if site.synthetic and mixed else "")
+        label = Noted(name, about) if about else name
         rows.append(
             [
                 label,

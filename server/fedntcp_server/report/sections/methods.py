@@ -76,6 +76,10 @@ def _design(overview: Overview) -> Iterator[str]:
         yield f"The data of {some(synthetic) if synthetic != list(results.sites) else 'all sites'} were synthetic."
     kind = "feasibility survey, without models," if results.survey else f"{study.design} study"
     yield f"This was a {kind} at {counted(len(results.sites if results.survey else overview.sites), 'site')}."
+    if groups := flow.groups(overview):
+        yield f"{groups} Each group's members masked their sums together, so no member's own numbers were released."
+        if any(model.kind == "cox" for model in results.models.values()):
+            yield "Cox models were stratified by hospital, also within a group."
     if study.include:
         yield f"Each site selected the eligible patients by these criteria: {'; '.join(flow.criteria(overview))}."
     label, definition = overview.labels.outcome, results.outcome
@@ -199,6 +203,8 @@ def _validation(overview: Overview) -> Iterator[str]:
             "The shape of a Cox baseline, and the model of any competing event, were estimated once from all training "
             "patients; each validation fit had its own effects and its own baseline level."
         )
+    if any(model.tests for model in results.models.values()):
+        yield "Nested models were compared by likelihood-ratio tests, or by Wald tests where the table says so."
     if "external" in stages:
         yield "The external sites had no part in shaping any model; the final models were applied to them unchanged."
     if "apparent" in stages:

@@ -119,7 +119,7 @@ def _tuning(spec: ModelSpec, model: ModelResult, overview: Overview) -> Iterator
 def _recalibration(spec: ModelSpec, model: ModelResult, overview: Overview) -> Iterator[str]:
     if spec.recalibrate == "isotonic":
         yield "Output was recalibrated by isotonic regression on the risk groups that the training sites released."
-    elif spec.recalibrate:
+    elif spec.recalibrate in ("intercept", "platt"):
         how = "by Platt scaling" if spec.recalibrate == "platt" else "in the intercept"
         inner = "" if isinstance(spec, PublishedSpec) else f", on predictions from {_inner(overview)}"
         yield f"Output was calibrated {how} at the training sites{inner}."

@@ -41,8 +41,9 @@ def _kind(model: ModelResult) -> str:
     equation = model.saved.equation.kind
     kind = _KINDS.get(equation, equation)
     if model.kind == "published":
-        return f"Existing {kind}, {'updated' if model.learns else 'unchanged'}"
-    return capitalised(kind)
+        changed = model.learns and not (model.update and model.update.method == "original")
+        return f"Existing {kind}, {'updated' if changed else 'unchanged'}"
+    return capitalised(kind) + (", added to an existing model" if model.offset else "")
 
 
 def variables_of(model: ModelResult) -> list[str]:
