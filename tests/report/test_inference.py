@@ -22,7 +22,7 @@ def test_a_splines_terms_have_no_ratio_and_an_interaction_is_named(dose_models):
     row, text = row_of(dose_models, "Effects of", "Age × smoker", "spline")
     value = dose_models.results.models["spline"].coefficients["age:smoker"]
     assert row[1] == "interaction" and row[2].startswith(f"{np.exp(value):.2f} (") and "where the other is 0" in text
-    assert "Dose (spline with 4 knots); age; smoker; age × smoker" in dose_models.table("The models")[0][1][2]
+    assert "Dose (spline with 4 knots); age; smoker; age × smoker" in dose_models.table("Table 2. The models")[0][1][2]
 
 
 def test_tests_and_univariable_effects(dose_models):

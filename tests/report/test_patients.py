@@ -38,7 +38,7 @@ def test_an_imputed_study_says_what_was_missing_and_how_it_was_handled(tmp_path)
     assert rows[1:] == [["Age", "40", "40", "20"], ["Smoker", "0", "0", "100"]] and "c imputed smoker from" in note
     methods = report.section("methods").text
     assert "20 times, by chained equations" in methods and "complete cases" not in report.html
-    assert "c has few or no values of smoker" in report.section("conclusion").text
+    assert "c: few or no patients have a value of smoker" in report.section("conclusion").text
     largest = max(report.results.models["m"].missing_information.values())
     assert f"up to {largest:.0%} of an effect's variance" in report.table("Effects of")[1]
 

@@ -1,6 +1,7 @@
 """What limits the meaning of a study's results, in plain words."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from fedntcp_common.io.lists import listed, some
 from fedntcp_common.io.words import counted
@@ -13,7 +14,7 @@ from fedntcp_common.statistics.sample_size import ASSUMED_R2_SHARE, development_
 from fedntcp_common.study.exclusions import ExclusionReason
 from fedntcp_common.study.study_file import Study
 from fedntcp_common.study.toxicity import ToxicityStudy
-from fedntcp_server.results import Caution, ModelResult, Results
+from fedntcp_server.results import Caution, ModelResult, Results, SiteResult
 
 SITE_EFFECT_CRAMERS_V = 0.3
 EVENTS_FOR_VALIDATION = 100
@@ -53,35 +54,39 @@ def _about_sites(results: Results) -> Iterator[Caution]:
             f"Precise results need at least {EVENTS_FOR_VALIDATION}, so read the confidence intervals as well as the "
             "estimates.",
         )
-    for reason in dict.fromkeys(site.reason for site in results.sites.values() if site.reason):
-        names = listed(name for name, site in results.sites.items() if site.reason == reason)
-        yield Caution(topic="sites", text=f"{names}: {reason}")
+    names: dict[tuple[Literal["sites", "data"], str], list[str]] = {}
     for name, site in results.sites.items():
-        if site.borrows:
-            text = (
-                f"{name} has few or no values of {some(site.borrows)}, so they were imputed from the other sites' "
-                "data. This assumes that its patients are like theirs, and its results say nothing of that variable."
-            )
-            yield Caution(topic="data", text=text)
-        if site.joins_grades:
-            text = (
-                f"{name}: few of its patients have one of the grades. To protect them, the models were fitted with "
-                "that grade and its neighbour as one at this site."
-            )
-            yield Caution(topic="data", text=text)
-        if site.not_checked_by_phantom:
-            text = (
-                f"{name}: {some(site.not_checked_by_phantom)} came from the site's own table, so fedntcp could not "
-                "check that the site computes dose metrics as the others do."
-            )
-            yield Caution(topic="data", text=text)
-        if site.status == "full" and site.summed_fractions != 0:
-            count = site.summed_fractions or f"fewer than {site.min_count}"
-            yield Caution(
-                topic="data",
-                text=f"{name}: for {count} of the patients, EQD2 is approximate. Their plan has several "
-                "fraction groups, whose numbers of fractions were added together.",
-            )
+        for found in _about_site(site):
+            names.setdefault(found, []).append(name)
+    yield from (Caution(topic=topic, text=f"{listed(own)}: {text}") for (topic, text), own in names.items())
+
+
+def _about_site(site: SiteResult) -> Iterator[tuple[Literal["sites", "data"], str]]:
+    """Sites with the same text share one caution."""
+    if site.reason:
+        yield "sites", site.reason
+    texts = []
+    if site.borrows:
+        texts.append(
+            f"few or no patients have a value of {some(site.borrows)}, so it was imputed from the other sites' data. "
+            "This assumes that the sites are alike in it."
+        )
+    if site.joins_grades:
+        texts.append(
+            "few patients have one of the grades. To protect them, the fits there counted that grade and its "
+            "neighbour as one."
+        )
+    if site.not_checked_by_phantom:
+        texts.append(
+            f"{some(site.not_checked_by_phantom)} came from a table, so fedntcp could not check that all sites "
+            "compute these in the same way."
+        )
+    if site.status == "full" and site.summed_fractions != 0:
+        texts.append(
+            f"for {site.summed_fractions or f'fewer than {site.min_count}'} of the patients, EQD2 is approximate. "
+            "Their plan has several fraction groups, whose numbers of fractions were added together."
+        )
+    yield from (("data", text) for text in texts)
 
 
 def _about_losses(results: Results) -> Iterator[Caution]:

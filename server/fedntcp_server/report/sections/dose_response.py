@@ -36,7 +36,7 @@ _BAND = "Shading is the 95% confidence band."
 _GROUPS = (
     "Points are the observed event rates, with 95% intervals, of validation patients, grouped by predicted risk. Each "
     "group is placed at the dose that gives the typical patient the group's mean risk, so it is adjusted for the other "
-    "predictors. A group whose risk the curve does not reach is not shown."
+    "predictors. A group is not shown if no dose, or more than one, gives its risk."
 )
 
 
@@ -126,16 +126,27 @@ def _groups(overview: Overview, name: str) -> Sequence[CalibrationGroup]:
     return max(scored, key=lambda metrics: (bool(metrics.groups), metrics.n or 0)).groups or () if scored else ()
 
 
+def _dose_for(curve: _Curve, risk: float) -> float | None:
+    """None unless the curve has this risk at exactly one dose."""
+    crossings = np.flatnonzero(np.diff(curve.risk > risk))
+    if len(crossings) != 1:
+        return None
+    (low, high), (start, end) = (own[crossings[0] : crossings[0] + 2] for own in (curve.risk, curve.dose))
+    return float(start + (end - start) * (risk - low) / (high - low))
+
+
 def _plot(overview: Overview, name: str, curve: _Curve, style: Style) -> Plot:
     model = overview.results.models[name]
     band = curve.band and (curve.band[0].tolist(), curve.band[1].tolist())
     series = [Series(curve.dose.tolist(), curve.risk.tolist(), style, interval=band)]
-    order = np.argsort(curve.risk)
-    groups = [group for group in _groups(overview, name) if curve.risk.min() <= group.mean_risk <= curve.risk.max()]
-    if groups and abs(np.sign(np.diff(curve.risk)).sum()) == _POINTS - 1:  # only a monotone curve has one such dose
-        doses = np.interp([group.mean_risk for group in groups], curve.risk[order], curve.dose[order]).tolist()
-        lower, upper = zip(*(group.observed_ci for group in groups), strict=True)
-        series.append(Series(doses, [group.observed for group in groups], INK, interval=(lower, upper), kind="points"))
+    points = [
+        (dose, group.observed, *group.observed_ci)
+        for group in _groups(overview, name)
+        if (dose := _dose_for(curve, group.mean_risk)) is not None
+    ]
+    if points:
+        doses, observed, lower, upper = zip(*points, strict=True)
+        series.append(Series(doses, observed, INK, interval=(lower, upper), kind="points"))
     x = Axis(overview.labels.heading(curve.variable, model.dose), curve.dose[0], curve.dose[-1])
     by = f" by {overview.labels.horizon}" if overview.labels.horizon else ""
     top = max(value for own in series for value in (own.interval[1] if own.interval else own.y))

@@ -32,13 +32,9 @@ def criteria(overview: Overview) -> list[str]:
     return [own.replace(">=", " ≥ ").replace("<=", " ≤ ") for own in overview.results.settings.include]
 
 
-def _members(overview: Overview) -> dict[str, list[str]]:
-    return dict(overview.results.study.get("site_groups", {}))
-
-
 def groups(overview: Overview) -> str:
     """Which hospitals took part as one site."""
-    found = _members(overview)
+    found = {name: site.members for name, site in overview.results.sites.items() if site.members}
     return sentences(
         *(f"The hospitals {some(own)} took part as one site, {quoted(name)}." for name, own in found.items())
     )
@@ -135,7 +131,7 @@ def _sites(overview: Overview) -> Table:
     for name, site in results.sites.items():
         first = site.ineligible if results.settings.include else assessed(site)
         before = (count_cell(n, site.reason or why_withheld(site)) for n in (first, site.excluded))
-        group = f"A group of {listed(members)}." if (members := _members(overview).get(name)) else ""
+        group = f"A group of {listed(site.members)}." if site.members else ""
         about = sentences(group, "Its data are synthetic." if site.synthetic and mixed else "")
         label = Noted(name, about) if about else name
         rows.append(

@@ -62,10 +62,11 @@ def predictors_in_words(labels: Labels, terms: Sequence[str], most: int) -> str:
 
 
 def _predictors(labels: Labels, model: ModelResult) -> str:
-    factors = [parse_term(term).factors for term in model.saved.equation.terms()]
+    dropped = [term for term, value in (model.coefficients or {}).items() if model.lasso and value == 0]
+    factors = [parse_term(term).factors for term in model.saved.equation.terms() if term not in dropped]
     splines = {own.name: replace(own, column=0).text for term in factors for own in term if own.column}
     products = dict.fromkeys(":".join(own.name for own in term) for term in factors if term[1:])
-    names = [splines.get(name, name) for name in variables_of(model)]
+    names = [splines.get(name, name) for name in dict.fromkeys(own.name for term in factors for own in term)]
     parts = [predictors_in_words(labels, [*names, *products], _MOST_IN_SUMMARY)]
     if model.saved.equation.maps():
         parts.insert(0, "the 3D dose distribution")

@@ -36,7 +36,7 @@ def conclusion(overview: Overview) -> Iterator[Block]:
     else:
         first = "No site that could train a model has enough patients to report its events."
     problems = {
-        "too few events or non-events to take part alone, and must be grouped (site_groups)": survey.sites_to_group,
+        "too few events or non-events to take part alone, and must be listed under site_groups": survey.sites_to_group,
         "no eligible patient with an outcome": survey.sites_without_patients,
     }
     found = [f"{some(own)} {'have' if own[1:] else 'has'} {text}" for text, own in problems.items() if own]
