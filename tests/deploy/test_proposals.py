@@ -4,11 +4,14 @@ import re
 from types import SimpleNamespace
 
 import pytest
+from urllib3.exceptions import ConnectTimeoutError, ProxyError
 
 from deploy.hospitals import PROPOSAL, SITES, STUDY, finish, held_mid_study, release, wait_for_text, wait_until
 from deploy.studies import member_of, server, state_of
 from fedntcp_client.deployment import inbox as inbox_module
+from fedntcp_client.deployment.connection import Connection
 from fedntcp_client.deployment.contact import Contact
+from fedntcp_client.deployment.daemon import SiteDaemon
 from fedntcp_client.deployment.inbox import Inbox
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import digest
@@ -56,7 +59,7 @@ def test_a_site_lists_and_approves_without_a_file_and_phones_only_for_new_keys(f
         with pytest.raises(InputError, match="Nothing was changed"):
             at_site(federation, "approve", "xerostomia", answer="\n")
         assert federation.events("north", "approved") == []
-        assert "by phone with the coordinator, south, west" in at_site(federation, "approve", "xerostomia")
+        assert "by phone: the coordinator, south, west. Has each" in at_site(federation, "approve", "xerostomia")
         assert "xerostomia: approved. No proposal waits" in at_site(federation, "approve")
 
         propose(federation, named("pair"), "--site", "north", "--site", "west")
@@ -73,7 +76,9 @@ def test_a_site_lists_and_approves_without_a_file_and_phones_only_for_new_keys(f
     assert "no call is needed" in screen
     assert "NEW" not in screen
     assert len(federation.events("north", "approved")) == 3
-    with pytest.raises(InputError, match=r"neither a file nor a study.*'xerostomia'"):
+    with pytest.raises(InputError, match="server could not be reached"):
+        at_site(federation, "approve", "xerostoma")
+    with server(federation), pytest.raises(InputError, match=r"neither a file nor a study.*'xerostomia'"):
         at_site(federation, "approve", "xerostoma")
 
 
@@ -210,6 +215,30 @@ def test_status_shows_a_site_whose_round_or_transfer_has_stalled(approved, monke
         assert "south online no reply for 11 min west" in after(660)
         monkeypatch.setattr(host.transfers, "stalled", lambda: ["south"])
         assert "south stalled no reply for 11 min: a message is stuck on the line" in after(1)
+
+
+@pytest.mark.parametrize(
+    ("cause", "has_met", "warns"),
+    [
+        (ConnectTimeoutError("timed out"), False, True),
+        (ConnectTimeoutError("timed out"), True, False),
+        (ProxyError("", OSError("Tunnel connection failed: 503 Service Unavailable")), True, False),
+        (ProxyError("", OSError("Tunnel connection failed: 407 Proxy Authentication Required")), True, True),
+    ],
+)
+def test_a_daemon_blames_the_network_only_if_an_absent_server_does_not_explain_it(
+    approved, caplog, cause, has_met, warns
+):
+    member = member_of(approved)
+    if has_met:
+        with server(approved):
+            Contact(member).keep_in_step()
+    caplog.clear()
+    with caplog.at_level("INFO"):
+        SiteDaemon(member)._tell_of(Connection(member.invitation())._explained(cause))
+    assert [(own.levelname, "usual between studies" in own.message) for own in caplog.records] == [
+        ("WARNING", False) if warns else ("INFO", True)
+    ]
 
 
 @pytest.mark.slow

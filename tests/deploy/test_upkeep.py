@@ -140,7 +140,7 @@ def test_with_new_keys_a_site_keeps_its_ledger_and_its_memory_and_takes_part_aga
         screens = [finished.command(site, "site", "approve", "site.toml", "xerostomia") for site in SITES]
         assert "no call is needed" in screens[0]
         assert "north (KEY CHANGED" in screens[1]
-        assert "by phone with north, and" in screens[1]
+        assert "to compare by phone: north." in screens[1]
         assert run(finished, greetings) == finished.coefficients
         assert (greetings.warnings(), failures(finished)) == ([], {})
     finished.assert_same_as_simulation()

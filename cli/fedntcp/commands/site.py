@@ -116,7 +116,7 @@ def approve(
         bool, typer.Option("--full", help="Also list every setting, every field that can leave, and every known risk.")
     ] = False,
 ) -> None:
-    """List the proposed studies. Or review one and what can leave this site, and consent to it."""
+    """Review a study and consent to it, or list those that wait."""
     from fedntcp.commands.console import progress_bars, show_cohort
     from fedntcp_client.deployment.approval_screen import approval_screen
     from fedntcp_client.deployment.contact import consult_coordinator
@@ -145,7 +145,8 @@ def approve(
         question = "Is that the coordinator's fingerprint, and do you approve?"
     elif new := member.new_keys_in(proposal):
         typer.echo(f"The coordinator's invitation: {proposal.invitation}")
-        question = f"Have you compared the new keys by phone with {listed_briefly(new)}, and do you approve?"
+        typer.echo(f"New keys, to compare by phone: {listed_briefly(new)}.")
+        question = "Has each of them confirmed its fingerprint, and do you approve?"
     else:
         question = "It came from the coordinator's server and has no new key, so no call is needed. Do you approve?"
     confirm(question, proposal.fingerprint, fingerprint)

@@ -70,8 +70,13 @@ class Inbox:
         wanted = str(study)
         if study.is_file() or study.suffix == ".proposal" or len(study.parts) > 1 or not self._member.has_joined():
             return study
-        self.refresh()
+        reached = self.refresh()
         found = [offer for offer in self.offers() if wanted in (offer.name, spoken(offer.digest))]
+        if not found and not reached:
+            raise InputError(
+                f"'{wanted}' is neither a file nor a proposal that this site has fetched, and the coordinator's "
+                "server could not be reached. Ask whether it is running, or ask for the proposal's file."
+            )
         if not found:
             raise InputError(
                 f"'{wanted}' is neither a file nor a study that is proposed to this site. "

@@ -51,7 +51,6 @@ class Watch:
         consent = Consent(self._host, proposal, self._sites)
         self._host.status.running = True
         while (missing := consent.missing()) or self._refusals:
-            self._asked_at = time.time()
             self._look(missing)
             consent.ask()
             self._greetings.report(self._host.status)
@@ -137,8 +136,10 @@ class Watch:
     def _note_slow(self, owing: Sequence[str]) -> None:
         status, waited_s = self._host.status, time.time() - self._asked_at
         stalled = {}
-        if waited_s > max(_STUCK_S, _STUCK_RATIO * self._longest_round_s):
-            stalled = dict.fromkeys(owing, "this round takes far longer than any before")
+        if self._round and waited_s > max(_STUCK_S, _STUCK_RATIO * self._longest_round_s):
+            stalled = dict.fromkeys(
+                owing, "this round takes far longer than any before, though the site may still be at work"
+            )
         for site in stalled.keys() - status.stalled.keys():
             log.warning("Site '%s' may have stalled: %s. If this lasts, ask the site for its log.", site, stalled[site])
         cut_off = [site for site in self._host.transfers.stalled() if site in owing]
