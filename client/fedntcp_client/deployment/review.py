@@ -70,7 +70,7 @@ def cohort_to_review(member: Membership, proposal: Proposal, progress: Progress 
 
 def approve_proposal(member: Membership, proposal: Proposal, cohort: Cohort) -> None:
     approval = member.approvals.approve(proposal.study, cohort, proposal.roster)
-    if status_of(cohort, approval.privacy, proposal.study.trains_at(approval.site)) == "declined":
+    if status_of(cohort, approval.privacy, proposal.study, approval.site) == "declined":
         _note(member, proposal, Obstacle.TOO_FEW)  # the study's first round would tell the same
 
 
