@@ -163,3 +163,16 @@ def test_a_crash_while_the_keys_change_leaves_a_ledger_that_verifies(approved, m
     assert "The ledger is intact" in at_north(approved, "ledger")
     at_north(approved, "rotate-keys")
     assert "The ledger is intact" in at_north(approved, "ledger")
+
+
+def test_with_a_new_key_at_the_coordinator_approvals_hold_and_the_next_one_needs_a_call(finished):
+    finished.command("coordinator", "server", "init", "test", "--address", finished.address, "--replace")
+    with server(finished) as greetings:
+        assert "is not the coordinator's" in failures(finished)["TLS"]
+        for site in SITES:
+            finished.command(site, "site", "init", "site.toml", "../coordinator/test.invitation.toml")
+        assert run(finished, greetings) == finished.coefficients
+        assert at_north(finished, "approve") == "No proposal waits for approval."
+        (finished.folder / "coordinator" / "study.toml").write_text(STUDY.replace(', "age"', ""))
+        finished.command("coordinator", "server", "propose", "study.toml")
+        assert "to compare by phone: the coordinator." in at_north(finished, "approve")
