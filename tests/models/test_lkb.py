@@ -16,6 +16,7 @@ from fedntcp_common.procedures.lkb import LkbSearch
 from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import LkbStart
+from fedntcp_server.training.lkb import risk_covariance
 from models.pooled import refusal
 
 PHYSICAL = '[table]\ndose = "physical"\n'
@@ -112,11 +113,18 @@ def test_the_intervals_cover_the_truth(thyroid):
         end = search(outcome, final, (name, "upper" if above else "lower"))
         return end is None or (end.parameters[name] > truth[name]) == above
 
+    def share_of_risks_covered(final):
+        td50_gy, m, n = final.parameters.values()
+        probits = ((geud_gy := geud(dvhs, n)) / td50_gy - 1) / m
+        errors = risk_covariance(spec, final).standard_errors(np.c_[geud_gy / (m * td50_gy**2), probits / m])
+        return np.mean(np.abs(probits - true_probits) < 1.96 * errors)
+
+    true_probits = (geud(dvhs, truth["n"]) / truth["td50_gy"] - 1) / truth["m"]
     for _ in range(400):
         final = search(outcome := simulated(dvhs, rng, **truth))
-        covered.append([covers(outcome, final, name) for name in truth])
+        covered.append([*(covers(outcome, final, name) for name in truth), share_of_risks_covered(final)])
     print(np.mean(covered, axis=0))
-    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 3, abs=0.03)
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 4, abs=0.03)
 
 
 @pytest.mark.parametrize("body", [lkb("m", "Parotid_Each"), lkb("m", "Rectum.Dmean")])

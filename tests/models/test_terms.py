@@ -125,6 +125,19 @@ def test_univariable_effects_equal_the_pooled_fits(tmp_path):
         assert found == pytest.approx((point[1], errors[1], 2 * gain), abs=1e-6)
 
 
+def test_a_univariable_effect_that_would_give_a_small_count_is_withheld(tmp_path):
+    table = every_family(SIZES)
+    few = (table.outcome == 0) & (table.index < 60) | table.index.isin(table.index[table.outcome == 1][:2])
+    table = table.assign(rare=few * 1, stage=np.where(few, "I", np.where(table.index % 2, "II", "III")))
+    body = (
+        STAGE + logistic("m", ["dose", "rare"], "univariable = true") + logistic("n", ["stage"], "univariable = true")
+    )
+    models = run(tmp_path, table, body)[0]["models"]
+    dose, rare, stage = models["m"]["univariable"] + models["n"]["univariable"]
+    assert dose["coefficients"] and not (rare["coefficients"] or stage["coefficients"])
+    assert "small count" in rare["reason"] and "small count" in stage["reason"]
+
+
 def test_a_value_that_most_patients_share_takes_one_knot():
     values, counts = np.arange(101.0), np.r_[300, np.ones(100)]
     knots = knots_at_quantiles(values, counts, 4, 25.0, 5)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from federations import fixed, logistic, made_up_cohort, run, timed
-from models.pooled import logistic_fit, refusal
+from models.pooled import every_family, logistic_fit, refusal
 
 CLOSED = 'recalibrate = "closed test"'
 MODELS = {
@@ -77,6 +77,23 @@ def test_the_closed_test_works_with_imputation(tmp_path, table):
     )
     models = run(tmp_path, table, body)[0]["models"]
     assert [own["update"]["method"] for own in models.values()] == list(MODELS)
+
+
+def test_the_intervals_of_a_recalibration_allow_for_censoring(tmp_path):
+    table = every_family({"a": 900})
+    ends = np.random.default_rng(5).uniform(0, 3.6, len(table))
+    table = table.assign(years=np.minimum(table.years, ends), status=table.status * (table.years < ends))
+    body = fixed(tmp_path, "m", 1, 0.1, -0.07, 'recalibrate = "platt"')
+    update = run(tmp_path, table, body, outcome=timed())[0]["models"]["m"]["update"]
+    years, event = table.years.to_numpy(), ((table.status == 1) & (table.years <= 3)).to_numpy()
+    hazards = (table.status == 0).to_numpy() / (years >= years[:, None]).sum(axis=1)
+    uncensored = np.prod(1 - hazards * (years < np.minimum(years, 3)[:, None]), axis=1)
+    weights, design = (event | (years > 3)) / uncensored, np.c_[np.ones(900), 1 + 0.1 * table.dose - 0.07 * table.age]
+    risks = expit(design @ [update["intercept"], update["slope"]])
+    bread = np.linalg.inv(design.T * (weights * risks * (1 - risks)) @ design)
+    errors = np.sqrt(np.diag(bread @ (design.T * (weights * (event - risks)) ** 2) @ design @ bread))
+    assert np.diff([update["intercept_ci"], update["slope_ci"]]).ravel() == pytest.approx(3.92 * errors, rel=0.05)
+    assert (errors > 1.2 * np.sqrt(bread.diagonal())).all()
 
 
 def test_the_closed_test_is_refused_where_it_has_no_meaning(tmp_path):

@@ -56,7 +56,7 @@ def swapped(totals, earlier):
     return changed(totals, words=words)
 
 
-def starting(model, role, then=lambda start: True, **fields):
+def starting(model, role, /, then=lambda start: True, **fields):
     """The first such start of a fit, with other choices."""
 
     def own(request):

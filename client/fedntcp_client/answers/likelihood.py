@@ -26,13 +26,15 @@ from fedntcp_common.protocol.requests.likelihood import (
     LikelihoodSums,
     Trend,
     TrendSums,
+    WeightedSpread,
+    WeightedSpreadSums,
 )
 from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.statistics.newton import Likelihood, likelihood
 from fedntcp_common.statistics.penalised import Firth
-from fedntcp_common.statistics.rounding import rounded
+from fedntcp_common.statistics.rounding import rounded, rounded_total
 from fedntcp_common.statistics.splines import knot_decimals, knots_at_quantiles
 from fedntcp_common.variables.inputs import Inputs
 
@@ -113,6 +115,18 @@ def _trend(request: Trend, site: Participation) -> TrendSums:
         score=rounded(score, np.sqrt(np.abs(_unexplained(information, request.columns)))),
         information=information[request.columns :],
     )
+
+
+@answer.register
+def _weighted_spread(request: WeightedSpread, site: Participation) -> WeightedSpreadSums:
+    followed = site.fits.at_maximum(request.model, request.part, "recalibration")
+    if not isinstance(followed, FollowedRecalibration) or request.part != site.run.parts.all_training:
+        raise DepartureError("it asked for the intervals of a recalibration that the study does not need")
+    basis = followed.recalibrating.basis
+    scores, judged = recalibration_scores(request.model, request.part, followed.start.scores, site)
+    risks = expit(basis.offset(scores) + basis.design(scores) @ followed.fit.coefficients)
+    squares, centred = (judged.weight * (judged.event - risks)) ** 2, (scores - basis.centre) / basis.scale
+    return WeightedSpreadSums(products=np.array([rounded_total(squares * centred**power) for power in range(3)]))
 
 
 @answer.register

@@ -24,7 +24,10 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
     usual_values = (0, 1, modes[..., None])  # the sites' own totals are known, so "one site and a few" is rare too
     outcome = site.outcome[rows.index]
     groups = (~outcome, outcome) if request.by_outcome else (True,)
-    differing = ((values != usual).any(axis=1) for usual in usual_values)
+    differing = [(values != usual).any(axis=1) for usual in usual_values]
+    if request.first_levels:
+        terms = [parse_term(term) for term in inputs.terms]
+        differing.append(np.array([_in_first_level(term, terms, values) for term in terms]))
     counts = [(own & group).sum(axis=1) for own in differing for group in groups]
     singled_out = np.zeros((len(inputs.terms), request.groups), np.int64)
     for own, term in zip(singled_out, map(parse_term, inputs.terms), strict=True):
@@ -63,9 +66,7 @@ def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
         later = slice(index + 1, None)
         cells[index, later] = (values[later] != own).any(axis=1).sum(axis=1)
         cells[later, index] = (values[later] != 1 - own).any(axis=1).sum(axis=1)
-        if term.is_indicator:
-            levels = values[[other.is_indicator and other.name == term.name for other in terms]]
-            cells[index, index] = (~levels.any(axis=0)).any(axis=0).sum()
+        cells[index, index] = _in_first_level(term, terms, values).sum()
     return Counts(cells=cells.reshape(-1, 1))
 
 
@@ -73,6 +74,14 @@ def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
 def _terms_lack_ties(request: TermsLackTies, site: Participation) -> Counts:
     _, shares = _recorded(request.part, site).columns.modes(request.inputs)
     return Counts(cells=((shares > TIED_SHARE) & (shares < 1)).sum(axis=1, keepdims=True))
+
+
+def _in_first_level(term: Term, terms: list[Term], values: Floats) -> Bools:
+    """Nobody is, unless the term is an indicator."""
+    if not term.is_indicator:
+        return np.zeros(values.shape[2], bool)
+    levels = values[[other.is_indicator and other.name == term.name for other in terms]]
+    return np.asarray((~levels.any(axis=0)).any(axis=0))
 
 
 def _recorded(part: Part, site: Participation) -> Rows:

@@ -86,7 +86,7 @@ def _check_validation(request: Score, site: Participation) -> str:
             raise DepartureError(_WRONG_PART)
         models = _trained(request.model, training, scorer.model, site)
         if repeats:
-            everyone = _event_rate(pool, site)
+            everyone = _training_rate(request.model, site)
             _require(scorer.model, (for_fold(own, rate, everyone) for own, rate in models if rate))
         else:
             _require(scorer.model, (own for own, _ in models))
@@ -163,6 +163,15 @@ def _result(model: str, part: Part, site: Participation, *purpose: str | float) 
         with suppress(DepartureError):  # a fit that a later one replaced has no baseline
             if fitted := followed.model() if isinstance(followed, FollowedLkb) else site.fits.model(followed):
                 yield fitted, EventRate(followed.scaling.events, followed.scaling.patients)
+
+
+def _training_rate(model: str, site: Participation) -> EventRate:
+    """A published model knows only the patients that it was recalibrated on, who may be weighted for censoring."""
+    everyone = site.run.parts.all_training
+    final = site.fits.at_maximum(model, everyone, "recalibration")
+    if isinstance(final, FollowedRecalibration) and not final.recalibrating.learned:
+        return EventRate(final.recalibrating.events, final.recalibrating.patients)
+    return _event_rate(everyone, site)
 
 
 def _event_rate(pool: Part, site: Participation) -> EventRate:

@@ -13,6 +13,7 @@ from fedntcp_client.study.fits import FollowedLkb
 from fedntcp_client.study.participation import Participation
 from fedntcp_client.study.replay import replayed
 from fedntcp_common.models.regression import RegressionSpec
+from fedntcp_common.procedures.comparisons import univariable_check
 from fedntcp_common.procedures.term_checks import rare_terms
 from fedntcp_common.protocol.requests.base import Request
 from fedntcp_common.protocol.requests.ranks import Column, RankMoments, RankTable
@@ -36,8 +37,17 @@ for _check in (check_score, check_loss, check_vouching):
 @check.register
 def _of_terms(request: TermsAreSparse | TermsAreClose | TermsLackTies, site: Participation) -> None:
     """With knots or exponents of its own, the coordinator could search for a patient's value."""
-    by_outcome = isinstance(request, TermsAreSparse) and (request.by_outcome or request.below)
-    if by_outcome or not any(_holds(own, request.inputs) for own in site.fits.checked_inputs()):
+
+    def is_univariable(model: str) -> bool:
+        return site.fits.spec(model, RegressionSpec).univariable and request == univariable_check(
+            site.fits.term_checks(model)
+        )
+
+    if isinstance(request, TermsAreSparse) and (request.by_outcome or request.below or request.first_levels):
+        needed = _for_any(is_univariable, site.study.models)
+    else:
+        needed = any(_holds(own, request.inputs) for own in site.fits.checked_inputs())
+    if not needed:
         raise DepartureError("it asked for a check of rare terms that the study does not need")
 
 

@@ -277,13 +277,13 @@ class Fits:
     def _lkb(self, start: LkbStart) -> FollowedLkb:
         spec, everyone = self.spec(start.model, LkbSpec), self._run.parts.all_training
         terms, final = self.inputs(start.model).terms, None
-        scaling = self.scaling(start.model, start.part, terms, terms)
         if start.limit and (start.part != everyone or (spec.n and start.limit[0] == "n")):
             raise DepartureError(_NOT_NEEDED)
         if start.limit or start.part != everyone:
             if not (isinstance(own := self.at_maximum(start.model, everyone, "final"), FollowedLkb) and own.model()):
                 raise DepartureError(_NOT_NEEDED)
             final = own.fit.found
+        scaling = self.scaling(start.model, start.part, terms, terms)
         self._once(start, *(start.limit or ("final",)))
         return FollowedLkb(start, LkbSearch.of(start, spec, scaling, final), spec, scaling)
 
@@ -361,7 +361,7 @@ class Fits:
         everyone, variables = self._run.parts.all_training, self._run.study.all_variables
         listed: list[tuple[str, ...]] = []
         if start.role == "univariable" and spec.univariable:
-            listed = [(), *alone(spec, variables, self.term_checks(start.model).usable.inputs.terms).values()]
+            listed = [(), *replayed(alone(spec, variables, self.term_checks(start.model))).values()]
         final = self.at_maximum(start.model, everyone, "final")
         if start.role == "test" and isinstance(final, FollowedRegression):
             inputs = final.scaling.inputs

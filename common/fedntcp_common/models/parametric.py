@@ -63,7 +63,7 @@ class LkbSpec(ModelSpec):
         yield "A Lyman-Kutcher-Burman model."
         yield f"{fitted} were fitted by maximum likelihood, from the sites' summed derivatives."
         if not self.n:
-            yield f"The search for n went from {N_RANGE[0]:g} to {N_RANGE[1]:g}. Intervals of risks take n as known."
+            yield f"The search for n went from {N_RANGE[0]:g} to {N_RANGE[1]:g}."
         yield "The intervals of its parameters are profile-likelihood intervals."
 
     def requests_per_fit(self, terms: int, inner_folds: int) -> Counter[str]:

@@ -219,6 +219,7 @@ class RegressionSpec(PredictorSpec):
 
     def requests_per_study(self, terms: int) -> Counter[str]:
         requests = super().requests_per_study(terms) + Counter(likelihood=1, trend=1)
+        requests += times(self.univariable, {"terms_are_sparse": 1})
         if self.max_correlation:
             requests += Counter(histogram=terms * (1 + MAX_ZOOMS), count_bins=terms)
         for_knots = TERM_CHECK_REQUESTS + screening_requests(1) + Counter(histogram=1 + MAX_ZOOMS, knots=1)

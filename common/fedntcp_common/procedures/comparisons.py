@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from fedntcp_common.models.regression import RegressionSpec
+from fedntcp_common.procedures.term_checks import TermChecks, sparse_terms
+from fedntcp_common.protocol.requests.sparseness import TermsAreSparse
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.terms import parse_term
 
@@ -33,9 +35,20 @@ def reductions(spec: RegressionSpec, variables: Mapping[str, Variable], terms: t
         yield Reduction("added to offset", None, terms)
 
 
-def alone(
-    spec: RegressionSpec, variables: Mapping[str, Variable], usable: tuple[str, ...]
+def univariable_check(term_checks: TermChecks) -> TermsAreSparse:
+    """The fit of one 0/1 term spells out its table by outcome, so that table must have no small count."""
+    return TermsAreSparse(
+        part=term_checks.all_training, inputs=term_checks.usable.inputs, by_outcome=True, first_levels=True
+    )
+
+
+async def alone(
+    spec: RegressionSpec, variables: Mapping[str, Variable], term_checks: TermChecks
 ) -> dict[str, tuple[str, ...]]:
-    """The terms of each univariable fit. An interaction has no meaning by itself."""
-    each = spec.terms_by_predictor(variables).items() if spec.univariable else ()
-    return {name: tuple(term for term in own if term in usable) for name, own in each if not parse_term(own[0]).times}
+    """The terms of each univariable fit; none where it is withheld. An interaction has no meaning by itself."""
+    sparse = await sparse_terms(term_checks.totals, univariable_check(term_checks))
+    return {
+        name: tuple(term for term in own if term not in term_checks.rare and sparse.isdisjoint(own))
+        for name, own in spec.terms_by_predictor(variables).items()
+        if not parse_term(own[0]).times
+    }

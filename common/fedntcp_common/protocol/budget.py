@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fedntcp_common.models.base import times, trusting_models
+from fedntcp_common.models.published import PublishedSpec
 from fedntcp_common.models.regression import RegressionSpec
 from fedntcp_common.protocol.requests.cohort_table import MAX_MERGES
 from fedntcp_common.protocol.requests.risk_groups import POOLED_GROUP_COUNTS
@@ -96,6 +97,8 @@ def request_budget(study: Study, site: str, sites: int) -> Counter[str]:
             budget += times(bool(study.needs.imputed), {"few_are_missing": 2, "score_spread": 2})
             if study.needs.imputed and isinstance(spec, RegressionSpec) and spec.univariable:
                 budget += times(len(spec.names), {"few_are_missing": 1, "score_spread": 1})
+            if study.endpoint.horizon and isinstance(spec, PublishedSpec) and spec.learns:
+                budget["weighted_spread"] += 1
             if inputs.maps:
                 per_fit += _PER_NETWORK
             if spec.ends_in_recalibration:

@@ -94,8 +94,7 @@ def _compare(finals: _Finals, name: str, smaller_name: str) -> None:
 async def univariable_effects(spec: RegressionSpec, fitter: Fitter, consortium: Consortium) -> list[UnivariableEffect]:
     """In all training patients, and with no offset and no penalty but Firth's."""
     term_checks = fitter.design.term_checks
-    if not (each := alone(spec, consortium.study.all_variables, term_checks.usable.inputs.terms)):
-        return []
+    each = await alone(spec, consortium.study.all_variables, term_checks)
     scaling = await term_checks.screened(fitter.part, term_checks.usable.inputs)
     empty, fits = await both(
         attempt(fitter(scaling.only(()), "univariable")),
@@ -105,7 +104,7 @@ async def univariable_effects(spec: RegressionSpec, fitter: Fitter, consortium: 
 
     async def effect(name: str, terms: tuple[str, ...]) -> UnivariableEffect:
         if not isinstance(fit := fit_of.get(name), RegressionFit):
-            reason = f"No estimate: {fit}." if fit else "Withheld: too few patients differ from the rest in it."
+            reason = f"No estimate: {fit}." if fit else "Withheld: it would show a small count of events or non-events."
             return UnivariableEffect(predictor=name, reason=reason)
         covariance, imputed = await covariance_of(consortium, fit)
         errors, tested = standard_errors(fit, covariance), _Tested(fit, covariance, spec.firth or bool(imputed))

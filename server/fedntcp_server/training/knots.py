@@ -23,11 +23,11 @@ async def _knots(spline: Term, dose: DoseConvention, consortium: Consortium) -> 
     federation, part, term = consortium.federation, consortium.all_training, spline.linear.text
     scaling = (await term_checks_of(consortium, Inputs(terms=(term,), dose=dose))).overall
     knots: tuple[float, ...] = ()
-    if (sd := scaling.sds.item()) and len(part.sites) > 1:
+    if (sd := scaling.sds.item()) and consortium.masks(part.sites):
         column = Column(term=term, dose=dose, imputed=bool(consortium.study.needs.imputed))
         found = await distribution(federation, part, column, scaling.means.item(), sd, federation.min_count)
         knots = knots_at_quantiles(found.centres, found.counts, spline.knot_count, sd, federation.min_count)
-    if knots or (sd and len(part.sites) == 1):
+    if knots or (sd and not consortium.masks(part.sites)):
         knots = (await federation.each(Knots(part=part, term=spline.text, dose=dose, knots=knots)))[part.sites[0]].knots
     if not knots:
         raise FitError(

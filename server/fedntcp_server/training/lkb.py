@@ -65,7 +65,7 @@ async def _lkb(spec: LkbSpec, consortium: Consortium) -> Trainer:
                 f"The data do not determine n: its interval reaches an end of the range that was searched, "
                 f"{N_RANGE[0]:g} to {N_RANGE[1]:g}. Do not quote the estimate. Consider a published value of n."
             )
-        return Trained(model, details, covariance=_covariance(final))
+        return Trained(model, details, covariance=risk_covariance(spec, final))
 
     async def train(part: Part) -> Trained:
         if part == everyone:
@@ -94,11 +94,12 @@ def _dose_response(spec: LkbSpec, final: Peak, scaling: Scaling) -> EffectTest:
     return test
 
 
-def _covariance(final: Peak) -> Covariance | None:
-    """At the fitted n, since a saved model sees only that one gEUD."""
-    if final.at.information is None:
+def risk_covariance(spec: LkbSpec, final: Peak) -> Covariance | None:
+    """A saved model sees only the gEUD at the fitted n. So every patient gets the mean variance that fitting n adds."""
+    if (information := final.at.information) is None:
         return None
+    of_probit = np.linalg.inv(information[:2, :2]) + np.diag([0 if spec.n else 1 / information[0, 0], 0])
     a, b, _ = final.point
     derivatives = np.array([[-1 / b, a / b**2], [1 / a**2, 0]])
-    matrix = derivatives @ np.linalg.inv(final.at.information[:2, :2]) @ derivatives.T
+    matrix = derivatives @ of_probit @ derivatives.T
     return Covariance(parameters=("td50_gy", "m"), matrix=tuple(map(tuple, matrix.tolist())))

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from fedntcp_common.models.published import CLOSED_TEST_ALPHA, PublishedSpec
 from fedntcp_common.procedures.fit import Fit, maximise
 from fedntcp_common.procedures.totals import FitError
@@ -53,12 +51,15 @@ async def _published(spec: PublishedSpec, consortium: Consortium) -> Trainer:
         else:
             details.update, details.offset = Update(method="revision", tests=tests), None
             return revised
+        imputed_share = min(max((details.missing_information or {"": 0}).values()), 0.9)
         model, details = updated(original, fit), FitDetails(n=details.n, events=details.events)
         if method == "original":  # it has learned nothing from a fold's event rate, so that must not be corrected
             details.n, details.events = everyone.patients, everyone.events
             details.update = Update(method=method)
         else:
-            details.update = described_update(model.recalibration[-1], fit, np.eye(len(fit.coefficients)))
+            within = fit.newton.covariance
+            covariance = None if within is None else within / (1 - imputed_share)
+            details.update = described_update(model.recalibration[-1], covariance)
         details.update.tests = tests
         return replace(revised, model=model, details=details, covariance=None)
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from fedntcp_common.models.base import ModelSpec
 from fedntcp_common.models.recalibration import IsotonicRecalibration, LinearRecalibration, Recalibration
-from fedntcp_common.procedures.fit import Fit, maximise
+from fedntcp_common.procedures.fit import maximise
 from fedntcp_common.procedures.recalibration import recalibrating_of
 from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
-from fedntcp_common.protocol.requests.likelihood import RecalibrationStart
+from fedntcp_common.protocol.requests.likelihood import RecalibrationStart, WeightedSpread
 from fedntcp_common.protocol.requests.risk_groups import Group, GroupSite
 from fedntcp_common.protocol.requests.scoring import Scorer
 from fedntcp_common.statistics.arrays import Floats
@@ -54,31 +54,34 @@ async def linear_recalibration(
             "the model separates the outcomes perfectly, so it cannot be recalibrated. Remove 'recalibrate'"
         ) from None
     step, details, basis = scored.result(fit), FitDetails(n=scored.patients, events=scored.events), scored.basis
-    if not scored.learned:
-        derivatives = np.array([[1, -basis.centre / basis.scale], [0, 1 / basis.scale]])[
-            : basis.columns, : basis.columns
-        ]
-        details.update = described_update(step, fit, derivatives)
-        if consortium.study.endpoint.horizon:
-            details.update.intercept_ci = details.update.slope_ci = None
-            details.reasons["update"] = (
-                "Patients are weighted for censoring, so the usual intervals would be too narrow."
-            )
-        elif not details.update.intercept_ci:
+    if not scored.learned and part == consortium.all_training:
+        own, covariance = slice(basis.columns), fit.newton.covariance
+        if covariance is None:
             details.reasons["update"] = "No intervals: a site's share of them rests on too few patients."
+        else:
+            if consortium.study.endpoint.horizon:  # patients are weighted for censoring, so it takes a sandwich
+                sums = (await federation.total(WeightedSpread(part=part, model=model))).products
+                covariance = covariance @ np.array([sums[:2], sums[1:]])[own, own] @ covariance
+            derivatives = np.array([[1, -basis.centre / basis.scale], [0, 1 / basis.scale]])[own, own]
+            covariance = derivatives @ covariance @ derivatives.T
+        details.update = described_update(step, covariance)
     return step, details
 
 
-def described_update(step: Recalibration, fit: Fit, derivatives: Floats) -> Update:
-    """`derivatives` are those of the intercept, and of any slope, by the fit's coefficients."""
+def described_update(step: Recalibration, covariance: Floats | None) -> Update:
+    """`covariance` is that of the intercept, and of any slope."""
     assert isinstance(step, LinearRecalibration)
     update = Update(
         method="platt" if step.method == "platt" else "intercept", intercept=step.intercept, slope=step.slope
     )
-    if fit.newton.covariance is not None:
-        reach, *of_slope = (1.959964 * np.sqrt(np.diag(derivatives @ fit.newton.covariance @ derivatives.T))).tolist()
-        update.intercept_ci = step.intercept - reach, step.intercept + reach
-        update.slope_ci = (step.slope - of_slope[0], step.slope + of_slope[0]) if of_slope else None
+    if covariance is not None:
+        update.intercept_ci, *of_slope = (
+            (value - reach, value + reach)
+            for value, reach in zip(
+                (step.intercept, step.slope), 1.959964 * np.sqrt(covariance.diagonal()), strict=False
+            )
+        )
+        update.slope_ci = of_slope[0] if of_slope else None
     return update
 
 

@@ -108,6 +108,7 @@ class _RegressionTrainer:
             covariance = await describe(self.consortium, fit, self.design, self.shared, details)
             if self.with_tests:
                 await add_tests(spec, fitter, fit, covariance, details, self.consortium)
+            if spec.univariable:
                 details.univariable = await univariable_effects(spec, fitter, self.consortium)
         details.log_likelihood, details.lasso = fit.log_likelihood, penalty.lasso or None
         details.offset = fit.fixed_coefficients() or None

@@ -192,6 +192,24 @@ class Trend(SumRequest[TrendSums]):
         return {"score": (self.terms,), "information": (self.terms, self.columns + self.terms)}
 
 
+class WeightedSpreadSums(Reply):
+    """Sums for fitting models: those for the intervals of a recalibration to a time to event."""
+
+    products: Array
+    """The rounded sums of the squared, weighted prediction errors, times 1, the logit and the logit's square."""
+
+
+class WeightedSpread(SumRequest[WeightedSpreadSums]):
+    kind = "weighted_spread"
+    reply = WeightedSpreadSums
+    trains = True
+
+    model: str
+
+    def shapes(self) -> Shapes:
+        return {"products": (3,)}
+
+
 def place_of(model: str, part: Part) -> str:
     """A short name for a model and the patients that it is fitted to."""
     return digest((model + part.model_dump_json()).encode())[:32]

@@ -30,9 +30,11 @@ class TermsAreSparse(SparsenessCheck):
     by_outcome: bool
     below: int | None = Field(default=None, ge=2)
     """What counts as a few, if it is less than `min_count`."""
+    first_levels: bool = Field(default=False, exclude_if=lambda asked: not asked)
+    """Also for those who have none of the listed levels of a term's variable."""
 
     def tables(self) -> tuple[int, int]:
-        return len(self.inputs.terms), 3 * (1 + self.by_outcome) + self.groups
+        return len(self.inputs.terms), (3 + self.first_levels) * (1 + self.by_outcome) + self.groups
 
     @property
     def groups(self) -> int:
