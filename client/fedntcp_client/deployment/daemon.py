@@ -13,12 +13,13 @@ from fedntcp_client.deployment.contact import Contact, version_problem
 from fedntcp_client.deployment.inbox import Inbox
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.gate.gate import Gate
-from fedntcp_client.networks.heap import keep_freed_memory, release_freed_memory
+from fedntcp_client.networks.heap import release_freed_memory
 from fedntcp_common.flower.messages import answer, client_app
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import HEARTBEAT_S
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import describe_os_error
+from fedntcp_common.io.heap import keep_freed_memory
 from fedntcp_common.protocol.greeting import DAEMON_GONE_S, GREET_EVERY_S, with_head
 from fedntcp_common.protocol.obstacles import Obstacle
 from fedntcp_common.protocol.rounds import RefusalCode, refusal_in

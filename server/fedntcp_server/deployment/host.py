@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from fedntcp_common.flower.superlink import SuperLink
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.heap import keep_freed_memory
 from fedntcp_common.io.locks import holding
 from fedntcp_common.protocol.enrolment import Identity, split_address
 from fedntcp_common.protocol.proposal import Proposal
@@ -70,6 +71,7 @@ def hosting(
     state: CoordinatorState, on_greeting: Callable[[str, bytes], bytes] = lambda site, document: b"{}"
 ) -> Iterator[Host]:
     """`on_greeting` answers an enrolled site's document. It runs in another thread, for one site at a time."""
+    keep_freed_memory(in_new_threads=True)
     record, tls, superlink = state.read(), state.tls_context(), SuperLink()
     with (
         holding(state.port_lock, "Another fedntcp server is using this state folder. Stop it first.", _HANDOVER_S),
