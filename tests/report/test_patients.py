@@ -88,7 +88,8 @@ def test_a_survey_of_sites_that_are_all_too_small_has_a_report(tmp_path):
 def test_a_group_of_hospitals_is_named_with_its_members(tmp_path):
     sites = write_sites(tmp_path, made_up_cohort({"a": 150, "bay": 40, "cove": 40})).values()
     study = write_study(tmp_path, 'site_groups = { small = ["bay", "cove"] }\n' + logistic("m", ["dose"]))
-    fedntcp.simulate(study, sites, tmp_path / "out")
+    for _ in range(2):  # the second run must know the folder as its own
+        fedntcp.simulate(study, sites, tmp_path / "out")
     report = Report(tmp_path / "out")
     assert "The hospitals bay and cove took part as one site, “small”." in report.section("methods").text
     assert "A group of bay and cove." in report.table("Patients at each site")[1]

@@ -9,7 +9,9 @@ from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import write_atomically
 from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.models.model_file import ModelFile, write_model
+from fedntcp_common.protocol.requests.site_groups import groups_of
 from fedntcp_common.segmentation.model import Segmenter
+from fedntcp_common.study.site_groups import asked_as
 from fedntcp_common.study.study_file import Study
 from fedntcp_server.results import Results
 
@@ -46,7 +48,7 @@ def check_output(out: Path, study: Study, sites: Sequence[str], simulated: bool)
                 "an earlier version of this study" if earlier.name == study.name else f"another study, '{earlier.name}'"
             )
             raise InputError(f"{out}: already holds the results of {other}. {remedy}")
-        if earlier.simulated != simulated or set(earlier.sites) != set(sites):
+        if earlier.simulated != simulated or set(earlier.sites) != {asked_as(site, groups_of(study)) for site in sites}:
             other = "a simulation" if earlier.simulated else "a run"
             among = listed_briefly(list(earlier.sites))
             raise InputError(f"{out}: already holds the results of {other} among {among}. {remedy}")
