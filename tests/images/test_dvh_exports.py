@@ -68,6 +68,12 @@ def test_saved_on_a_german_windows(tmp_path, layout, encoding):
     ("text", "words"),
     [
         (made.eclipse().partition("\n5000 ")[0], "stops at 49.5 Gy"),
+        (made.raystation().partition("0\n3650")[0], "cut short"),
+        (made.planiq().partition("7\t41.5")[0], "cut short"),
+        (made.monaco(differential=True).partition("Rectum     32.25")[0], "cut short"),
+        (made.monaco(differential=True).replace("63.75     0", "63.75     1e9", 1), "its unit is wrong"),
+        (made.eclipse(form="differential").replace("]: 80.0", "]: N/A"), "its volume is not stated"),
+        (made.eclipse(form="relative").replace("]: 80.0", "]: -80"), "not possible"),
         (made.eclipse().replace("Cover.[%]: 100.0", "Cover.[%]: 97.0"), "3% of it lies outside the dose grid"),
         (made.eclipse().replace("Dose [Gy]: 40.0", "Dose [Gy]: 45.0"), "the file states 45.00 Gy"),
         (made.eclipse().replace("Dose [cGy]", "Dose [Gy]"), "its unit is wrong"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fedntcp_client.intake.dvhs.exported import (
+    CUT_SHORT,
     DvhExport,
     ExportedDvh,
     Plan,
@@ -19,6 +20,7 @@ _KEY = re.compile(r"[#\s]*([^\W\d][^:\[]{0,80}|% for dose[^:\[]{0,9})(?:\[([^\]]
 _COLUMN = re.compile(r"([^\[\]]{1,80})\[([^\]]{0,20})\]")
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
 _SEPARATOR = re.compile('[;"]')
+_TIME = re.compile(r"\d:\d\d")
 _A_SUM = (None, None)
 _CONVERTED = re.compile(r"eqd2|(?<![a-z])bed(?![a-z])|^(fraction|beam) dose", re.IGNORECASE)
 
@@ -106,6 +108,8 @@ def _fill_from_eclipse(dvh: ExportedDvh, block: _Block, plan: _Block) -> None:
     dvh.gy_per_unit = gy_per_percent if dose_unit == "%" and gy_per_percent else gy_per(dose_unit)
     dvh.is_differential, dvh.in_percent = "ddose" in volume_name, is_percent(volume_unit.partition("/")[0])
     dvh.volume_cc = stated(block.values.get("volume", ""))
+    if dvh.is_differential and not dvh.in_percent and dvh.volume_cc is None:  # it is what settles the unit of the bins
+        raise NotComputable("its DVH is differential, and its volume is not stated. Export a cumulative DVH")
     if dvh.is_differential and volume_unit.endswith("%") and gy_per_percent:
         dvh.gy_per_density_unit = gy_per_percent
     dvh.mean_gy = block.dose_gy("meandose", gy_per_percent)
@@ -149,4 +153,8 @@ def read_monaco(lines: list[str]) -> DvhExport:
             raise NotComputable(f"the line '{' '.join(row)[:60]}' is not a name and two numbers. Export it again")
         dvhs.setdefault(row[0], ExportedDvh(row[0], plan, [], gy_per_unit, in_percent)).cells.append((row[1], row[2]))
     infer_differential(list(dvhs.values()))
+    # No volume is stated, so only the time that closes the file shows that a differential DVH has all its bins.
+    is_open = points and not any(_TIME.search(" ".join(row)) for row in rows[points[-1] + 1 :])
+    if is_open and (last := dvhs[rows[points[-1]][0]]).is_differential and stated(last.cells[-1][1]):
+        last.problem = CUT_SHORT
     return DvhExport(patient_id, list(dvhs.values()))

@@ -30,11 +30,16 @@ def read_dvh_file(path: Path) -> DvhExport | None:
     """None for a file that is no DVH export. Raises NotComputable for one that is damaged."""
     head = _bytes(path, _HEAD_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore").replace("\r", "\n")
     if is_pinnacle_listing(path):
-        return read_pinnacle(path, _lines) if "regionofinterestname" in head.casefold() else None
-    for sign, read in _BLOCK_LAYOUTS.items():
-        if sign.search(head):
-            return read(_lines(path))
-    return read_columns(_lines(path)) if _IN_COLUMNS.search(head) and read_columns(head.splitlines()[:-1]) else None
+        is_one = "regionofinterestname" in head.casefold()
+        return read_pinnacle(path, lambda own: _text(own).splitlines()) if is_one else None
+    read = next((read for sign, read in _BLOCK_LAYOUTS.items() if sign.search(head)), None)
+    if not (read or (_IN_COLUMNS.search(head) and read_columns(head.splitlines()[:-1]))):
+        return None
+    text = _text(path)
+    export = (read or read_columns)(text.splitlines())
+    for dvh in export.dvhs if export else ():
+        dvh.ends_the_file = bool(dvh.cells) and text.endswith(dvh.cells[-1][1])
+    return export
 
 
 def _bytes(path: Path, most: int) -> bytes:
@@ -45,9 +50,9 @@ def _bytes(path: Path, most: int) -> bytes:
         raise NotComputable(f"{display_name(path)} cannot be read ({error.strerror}). Put that right") from None
 
 
-def _lines(path: Path) -> list[str]:
+def _text(path: Path) -> str:
     if len(content := _bytes(path, MAX_BYTES + 1)) > MAX_BYTES:
         raise NotComputable(f"it is larger than the limit of {MAX_BYTES >> 20} MiB. Export fewer structures")
     if (text := as_text(content)) is None:
         raise NotComputable("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8")
-    return text.splitlines()
+    return text

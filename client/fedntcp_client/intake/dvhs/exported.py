@@ -12,9 +12,11 @@ from fedntcp_common.dosimetry.tabulated_dvh import DvhPoints
 from fedntcp_common.io.errors import shortened
 from fedntcp_common.statistics.arrays import Floats
 
+CUT_SHORT = "the file seems to be cut short within its DVH. Export it again"
 _HIGHEST_GY = 300
 _MOST_OUTSIDE_PERCENT = 0.1
 _MEAN_TOLERANCE = 0.03
+_LARGEST_CC, _LARGEST_NUMBER = 500_000, 1e12
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class ExportedDvh:
     mean_gy: float | None = None
     outside_percent: float = 0.0
     """These three are what the file states beside the DVH."""
+    ends_the_file: bool = False
+    """Not even a line break follows its last number, which may have lost some digits."""
     problem: str = ""
 
     @property
@@ -57,13 +61,16 @@ class ExportedDvh:
             raise NotComputable(
                 f"'{values.text}' could be {values.smaller:g} or {values.larger:g}. Export it without thousands marks"
             )
-        for text in sorted(texts - values.keys()):
+        for text in sorted(text for text in texts if abs(values.get(text, np.inf)) > _LARGEST_NUMBER):
             raise NotComputable(f"its DVH holds '{shortened(text, 30)}' in place of a number. Export it again")
         return np.array([(values[dose], values[volume]) for dose, volume in self.cells]).reshape(-1, 2).T
 
     def points(self) -> DvhPoints:
         if self.problem:
             raise NotComputable(self.problem)
+        for name, value, most in (("volume", self.volume_cc, _LARGEST_CC), ("dose unit", self.gy_per_unit, 100)):
+            if not 0 <= (value or 0) <= most:
+                raise NotComputable(f"the number that it states for its {name} is not possible. Export it again")
         if self.outside_percent > _MOST_OUTSIDE_PERCENT + 1e-9:
             raise NotComputable(
                 f"{self.outside_percent:.3g}% of it lies outside the dose grid. Calculate the dose on a larger grid"
@@ -74,6 +81,8 @@ class ExportedDvh:
         if (highest_gy := dose_gy[volumes > 0][-1]) > _HIGHEST_GY:
             raise NotComputable(f"its DVH reaches {highest_gy:.0f} Gy, so its unit is wrong. Export it again")
         points = (self._summed if self.is_differential else self._cumulative)(dose_gy, volumes)
+        if (points.volume_cc or 0) > _LARGEST_CC:
+            raise NotComputable(f"its DVH adds up to {points.volume_cc:.3g} cc, so its unit is wrong. Export it again")
         dvh = points.dvh()
         leeway_gy = _MEAN_TOLERANCE * dvh.mean_gy + float(np.median(np.diff(dose_gy))) + 0.05
         if self.mean_gy is not None and points.known_to_gy == np.inf and abs(dvh.mean_gy - self.mean_gy) > leeway_gy:
@@ -84,6 +93,8 @@ class ExportedDvh:
         return points
 
     def _cumulative(self, dose_gy: Floats, volumes: Floats) -> DvhPoints:
+        if self.ends_the_file and 0 < volumes[-1] < volumes[-2] / 5 and volumes[-2] > 0.005 * volumes[0]:
+            raise NotComputable(CUT_SHORT)
         if self.in_percent:
             return DvhPoints.of(dose_gy, volumes / 100, self.volume_cc)
         if dose_gy[0] > min(dose_gy[1] - dose_gy[0], 0.1) + 1e-9 or volumes[0] <= 0:

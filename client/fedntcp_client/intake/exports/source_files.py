@@ -37,7 +37,7 @@ class SourceFile:
             with Path(path).open("rb") as file:
                 too_large = os.fstat(file.fileno()).st_size > MAX_FILE_BYTES
                 # With SHA-256, this would take longer than all the rest of a patient with a fine dose grid.
-                digest = "too large" if too_large else hashlib.file_digest(file, blake3).hexdigest()
+                digest = "too large" if too_large else hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]  # blake3's stubs
         return cls(os.fsencode(path).decode("latin-1"), display_name(path), digest)
 
     @property

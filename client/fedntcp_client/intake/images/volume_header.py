@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BufferedIOBase
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from isal import igzip
@@ -48,7 +48,7 @@ def read_gzipped_array(file: BufferedIOBase, skip: int, shape: tuple[int, ...], 
             if len(unpacked) == size:
                 return unpacked[skip:].view(dtype).reshape(shape)
     file.seek(start)
-    return read_array(cast(BufferedIOBase, igzip.open(file, "rb")), skip, shape, dtype)
+    return read_array(igzip.open(file, "rb"), skip, shape, dtype)  # type: ignore[no-untyped-call]  # isal's stubs
 
 
 def read_array(stream: BufferedIOBase, skip: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
