@@ -2,6 +2,7 @@
 
 from fedntcp_client.cohort.predictor_columns import metric_of
 from fedntcp_common.dosimetry.features import FeatureDefinition
+from fedntcp_common.io.errors import InputError
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.study.needs import DataNeeds
 from fedntcp_common.variables.declarations import Predictor, Variable
@@ -13,6 +14,11 @@ def needs_of(model: ModelFile) -> DataNeeds:
     predictors = dict.fromkeys(own for side in inputs.sides() for own in side.predictors)
     maps = (inputs.maps,) if inputs.maps else ()
     imputed = tuple(own.predictor for own in model.imputation.variables) if model.imputation else ()
+    if len(predictors.keys() & imputed) < len(imputed):
+        raise InputError(
+            f"'{model.title}' is damaged: its imputation table repeats a variable, or has one that the model does not "
+            "use. Copy it again."
+        )
     features = model.features or FeatureDefinition()
     return DataNeeds(None, tuple(predictors), model.variables, features, maps, model.contours, imputed=imputed)
 

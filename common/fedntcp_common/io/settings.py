@@ -97,7 +97,9 @@ def validate_settings(table: dict[str, Any], schema: type[S], path: Path, **cont
     try:
         return schema.model_validate(table, context={"file": path.absolute(), **context})
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error.errors()[0], table, schema.model_fields)}") from None
+        # Where text or a table may stand, a table's fault is not that it is no text.
+        fault = min(error.errors(), key=lambda own: own["loc"][-1:] == ("str",) and isinstance(own["input"], dict))
+        raise InputError(f"{path}: {_explain(fault, table, schema.model_fields)}") from None
 
 
 def _explain(error: ErrorDetails, table: Any, top_level: Iterable[str]) -> str:

@@ -38,6 +38,12 @@ class Covariance(Settings):
     def _is_a_covariance(self) -> Self:
         if {len(self.matrix), *map(len, self.matrix)} != {len(self.parameters)} or not np.diag(self.matrix).min() > 0:
             raise ValueError("matrix must have a row and a column for each parameter, and a positive diagonal")
+        scales = np.sqrt(np.diag(self.matrix))
+        with np.errstate(over="ignore"):
+            correlations = (np.array(self.matrix) / scales / scales[:, None]).clip(-2, 2)
+        # A published matrix is rounded, hence the leeway.
+        if np.abs(correlations - correlations.T).max() > 0.01 or np.linalg.eigvalsh(correlations)[0] < -0.01:
+            raise ValueError("matrix must be symmetric and positive semi-definite. Check each number and its sign")
         return self
 
     def standard_errors(self, gradients: Floats) -> Floats:

@@ -85,6 +85,7 @@ class NumericCodes(NamedTuple):
     """These could as well be measurements, so somebody has to say."""
 
 
+@np.errstate(over="ignore")
 def numeric_codes(numbers: Floats, counts: Ints) -> NumericCodes:
     """Which of a column's distinct numbers are codes for 'not known', judged by how they lie among the rest."""
     long = np.isin(np.abs(numbers), _LONG_CODES)
