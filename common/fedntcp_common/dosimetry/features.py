@@ -90,6 +90,7 @@ def parse_metric(name: str) -> Metric:
     return metric
 
 
+@lru_cache(maxsize=4096)
 def parse_feature(name: str) -> Feature | None:
     """Split `<structure>.<metric>`; both may hold dots. None for a clinical column, such as `age` or `T.stage`."""
     splits = [(name[:at], name[at + 1 :]) for at in (dot.start() for dot in _DOT.finditer(name, 1, 200))]

@@ -14,6 +14,8 @@ _MOST_POINTS_TRIED = 50
 
 def traced_once(contour_mm: Floats) -> Floats:
     """A contour that goes round twice would cancel itself."""
+    if contour_mm[:1, 0].sum() not in contour_mm[3 : len(contour_mm) // 2 + 1, 0].tolist():  # nearly always, and quick
+        return contour_mm
     for period in np.flatnonzero((contour_mm[3 : len(contour_mm) // 2 + 1] == contour_mm[:1]).all(axis=1))[:2] + 3:
         if np.array_equal(contour_mm[period:], contour_mm[:-period]):
             return contour_mm[:period]
