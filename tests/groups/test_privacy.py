@@ -2,12 +2,13 @@
 
 import json
 from contextlib import nullcontext
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 
 from federations import Recording, fixed, logistic, made_up_cohort, model, run, timed, unrounded
+from fedntcp_client.answers import imputation
 from fedntcp_client.gate import gate
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.wire import decode
@@ -17,6 +18,7 @@ from fedntcp_common.protocol.requests.scoring import Done, MeasureSite, Subgroup
 from fedntcp_common.protocol.requests.site_groups import GroupTraits, traits_of
 from fedntcp_common.protocol.rounds import Round
 from fedntcp_common.statistics.ranks import bin_of
+from fedntcp_common.statistics.rounding import dithered
 from fedntcp_server.run import run_study
 from groups.grouped import PREDICTORS, SIZES, SMALL, groups, with_small_hospitals
 from outcomes.simulated import made_up_times
@@ -111,15 +113,15 @@ def test_no_combination_of_folds_and_sites_singles_out_a_few_patients(cross_vali
         assert all(count >= 5 for count in rows.outcome[patients].value_counts())
 
 
-@pytest.mark.parametrize("dithered", [True, False])
-def test_the_last_digits_of_a_groups_total_are_not_those_of_its_smallest_member(tmp_path, dithered):
+@pytest.mark.parametrize("protected", [True, False])
+def test_the_last_digits_of_a_groups_total_are_not_those_of_its_smallest_member(tmp_path, protected):
     """East rounds its sum of logits to a multiple of a quarter or more. One patient has no spread to round by."""
     table = with_small_hospitals({"east": 60, "cove": 1})
-    with nullcontext() if dithered else patch.object(gate, "dithered", lambda secret: nullcontext()):
+    with nullcontext() if protected else patch.object(gate, "dithered", lambda secret: nullcontext()):
         _, link = run(tmp_path, table, groups(small=["east", "cove"]) + fixed(tmp_path, "old", -3.4, 0.1))
     [total] = [sums["logit"][0] for request, sums in readable(link) if request.kind == "score_totals"]
     rest = total - (-3.4 + 0.1 * table.dose.iloc[-1])
-    assert (abs(rest - round(4 * rest) / 4) > 1e-4) == dithered
+    assert (abs(rest - round(4 * rest) / 4) > 1e-4) == protected
 
 
 def test_a_groups_histogram_does_not_show_its_patients_risks(tmp_path):
@@ -141,6 +143,24 @@ def test_the_weight_of_the_c_index_does_not_count_the_members_with_events(tmp_pa
         sums["c_index"][1] for own, sums in readable(link) if (own.kind, own.part) == ("horizon_totals", OF_GROUP)
     ]
     assert weights and all(abs(weight - 80) > 0.5 for weight in weights)
+
+
+@pytest.mark.parametrize("coarser", [True, False])
+def test_the_sums_for_imputation_do_not_give_the_outcome_of_a_member_that_adds_nothing_to_them(coarser):
+    """They are east's alone. The group's exact number of events, less east's rate, leaves cove's one patient."""
+    guessed = []
+    for seed in range(300):
+        outcomes = np.random.default_rng(seed).random(31) < 0.5
+        east = outcomes[1:, None].astype(float)
+        site = Mock(group=coarser, min_count=5, weight_in_means=1.0, index=lambda part: np.arange(30))
+        site.imputer.own_columns.return_value = east[None]
+        with (
+            dithered(bytes([seed % 256])),
+            patch.object(imputation, "ImputationMoments", Mock(of=Mock(return_value=site))),
+        ):
+            sums = imputation._imputation_moments(site, site)
+        guessed.append((outcomes.sum() - 30 * (sums.means / sums.weights).item() > 0.5) == outcomes[0])
+    assert np.mean(guessed) < 0.7 if coarser else np.mean(guessed) > 0.9
 
 
 def test_a_variable_that_marks_a_member_or_that_one_member_alone_has_is_not_summed(tmp_path):

@@ -185,6 +185,23 @@ def test_models_that_trust_the_coordinator_train_on_a_group(tmp_path):
         assert ours["auc"] == pytest.approx(theirs["auc"], abs=0.02)
 
 
+@pytest.mark.parametrize("others", [["north"], []])
+def test_splines_penalties_and_recalibration_in_a_group(tmp_path, others):
+    table = with_small_hospitals(SIZES | {"east": 120})
+    body = logistic("spline", ["rcs(dose, 3)", "dose:smoker", "smoker"]) + logistic("firth", PREDICTORS, "firth = true")
+    body += logistic("lasso", PREDICTORS, "lasso = 0.02") + logistic("step", PREDICTORS, 'stepwise = "aic"')
+    for own in ("group", "one"):
+        (tmp_path / own).mkdir()
+        old = fixed(tmp_path / own, "old", -3.0, 0.05, extra='recalibrate = "platt"')
+    grouped, single = both_ways(tmp_path, table[table.site.isin([*SMALL, *others])], body + old)
+    for name in ("firth", "lasso", "step"):
+        assert grouped["models"][name]["coefficients"] == pytest.approx(
+            single["models"][name]["coefficients"], rel=1e-5
+        )
+    for name in ("spline", "old"):
+        assert_close(*(own["models"][name]["apparent"]["pooled"] for own in (grouped, single)), ("auc", "brier"))
+
+
 def test_a_group_that_is_too_small_declines_and_the_study_goes_on(tmp_path):
     results, _ = run(tmp_path, with_small_hospitals(), groups(tiny=["bay", "cove"]) + MODEL)
     tiny = results["sites"]["tiny"]

@@ -16,6 +16,7 @@ from fedntcp_common.protocol.rounds import DepartureError
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.rounding import rounded
 
+_COARSER_IN_A_GROUP = 4
 _NOT_NEEDED = "it asked for sums for imputation that the study does not need"
 
 
@@ -34,9 +35,12 @@ def _imputation_moments(request: ImputationMoments, site: Participation) -> Impu
         sds = stacked.std(axis=0)
         standardised = (stacked - stacked.mean(axis=0)) / np.where(sds > 0, sds, 1)
         correlations = standardised.T @ standardised / len(stacked)
-        means, sds = rounded(stacked.mean(axis=0), sds / patients**0.5), rounded(sds, sds / (2 * patients) ** 0.5)
-        covariance = rounded(correlations, np.maximum(1 - correlations**2, 0.01) / patients**0.5) * np.outer(sds, sds)
-    weights = np.outer(has, has) * 2.0 ** round(np.log2(max(patients, 1)))
+        # Not every member adds to these sums. Finer ones, taken from the group's exact sums, would give the others'.
+        error = (_COARSER_IN_A_GROUP if site.group else 1) / patients**0.5
+        means = rounded(stacked.mean(axis=0), sds * error * (2 if site.group else 1))
+        sds = rounded(sds, sds * error / 2**0.5)
+        covariance = rounded(correlations, np.maximum(1 - correlations**2, 0.01) * error) * np.outer(sds, sds)
+    weights = np.outer(has, has) * 2.0 ** round(np.log2(max(patients, 1))) * site.weight_in_means
     return ImputationSums(
         weights=weights,
         means=weights * means[:, None],
