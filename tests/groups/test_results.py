@@ -152,6 +152,18 @@ def test_members_impute_and_the_group_counts_what_is_missing(tmp_path):
     assert "few patients lack a value" in rows["smoker"]["reason"]
 
 
+def test_a_group_imputes_although_no_member_could_by_itself(tmp_path):
+    members = {f"m{number}": 18 for number in range(12)}
+    complete = made_up_cohort(members)
+    complete["age"] += 0.6 * (complete.dose - 30)
+    table = complete.assign(age=complete.age.where(complete.index % 6 > 0))
+    body = groups(all=members) + "cross_validation = { folds = 2 }\n" + MODEL
+    fit = run(tmp_path / "imputed", table, 'missing = "impute"\n' + body)[0]["models"]["m"]
+    expected = run(tmp_path / "complete", as_one_site(complete, members), MODEL)[0]["models"]["m"]
+    for term, value in expected["coefficients"].items():
+        assert fit["coefficients"][term] == pytest.approx(value, abs=expected["standard_errors"][term])
+
+
 def test_the_flow_counts_a_groups_exclusions_and_a_member_may_have_nobody_left(tmp_path):
     table = with_small_hospitals().assign(adult=1)
     first, second = table.index[table.site == "cove"]
@@ -194,6 +206,7 @@ def test_splines_penalties_and_recalibration_in_a_group(tmp_path, others):
         (tmp_path / own).mkdir()
         old = fixed(tmp_path / own, "old", -3.0, 0.05, extra='recalibrate = "platt"')
     grouped, single = both_ways(tmp_path, table[table.site.isin([*SMALL, *others])], body + old)
+    assert grouped["failed_models"] == single["failed_models"] == {}
     for name in ("firth", "lasso", "step"):
         assert grouped["models"][name]["coefficients"] == pytest.approx(
             single["models"][name]["coefficients"], rel=1e-5

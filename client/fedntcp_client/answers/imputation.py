@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.answers.likelihood import standardised
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.imputation import (
@@ -27,7 +28,9 @@ def _imputation_moments(request: ImputationMoments, site: Participation) -> Impu
     if not site.run.parts.all_training.sites and (request.part.folds or request.part.sites != site.run.sites):
         raise DepartureError(_NOT_NEEDED)
     index = site.index(request.part)
-    patients, columns = len(index), site.imputer.own_columns(index)
+    columns = site.imputer.own_columns(index)
+    columns = _complete_cases(columns, site.min_count) if site.group else columns
+    patients = columns.shape[1]
     has = np.array([_is_common(own, site.min_count) for own in columns[0].T])
     stacked = np.where(has, columns, 0).reshape(-1, len(has))
     means, covariance = np.zeros(len(has)), np.zeros((len(has),) * 2)
@@ -47,6 +50,13 @@ def _imputation_moments(request: ImputationMoments, site: Participation) -> Impu
         products=weights * (covariance + np.outer(means, means)),
         not_binary=(~np.isin(np.nan_to_num(columns[0]), (0, 1))).any(axis=0),
     )
+
+
+def _complete_cases(columns: Floats, min_count: int) -> Floats:
+    """If there are enough. In a group, no member may have the values that it takes to impute a variable by itself."""
+    recorded = ~np.isnan(columns[0])
+    complete = recorded[:, recorded.sum(axis=0) >= min_count].all(axis=1)
+    return columns[:, complete] if complete.sum() >= min_count else columns
 
 
 def _is_common(values: Floats, min_count: int) -> bool:
@@ -70,10 +80,8 @@ def _score_spread(request: ScoreSpread, site: Participation) -> SpreadSums:
         raise DepartureError(_NOT_NEEDED)
     if not imputer.is_needed or fit.scaling.inputs.glands > 1:
         return SpreadSums(covariance=np.zeros((request.columns,) * 2))
-    scaling, (own, slopes) = fit.scaling, np.split(fit.fit.coefficients, [fit.form.own])
-    scores = []
-    for design in site.designs(scaling.inputs, request.part):
-        design = (design - scaling.means) / scaling.scales
-        found = site.likelihood(fit.form).gradients(own[None], (design @ slopes)[None], np.ones((1, len(design)), bool))
+    own, scores = fit.fit.coefficients[: fit.form.own], []
+    for design, linear in standardised(fit, site):
+        found = site.likelihood(fit.form).gradients(own[None], linear[None], np.ones((1, len(design)), bool))
         scores.append(np.r_[found.own[0], found.by_patient[0] @ design])
     return SpreadSums(covariance=np.atleast_2d(np.cov(np.array(scores) - scores[0], rowvar=False)))
