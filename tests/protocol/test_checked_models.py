@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from federations import fixed, logistic, made_up_cohort
+from federations import fixed, logistic, made_up_cohort, run
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import LikelihoodSteps
 from protocol.dishonest import Sites, changed, on_request
@@ -165,3 +165,18 @@ def test_a_restarted_site_replays_them(tmp_path):
         (folder := tmp_path / kind.__name__).mkdir()
         results.append(kind(folder, table, body(folder), PHYSICAL).run().models)
     assert [own.coefficients for own in results[0].values()] == [own.coefficients for own in results[1].values()]
+
+
+def test_a_group_with_a_member_of_two_patients_gives_the_fits_of_the_pooled_patients(tmp_path):
+    table, fits = cohort({"a": 120, "b": 2, "c": 98}), []
+    for name, rows, groups in (
+        ("apart", table, 'site_groups = { all = ["a", "b", "c"] }\n'),
+        ("one", table.assign(site="a"), ""),
+    ):
+        (folder := tmp_path / name).mkdir()
+        results, _ = run(folder, rows, groups + body(folder), PHYSICAL)
+        assert not results["failed_models"]
+        fits.append(results["models"])
+    for name in ("firth", "closed", "added", "lkb"):
+        assert fits[0][name]["coefficients"] == pytest.approx(fits[1][name]["coefficients"], abs=1e-5)
+    assert not fits[0]["curved"]["left_out"] and all(own["test"] for own in fits[0]["curved"]["univariable"])

@@ -27,9 +27,9 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
     differing = [(values != usual).any(axis=1) for usual in usual_values]
     if request.first_levels:
         terms = [parse_term(term) for term in inputs.terms]
-        differing.append(np.array([_in_first_level(term, terms, values) for term in terms]))
+        differing.append(np.array([_in_first_level(term, terms, values) | (not term.is_indicator) for term in terms]))
     counts = [(own & group).sum(axis=1) for own in differing for group in groups]
-    singled_out = np.zeros((len(inputs.terms), request.groups), np.int64)
+    singled_out = np.full((len(inputs.terms), request.groups), len(outcome))  # a spare cell must never be small
     for own, term in zip(singled_out, map(parse_term, inputs.terms), strict=True):
         if term.is_composite:
             sides = product(*(_sides(factor, inputs, rows, site) for factor in term.factors))
@@ -54,7 +54,7 @@ def _sides(factor: Term, inputs: Inputs, rows: Rows, site: Participation) -> tup
     is_measured = factor.predictor(inputs.dose).dose and not factor.is_indicator
     if not is_measured and any(np.isin(everyone, codes).all() for codes in ((0, 1), (1, 2))):
         return values == 1, values != 1
-    return values != 0, np.zeros(values.shape, bool)
+    return values != 0, values != 0
 
 
 @answer.register
