@@ -53,8 +53,11 @@ class Sealer:
             if isinstance(request, CountCheck) and isinstance(answer, Counts):
                 sites = batch.sites_behind(request.part.sites)
                 key = derive_key(self.shared_seed(batch), digest, str(index))
-                small = batch.small_counts(request)
-                answer = Counts(cells=blind(answer.cells, small, key, sites.index(self._site), len(sites)))
+                place = sites.index(self._site), len(sites)
+                cells = blind(answer.cells, request.small_counts(batch.min_count), key, *place)
+                if usual := batch.never_zero(request):
+                    cells = np.hstack([cells, blind(answer.cells[:, usual], range(1), derive_key(key, "zero"), *place)])
+                answer = Counts(cells=cells)
             slot = round_vectors.slots[index]
             for field, where, shape in slot.fields():
                 value = np.asarray(getattr(answer, field))

@@ -56,7 +56,6 @@ REQUESTS: dict[str, type[Request[Any]]] = {
 
 MAX_REQUESTS = 200_000
 """In one round."""
-_FROM_OWN_USUAL = (sparseness.TermsAreSparse.kind, cohort_table.SpreadIsSparse.kind, risk_groups.CutsAreClose.kind)
 
 
 class RefusalCode(StrEnum):
@@ -214,12 +213,16 @@ class Round(Message):
         groups = self.groups
         return sorted({site for name in names for site in groups.get(name, (name,))})
 
-    def small_counts(self, check: CountCheck) -> range:
-        """Where each site counts from a usual set of its own, zero shows at most whole sites: also one of a group."""
-        small = check.small_counts(self.min_count)
-        if check.kind in _FROM_OWN_USUAL and not self.groups.keys().isdisjoint(check.part.sites):
-            return range(small.stop)
-        return small
+    def never_zero(self, check: CountCheck) -> list[int]:
+        """The cells in which each site counts from a usual value or set of its own, if a group is among the sites.
+
+        A zero there shows only whole sites. That does no harm, unless one of them is a member. So it counts as small.
+        """
+        if isinstance(check, sparseness.TermsAreSparse | cohort_table.SpreadIsSparse):
+            cells = [4, 5] if check.by_outcome else [2]
+        else:
+            cells = [0] if isinstance(check, risk_groups.CutsAreClose) else []
+        return cells if cells and not self.groups.keys().isdisjoint(check.part.sites) else []
 
 
 class RoundReply(Message):

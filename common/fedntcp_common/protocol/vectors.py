@@ -76,7 +76,8 @@ class RoundVectors:
                 self._add(index, "compact" if request.compact else "exact", reply_shapes(request), request)
             elif isinstance(request, CountCheck):
                 tables, cells = request.tables()
-                self._add(index, "exact", {"cells": (tables, cells * len(batch.small_counts(request)))}, request)
+                width = cells * len(request.small_counts(batch.min_count)) + len(batch.never_zero(request))
+                self._add(index, "exact", {"cells": (tables, width)}, request)
         self.sites = set(batch.sites_behind(self._asked))
 
     @cached_property
