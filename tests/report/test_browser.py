@@ -80,6 +80,11 @@ def test_on_screen_the_supplement_starts_folded_and_the_contents_stay_in_view(ma
     assert 0 <= found["contents"] < 100
 
 
+def test_a_link_in_the_contents_opens_its_part_of_the_supplement(two_sites, tmp_path):
+    followed = two_sites.html.replace("</body>", "<script>location.hash = 'model-full'</script></body>")
+    assert measure(followed, tmp_path)["hidden"] == two_sites.html.count("<details>") - 1
+
+
 def test_the_main_part_prints_to_about_eight_pages(any_report, tmp_path):
     assert 4 <= pages(any_report.html, tmp_path) <= 9
 

@@ -158,7 +158,9 @@ def _figure(stem: str, plots: Sequence[Plot]) -> Iterator[Block]:
         banded, grouped = any(plot.series[0].interval for plot in plots), any(plot.series[1:] for plot in plots)
         note = sentences(_TYPICAL, _BAND if banded else "", _GROUPS if grouped else "")
         grid = Grid(plots, aspect=0.8, most_columns=3)
-        yield Figure(stem, "Predicted risk for a typical patient (dose-response).", grid, note, ["dose_response"])
+        yield Figure(
+            stem, "Dose-response curves: the predictions for a typical patient.", grid, note, ["dose_response"]
+        )
 
 
 def _in_main_part(overview: Overview) -> dict[str, _Curve]:
