@@ -1,9 +1,11 @@
 """The networks on OpenKBP at a coarse grid: north and south train, and west is external.
 
     python benchmarks/network_accuracy.py [dn40] [mdn40] [rcnn] [seeds] [full] [--data ../shared/data/openkbp]
+    python benchmarks/network_accuracy.py [dn40-sites] [rcnn-sites]
 
-Each run is one `fedntcp simulate`, from the image files to the report. The settings were chosen on a held-out quarter
-of north and south. `full` is for a graphics card: the papers' own sizes and settings, with a tenth of the rCNN's steps.
+Each run is one `fedntcp simulate`, from the image files to the report. docs/networks.md says how the settings were
+chosen. `full` is for a graphics card: the papers' own sizes and settings, with a tenth of the rCNN's steps.
+The second command leaves each site out in turn, beside a logistic model of one dose metric.
 """
 
 import argparse
@@ -18,9 +20,20 @@ import tempfile
 import time
 from pathlib import Path
 
+import fedntcp
 from openkbp_sites import CLINICAL, DATA, study_text, write_site
 
-DN40 = {"kind": "densenet40", "voxel_mm": 5, "dropout": 0.2, "epochs": 12, "decay_after": 0.75}
+DN40 = {
+    "kind": "densenet40",
+    "contours": True,
+    "voxel_mm": 5,
+    "width": 0.25,
+    "dropout": 0.2,
+    "epochs": 12,
+    "decay_after": 0.75,
+    "zoom": 0,
+    "flip": True,
+}
 RCNN = {
     "kind": "rcnn",
     "structures": ["Parotids"],
@@ -42,6 +55,11 @@ MODELS = {
     "DN40, full size": {"kind": "densenet40"},
     "rCNN, full size": {"kind": "rcnn", "structures": ["Parotids"], "iterations": 10_000, "max_rounds": 10},
 }
+BY_SITE = {
+    "dn40-sites": ("orn", DN40, "Bone_Mandible.D30"),
+    "rcnn-sites": ("xerostomia", RCNN | {"width": 0.25}, "Parotids.Dmean"),
+}
+SITES = ("north", "south", "west")
 LIMIT_S = 15 * 60
 
 
@@ -68,6 +86,22 @@ def external_auc(folder, data, name, seed=0, pooled=False):
     return metrics["auc"], wall_s
 
 
+def each_site_left_out(folder, data, outcome, network, metric):
+    """The mean AUC of the network, and of the logistic model."""
+    sites = [write_site(folder / site, data, [site]) for site in SITES]
+    models = {"network": network, "simple": {"kind": "logistic", "predictors": [metric]}}
+    aucs = {name: [] for name in models}
+    for site in SITES:
+        study = {"name": "openkbp", "outcome": outcome, "external_sites": [site], "models": models}
+        results = fedntcp.simulate(study, sites, folder / f"without-{site}")
+        for name, label in zip(models, (network["kind"], metric), strict=True):
+            found = results.models[name].external.pooled
+            aucs[name].append(found.auc)
+            low, high = found.auc_ci
+            print(f"{site} left out, {label}: AUC {found.auc:.3f} ({low:.2f} to {high:.2f}), n = {found.n}", flush=True)
+    return map(statistics.mean, aucs.values())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checks", nargs="*", default=["dn40", "mdn40", "rcnn", "seeds"])
@@ -88,6 +122,11 @@ def main():
         if "rcnn" in arguments.checks:
             verdicts["the rCNN does worse without dose"] = (
                 run("rCNN without dose", 0, False)[0] < run("rCNN", 0, False)[0]
+            )
+        for check in sorted(BY_SITE.keys() & arguments.checks):
+            network, simple = each_site_left_out(Path(scratch) / check, arguments.data, *BY_SITE[check])
+            verdicts[f"{check}: the mean AUC ({network:.3f}) is within 0.02 of the simple model's ({simple:.3f})"] = (
+                network >= simple - 0.02
             )
         if "full" in arguments.checks:
             for name in ("DN40, full size", "rCNN, full size"):

@@ -44,6 +44,23 @@ def test_masked_dose_is_eqd2_inside_the_organ_and_zero_outside(site):
     np.testing.assert_allclose(dose_gy, expected, rtol=6e-4)
 
 
+def test_a_densenet_can_see_the_contours_beside_the_masked_dose(site):
+    settings = DENSENET | {"voxel_mm": 2}
+    dose, contours = first_maps(site, **settings | {"contours": True})
+    expected = np.zeros((32, 32, 32))
+    expected[10:22, 7:25, 4:28] = 1
+    np.testing.assert_array_equal(contours, expected)
+    np.testing.assert_array_equal(dose[None], first_maps(site, **settings))
+
+
+def test_contours_are_in_a_studys_fingerprint_only_when_they_are_used(tmp_path):
+    plain, with_contours = (
+        read_study(write_study(tmp_path, "", network=DENSENET | {"contours": used})) for used in (False, True)
+    )
+    assert "contours" not in plain.model_dump_json()
+    assert plain.fingerprint != with_contours.fingerprint
+
+
 def test_a_coarse_voxel_holds_the_mean_of_what_it_covers(site):
     settings = DENSENET | {"dose": "physical", "box_mm": 160, "voxel_mm": 10}
     (dose_gy,) = first_maps(site, **settings) * MAP_CEILING_GY

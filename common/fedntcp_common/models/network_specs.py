@@ -190,6 +190,8 @@ class DenseNetSpec(NetworkSpec):
 
     kind: Literal["densenet40"]
     predictors: DistinctNames = ()
+    contours: bool = Field(default=False, exclude_if=lambda contours: not contours)
+    """A second channel. In the masked dose alone, a large organ looks much like a high dose."""
     structures: Structures = ("Bone_Mandible",)
     box_mm: Box = (160.0, 160.0, 160.0)
     voxel_mm: Voxel = (2.5, 2.5, 2.5)
@@ -208,7 +210,7 @@ class DenseNetSpec(NetworkSpec):
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        return ("masked_dose",)
+        return ("masked_dose", "contours") if self.contours else ("masked_dose",)
 
     @property
     def names(self) -> tuple[str, ...]:
