@@ -57,7 +57,7 @@ def test_contours_are_in_a_studys_fingerprint_only_when_they_are_used(tmp_path):
     plain, with_contours = (
         read_study(write_study(tmp_path, "", network=DENSENET | {"contours": used})) for used in (False, True)
     )
-    assert "contours" not in plain.model_dump_json()
+    assert "contours" not in plain.models["network"].model_dump()
     assert plain.fingerprint != with_contours.fingerprint
 
 
