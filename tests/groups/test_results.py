@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from federations import fixed, logistic, made_up_cohort, model, run, timed, write_sites, write_study
+from fedntcp.api.simulation import simulate
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.study.study_file import read_study
 from groups.grouped import PREDICTORS, SIZES, SMALL, as_one_site, groups, with_small_hospitals
@@ -288,3 +289,16 @@ def test_any_group_either_declines_or_gives_the_pooled_fit(tmp_path_factory, siz
     assert results["sites"]["small"]["status"] == single["sites"]["small"]["status"]
     assert results["models"]["m"]["coefficients"] == pytest.approx(single["models"]["m"]["coefficients"], rel=1e-6)
     assert np.isfinite(results["models"]["m"]["cross_validated"]["pooled"]["auc"])
+
+
+@pytest.mark.slow
+def test_a_network_trains_on_a_group_and_is_validated_there(tmp_path):
+    from networks import heads
+
+    sites = {"north": (12, 6), "east": (10, 5), "cove": (2, 0)}
+    for site, (patients, events) in sites.items():
+        heads.write_site(tmp_path / site, patients=patients, events=events)
+    top = groups(small=["east", "cove"]) + "leave_one_site_out = true\ninner_folds = 2"
+    heads.write_study(tmp_path, top, net=heads.DENSENET | {"epochs": 2})
+    results = simulate(tmp_path / "study.toml", [tmp_path / site / "site.toml" for site in sites], tmp_path / "out")
+    assert results.models["net"].held_out.sites["small"].n == 12
