@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -30,7 +29,6 @@ def test_a_small_study_reads_the_columns_and_organs_of_the_full_one(name):
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="the page is written for bash")
 def test_the_walk_through_leads_from_nothing_to_reports_and_predictions(tmp_path):
-    shutil.copytree(REPOSITORY / "site_configs", tmp_path / "site_configs")
     page = (REPOSITORY / "docs" / "walk-through.md").read_text(encoding="utf-8")
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("127.0.0.1:8443", free_address())
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -49,10 +47,19 @@ def test_the_walk_through_leads_from_nothing_to_reports_and_predictions(tmp_path
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
 
-    def external_auc(study, model):
-        results = json.loads((tmp_path / "rehearsal" / "coordinator" / study / "results.json").read_text())
-        return results["models"][model]["external"]["pooled"]["auc"]
+    def results(study):
+        return json.loads((tmp_path / "rehearsal" / "coordinator" / study / "results.json").read_text())
 
+    def external_auc(study, model):
+        return results(study)["models"][model]["external"]["pooled"]["auc"]
+
+    assert results("survey")["survey"]["variables"]["smoking"]["south"] == "absent"
+    amended = results("amended")
+    assert (
+        "smoking" in amended["models"]["cox"]["coefficients"].keys() - results("first")["models"]["cox"]["coefficients"]
+    )
+    assert amended["sites"]["south"]["borrows"] == ["smoking"]
+    assert amended["models"]["cox"]["held_out"]["pooled"]["auc"] > 0.6
     assert external_auc("beetz", "beetz") > 0.7
     assert external_auc("parotid-clusters", "svm_1") > 0.6
     assert external_auc("xerostomia-rcnn-small", "rcnn") > external_auc("xerostomia-rcnn-small", "without_dose")
