@@ -30,7 +30,7 @@ class MaskRoi(Roi):
         self._volume, self._label, self._layer = volume, label, layer
 
     def is_empty(self) -> bool:
-        return not self._inside().any()
+        return not any(map(np.count_nonzero, self._inside()))
 
     def read_occupancy(self) -> Occupancy:
         inside = self._inside()
