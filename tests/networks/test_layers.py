@@ -112,6 +112,12 @@ def test_group_normalisation_equals_torchs(count, groups, members, size, bfloat1
     assert_same_passes(plain, ours, *(maps.bfloat16(), 0.02) if bfloat16 else (maps,))
 
 
+def test_group_normalisation_takes_a_single_sample_with_any_stride():
+    plain = torch.nn.GroupNorm(2, 4)
+    ours = Engine(CPU, tuned=True).prepare(copy.deepcopy(plain))
+    assert_same_passes(plain, ours, torch.randn(120).as_strided((1, 4, 2, 3, 5), (4, 1, 60, 20, 4)))
+
+
 @pytest.mark.parametrize("tuned", [(True, True), (True, False), (False, True)])
 @pytest.mark.parametrize("name", ["adam", "sgd"])
 def test_the_optimiser_equals_torchs_across_rounds_and_layouts(tmp_path, name, tuned):
@@ -160,7 +166,7 @@ def unchecked():
 
 @pytest.mark.parametrize("architecture", [SMALL_DENSENET, SMALL_RCNN], ids=["densenet", "rcnn"])
 def test_the_tuned_path_passes_its_check(architecture):
-    engine = fastest.fastest_engine(architecture, {4}, "float32")
+    engine = fastest.fastest_engine(architecture, {1 if architecture is SMALL_RCNN else 2, 4}, "float32")
     assert engine.tuned and not engine.bfloat16
     assert fastest.trial(architecture).convolution_error(Engine(CPU, tuned=True), 4) < 1e-4
 

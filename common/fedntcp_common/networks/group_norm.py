@@ -15,7 +15,8 @@ class ChannelsLastGroupNorm(nn.GroupNorm):
 class _GroupNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, scale: Tensor, shift: Tensor, groups: int, eps: float) -> Tensor:
-        input = input.contiguous(memory_format=torch.channels_last_3d)
+        # An axis of length one can have any stride, from which torch may guess the wrong layout. This resets them.
+        input = input.movedim(1, -1).flatten().view(len(input), *input.shape[2:], -1).movedim(-1, 1)
         sizes = *input.shape[:2], input[0, 0].numel()
         output, mean, inverse_sd = torch.native_group_norm(input, scale, shift, *sizes, groups, eps)
         ctx.save_for_backward(input, scale, mean, inverse_sd)
