@@ -82,7 +82,8 @@ def digests():
     for message in (Round, RoundReply, Proposal, Greeting, Welcome, Obstacle, *messages):
         type_outline(message, parts)
     for pattern in SHARED_CODE:
-        assert (paths := sorted(COMMON.glob(pattern))), pattern
+        paths = sorted(COMMON.glob(pattern))
+        assert paths, pattern
         for path in paths:
             parts[path.relative_to(COMMON).as_posix()] = code_outline(ast.parse(path.read_bytes()))
     return {name: hashlib.sha256(json.dumps(parts[name]).encode()).hexdigest()[:12] for name in sorted(parts)}
