@@ -48,14 +48,15 @@ class Approvals:
     """`records` holds approvals, answers and the ledger. It is the site's state folder, except in a simulation."""
 
     def __init__(self, site_file: Path, records: Path | None = None, resumable: bool = True) -> None:
-        self._resumable = resumable
+        self.resumable = resumable
+        """A simulation that starts afresh each time need not wait for the disk."""
         self._in_memory: dict[Path, ArrayStore] = {}
         self._site_file = site_file
         self.site = read_site_file(site_file)
         self.keys = site_keys(self.site.state)
         self.records = private_folder(records or self.site.state)
         outside_head = None if records else beside(self.records, ".head")
-        self.ledger = Ledger(self.records / "ledger.jsonl", self.keys.ledger, outside_head)
+        self.ledger = Ledger(self.records / "ledger.jsonl", self.keys.ledger, outside_head, resumable)
         self._history = History(self.ledger)
         self._loaded: dict[str, _Loaded] = {}
 
@@ -263,8 +264,8 @@ class Approvals:
 
     def _assemble(self, approval: Approval, site: SiteFile, cohort: Cohort) -> _Loaded:
         folder = self._folder(approval.id)
-        arrays = ArrayStore(folder, on_disk=self._resumable)
-        if not self._resumable:  # the cohort is read again whenever its table is saved
+        arrays = ArrayStore(folder, on_disk=self.resumable)
+        if not self.resumable:  # the cohort is read again whenever its table is saved
             arrays = self._in_memory.setdefault(folder, arrays)
         participation = Participation(approval, site, cohort, self.keys, folder, arrays)
         return _Loaded(participation, self._stamp(approval.study.fingerprint))

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ from fedntcp_common.protocol.vectors import Slot, reply_shapes
 from fedntcp_common.protocol.version import PROTOCOL
 from fedntcp_common.statistics.rounding import dithered
 
+_SHARED_BYTES = 2**20
+
 log = logging.getLogger(__name__)
 
 
@@ -60,7 +63,7 @@ class Gate:
         study = None
         why: dict[str, Any] = {}
         try:
-            batch = _parsed(payload)
+            batch = (_parsed_once if len(payload) < _SHARED_BYTES else _parsed)(payload)
             study = batch.study
             why = {} if batch.requests else {"probe": True}  # it only asks whether the study is approved
             self._write_notices()
@@ -165,7 +168,8 @@ class Gate:
 
     def _store(self, site: Participation, answers: Answers, bulky: bool) -> str:
         site.arrays.save()
-        return store_answers(self._approvals.records, answers, site.folder / "latest" if bulky else None)
+        latest = site.folder / "latest" if bulky else None
+        return store_answers(self._approvals.records, answers, latest, self._approvals.resumable)
 
     def _recall(self, site: Participation, name: str) -> Answers:
         if not answers_path(self._approvals.records, name).exists():
@@ -207,6 +211,10 @@ def _parsed(payload: bytes) -> Round:
         return decode(payload, Round)
     except MalformedError:
         raise RefusalError(RefusalCode.MALFORMED) from None
+
+
+_parsed_once = lru_cache(maxsize=1)(_parsed)
+"""The sites of a simulation get the same bytes in turn. A network's weights are too large to keep."""
 
 
 def _admit(batch: Round, asked: list[Request[Any]], site: Participation) -> None:

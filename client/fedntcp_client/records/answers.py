@@ -11,7 +11,7 @@ from fedntcp_common.protocol.requests.base import Reply
 from fedntcp_common.protocol.rounds import Answers, RefusalCode, RefusalError
 
 
-def store_answers(records: Path, answers: Answers, latest: Path | None) -> str:
+def store_answers(records: Path, answers: Answers, latest: Path | None, durable: bool = True) -> str:
     """Returns their name. With the folder `latest`, their arrays are kept there, until the next of their kind."""
     record = encode(answers)
     if latest:
@@ -19,7 +19,7 @@ def store_answers(records: Path, answers: Answers, latest: Path | None) -> str:
         replies = tuple(map(_without_arrays, answers.replies))
         record = encode(answers.model_copy(update={"replies": replies, "complete": digest(record)}))
     name = digest(record)
-    write_atomically(answers_path(records, name), record, private=True)
+    write_atomically(answers_path(records, name), record, private=True, durable=durable)
     return name
 
 

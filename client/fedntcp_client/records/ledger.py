@@ -56,13 +56,16 @@ class Entry:
 class Ledger:
     """Safe to use from several threads and processes at once."""
 
-    def __init__(self, path: Path, signing_key: Ed25519PrivateKey, outside_head: Path | None = None) -> None:
+    def __init__(
+        self, path: Path, signing_key: Ed25519PrivateKey, outside_head: Path | None = None, durable: bool = True
+    ) -> None:
         private_folder(path.parent)
         self.path = path
         self._head_path = path.with_suffix(".head")
         self._handover_path = path.with_suffix(".handover")
         self._outside_head = outside_head
         self._key = signing_key
+        self._durable = durable
         self._file_lock, self._thread_lock = FileLock(path.with_suffix(".lock")), threading.RLock()
         self._entries: list[Entry] = []
         self._bytes = 0
@@ -146,7 +149,8 @@ class Ledger:
             file.seek(self._bytes)
             file.write(line + b"\n")
             file.truncate()  # what a crash left of an entry; nothing was sent on the strength of it
-            os.fsync(file.fileno())
+            if self._durable:
+                os.fsync(file.fileno())
         self._entries.append(self._parsed(line, number, previous))
         self._bytes += len(line) + 1
         if event.get("kind") == LOST_ENTRIES:

@@ -7,16 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
-    """Replace `path` in one step. A private file is readable by its owner alone."""
+def write_atomically(path: Path, content: bytes | str, *, private: bool = False, durable: bool = True) -> None:
+    """Replace `path` in one step. A private file is readable by its owner alone. A durable one survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     mode = 0o600 if private else 0o666
     try:
         with naming(path), open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
