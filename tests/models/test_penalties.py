@@ -73,6 +73,7 @@ def test_every_likelihood_model_tunes_a_lasso_in_every_stage(tmp_path, kind):
     body += model("m", kind, ["dose", "age", "noise", "smoker"], 'lasso = [5, 0.06]\nkeep = ["smoker"]')
     fit = run(tmp_path, table, body, outcome=FAMILIES[kind])[0]["models"]["m"]
     assert fit["lasso"] == 0.06 and fit["tuning"]["candidates"] == [{"lasso": 5}, {"lasso": 0.06}]
+    assert fit["selected_share"].get("noise", 0) < 1 == fit["selected_share"]["smoker"]
     assert fit["coefficients"]["noise"] == 0 and fit["coefficients"]["smoker"] and fit["coefficients"]["dose"]
     assert all(fit[stage]["pooled"]["auc"] > 0.6 for stage in ("external", "held_out", "cross_validated"))
 

@@ -100,9 +100,6 @@ class SurvivalEquation(LinearEquation):
     def terms(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(term for cause in self.causes() for term in cause.coefficients))
 
-    def selected_terms(self) -> tuple[str, ...]:
-        return tuple(self.coefficients)
-
     def logit(self, patients: Patients, dose: DoseConvention) -> Floats:
         causes, horizon = self.causes(), self.clock()[0]
         steps = np.concatenate([own.steps() for own in causes]) if causes[1:] else np.zeros(0)
