@@ -95,7 +95,7 @@ def _winograd(input: Tensor, weight: Tensor) -> Tensor:
     # Each of a tile's 36 places is one group of a convolution along x.
     tiles = tiles.view(-1, 6, len(into_y) // 6, 6, width, channels).permute(0, 2, 4, 1, 3, 5).flatten(3)
     output = conv2d(tiles.movedim(-1, 1), filters.view(-1, 1, 3, channels).movedim(-1, 1), padding=(0, 1), groups=36)
-    output = output.movedim(1, -1).unflatten(3, (6, 6, -1)).permute(0, 3, 1, 4, 2, 5)
+    output = torch.unflatten(output.movedim(1, -1), 3, (6, 6, -1)).permute(0, 3, 1, 4, 2, 5)
     output = torch.bmm(from_y.expand(count * len(into_z), -1, -1), output.reshape(count * len(into_z), len(into_y), -1))
     output = torch.bmm(from_z.expand(count, -1, -1), output.view(count, len(into_z), -1))
     return output.view(count, depth, height, width, -1)

@@ -17,8 +17,8 @@ class _GroupNorm(torch.autograd.Function):
     def forward(ctx: Any, input: Tensor, scale: Tensor, shift: Tensor, groups: int, eps: float) -> Tensor:
         # An axis of length one can have any stride, from which torch may guess the wrong layout. This resets them.
         input = input.movedim(1, -1).flatten().view(len(input), *input.shape[2:], -1).movedim(-1, 1)
-        sizes = *input.shape[:2], input[0, 0].numel()
-        output, mean, inverse_sd = torch.native_group_norm(input, scale, shift, *sizes, groups, eps)
+        count, channels, voxels = len(input), len(scale), input[0, 0].numel()
+        output, mean, inverse_sd = torch.native_group_norm(input, scale, shift, count, channels, voxels, groups, eps)
         ctx.save_for_backward(input, scale, mean, inverse_sd)
         return output
 
@@ -32,13 +32,14 @@ class _GroupNorm(torch.autograd.Function):
         of_scale, of_shift = map(torch.stack, zip(*sums, strict=True))
 
         def group_mean(totals: Tensor) -> Tensor:
-            return (scale * totals).unflatten(1, (-1, members)).mean(2).repeat_interleave(members, 1) / rows.shape[1]
+            means: Tensor = (scale * totals).view(len(totals), -1, members).mean(2) / rows.shape[1]
+            return means.repeat_interleave(members, dim=1)
 
         per_input = -(inverse_sd**2) * group_mean(of_scale)
         constant = -per_input * mean - inverse_sd * group_mean(of_shift)
         per_slope, per_input, constant = (x[:, None].to(rows.dtype) for x in (inverse_sd * scale, per_input, constant))
         of_rows = torch.addcmul(constant, rows, per_input).addcmul_(slopes, per_slope)
-        return of_rows.unflatten(1, input.shape[2:]).movedim(-1, 1), of_scale.sum(0), of_shift.sum(0), None, None
+        return torch.unflatten(of_rows, 1, input.shape[2:]).movedim(-1, 1), of_scale.sum(0), of_shift.sum(0), None, None
 
 
 def _channel_sums(slopes: Tensor, rows: Tensor, mean: Tensor, inverse_sd: Tensor) -> tuple[Tensor, Tensor]:

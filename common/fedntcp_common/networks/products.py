@@ -17,7 +17,7 @@ def product(rows: Tensor, weight: Tensor) -> Tensor:
     if not (HAS_AVX512 and in_float32 and rows.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS):
         return linear(rows, weight)
     output: Tensor = _OneDnnProduct.apply(rows.flatten(0, -2), weight)  # type: ignore[no-untyped-call]
-    return output.unflatten(0, rows.shape[:-1])
+    return output.view(*rows.shape[:-1], -1)
 
 
 class _OneDnnProduct(torch.autograd.Function):
