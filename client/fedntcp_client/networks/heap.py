@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from fedntcp_common.io.heap import keep_freed_memory as keep_freed_memory
 from fedntcp_common.io.heap import trim_heap
 
 _releases: list[Callable[[], None]] = []

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fedntcp_client.networks.descent import OptimiserStore, change_since, descend, trial_speed
-from fedntcp_client.networks.heap import keep_freed_memory
 from fedntcp_client.networks.learner import Batch, Learner
 from fedntcp_client.segmentation.muon import Muon
 from fedntcp_client.segmentation.patches import UNKNOWN, Patches, patch_shape
 from fedntcp_client.segmentation.samples import Sample
+from fedntcp_common.io.heap import keep_freed_memory
 from fedntcp_common.networks.weights import Weights
 from fedntcp_common.protocol.requests.networks import Speed
 from fedntcp_common.segmentation.model import SegmentationSpec
