@@ -16,6 +16,8 @@ from fedntcp_client.cohort.shards import random_shards
 from fedntcp_client.gate import approvals as approvals_module
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate
+from fedntcp_client.records.array_store import ArrayStore
+from fedntcp_client.records.released_sets import ReleasedSets
 from fedntcp_client.study.approval import cohort_for
 from fedntcp_common.study.study_file import read_study
 from fedntcp_server.federation.link import in_process_link
@@ -269,3 +271,16 @@ def test_new_patients_form_new_shards_and_most_earlier_ones_stay(seed, new, lost
     assert all(len(own) >= 5 and len(set(outcome[list(own)])) == 1 for own in shards)
     assert len(old - shards) <= (lost + 2 if new or lost else 0)
     assert (random_shards(ids[now], outcome[now], 5, None, b"secret", after) == after).all()
+
+
+def test_a_set_that_an_earlier_study_only_pooled_is_not_counted_alone_beside_a_near_one(tmp_path):
+    ids, rank = [f"p{number}" for number in range(60)], np.arange(60)
+    store = ArrayStore(tmp_path / "first")
+    first = ReleasedSets(ids, store, tmp_path / "first")
+    first.add(rank < 30, pooled=False)
+    first.add(rank < 31, pooled=True)
+    first.add(rank < 45, pooled=True)
+    store.save()
+    second = ReleasedSets(ids, ArrayStore(tmp_path / "second"), tmp_path / "second")
+    assert [second.distance(rank < size, pooled=False) for size in (30, 31, 45)] == [0, 1, 14]
+    assert [second.distance(rank < size, pooled=True) for size in (30, 31, 45)] == [0, 0, 0]

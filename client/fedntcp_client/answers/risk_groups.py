@@ -80,7 +80,8 @@ def _groups_are_small(request: GroupsAreSmall, site: Participation) -> Counts:
 def _cuts_are_close(request: CutsAreClose, site: Participation) -> Counts:
     members, names = _members(request.cuts, site), np.array([cut.name for cut in request.cuts])
     others = (members[:index][names[:index] != name] for index, name in enumerate(names))
-    return Counts(cells=np.array([[site.released_sets.distance(*own)] for own in zip(members, others, strict=True)]))
+    pairs = zip(members, others, strict=True)
+    return Counts(cells=np.array([[site.released_sets.distance(*own, pooled=True)] for own in pairs]))
 
 
 @answer.register
@@ -141,7 +142,7 @@ def _group_sums(group: Ints, count: int, logits: Floats, site: Participation) ->
 
 def _is_clear(cut: Bools, others: Sequence[Bools], site: Participation) -> bool:
     """Of `others` and the released sets. A gap between nested ones is a group, and needs both outcomes too."""
-    if 0 < site.released_sets.distance(cut, others) < site.min_count:
+    if 0 < site.released_sets.distance(cut, others, pooled=False) < site.min_count:
         return False
     known = np.array([np.zeros_like(cut), np.ones_like(cut), *site.released_sets.open, *others])
     gaps = known[~(known > cut).any(axis=1) | ~(known < cut).any(axis=1)] ^ cut

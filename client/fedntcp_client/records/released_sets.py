@@ -43,17 +43,19 @@ class ReleasedSets:
         """Those of this study that the site counted by itself."""
         return self._arrays.starting_with(f"{_PREFIX}open/")
 
-    def distance(self, members: Bools, others: Sequence[Bools] = ()) -> int:
+    def distance(self, members: Bools, others: Sequence[Bools] = (), *, pooled: bool) -> int:
         """The fewest patients by which this set, or the rest, differs from one whose count is known.
 
-        Those are nobody, `open`, `others`, and the sets of earlier studies.
+        Those are nobody, `open`, `others`, and the sets of earlier studies. To equal a set that was only counted in a
+        pool is no excuse for counting it here alone, so then that set is passed over.
         """
         known = np.array([np.zeros_like(members), *self.open, *others])
         differing = np.count_nonzero(known ^ members, axis=1)
         nearest = int(np.minimum(differing, len(members) - differing).min())
-        earlier, departed = self._earlier
-        for side in (members, ~members) if len(earlier) else ():
-            nearest = min(nearest, int((np.count_nonzero(earlier ^ side, axis=1) + departed).min()))
+        for kind, (earlier, departed) in self._earlier.items():
+            for side in (members, ~members):
+                apart = np.count_nonzero(earlier ^ side, axis=1) + departed
+                nearest = int(apart.min(initial=nearest, where=(apart > 0) | pooled | (kind == "open")))
         return nearest
 
     @cached_property
@@ -61,9 +63,13 @@ class ReleasedSets:
         return np.frombuffer(b"".join(hashlib.sha256(own.encode()).digest()[:8] for own in self._patient_ids), np.int64)
 
     @cached_property
-    def _earlier(self) -> tuple[Bools, Ints]:
+    def _earlier(self) -> dict[str, tuple[Bools, Ints]]:
+        folders = [folder for folder in self._folder.parent.glob("*") if folder != self._folder]
+        sets = {kind: [own for folder in folders for own in _stored(folder, kind)] for kind in ("open", "pooled")}
+        return {kind: self._among_today(own) for kind, own in sets.items() if own}
+
+    def _among_today(self, sets: list[Ints]) -> tuple[Bools, Ints]:
         """Each set's members among today's patients, and the number of its other members."""
-        sets = [own for folder in self._folder.parent.glob("*") if folder != self._folder for own in _stored(folder)]
         members = np.array([np.isin(self._patients, own) for own in sets], bool).reshape(-1, len(self._patients))
         return members, np.array(list(map(len, sets)), np.int64) - members.sum(axis=1)
 
@@ -79,11 +85,12 @@ def keep_only_released_sets(folder: Path) -> None:
             path.unlink()
 
 
-def _stored(folder: Path) -> Iterator[Ints]:
+def _stored(folder: Path, kind: str = "") -> Iterator[Ints]:
     """The patients of each set that an approval released, and those of the rest."""
     arrays = _arrays_in(folder)
     if (patients := arrays.pop(_PATIENTS, None)) is not None:
-        yield from (patients[side] for members in arrays.values() for side in (members, ~members))
+        sets = (members for key, members in arrays.items() if key.startswith(_PREFIX + kind))
+        yield from (patients[side] for members in sets for side in (members, ~members))
 
 
 def _arrays_in(folder: Path) -> dict[str, NDArray[Any]]:
