@@ -58,8 +58,8 @@ def test_one_models_separation_leaves_the_others_reported(tmp_path):
     assert done.returncode == 0 and "separated: This model could not be fitted" in done.stdout
     assert report.results.models["plain"].cross_validated.pooled.auc > 0.65
     assert "follows exactly from 'surgery'" in report.results.failed_models["separated"]
-    assert "follows exactly from 'surgery'" in report.verdict("separated").text
-    assert "ridge" not in done.stdout + report.verdict("separated").text
+    assert "follows exactly from 'surgery'" in report.page.text
+    assert "ridge" not in done.stdout + report.page.text
     assert [path.name for path in (tmp_path / "out" / "models").iterdir()] == ["plain"]
 
 
