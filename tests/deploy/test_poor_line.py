@@ -111,7 +111,7 @@ def test_a_reply_whose_acknowledgement_is_lost_counts_once(line, monkeypatch):
 
 def test_an_upload_may_take_longer_than_the_timeout(line):
     reply = bytes(CHUNK_BYTES)
-    with line(timeout_s=1, mbit_s=25) as net:
+    with line(timeout_s=2, mbit_s=16) as net:
         net.link.send({"a": b"request"})
         work(net.site, lambda _: reply)
         assert net.link.collect() == {"a": reply}

@@ -82,6 +82,23 @@ def test_payloads_arrive_whole_and_leave_nothing_behind(net, payload):
     )
 
 
+def test_the_call_that_carries_a_small_reply_brings_the_next_request(net):
+    site, routes = net.connect("a"), []
+    post, site._post = site._post, lambda route, *rest: routes.append(route) or post(route, *rest)
+    net.link.send({"a": b"first"})
+    with ThreadPoolExecutor() as pool:
+        following = pool.submit(site.send, reply_to(site.receive()), and_receive=True)
+        while not (replies := net.link.collect()):
+            pass
+        assert replies == {"a": b"tsrif"}
+        net.link.send({"a": b"second"})
+    assert payload_of(following.result()) == b"second"
+    assert routes == [Route.PULL_MESSAGES, Route.PUSH_AND_PULL]
+    with pytest.raises(Refused):
+        net.connect("b").send(reply_to(following.result(), lambda _: b"forged"), and_receive=True)
+    assert payload_of(net.connect("a").receive()) == b"second"
+
+
 def test_a_site_that_dies_with_a_request_in_hand_gets_it_again_at_once(net):
     net.link.send({"a": b"request"})
     assert payload_of(net.connect("a").receive()) == b"request"

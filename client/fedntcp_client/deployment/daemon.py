@@ -14,7 +14,7 @@ from fedntcp_client.deployment.inbox import Inbox
 from fedntcp_client.deployment.membership import Membership
 from fedntcp_client.gate.gate import Gate
 from fedntcp_client.networks.heap import release_freed_memory
-from fedntcp_common.flower.messages import answer, client_app
+from fedntcp_common.flower.messages import Message, answer, client_app
 from fedntcp_common.flower.node import FleetNode
 from fedntcp_common.flower.wire import HEARTBEAT_S
 from fedntcp_common.io.errors import InputError
@@ -62,6 +62,8 @@ class SiteDaemon:
         self._identity = self._contact.new_daemon()
         self._installed = _VERSION_FILE.read_bytes()
         self._connected = threading.Event()
+        self._next: Message | None = None
+        """The request that came back with the last reply."""
         self._greeted_at = 0.0
         self._turned_away_at: float | None = None
         self._connection_news, self._greeting_news, self._study_news = _News(), _News(), _News()
@@ -77,6 +79,7 @@ class SiteDaemon:
                 try:
                     self._require_same_installation()
                     if not self._connected.is_set():
+                        self._next = None
                         self._greet()
                         self._node.activate()
                         self._connected.set()
@@ -123,14 +126,14 @@ class SiteDaemon:
 
     def _answer_next(self) -> None:
         """A function of its own, so that a large request is freed while the site waits for the next."""
-        request = self._node.receive()
+        request, self._next = self._next or self._node.receive(), None
         if request is None:
             release_freed_memory()
         elif self._connected.is_set():
             self._require_same_installation()
             if time.time() - self._greeted_at > DAEMON_GONE_S:  # another daemon may have answered meanwhile
                 self._greet()
-            self._node.send(answer(self._app, request))
+            self._next = self._node.send(answer(self._app, request), and_receive=True)
 
     def _handle(self, payload: bytes) -> bytes:
         reply = self._gate.handle(payload)

@@ -69,8 +69,8 @@ class Transfer:
         return b"".join(pieces)
 
     def _is_idle(self) -> bool:
-        """A poll that has brought nothing has nothing to lose."""
-        return self._route == Route.PULL_MESSAGES and not self.position.received_bytes
+        """A poll that has brought nothing has nothing to lose. A small reply that went with it is stored."""
+        return self._route in (Route.PULL_MESSAGES, Route.PUSH_AND_PULL) and not self.position.received_bytes
 
     def _has_moved(self) -> None:
         if self._is_stalled:

@@ -72,7 +72,9 @@ class FleetNode:
     def receive(self) -> Message | None:
         """The coordinator holds this call open until it has a request, or for `POLL_S`."""
         request = fleet_pb2.PullMessagesRequest(node=self._node)
-        response = self._call(Route.PULL_MESSAGES, request, fleet_pb2.PullMessagesResponse)
+        return self._request_in(self._call(Route.PULL_MESSAGES, request, fleet_pb2.PullMessagesResponse))
+
+    def _request_in(self, response: fleet_pb2.PullMessagesResponse) -> Message | None:
         if not response.messages_list:
             return None
         try:
@@ -85,13 +87,16 @@ class FleetNode:
             )
         return wire.join(head, (self._pull_chunk(head.metadata.run_id, child.object_id) for child in tree.children))
 
-    def send(self, reply: Message) -> None:
+    def send(self, reply: Message, and_receive: bool = False) -> Message | None:
+        """With `and_receive`, the call that carries a small reply also waits for the next request."""
         reply_id = wire.reply_id(reply.metadata.reply_to_message_id)
         chunks = wire.chunks_of(payload_of(reply) or b"", reply_id)
         head, tree = wire.split(reply, reply_id, chunks)
         request = fleet_pb2.PushMessagesRequest(
             node=self._node, messages_list=[message_to_proto(head)], message_object_trees=[tree]
         )
+        if and_receive and len(payload_of(reply) or b"") <= wire.SMALL_REPLY_BYTES:
+            return self._request_in(self._call(Route.PUSH_AND_PULL, request, fleet_pb2.PullMessagesResponse))
         session_id = self._call(Route.PUSH_MESSAGES, request, fleet_pb2.PushMessagesResponse).session_id
         for object_id, chunk in chunks.items():
             push = message_pb2.PushObjectRequest(
@@ -103,6 +108,7 @@ class FleetNode:
             )
             if not self._call(Route.PUSH_OBJECT, push, message_pb2.PushObjectResponse).stored:
                 raise ConnectionError("The coordinator dropped a reply that was on its way.")
+        return None
 
     def _pull_chunk(self, run_id: int, object_id: str) -> bytes:
         request = message_pb2.PullObjectRequest(node=self._node, run_id=run_id, object_id=object_id)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from fedntcp_common.flower.wire import Route
 
 HEADER = "fedntcp-transfer"
-PUSH_ROUTES = frozenset({Route.PUSH_MESSAGES, Route.PUSH_OBJECT})
+PUSH_ROUTES = frozenset({Route.PUSH_MESSAGES, Route.PUSH_OBJECT, Route.PUSH_AND_PULL})
 TRANSFER_ROUTES = PUSH_ROUTES | {Route.PULL_MESSAGES, Route.PULL_OBJECT}
 UNKNOWN = -1
 """As `sent_bytes`, with no body, it asks the coordinator how much has arrived."""

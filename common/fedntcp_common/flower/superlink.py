@@ -19,7 +19,8 @@ from fastapi import FastAPI, HTTPException, Request
 from flwr.app import Message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.common.serde import message_from_proto
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, PushMessagesRequest
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
+from flwr.proto.node_pb2 import Node
 from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
 from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.error import http_error_translator
@@ -193,6 +194,10 @@ class SuperLink(ResidentGrid):
     def _forget_delivery(self, request_id: str) -> None:
         self._state.delete_messages({request_id})
         self._store.delete(wire.reply_id(request_id))
+
+
+def pull_body(node_id: int) -> bytes:
+    return PullMessagesRequest(node=Node(node_id=node_id)).SerializeToString()
 
 
 def credentials_of(headers: Mapping[bytes, bytes]) -> tuple[bytes, bytes]:

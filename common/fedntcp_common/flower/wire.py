@@ -1,6 +1,7 @@
 """How a message crosses Flower's Fleet API.
 
-A small payload rides inside its message, so a round costs a site two calls. A large one is cut into chunks,
+A small payload rides inside its message. A site sends a small reply and asks for the next request in one call, so
+such a round costs one round trip. A large one is cut into chunks,
 which the SuperLink holds once however many sites fetch them. Flower would name each chunk by its hash. TLS already
 guards the content, so names follow from the message's random ID instead, and no site can touch another's chunks.
 """
@@ -19,6 +20,8 @@ from fedntcp_common.io.wire import MAX_MESSAGE_BYTES, digest
 
 CHUNK_BYTES = 2**23
 INLINE_BYTES = 2**20
+SMALL_REPLY_BYTES = 2**16
+"""It is quicker to send again than to resume."""
 MAX_BODY_BYTES = CHUNK_BYTES + 2**16
 """For one HTTP request or response."""
 MAX_GREETING_BYTES = 2**16
@@ -39,6 +42,8 @@ class Route(StrEnum):
     PULL_OBJECT = "/v1/fleet/pull-object"
     PUSH_MESSAGES = "/v1/fleet/push-messages"
     PUSH_OBJECT = "/v1/fleet/push-object"
+    PUSH_AND_PULL = "/v1/fedntcp/push-and-pull"
+    """Not Flower's: the body of `PUSH_MESSAGES`, for a small reply, and the response of `PULL_MESSAGES`."""
     GREETING = "/v1/fedntcp/greeting"
     """Not Flower's: a small document each way, outside any study."""
     PROPOSAL = "/v1/fedntcp/proposal"

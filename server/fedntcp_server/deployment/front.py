@@ -15,7 +15,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from fedntcp_common.flower.resumption import HEADER, TRANSFER_ROUTES, Position
-from fedntcp_common.flower.superlink import SuperLink, credentials_of, is_signed
+from fedntcp_common.flower.superlink import SuperLink, credentials_of, is_signed, pull_body
 from fedntcp_common.flower.wire import MAX_BODY_BYTES, MAX_GREETING_BYTES, POLL_S, Route
 from fedntcp_common.protocol.enrolment import Admission, Identity
 from fedntcp_server.deployment.transfers import Response, Transfers
@@ -167,6 +167,12 @@ class Front:
         """Flower's response. None if the signature has become too old since the request began."""
         site, key, node_id, scope = caller
         route = scope["path"]
+        if route == Route.PUSH_AND_PULL:
+            push, pull = (
+                caller._replace(scope={**scope, "path": own}) for own in (Route.PUSH_MESSAGES, Route.PULL_MESSAGES)
+            )
+            pushed = await self._call(push, content)
+            return await self._call(pull, pull_body(node_id)) if pushed and pushed.status == HTTPStatus.OK else pushed
         if (admission := self._roll.admission(key)) != Admission.ENROLLED:  # an upload can take minutes
             return Response(HTTPStatus.FORBIDDEN, admission.encode())
         if route == Route.PUSH_MESSAGES and not self._superlink.expects(node_id, content):
