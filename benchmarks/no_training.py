@@ -31,4 +31,4 @@ def _add_one(request: NoTraining, site: Participation):
 
 
 REQUESTS[NoTraining.kind] = NoTraining
-gate.request_budget = lambda *_: Counter({NoTraining.kind: 10_000})
+gate.budget_of = lambda *_: Counter({NoTraining.kind: 10_000})

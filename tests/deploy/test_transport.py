@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import pytest
+import zstandard
 from flwr.app import ConfigRecord, RecordDict
 from flwr.common.serde import message_to_proto
 from flwr.proto.fleet_pb2 import PushMessagesRequest
@@ -64,8 +65,8 @@ def raw(net):
 
 @pytest.mark.parametrize(
     "payload",
-    [b"", b"ab", os.urandom(INLINE_BYTES), os.urandom(INLINE_BYTES + 1), bytes(2 * CHUNK_BYTES) + b"end"],
-    ids=["empty", "small", "largest inline", "smallest in chunks", "repeated chunks"],
+    [b"", b"ab", *map(os.urandom, (INLINE_BYTES, INLINE_BYTES + 1)), os.urandom(CHUNK_BYTES) * 2, bytes(CHUNK_BYTES)],
+    ids=["empty", "small", "largest inline", "smallest in chunks", "repeated chunks", "compressed"],
 )
 def test_payloads_arrive_whole_and_leave_nothing_behind(net, payload):
     def work(site):
@@ -80,6 +81,23 @@ def test_payloads_arrive_whole_and_leave_nothing_behind(net, payload):
     assert not (
         len(kept.object_store) or kept.num_message_ins() or kept.num_message_res() or kept._object_push_sessions
     )
+
+
+def test_a_request_that_repeats_itself_travels_once(net):
+    site, received, payload = net.connect("a"), [], os.urandom(100_000) * 30
+    post, site._post = site._post, lambda *call: received.append(post(*call)) or received[-1]
+    net.link.send({"a": payload})
+    assert payload_of(site.receive()) == payload
+    assert sum(map(len, received)) < 110_000
+
+
+@pytest.mark.parametrize("frame", [b"no frame", zstandard.compress(bytes(2**21)), zstandard.compress(b"ab" * 99)[:-1]])
+def test_a_compressed_request_that_is_damaged_or_too_large_is_refused(net, monkeypatch, frame):
+    monkeypatch.setattr(wire, "compressed", lambda payload: frame)
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 2**20)
+    net.link.send({"a": b"request"})
+    with pytest.raises(ConnectionError, match="damaged, or above the size limit"):
+        net.connect("a").receive()
 
 
 def test_the_call_that_carries_a_small_reply_brings_the_next_request(net):

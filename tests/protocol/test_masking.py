@@ -9,6 +9,11 @@ from scipy import stats
 
 from fedntcp_common.protocol.blinding import PRIME, blind, has_small_cell
 from fedntcp_common.protocol.masking import COMPACT, EXACT, derive_key
+from fedntcp_common.protocol.requests.base import Part
+from fedntcp_common.protocol.requests.ranks import Histogram
+from fedntcp_common.protocol.requests.scoring import Scores
+from fedntcp_common.protocol.rounds import Round
+from fedntcp_common.protocol.vectors import RoundVectors
 
 
 def masked(format, rows, purpose="round"):
@@ -76,3 +81,16 @@ def test_a_blinded_check_shows_nothing_else_of_the_count(count):
     assert stats.kstest(seen[seen > 0] / PRIME, "uniform").pvalue > 1e-4
     if count < 5:
         assert stats.chisquare((seen == 0).sum(axis=0)).pvalue > 1e-4
+
+
+def test_a_histogram_in_four_bytes_a_bin_is_exact():
+    request = Histogram(part=Part(sites=("a", "b")), of=Scores(name="0" * 16), centre=0, scale=1)
+    slot = RoundVectors(Round(study="0" * 16, requests=(request,))).slots[0]
+    counts = np.random.default_rng(0).integers(0, 2_000_000, (2, slot.length))
+    counts[:, :3] = [[0, 1, 0], [0, 0, 3]]
+    shares = [
+        COMPACT.mask((own / slot.unit).astype(np.float32), site, {peer: bytes(32)})
+        for own, site, peer in zip(counts, "ab", "ba", strict=True)
+    ]
+    assert shares[0].nbytes == 4 * slot.length
+    assert slot.reply(request, COMPACT.total(shares)).counts.tolist() == counts.sum(axis=0).tolist()

@@ -62,7 +62,9 @@ def type_outline(annotation, found):
         return type_outline(typing.get_args(annotation)[0], found)
     if arguments := typing.get_args(annotation):
         origin = typing.get_origin(annotation).__name__.removesuffix("Type")
-        return [origin, *(type_outline(own, found) for own in arguments)]
+        members = [type_outline(own, found) for own in arguments]
+        # typing's cache gives these the order of whichever equal type was imported first.
+        return [origin, *(sorted(members, key=str) if origin in ("Union", "Literal") else members)]
     return getattr(annotation, "__name__", repr(annotation))
 
 

@@ -45,13 +45,14 @@ def _margin_step(request: MarginStep, site: Participation) -> MarginSums:
     features = request.basis.features(rows, request.dose, np.float32)
     glands = request.basis.inputs(request.dose).glands
     sign = np.tile(np.where(site.outcome[rows.index], np.float32(1), np.float32(-1)), glands)
-    shortfall = np.maximum(1 - sign * (request.weights @ features.T), 0)
+    shortfall = np.maximum(1 - sign * (request.weights.astype(np.float32) @ features.T), 0)
     gradient = (shortfall * sign) @ features * np.float32(-2 / glands)
     # Only the patients inside the margin count, so a gradient could be the sum of a few patients' rows.
     by_patient = shortfall.reshape(len(shortfall), glands, -1).sum(axis=1)
     gradient[rests_on_few(by_patient, site.min_count_alone)] = 0
     note_sizes(np.count_nonzero(by_patient, axis=1).tolist())
-    return MarginSums(loss=np.square(shortfall).sum(axis=1, dtype=float) / glands, gradient=gradient)
+    loss = np.square(shortfall).sum(axis=1, dtype=float) / glands
+    return MarginSums(loss=loss.clip(max=request.unit), gradient=gradient.clip(-request.unit, request.unit))
 
 
 @answer.register

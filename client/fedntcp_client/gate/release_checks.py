@@ -60,6 +60,10 @@ def check_release(request: Request[Any], site: Participation) -> None:
     named = request.of if isinstance(request, SetsAreClose) else (getattr(request, "category", None),)
     if any(isinstance(own, Category) and own.levels != _levels(own.variable, site) for own in named):
         raise DepartureError("it gave a variable another number of levels than the study does")
+    if isinstance(request, CalibrationResiduals | GroupTotals) and request.weighted != bool(
+        site.study.endpoint.horizon
+    ):
+        raise DepartureError("it took the outcome for another kind than the study's")
     _check(request, site)
 
 

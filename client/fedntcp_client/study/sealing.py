@@ -63,7 +63,7 @@ class Sealer:
                 value = np.asarray(getattr(answer, field))
                 if value.shape != shape:
                     raise ValueError(f"{request.kind}: '{field}' has shape {value.shape}, not the declared {shape}")
-                vectors[slot.vector][where] = value.ravel()
+                np.divide(value.ravel(), slot.unit, out=vectors[slot.vector][where])
         masked: dict[str, Any] = {}
         peers = round_vectors.sites - {self._site}
         for name, values in vectors.items():

@@ -85,7 +85,8 @@ class FleetNode:
             raise ConnectionError(
                 f"The coordinator sent a message above the size limit of {MAX_MESSAGE_BYTES // 2**20} MiB."
             )
-        return wire.join(head, (self._pull_chunk(head.metadata.run_id, child.object_id) for child in tree.children))
+        chunks = (self._pull_chunk(head.metadata.run_id, child.object_id) for child in tree.children)
+        return wire.decompressed(wire.join(head, chunks))
 
     def send(self, reply: Message, and_receive: bool = False) -> Message | None:
         """With `and_receive`, the call that carries a small reply also waits for the next request."""

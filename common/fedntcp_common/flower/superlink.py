@@ -37,7 +37,7 @@ from starlette.types import Scope
 
 from fedntcp_common.flower import wire
 from fedntcp_common.flower.grids import ResidentGrid
-from fedntcp_common.flower.messages import payload_of
+from fedntcp_common.flower.messages import payload_of, with_payload
 
 
 class SuperLink(ResidentGrid):
@@ -74,12 +74,15 @@ class SuperLink(ResidentGrid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         requests = {}
-        previous, chunks = b"", dict[str, memoryview]()
+        previous, smaller, chunks = b"", None, dict[str, memoryview]()
         for message in messages:
             message_id, payload = secrets.token_hex(32), payload_of(message) or b""
             if payload is not previous:  # the sites mostly get the same bytes
-                previous, chunks = payload, wire.chunks_of(payload, message_id)
-            requests[message_id], tree = wire.split(message, message_id, chunks)
+                previous, smaller = payload, wire.compressed(payload)
+                chunks = wire.chunks_of(smaller or payload, message_id)
+            message.metadata.group_id = wire.COMPRESSED if smaller else ""
+            sent = with_payload(message, smaller) if smaller else message
+            requests[message_id], tree = wire.split(sent, message_id, chunks)
             for object_id in chunks.keys() & self._store.preregister(self.run.run_id, tree):
                 self._store.put(object_id, bytes(chunks[object_id]))
         with self._changed:

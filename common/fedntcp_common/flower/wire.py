@@ -1,15 +1,19 @@
 """How a message crosses Flower's Fleet API.
 
 A small payload rides inside its message. A site sends a small reply and asks for the next request in one call, so
-such a round costs one round trip. A large one is cut into chunks,
-which the SuperLink holds once however many sites fetch them. Flower would name each chunk by its hash. TLS already
-guards the content, so names follow from the message's random ID instead, and no site can touch another's chunks.
+such a round costs one round trip. A large one is cut into chunks, which the SuperLink holds once however many sites
+fetch them. Flower would name each chunk by its hash. TLS already guards the content, so names follow from the
+message's random ID instead, and no site can touch another's chunks.
+
+Requests are compressed. Replies are not: they are mostly masked, and their size must not depend on patients' values.
 """
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from enum import StrEnum
 from io import BytesIO
 
+import zstandard
 from flwr.app import Message
 from flwr.common.constant import TIMESTAMP_HEADER
 from flwr.proto.message_pb2 import ObjectTree
@@ -22,6 +26,9 @@ CHUNK_BYTES = 2**23
 INLINE_BYTES = 2**20
 SMALL_REPLY_BYTES = 2**16
 """It is quicker to send again than to resume."""
+ONE_PACKET_BYTES = 2**10
+COMPRESSED = "zstd"
+"""As a message's group ID."""
 MAX_BODY_BYTES = CHUNK_BYTES + 2**16
 """For one HTTP request or response."""
 MAX_GREETING_BYTES = 2**16
@@ -48,6 +55,25 @@ class Route(StrEnum):
     """Not Flower's: a small document each way, outside any study."""
     PROPOSAL = "/v1/fedntcp/proposal"
     """Not Flower's: a piece of a proposal that the greeting has offered."""
+
+
+def compressed(payload: bytes) -> bytes | None:
+    """None where it would gain little. A quick first pass spares a network's weights the slower second one."""
+    if len(payload) <= ONE_PACKET_BYTES:
+        return None
+    if len(payload) > INLINE_BYTES and len(zstandard.compress(payload, level=-50)) > 0.9 * len(payload):
+        return None
+    return zstandard.compress(payload)
+
+
+def decompressed(request: Message) -> Message:
+    if request.metadata.group_id != COMPRESSED:
+        return request
+    frame = payload_of(request) or b""
+    with suppress(zstandard.ZstdError):
+        if 0 < zstandard.frame_content_size(frame) <= MAX_MESSAGE_BYTES:
+            return with_payload(request, zstandard.decompress(frame))
+    raise ConnectionError("The coordinator sent a message that is damaged, or above the size limit.")
 
 
 def chunks_of(payload: bytes, name: str) -> dict[str, memoryview]:

@@ -104,4 +104,4 @@ def _carried(limbs: NDArray[Any]) -> NDArray[Any]:
 EXACT = FixedPoint(limbs=4, fraction_bits=48)
 """Sums up to 6e23, in steps of 4e-15."""
 COMPACT = FixedPoint(limbs=1, fraction_bits=22)
-"""Sums up to 500, in steps of 2.4e-7."""
+"""Sums up to 500, in steps of 2.4e-7, of the request's unit."""

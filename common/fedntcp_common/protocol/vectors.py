@@ -26,6 +26,7 @@ class Slot:
     start: int
     shapes: Shapes
     """Of every field of the reply, in order."""
+    unit: float = 1.0
 
     def fields(self) -> Iterator[tuple[str, slice, tuple[int, ...]]]:
         start = self.start
@@ -37,10 +38,10 @@ class Slot:
         return sum(map(math.prod, self.shapes.values()))
 
     def reply(self, request: Request[Any], vector: NDArray[Any]) -> Any:
-        fields = {
-            name: vector[where].reshape(shape) if shape else vector[where].item()
-            for name, where, shape in self.fields()
-        }
+        fields = {}
+        for name, where, shape in self.fields():
+            values = vector[where] if self.unit == 1 else vector[where].astype(float) * self.unit
+            fields[name] = values.reshape(shape) if shape else values.item()
         return request.reply(**fields)
 
 
@@ -111,6 +112,7 @@ class RoundVectors:
         ]
 
     def _add(self, index: int, vector: str, shapes: Shapes, request: SumRequest[Any] | CountCheck) -> None:
-        self.slots[index] = Slot(vector, self.lengths[vector], shapes)
+        unit = request.unit if isinstance(request, SumRequest) else 1.0
+        self.slots[index] = Slot(vector, self.lengths[vector], shapes, unit)
         self.lengths[vector] += sum(math.prod(shape) for shape in shapes.values())
         self._asked.update(request.part.sites)

@@ -10,7 +10,7 @@ from fedntcp_common.procedures.scaling import Scaling
 from fedntcp_common.procedures.starts import random_slopes
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.classifiers import MarginStep
-from fedntcp_common.statistics.arrays import Floats
+from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.variables.inputs import Inputs
 from fedntcp_server.federation.batching import Task, together
 from fedntcp_server.federation.consortium import Consortium
@@ -44,10 +44,11 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
         c = np.array(costs)
         penalised = np.arange(basis.size) > 0
 
-        async def objective(weights: Floats) -> tuple[Floats, Floats]:
-            step = MarginStep(part=part, basis=basis, dose=dose, weights=weights.astype(np.float32))
+        async def objective(weights: Floats, rows: Bools) -> tuple[Floats, Floats]:
+            sent = weights.astype(np.float16)
+            step = MarginStep(part=part, basis=basis, dose=dose, weights=sent, patients=scaling.patients)
             sums, shrunk = await consortium.federation.total(step), weights * penalised
-            return np.square(shrunk).sum(axis=1) / 2 + c * sums.loss, shrunk + c[:, None] * sums.gradient
+            return np.square(shrunk).sum(axis=1) / 2 + c[rows] * sums.loss, shrunk + c[rows, None] * sums.gradient
 
         start = np.zeros((len(c), basis.size))
         start[:, 0] = 2 * scaling.events / scaling.patients - 1
@@ -76,21 +77,25 @@ async def _svm(spec: SvmSpec, consortium: Consortium) -> Trainer:
 
 
 async def minimise(
-    objective: Callable[[Floats], Task[tuple[Floats, Floats]]], start: Floats, curvature: Floats
+    objective: Callable[[Floats, Bools], Task[tuple[Floats, Floats]]], start: Floats, curvature: Floats
 ) -> Floats:
     """L-BFGS for several convex problems at once, one a row, with one call of `objective` a step.
 
     SciPy's would need a thread for each of thousands of fits, since it cannot pause while their rounds are batched.
     `curvature` is a guess at each Hessian's diagonal. A step that does not descend is undone, but still teaches.
+    `objective` gets the points of the unfinished problems, and which rows those are.
     """
-    point = start
-    value, gradient = await objective(point)
+    point, unfinished = _short(start), np.ones(len(start), bool)
+    value, gradient = await objective(point, unfinished)
     history: list[tuple[Floats, Floats, Floats]] = []
     for _ in range(MAX_MARGIN_STEPS - 1):
         step = -_solve(gradient, history, curvature)
-        if (-np.vecdot(step, gradient) <= TOLERANCE * value).all():
+        unfinished = unfinished & (-np.vecdot(step, gradient) > TOLERANCE * value)
+        if not unfinished.any():
             break
-        new_value, new_gradient = await objective(point + step)
+        step = _short(point + step * unfinished[:, None]) - point
+        new_value, new_gradient = value.copy(), gradient.copy()
+        new_value[unfinished], new_gradient[unfinished] = await objective((point + step)[unfinished], unfinished)
         change = new_gradient - gradient
         bend = _dots(step, change)
         history = [
@@ -101,6 +106,12 @@ async def minimise(
         point, gradient = point + step * better[:, None], gradient + change * better[:, None]
         value = np.minimum(new_value, value)
     return point
+
+
+def _short(point: Floats) -> Floats:
+    """The nearest point that travels in two bytes a weight. That costs far less than `TOLERANCE`."""
+    largest = float(np.finfo(np.float16).max)
+    return point.clip(-largest, largest).astype(np.float16).astype(float)
 
 
 def _solve(gradient: Floats, history: list[tuple[Floats, Floats, Floats]], curvature: Floats) -> Floats:

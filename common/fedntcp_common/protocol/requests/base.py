@@ -95,7 +95,12 @@ class SumRequest(Request[R]):
 
     of_folds = True
     compact: ClassVar[bool] = False
-    """Four bytes a number instead of sixteen, for network weights."""
+    """Four bytes a number instead of sixteen, for long replies whose total is not brought back."""
+
+    @property
+    def unit(self) -> float:
+        """The numbers travel as multiples of this, which fits them to the range and the step of their words."""
+        return 1.0
 
     def shapes(self) -> Shapes:
         """Of the reply's arrays."""

@@ -1,5 +1,7 @@
 """Requests for NCA, support vector machines, nearest neighbours and random forests."""
 
+from pydantic import PositiveInt
+
 from fedntcp_common.io.wire import Array
 from fedntcp_common.models.fitted import Fitted
 from fedntcp_common.models.svm import SvmBasis
@@ -48,11 +50,19 @@ class MarginStep(SumRequest[MarginSums]):
     kind = "margin_step"
     reply = MarginSums
     trains = True
+    compact = True
 
     basis: SvmBasis
     dose: DoseConvention
     weights: Array
     """Shape (machines, features)."""
+    patients: PositiveInt
+    """Of the part, at all sites together."""
+
+    @property
+    def unit(self) -> float:
+        """A site cuts its sums off here. A fit starts at a loss of about 1 a patient, so that step is undone anyway."""
+        return 4.0 * self.patients
 
     def shapes(self) -> Shapes:
         return {"loss": self.weights.shape[:1], "gradient": self.weights.shape}

@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from fedntcp_common.io.wire import Array, Message
+from fedntcp_common.protocol.masking import COMPACT
 from fedntcp_common.protocol.requests.base import Part, Reply, Shapes, SumRequest
 from fedntcp_common.protocol.requests.scoring import Scores
 from fedntcp_common.statistics.arrays import Floats
@@ -42,10 +43,16 @@ class BinCounts(Reply):
 class Histogram(SumRequest[BinCounts]):
     kind = "histogram"
     reply = BinCounts
+    compact = True
 
     of: Scores | Column
     centre: float
     scale: PositiveFloat
+
+    @property
+    def unit(self) -> float:
+        """One step is then one patient."""
+        return float(2**COMPACT.fraction_bits)
 
     def edges(self) -> Floats:
         return np.asarray(self.centre + self.scale * HISTOGRAM_EDGES)
