@@ -17,7 +17,7 @@ class WeightSums(Reply):
 class NoTraining(SumRequest[WeightSums]):
     kind = "no_training"
     reply = WeightSums
-    compact = True
+    compact = bulky = True
 
     weights: Array
 

@@ -64,6 +64,8 @@ def main() -> None:
     except Exception:
         terminal.print_traceback()
         sys.exit(1)
+    finally:
+        gc.freeze()  # Python's last collection, over all that was imported, would take up to a second
 
 
 def _fail(problem: str) -> NoReturn:

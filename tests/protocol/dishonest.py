@@ -6,8 +6,8 @@ from federations import write_sites, write_study
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate
 from fedntcp_client.study.approval import cohort_for
-from fedntcp_common.io.wire import decode, digest, encode
-from fedntcp_common.protocol.rounds import Round, RoundReply
+from fedntcp_common.io.wire import decode, encode
+from fedntcp_common.protocol.rounds import Round, RoundReply, round_digest
 from fedntcp_common.study.study_file import read_study
 from fedntcp_server.run import run_study
 
@@ -79,7 +79,7 @@ def asks(batch, site):
 def sealed(batch):
     """As the coordinator would send this round."""
     plain = encode(changed(batch, totals=(), digest_without_totals=None))
-    return encode(changed(batch, digest_without_totals=digest(plain))) if batch.totals else plain
+    return encode(changed(batch, digest_without_totals=round_digest(plain))) if batch.totals else plain
 
 
 def changed(message, **fields):

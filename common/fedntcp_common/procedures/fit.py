@@ -14,7 +14,7 @@ from fedntcp_common.procedures.totals import Totals
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.likelihood import AnyStart, LikelihoodSteps
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.statistics.newton import Likelihood, Newton, NoMaximumError
+from fedntcp_common.statistics.newton import FULL_GAIN, Likelihood, Newton, NoMaximumError
 
 START_STEP = 2.0**-16
 
@@ -32,12 +32,18 @@ class Fit:
 
     @classmethod
     def starting_at(
-        cls, start: Floats, curvature: Floats, penalty: Floats, with_information: bool, method: type[Newton] = Newton
+        cls,
+        start: Floats,
+        curvature: Floats,
+        penalty: Floats,
+        with_information: bool,
+        method: type[Newton] = Newton,
+        least_gain: float = FULL_GAIN,
     ) -> Self:
         start = np.rint(start / START_STEP) * START_STEP
         trace = hashlib.sha256(start.tobytes() + curvature.tobytes() + penalty.tobytes() + bytes([with_information]))
-        trace.update(method.__name__.encode())
-        return cls(method(start, curvature, penalty), with_information, trace.digest())
+        trace.update(f"{method.__name__} {least_gain}".encode())
+        return cls(method(start, curvature, penalty, least_gain), with_information, trace.digest())
 
     @property
     def coefficients(self) -> Floats:

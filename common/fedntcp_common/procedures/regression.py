@@ -20,7 +20,7 @@ from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.likelihood import WITH_INFORMATION, RegressionStart
 from fedntcp_common.statistics import exact
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.statistics.newton import Newton
+from fedntcp_common.statistics.newton import FULL_GAIN, SUFFICIENT_GAIN, Newton
 from fedntcp_common.statistics.penalised import Firth, Lasso
 from fedntcp_common.study.privacy import PATIENTS_PER_COLUMN, may_sum_products
 from fedntcp_common.variables.declarations import Variable
@@ -170,7 +170,9 @@ class Design:
         method = Lasso if start.lasso else Firth if self.spec.firth and with_information else Newton
         if start.lasso:  # its terms can be collinear, or more than its patients
             curvature += np.eye(columns) / 1024
-        return Fit.starting_at(point, curvature * form.weight(scaling), penalty, with_information, method)
+        is_reported = start.part == self.term_checks.all_training and start.role != "selection"
+        gain = FULL_GAIN if is_reported else SUFFICIENT_GAIN
+        return Fit.starting_at(point, curvature * form.weight(scaling), penalty, with_information, method, gain)
 
 
 def correlations_fit(model: str, term_checks: TermChecks) -> tuple[RegressionStart, Fit] | None:

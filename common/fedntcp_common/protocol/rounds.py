@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
+from blake3 import blake3
 from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
 from fedntcp_common.io.wire import Array, MalformedError, Message, decode, digest, encode
@@ -171,8 +172,8 @@ class Round(Message):
     def digest(self, payload: bytes) -> str:
         """The same at all sites of the round. If it were not, their masks would silently fail to cancel."""
         if not self.totals:
-            return digest(payload)
-        own = digest(encode(self.model_copy(update={"totals": (), "digest_without_totals": None})))
+            return round_digest(payload)
+        own = round_digest(encode(self.model_copy(update={"totals": (), "digest_without_totals": None})))
         if own != self.digest_without_totals:
             raise RefusalError(RefusalCode.MALFORMED)
         return own
@@ -262,6 +263,11 @@ class Answers(Message):
     """For each reply, its place in `topics` and the fewest patients behind a number. Version 0.1.0 has neither."""
     complete: Digest | None = None
     """Where a network's arrays are left out: the SHA-256 of the record that had them."""
+
+
+def round_digest(payload: bytes) -> str:
+    """Names a round's requests. They can hold a network, on which BLAKE3 is four times as fast as SHA-256."""
+    return blake3(payload).hexdigest()
 
 
 def roster_digest(hex_keys: Mapping[str, str]) -> str:

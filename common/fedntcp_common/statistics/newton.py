@@ -13,6 +13,8 @@ from fedntcp_common.statistics.links import expit
 
 MAX_STEPS = 150
 """Newton's method takes about six, and a fit without the information matrix a dozen, or more if it has many terms."""
+FULL_GAIN, SUFFICIENT_GAIN = 1e-18, 1e-9
+"""A fit ends when a step promises less. The second leaves an error of under 1e-4 standard errors, in fewer rounds."""
 _VANISHED = 1e-7
 _WORST_CONDITION = 1e11
 _LONGEST_STEP = 20
@@ -62,7 +64,9 @@ class Newton:
     shallow copy can go on by itself.
     """
 
-    def __init__(self, start: Floats, curvature: Floats, penalty: Floats | None = None) -> None:
+    def __init__(
+        self, start: Floats, curvature: Floats, penalty: Floats | None = None, least_gain: float = FULL_GAIN
+    ) -> None:
         self.coefficients = start
         self.converged = False
         self.log_likelihood = -np.inf
@@ -72,7 +76,7 @@ class Newton:
         self._first_curvature = curvature + np.diag(self._penalty)
         self._inverse = np.zeros(0)
         self._base, self._gradient, self._objective = start, np.zeros_like(start), -np.inf
-        self._steps = 0
+        self._steps, self._least_gain = 0, least_gain
 
     def update(self, at: Likelihood) -> None:
         self._steps += 1
@@ -106,7 +110,7 @@ class Newton:
         longest, reach = np.abs(step).max(), _LONGEST_STEP * (1 + np.abs(self.coefficients).max())
         self.coefficients = self.coefficients + step / max(1, longest / reach)
         self.log_likelihood = at.value
-        if longest < 1e-8 or gain < 1e-18:
+        if longest < 1e-8 or gain < self._least_gain:
             self.converged = True
             self.covariance = None if at.information is None else self._inverse
             self._inverse = self._first_curvature = np.zeros(0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedntcp_common.statistics import exact
 from fedntcp_common.statistics.arrays import Floats
-from fedntcp_common.statistics.newton import Likelihood, Newton, NoMaximumError
+from fedntcp_common.statistics.newton import FULL_GAIN, Likelihood, Newton, NoMaximumError
 
 _DAMPING = 1e-7
 """Of the largest curvature. It lets the lasso step among collinear terms, and does not move its maximum."""
@@ -27,8 +27,8 @@ def updated_curvature(curvature: Floats, moved: Floats, change: Floats) -> Float
 class Lasso(Newton):
     """`penalty` weighs each absolute coefficient. A step goes to the maximum of the penalised quadratic model."""
 
-    def __init__(self, start: Floats, curvature: Floats, penalty: Floats) -> None:
-        super().__init__(start, curvature)
+    def __init__(self, start: Floats, curvature: Floats, penalty: Floats, least_gain: float = FULL_GAIN) -> None:
+        super().__init__(start, curvature, least_gain=least_gain)
         self._weights, self._curvature = penalty, curvature
 
     def _cost(self) -> float:
@@ -45,7 +45,8 @@ class Lasso(Newton):
         step, self.log_likelihood = target - self._base, at.value
         longest, reach = np.abs(step).max(), 5 * (1 + np.abs(self._base).max())
         self.coefficients = target if longest <= reach else self._base + step * (reach / longest)
-        self.converged = exact.dot(step, exact.times(damped, step)) < (1e-12 if at.information is None else 1e-16)
+        least_gain = max(self._least_gain, 1e-12 if at.information is None else 1e-16)
+        self.converged = exact.dot(step, exact.times(damped, step)) < least_gain
 
 
 def _quadratic_lasso(curvature: Floats, linear: Floats, weights: Floats, point: Floats) -> Floats:

@@ -85,13 +85,16 @@ def run_with_sites(
 ) -> "Results":
     """Run a proposed study, or resume it. `timeout_s` bounds a pause, not a site's work."""
     from fedntcp_server.outputs.results_folder import check_output  # a server that only stands by needs no statistics
-    from fedntcp_server.run import run_study
 
     proposal = state.proposal_for(read_study(study_file))
     study, folder = proposal.study, state.study_folder(proposal.study)
     _taking_part(proposal, left_out)
     check_output(out, study, list(proposal.roster), simulated=False)  # now, rather than after days of waiting
     with in_turn(state, folder), _serving(state) as (host, greetings):
+        # Loaded now, while the sites connect, which takes several round trips.
+        from fedntcp_server.report import drawing  # noqa: F401
+        from fedntcp_server.run import run_study
+
         proposal = state.proposal_for(study)  # it may have been proposed again meanwhile
         sites = _taking_part(proposal, left_out)
         (folder / FINISHED).unlink(missing_ok=True)

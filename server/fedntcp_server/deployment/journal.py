@@ -1,12 +1,13 @@
 """A study's replies, kept so that running it again asks the sites only for what is new."""
 
-import hashlib
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from fedntcp_common.io.files import private_folder, write_atomically
+from fedntcp_common.io.wire import digest
+from fedntcp_common.protocol.rounds import round_digest
 from fedntcp_server.federation.link import Link
 
 FORMAT = 1
@@ -60,10 +61,9 @@ class Journal:
 
     def _paths(self, payloads: Mapping[str, bytes]) -> dict[str, Path]:
         distinct = {id(payload): payload for payload in payloads.values()}
-        digests = {key: hashlib.sha256(payload).digest() for key, payload in distinct.items()}
+        digests = {key: round_digest(payload) for key, payload in distinct.items()}
         return {
-            site: self._folder / hashlib.sha256(digests[id(payload)] + site.encode()).hexdigest()
-            for site, payload in payloads.items()
+            site: self._folder / digest(f"{digests[id(payload)]} {site}".encode()) for site, payload in payloads.items()
         }
 
 

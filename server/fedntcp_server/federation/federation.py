@@ -10,11 +10,19 @@ import numpy as np
 
 from fedntcp_common import __version__
 from fedntcp_common.io.errors import InputError
-from fedntcp_common.io.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, digest, encode
+from fedntcp_common.io.wire import MAX_STRUCTURE_BYTES, MalformedError, decode, encode
 from fedntcp_common.protocol.blinding import has_small_cell
 from fedntcp_common.protocol.masking import EXACT
 from fedntcp_common.protocol.requests.base import CountCheck, Reply, Request, SummaryRequest, SumRequest
-from fedntcp_common.protocol.rounds import MAX_REQUESTS, Participant, RefusalCode, ReturnedTotals, Round, RoundReply
+from fedntcp_common.protocol.rounds import (
+    MAX_REQUESTS,
+    Participant,
+    RefusalCode,
+    ReturnedTotals,
+    Round,
+    RoundReply,
+    round_digest,
+)
 from fedntcp_common.protocol.tags import MODULUS
 from fedntcp_common.protocol.vectors import VECTORS, RoundVectors
 from fedntcp_common.protocol.version import PROTOCOL
@@ -144,7 +152,7 @@ class Federation:
             totals = tuple(self._owed.pop(site, ()))
             if (tags := tuple(own.tag for own in totals)) not in encoded:
                 encoded[tags] = _encoded(
-                    batch.model_copy(update={"totals": totals, "digest_without_totals": digest(plain)})
+                    batch.model_copy(update={"totals": totals, "digest_without_totals": round_digest(plain)})
                 )
             payloads[site] = encoded[tags]
         return payloads
@@ -152,7 +160,7 @@ class Federation:
     def _owe(self, plain: bytes, round_vectors: RoundVectors, replies: list[RoundReply]) -> None:
         for number, bundle in enumerate(round_vectors.bundles):
             totals = ReturnedTotals(
-                round=digest(plain),
+                round=round_digest(plain),
                 contents=bundle.contents,
                 words=EXACT.summed_words(
                     [reply.exact[bundle.positions] for reply in replies if reply.exact is not None]
