@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedntcp.api.results import StudyResults
+from fedntcp.api.site_processes import SharedLink, SiteFolders, other_processes
 from fedntcp_client.cohort.cohort import Cohort
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate
@@ -74,17 +75,20 @@ def simulate(
         raise InputError(f"{study_file}: {error}") from None
     check_output(out_folder, settings, list(site_files), simulated=True)
     observer = observer or Observer()
-    link = in_process_link(approved_sites(settings, site_files, out_folder, observer))
-    results = run_study(
-        settings,
-        link,
-        list(site_files),
-        out_folder,
-        study_file=study_file,
-        simulated=True,
-        on_round=observer.on_round,
-        on_plan=observer.on_plan,
-    )
+    shared = {} if _is_resumable(settings, out_folder) else site_files  # a network keeps every core busy by itself
+    folders = {name: (path, _records(name, path, out_folder)) for name, path in shared.items()}
+    with other_processes(SiteFolders(paths=folders)) as others:
+        link = SharedLink(in_process_link(approved_sites(settings, site_files, out_folder, observer)), others)
+        results = run_study(
+            settings,
+            link,
+            list(site_files),
+            out_folder,
+            study_file=study_file,
+            simulated=True,
+            on_round=observer.on_round,
+            on_plan=observer.on_plan,
+        )
     return StudyResults.of(results)
 
 
@@ -115,17 +119,15 @@ def approved_sites(
     unless that resumes the training of a network.
     """
     sites = {}
-    resumable = bool(study.needs.maps or study.needs.segmentation) or (out / UNFINISHED).exists()
     for name, path in site_files.items():
-        state = read_site_file(path).state
-        records = state / "simulations" / digest(f"{name}\0{out.absolute()}".encode(errors="surrogateescape"))[:12]
+        records = _records(name, path, out)
         if not (out / UNFINISHED).exists():
             shutil.rmtree(records, ignore_errors=True)
         try:
-            sites[name] = Approvals(path, records, resumable)
+            sites[name] = Approvals(path, records, _is_resumable(study, out))
         except OSError as error:
             raise InputError(
-                f'{path}: cannot write to {state} ({error.strerror}). Set state = "<a writable folder>".'
+                f'{path}: cannot write to {records.parents[1]} ({error.strerror}). Set state = "<a writable folder>".'
             ) from None
     roster = {name: site.keys.mask.public_key().public_bytes_raw() for name, site in sites.items()}
     for name, site in sites.items():
@@ -133,6 +135,15 @@ def approved_sites(
         observer.has_read(name, cohort)
         site.approve(study, cohort, roster)
     return {name: Gate(site).handle for name, site in sites.items()}
+
+
+def _records(name: str, site_file: Path, out: Path) -> Path:
+    run = digest(f"{name}\0{out.absolute()}".encode(errors="surrogateescape"))[:12]
+    return read_site_file(site_file).state / "simulations" / run
+
+
+def _is_resumable(study: Study, out: Path) -> bool:
+    return bool(study.needs.maps or study.needs.segmentation) or (out / UNFINISHED).exists()
 
 
 def _by_name(paths: Iterable[Path]) -> dict[str, Path]:

@@ -57,10 +57,8 @@ def map_patients(
                 result = _attempt(task, request, sources)
             yield result
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = [
-        _Worker(task, request) for _ in range(min(cores, math.ceil(count / _PATIENTS_WORTH_A_WORKER), _MAX_WORKERS))
-    ]
+    worthwhile = math.ceil(count / _PATIENTS_WORTH_A_WORKER)
+    workers = [_Worker(task, request) for _ in range(min(usable_cores(), worthwhile, _MAX_WORKERS))]
     idle: SimpleQueue[_Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -88,6 +86,17 @@ def map_patients(
             worker.stop()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def start_module(name: str, *arguments: str) -> "subprocess.Popen[bytes]":
+    """In a process of one thread, with pipes for its input and output."""
+    environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-m", name, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+
+
 @cache
 def _thread_pools() -> Any:
     from threadpoolctl import ThreadpoolController
@@ -97,16 +106,13 @@ def _thread_pools() -> Any:
 
 class _Worker:
     def __init__(self, task: Callable[..., object], request: object) -> None:
-        self._command = [sys.executable, "-P", "-m", __name__, task.__module__, task.__name__]
+        self._task = task.__module__, task.__name__
         self._request = to_json(request)
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, sources: Sources) -> bytes:
         if self._process is None:
-            environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-            self._process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
-            )
+            self._process = start_module(__name__, *self._task)
             self._exchange(self._request)
         if answer := self._exchange(to_json(sources)):
             return answer
