@@ -37,7 +37,7 @@ def measure(name, **line):
         table[term] = random.normal(size=len(table)) + 0.3 * table.outcome * (number < 2)
     with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as deployment:
         write_sites(deployment.folder, table)
-        study = f'name = "xerostomia"\noutcome = "outcome"\nleave_one_site_out = true\n{STUDIES[name]}'
+        study = f'name = "xerostomia"\noutcome = "outcome"\nleave_one_site_out = true\ncross_validation = {{ folds = 5 }}\n{STUDIES[name]}'
         (deployment.folder / "coordinator/study.toml").write_text(study)
         deployment.enrol()
         deployment.approve()
