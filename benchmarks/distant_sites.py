@@ -2,7 +2,8 @@
 
     python benchmarks/distant_sites.py [logistic] [stepwise] [classifiers] [--mbit-s 20] [--round-trip-ms 100]
 
-Each site is left out in turn. The time is that of `fedntcp server run`, once the sites have approved and are waiting.
+Each has five folds, and each site is left out in turn. The time is that of `fedntcp server run`, once the sites have
+approved and are waiting.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from deploy.hospitals import SITES, Deployment, finish, wait_for_text
 from federations import logistic, made_up_cohort, model, write_sites
 from poor_line import DETOUR
 
+HEAD = 'name = "xerostomia"\noutcome = "outcome"\nleave_one_site_out = true\ncross_validation = { folds = 5 }\n'
 FEW = ["dose", "age", "smoker"]
 MANY = [*FEW, *(f"x{number}" for number in range(7))]
 STUDIES = {
@@ -37,8 +39,7 @@ def measure(name, **line):
         table[term] = random.normal(size=len(table)) + 0.3 * table.outcome * (number < 2)
     with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as deployment:
         write_sites(deployment.folder, table)
-        study = f'name = "xerostomia"\noutcome = "outcome"\nleave_one_site_out = true\ncross_validation = {{ folds = 5 }}\n{STUDIES[name]}'
-        (deployment.folder / "coordinator/study.toml").write_text(study)
+        (deployment.folder / "coordinator/study.toml").write_text(HEAD + STUDIES[name])
         deployment.enrol()
         deployment.approve()
         with Relay(split_address(deployment.address)[1], **line) as relay:
