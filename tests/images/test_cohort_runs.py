@@ -13,6 +13,8 @@ import pytest
 
 import fedntcp
 from fedntcp.synthetic.dicom_rt import DicomWriter, save
+from fedntcp_client.intake.dicom import elements
+from fedntcp_client.intake.dicom.headers import read_header
 from fedntcp_client.intake.exports.image_settings import ImageSettings
 from fedntcp_client.intake.exports.sources import Sources
 from fedntcp_client.intake.images import extraction
@@ -231,3 +233,30 @@ def test_what_gets_no_row_is_named_also_when_the_cache_answers(tmp_path):
     assert (printed.returncode, printed.stderr.splitlines()) == (0, [scans, files])
     with pytest.raises(fedntcp.InputError, match=r"packed\.zip'\. Unpack"):
         fedntcp.extract(export / "packed.zip")
+
+
+@pytest.mark.parametrize("step", ["headers._sop_class", "dose_files._scale_gy"])
+def test_a_file_that_is_cut_short_while_it_is_read_does_not_kill_the_program(cohort, tmp_path, step):
+    """As when an export is written again, or a network share drops."""
+    shutil.copytree(cohort / "p00", tmp_path / "p00")
+    (tmp_path / "script.py").write_text(
+        "import pathlib, fedntcp\n"
+        "from fedntcp_client.intake.dicom import dose_files, headers\n"
+        f"def cutting(own, step={step}):\n"
+        "    getattr(own, 'file', own).path.write_bytes(b'')\n"
+        "    return step(own)\n"
+        f"{step} = cutting\n"
+        "print(fedntcp.extract('p00', physical=True)['Parotid_L.Dmean'].round(1).tolist())\n"
+    )
+    result = run_python("script.py", cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (0, "[nan]\n" if "headers" in step else "[47.0]\n")
+
+
+def test_a_header_reads_the_same_wherever_its_first_piece_ends(cohort, monkeypatch):
+    for path in map(str, (cohort / "p00").rglob("*.dcm")):
+        monkeypatch.setattr(elements, "_HEADER_BYTES", 2**30)
+        whole = read_header(path, with_digest=False)
+        assert whole.kind != "damaged"
+        for size in range(132, 1500, 2):
+            monkeypatch.setattr(elements, "_HEADER_BYTES", size)
+            assert read_header(path, with_digest=False) == whole

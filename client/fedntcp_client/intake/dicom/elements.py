@@ -14,10 +14,11 @@ from struct import Struct
 from struct import error as StructError
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from fedntcp_client.intake.dicom.tags import Tag
-from fedntcp_client.intake.exports.source_files import MAX_FILE_BYTES, display_name, refuse_large_file
+from fedntcp_client.intake.exports.source_files import EXPENDABLE, MAX_FILE_BYTES, display_name, refuse_large_file
 from fedntcp_common.dosimetry.problems import NotComputable
 from fedntcp_common.statistics.arrays import Floats
 
@@ -28,6 +29,7 @@ _VR_NUMBERS = {
     order: ({Struct(order + "H").unpack(vr)[0] for vr in _LONG_VRS}, Struct(order + "H").unpack(b"UN")[0])
     for order in "<>"
 }
+_HEADER_BYTES = 2**15
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 3_000_000
 _UNPACKERS = {order: [Struct(order + layout).unpack_from for layout in ("HHI", "HH2sH", "I")] for order in "<>"}
@@ -40,8 +42,11 @@ class NotDicom(Exception):
 class DicomFile:
     """Also reads the files that have no preamble or file meta information, as some planning systems write them."""
 
-    def __init__(self, path: Path, *, mapped: bool = False) -> None:
-        """A mapped file is read from the disk only where it is looked at. It stays open until closed or dropped."""
+    def __init__(self, path: Path, *, header_only: bool = False, mapped: bool = False) -> None:
+        """A header is read as far as it is asked for, without its pixels. A mapped file is read where it is looked at.
+
+        Only an expendable process maps: the system kills it if the file shrinks, or its network share drops.
+        """
         self.path, self.name = path, display_name(path)
         with path.open("rb", buffering=0) as file:
             start = file.read(132)
@@ -49,19 +54,23 @@ class DicomFile:
             if not self.has_preamble and (len(start) < 132 or start[:2] not in (b"\x02\0", b"\x08\0")):
                 raise NotDicom
             self.size = os.fstat(file.fileno()).st_size
-            if not mapped:
+            if not header_only:
                 refuse_large_file(path, self.size)
             file.seek(0)
-            self.data: bytes | mmap.mmap = (
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
-            )
-        self.byte_order, self._elements_left = "<", _MAX_ELEMENTS
+            self._is_whole = not header_only or self.size <= _HEADER_BYTES
+            self.data: bytes | mmap.mmap
+            if mapped and EXPENDABLE in os.environ:
+                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            else:
+                self.data = file.read(-1 if self._is_whole else _HEADER_BYTES)
         self.meta, self.root = Dataset(self, explicit=True), Dataset(self, explicit=False)
-        self._at, self.syntax = 132 if self.has_preamble else 0, ""
+        self._rewind()
 
-    def close(self) -> None:
-        if isinstance(self.data, mmap.mmap):
-            self.data.close()
+    def _rewind(self) -> None:
+        self.byte_order, self._elements_left = "<", _MAX_ELEMENTS
+        self._at, self.syntax = 132 if self.has_preamble else 0, ""
+        for dataset in (self.meta, self.root):
+            dataset.spans, dataset.sequences, dataset.unknown_vr = {}, {}, ()
 
     @property
     def has_plain_pixels(self) -> bool:
@@ -69,12 +78,33 @@ class DicomFile:
 
     def read_through(self, last: int) -> "Dataset":
         """The file's elements up to this tag. It carries on from the last call, and keeps what came before a fault."""
+        while not self._is_whole:
+            if last > Tag.FrameOfReferenceUID:
+                refuse_large_file(self.path, self.size)
+            with suppress(NotComputable):
+                self._read(last, self.size)
+                if self._at < len(self.data) or self.root.spans.get(Tag.PixelData, (0, 0))[1] == self.size:
+                    return self.root
+            wanted = min(32 * len(self.data), MAX_FILE_BYTES)
+            with self.path.open("rb") as file:
+                self.data = file.read(min(wanted, self.size))
+            self._is_whole = len(self.data) < wanted or wanted == MAX_FILE_BYTES
+            self._rewind()
+        self._read(last)
+        return self.root
+
+    def _read(self, last: int, end: int = 0) -> None:
         if not self.syntax:
             self._read_meta()
         if last > Tag.FrameOfReferenceUID:
             refuse_large_file(self.path, self.size)
-        self._at = self._elements(self.root, self._at, len(self.data), last, nested=False)
-        return self.root
+        self._at = self._elements(self.root, self._at, end or len(self.data), last, nested=False)
+
+    def stored(self, start: int, end: int) -> NDArray[np.uint8]:
+        """Not copied. Those beyond a header are read now."""
+        if end <= len(self.data):
+            return np.frombuffer(self.data, np.uint8)[start:end]
+        return np.fromfile(self.path, np.uint8, end - start, offset=start)
 
     def damaged(self, cause: str = "it is cut short or damaged") -> NotComputable:
         return NotComputable(f"{self.name} cannot be read: {cause}. Export it again")
@@ -84,6 +114,8 @@ class DicomFile:
         self.syntax = self.meta.text(Tag.TransferSyntaxUID) or _IMPLICIT
         if self.syntax == _DEFLATED:
             refuse_large_file(self.path, self.size)
+            if not self._is_whole:
+                raise self.damaged()
             try:
                 inflated = zlib.decompressobj(-zlib.MAX_WBITS).decompress(self.data[self._at :], MAX_FILE_BYTES + 1)
             except zlib.error:
@@ -206,11 +238,6 @@ class Dataset:
     def raw(self, tag: Tag, limit: int = MAX_FILE_BYTES) -> bytes:
         start, end = self.spans.get(tag, (0, 0))
         return self.file.data[start : min(end, start + limit)]
-
-    def view(self, tag: Tag) -> memoryview:
-        """The value's bytes, not copied."""
-        start, end = self.spans.get(tag, (0, 0))
-        return memoryview(self.file.data)[start:end]
 
     def text(self, tag: Tag) -> str:
         value = self.raw(tag, limit=1024).strip(b" \0")

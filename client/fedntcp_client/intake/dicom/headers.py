@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from fedntcp_client.intake.dicom.elements import Dataset, DicomFile, NotDicom
 from fedntcp_client.intake.dicom.pixels import slices_of
 from fedntcp_client.intake.dicom.segmentation import segment_names
@@ -132,7 +130,7 @@ Header = RtHeader | SliceHeader | DamagedFile
 def read_header(path: str, *, with_digest: bool) -> Header | None:
     """None for a file that plays no part, such as a report or an MR image."""
     try:
-        dicom = DicomFile(Path(path), mapped=True)
+        dicom = DicomFile(Path(path), header_only=True)
     except NotDicom:
         problem = f"{SourceFile.at(path).name} is not a DICOM file, or is cut short. Export it again, or remove it"
         return DamagedFile(SourceFile.at(path), "", problem) if path.lower().endswith(".dcm") else None
@@ -151,8 +149,6 @@ def read_header(path: str, *, with_digest: bool) -> Header | None:
     except NotComputable as problem:
         if (sop_class := _sop_class(dicom)) in _RT_READERS or (dicom.has_preamble and not sop_class):
             return DamagedFile(SourceFile.at(path), dicom.root.text(Tag.PatientID), str(problem))
-    finally:
-        dicom.close()
     return None
 
 
@@ -205,15 +201,15 @@ def _read_dose(dicom: DicomFile, file: SourceFile, patient_id: str) -> DoseHeade
         groups=_integers(groups, Tag.ReferencedFractionGroupNumber),
         beams=_integers(beams, Tag.ReferencedBeamNumber),
         structure_set=_referenced_structure_set(root),
-        empty=_is_all_zeros(root.view(Tag.PixelData)),
+        empty=_is_all_zeros(dicom, *root.spans.get(Tag.PixelData, (0, 0))),
         series=root.text(Tag.SeriesInstanceUID),
         plane=root.text(Tag.ImagePositionPatient) if is_plane else "",
     )
 
 
-def _is_all_zeros(stored: memoryview) -> bool:
-    pixels = np.frombuffer(stored, np.uint8)
-    return not (pixels[len(pixels) // 2 :][:65536].any() or pixels.any())
+def _is_all_zeros(dicom: DicomFile, start: int, end: int) -> bool:
+    middle = (start + end) // 2
+    return not (dicom.stored(middle, min(middle + 65536, end)).any() or dicom.stored(start, end).any())
 
 
 def _read_structure_set(dicom: DicomFile, file: SourceFile, patient_id: str) -> StructureSetHeader:

@@ -95,7 +95,7 @@ def _unpacked_frames(
 
 def _without_padding(root: Dataset, shape: tuple[int, int, int], bits: int) -> NDArray[np.uint8]:
     """Spare bytes are padding, unless they could be rows, columns or bits that the header leaves out."""
-    stored, size = np.frombuffer(root.view(Tag.PixelData), np.uint8), -(-math.prod(shape) * bits // 8)
+    stored, size = root.file.stored(*root.spans.get(Tag.PixelData, (0, 0))), -(-math.prod(shape) * bits // 8)
     spare, shortest_line = len(stored) - size, max(shape[0] * min(shape[1:]) * bits // 8, 2)
     if spare < 0 or (spare >= shortest_line and (bits == 1 or not _has_shape(root, stored, shape, bits // 8))):
         raise root.file.damaged("its pixel data do not match its rows, columns and frames")

@@ -14,6 +14,8 @@ from fedntcp_common.dosimetry.problems import NotComputable
 
 MAX_FILE_BYTES = 2**30
 MAX_VOXELS = 300_000_000
+EXPENDABLE = "FEDNTCP_WORKER"
+"""Set in the environment of a process whose crash costs one patient, and is reported."""
 PART_OF_A_PATIENT = re.compile(
     r"(rt)?(mask|struct|structure|contour|roi|label|seg|segmentation|dose|image|plan)s?|ct|dicom|dcm|nifti|nii|nrrd",
     re.IGNORECASE,

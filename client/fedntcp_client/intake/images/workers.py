@@ -22,6 +22,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from fedntcp_client.intake.exports.source_files import EXPENDABLE
 from fedntcp_client.intake.exports.sources import Sources
 
 RequestT = TypeVar("RequestT")
@@ -146,6 +147,7 @@ def _attempt(task: Callable[[RequestT, Sources], ResultT], request: RequestT, so
 
 
 def _serve(module: str, name: str) -> None:
+    os.environ[EXPENDABLE] = "1"
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for an answer
     task: Any = getattr(importlib.import_module(module), name)
