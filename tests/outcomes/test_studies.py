@@ -133,6 +133,17 @@ def test_a_study_in_which_nobody_reaches_the_horizon_gives_no_metrics(tmp_path):
     assert results["models"]["m"]["held_out"]["pooled"]["auc"] is None and not results.get("incidence")
 
 
+def test_a_model_that_needs_outcomes_at_the_horizon_says_that_follow_up_is_too_short(tmp_path):
+    table = made_up_times(SIZES)
+    table.loc[table.years > 2, ["years", "status"]] = 2, 0
+    body = BY_SITE + model("plain", "cox", TERMS) + model("tuned", "cox", TERMS, "ridge = [0, 5]")
+    body += model("shifted", "weibull", TERMS, 'recalibrate = "intercept"')
+    body += "".join(published(tmp_path, own, PAPER, f'recalibrate = "{own}"') for own in ("platt", "isotonic"))
+    failed = run(tmp_path, table, body, outcome=timed())[0]["failed_models"]
+    assert failed.keys() == {"tuned", "shifted", "platt", "isotonic"}
+    assert all("followed enough patients to the horizon" in why for why in failed.values()), failed
+
+
 def test_the_curves_are_aalen_johansens(tmp_path, exact):
     table, outcome = patients_for("cox")
     results, _ = run(tmp_path, table, BY_SITE + model("m", "cox", TERMS), outcome=outcome)

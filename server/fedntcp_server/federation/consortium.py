@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.procedures.totals import FitError
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.joining import JoinReply
 from fedntcp_common.protocol.requests.site_groups import GroupFacts
@@ -78,6 +79,13 @@ class Members:
         """Those of the sites that take part in validation. None do unless one may describe itself or all take part."""
         judged = tuple(site for site in sites if grade not in self.join_replies[site].unjudged)
         return judged if len(judged) == len(sites) or self.counted(judged) else ()
+
+    def require_follow_up(self, part: Part, purpose: str) -> None:
+        """For what compares risks with the outcomes at the horizon."""
+        if all(None in self.join_replies[site].unjudged for site in part.sites):
+            raise FitError(
+                f"no training site followed enough patients to the horizon to {purpose}. Choose an earlier horizon"
+            )
 
     def why_silent(self, site: str) -> str:
         join_reply = self.join_replies[site]

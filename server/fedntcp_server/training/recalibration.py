@@ -24,10 +24,12 @@ from fedntcp_server.training.trainer import Trained, Trainer, attempt, name_of
 async def recalibrating(train: Trainer, spec: ModelSpec, fixed: bool, consortium: Consortium) -> Trainer:
     """A model that learns is recalibrated on its predictions in an inner cross-validation; a fixed one needs none."""
     model = name_of(spec, consortium)
+    consortium.require_follow_up(consortium.all_training, "recalibrate the model")
     if spec.recalibrate == "isotonic":
         return await _isotonic(train, model, consortium)
 
     async def train_and_recalibrate(part: Part) -> Trained:
+        consortium.require_follow_up(part, "recalibrate the model")
         folds = [] if fixed else part.split(consortium.study.inner_folds)
         trained, inner = await both(train(part), together(attempt(train(training)) for training, _ in folds))
         pairs = [(part, trained)] if fixed else [(fold[1], fit) for fold, fit in zip(folds, inner, strict=True)]

@@ -23,6 +23,7 @@ async def tune(
     fit_all: Callable[[Part], Task[list[Fitted | None]]],
 ) -> Tuning:
     """`fit_all` fits every candidate, giving None for one that fails. The lowest log loss wins."""
+    consortium.require_follow_up(part, "choose among the listed settings")
 
     async def losses(training: Part, held_out: Part) -> tuple[Floats, float]:
         models = await fit_all(training)
