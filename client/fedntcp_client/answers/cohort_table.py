@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedntcp_client.answers.dispatch import answer
+from fedntcp_client.records.group_sizes import note_sizes
 from fedntcp_client.study.participation import Participation
 from fedntcp_common.protocol.requests.base import Counts
 from fedntcp_common.protocol.requests.cohort_table import (
@@ -113,6 +114,7 @@ def _describe_at_site(request: DescribeAtSite, site: Participation) -> SiteSprea
     patients = len(values) if len(values) < len(site.outcome) else None
     mean, sd = rounded_mean_and_sd(values)
     quartiles = smoothed_quartiles(np.sort(values), np.ones(len(values)), site.min_count)
+    note_sizes([site.min_count] if quartiles else [])
     return SiteSpread(patients=patients, mean=mean, sd=sd, quartiles=quartiles)
 
 

@@ -198,7 +198,7 @@ class SumValues(SumRequest[ValueSums]):
 
 
 class SiteSpread(Reply):
-    """Means and standard deviations: one variable's at this site, with its quartiles, for both outcomes together."""
+    """Means and standard deviations: the mean, SD and quartiles of one variable here, for both outcomes together."""
 
     patients: PositiveInt | None = None
     """The number of patients, if some have no value. The site refuses if only a few have none."""

@@ -55,7 +55,7 @@ def further_sites(overview: Overview) -> Iterator[Block]:
 def _subjects(overview: Overview) -> list[tuple[str, str, Mapping[str, Availability]]]:
     """Each organ's and variable's label, name and state at each site."""
     survey = _survey(overview)
-    organs = [(f"dose to the {structure_label(name)}", name, own) for name, own in survey.organs.items()]
+    organs = [(f"dose, {structure_label(name)}", name, own) for name, own in survey.organs.items()]
     return [*((overview.labels.name(name), name, own) for name, own in survey.variables.items()), *organs]
 
 
