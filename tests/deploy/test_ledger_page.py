@@ -67,7 +67,7 @@ def test_the_smallest_groups_are_those_of_the_sites_table(studied):
     assert smallest("join") == {rarer}
     assert smallest("count_levels_at_site") == {37}
     described = {own.topic.terms[0]: own.smallest_group for own in answers_of(studied, "describe_at_site")}
-    assert described == {"Parotids.Dmean": 120, "age": 120, "weight": 98}
+    assert described == dict.fromkeys(["Parotids.Dmean", "age", "weight"], 5)  # a quartile is the mean of five
     assert smallest("concordance") == {rarer, *by_sex.min(axis=1)}
     assert smallest("calibration_residuals") >= {120, 37, 83}
     assert smallest("measure_site") == {12}  # ten equal groups

@@ -1,11 +1,11 @@
 """A coordinator that asks for what it should not."""
 
-import hashlib
 import json
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from blake3 import blake3
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -264,7 +264,7 @@ def test_a_damaged_message_is_refused_unless_it_is_still_a_request_of_the_approv
     if reply.exact is None:
         assert (sent, reply.summaries) == ([], ())
     else:
-        assert [event["round"] for event in sent] == [hashlib.sha256(payload).hexdigest()]
+        assert [event["round"] for event in sent] == [blake3(payload).hexdigest()]
         unchanged = np.array_equal(reply.exact, decode(world.link.received[1]["a"], RoundReply).exact)
         assert unchanged == (payload == honest)
 
