@@ -82,6 +82,17 @@ def test_a_site_lists_and_approves_without_a_file_and_phones_only_for_new_keys(f
         at_site(federation, "approve", "xerostoma")
 
 
+def test_an_approved_study_is_checked_by_its_name_and_listed_once(approved):
+    fingerprint = propose(approved, STUDY.replace(', "age"', ""))
+    at_site(approved, "approve", PROPOSAL, "--fingerprint", fingerprint)
+    with server(approved):
+        approved.command("coordinator", "server", "purge", "xerostomia", "--yes")
+        found = at_site(approved, "check", "xerostomia")
+    assert "For 'xerostomia': 120 patients" in found and "Approved studies: xerostomia." in found
+    page = (member_of(approved).site.state / "check.html").read_text(encoding="utf-8")
+    assert "Parotids.Dmean" in page and ">age<" not in page
+
+
 def test_a_file_that_the_server_has_not_offered_still_needs_the_coordinators_fingerprint(approved):
     assert "Is that the coordinator's fingerprint" in at_site(approved, "approve", PROPOSAL)
 

@@ -156,7 +156,8 @@ def test_the_check_page_shows_the_time_and_the_status(tmp_path):
     rows = page_rows(tmp_path, TABLE, "cox", timed(), IN_YEARS)
     assert [float(row["Time years"]) for row in rows] == pytest.approx(TABLE.years, abs=1e-3)
     assert [("censored", "event", "competing event").index(row["Event status"]) for row in rows] == list(TABLE.status)
-    assert [row["Event by 3 years"] == "yes" for row in rows] == list((TABLE.status == 1) & (TABLE.years <= 3))
+    expected = TABLE.status.map({0: "unknown", 1: "yes", 2: "no"}).where(TABLE.years <= 3, "no")
+    assert [row["Event by 3 years"] for row in rows] == list(expected) and expected.nunique() == 3
 
 
 def test_the_check_page_shows_the_grade_on_its_own_scale(tmp_path):

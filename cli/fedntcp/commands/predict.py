@@ -54,7 +54,7 @@ def predict(
     imaging = imaging_options(patients, options.roi_names(roi), "cGy" if cgy else "Gy", proton_rbe, plan)
     given = Given([data] if data else [], clinical, _values(values), table_dose, fractions, imaging)
     with progress_bars() as bars:
-        found = predictions.predict(model, given, bars.bar("Reading images"))
+        found = predictions.predict(model, given, bars.bar("Reading plans"))
     if out:
         predictions.write_predictions(found, out)
     _show_predictions(found, out)

@@ -68,7 +68,7 @@ def check(
     site_file: SiteArgument,
     study_file: Annotated[
         Path | None,
-        typer.Argument(metavar="[STUDY]", help="A proposed study's name, or its file, to check the data against."),
+        typer.Argument(metavar="[STUDY]", help="A study's name, or its file, to check the data against."),
     ] = None,
     page: Annotated[
         Path | None, typer.Option(help="Where to write the page on the data [default: check.html in the state folder].")
@@ -80,14 +80,9 @@ def check(
     from fedntcp_client.deployment.inbox import Inbox
     from fedntcp_client.deployment.membership import Membership
     from fedntcp_client.pages.check_page import write_check_page
-    from fedntcp_common.protocol.proposal import read_proposal
-    from fedntcp_common.study.study_file import read_study
 
-    member, study = Membership(site_file), None
-    if study_file is not None and study_file.suffix.lower() == ".toml":
-        study = read_study(study_file)
-    elif study_file is not None:
-        study = read_proposal(Inbox(member).locate(study_file)).study
+    member = Membership(site_file)
+    study = Inbox(member).study(study_file) if study_file else None
     with progress_bars() as bars:
         findings = list(check_site(member, study, bars.bar("Reading the images")))
     for finding in findings:

@@ -125,7 +125,8 @@ class _Screen:
     def this_site(self) -> Iterator[_Line]:
         cohort, trains = self._cohort, self._study.trains_at(self._site)
         role = "training and validation" if trains else "validation only, so it shapes no model"
-        yield _Line(f"This site, '{self._site}': {role}", 0)
+        is_survey = self._study.segmentation is None and not self._study.models
+        yield _Line(f"This site, '{self._site}': {'it describes its patients' if is_survey else role}", 0)
         reasons = Counter(exclusion.reason for exclusion in cohort.exclusions)
         left_out = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common()) or "nobody"
         yield _Line(f"Included: {cohort.headcount()}. Left out: {left_out}.", most_lines=2)

@@ -94,7 +94,7 @@ def _approval(member: Membership, approval: Approval, progress: Progress | None)
         raise InputError(f"The site could not answer for '{name}': {error}") from None
     if member.approvals.history_in_force(approval).ran_out:
         raise InputError(f"'{name}' has used all the requests that were approved. {remedy}")
-    return f"'{name}': the cohort and the privacy rules are as approved."
+    return f"'{name}' ({approval.study.fingerprint[:8]}): the cohort and the privacy rules are as approved."
 
 
 def _data(member: Membership) -> str:

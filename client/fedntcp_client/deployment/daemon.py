@@ -139,7 +139,7 @@ class SiteDaemon:
         reply = self._gate.handle(payload)
         refusal, news = refusal_in(reply), self._study_news
         if refusal == RefusalCode.NOT_APPROVED:
-            news.tell(logging.INFO, "The coordinator asks for a study that is not approved here, and gets nothing.")
+            news.tell(logging.INFO, "The coordinator is waiting for the approval of a study. No data are sent for it.")
         elif refusal:
             remedy = _AFTER_A_REFUSAL.get(refusal, "")
             news.tell(logging.WARNING, f"This site refused a request: {refusal}. {remedy}".strip())

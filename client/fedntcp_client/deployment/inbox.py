@@ -19,7 +19,8 @@ from fedntcp_common.io.wire import Message
 from fedntcp_common.protocol.enrolment import spoken
 from fedntcp_common.protocol.greeting import MAX_OFFERS, Offer
 from fedntcp_common.protocol.obstacles import Obstacle
-from fedntcp_common.protocol.proposal import MAX_PROPOSAL_BYTES, Proposal
+from fedntcp_common.protocol.proposal import MAX_PROPOSAL_BYTES, Proposal, read_proposal
+from fedntcp_common.study.study_file import Study, read_study
 
 MAX_INBOX_BYTES = 2 * MAX_PROPOSAL_BYTES
 _LEFT_FREE_BYTES = 2**29
@@ -93,6 +94,18 @@ class Inbox:
             path.unlink()
             raise InputError(f"{path}: was damaged, and is deleted. Run the command again, which fetches it anew.")
         return path
+
+    def study(self, wanted: Path) -> Study:
+        """A study file's or a proposal's. A name that is proposed no longer gives the version last approved here."""
+        if wanted.suffix.lower() == ".toml":
+            return read_study(wanted)
+        try:
+            return read_proposal(self.locate(wanted)).study
+        except InputError:
+            is_offered = any(offer.name == str(wanted) for offer in self.offers())
+            if is_offered or not (study := self._member.last_approved(str(wanted))):
+                raise
+            return study
 
     def update(self, contact: Contact) -> list[Offer]:
         """Keep what the latest greeting offered, within the limits, and nothing else. Returns what has just arrived."""

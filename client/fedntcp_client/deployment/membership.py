@@ -17,6 +17,7 @@ from fedntcp_common.io.messages import listed_briefly
 from fedntcp_common.protocol.enrolment import Identity, Invitation
 from fedntcp_common.protocol.proposal import Proposal, read_proposal
 from fedntcp_common.protocol.rounds import RefusalError
+from fedntcp_common.study.study_file import Study
 
 
 class Membership:
@@ -87,7 +88,12 @@ class Membership:
         return entries
 
     def approved_studies(self) -> list[str]:
-        return [approval.study.name for approval, history in self._approvals() if not history.is_lost]
+        return sorted({approval.study.name for approval, history in self._approvals() if not history.is_lost})
+
+    def last_approved(self, name: str) -> Study | None:
+        events = (entry.event for entry in reversed(self.approvals.ledger.entries()))
+        last = next((event for event in events if event["kind"] == "approved" and event["name"] == name), None)
+        return self.approvals.study(last["study"]) if last else None
 
     def lost_studies(self) -> list[str]:
         """Those whose approval ended when the state folder was restored."""

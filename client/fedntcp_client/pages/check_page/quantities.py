@@ -12,7 +12,7 @@ from fedntcp_client.cohort.predictor_columns import metric_of
 from fedntcp_client.pages.check_page.flags import FlagKind
 from fedntcp_client.pages.check_page.patients import Patient
 from fedntcp_common.outcomes.endpoint import as_endpoint
-from fedntcp_common.outcomes.observed import Grades, Outcomes, Times
+from fedntcp_common.outcomes.observed import CENSORED, Grades, Outcomes, Times
 from fedntcp_common.outcomes.time_units import time_in_words
 from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.study.needs import DataNeeds
@@ -84,17 +84,18 @@ def _of_study(patients: list[Patient], cohort: Cohort, needs: DataNeeds) -> Iter
 def _of_outcome(outcomes: Outcomes, needs: DataNeeds) -> Iterator[Quantity]:
     """For each patient of the cohort."""
     assert needs.outcome
-    endpoint, name = as_endpoint(needs.outcome), "Outcome"
+    endpoint, name, had = as_endpoint(needs.outcome), "Outcome", outcomes.event.astype(float)
     if isinstance(outcomes, Times):
         unit = endpoint.time_unit(needs.variables)
         yield Quantity("Time", unit or "", outcomes.time)
         yield Quantity("Event status", "", outcomes.status.astype(float), ("censored", "event", "competing event"))
         name = f"Event by {time_in_words(outcomes.horizon, unit)}"
+        had[(outcomes.status == CENSORED) & (outcomes.time < outcomes.horizon)] = 2
     elif isinstance(outcomes, Grades):
         grades = endpoint.grades(needs.variables)
         names = [endpoint.grade_name(grade, needs.variables) for grade in grades]
         yield Quantity("Grade", "", (outcomes.lowest - grades[0]).astype(float), names)
-    yield Quantity(name, "", outcomes.event.astype(float), ("no", "yes"))
+    yield Quantity(name, "", had, ("no", "yes", "unknown"))
 
 
 def _of_courses(patients: list[Patient]) -> Iterator[Quantity]:

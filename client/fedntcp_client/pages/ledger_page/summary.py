@@ -129,7 +129,10 @@ class StudySummary:
                     "them as a whole. The coordinator could work out their joint sums, but not this site's."
                 )
             elif leaves_site_out(self.study, self._member.site.name):
-                yield "Each training site was left out in turn, so the coordinator could work out this site's own sums."
+                yield (
+                    "Each training site was left out in turn. So the coordinator could work out this site's own sums "
+                    "from the totals, although they were masked."
+                )
             if unchecked := unchecked_briefly(self.study):
                 yield (
                     f"The site had to trust the coordinator for {unchecked}. A dishonest coordinator could have used "
