@@ -98,7 +98,7 @@ def test_a_spline_is_selected_whole_and_an_interaction_only_after_its_parts(tmp_
     ("predictors", "left_out"),
     [
         (["smoker", "male", "smoker:male"], ["smoker:male"]),  # three women do not smoke
-        (["dose", "stage", "dose:stage"], ["stage=II", "dose:stage=II", "dose:stage=III"]),  # three have stage I
+        (["dose", "stage", "dose:stage"], ["stage=II", "dose:stage=II"]),  # three have stage I, and join II
         (["rcs(dose, -90, -80, 0)", "age"], ["rcs(dose, -90, -80, 0)[1]"]),  # three lie below the third knot
     ],
 )

@@ -13,7 +13,7 @@ from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreS
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.study.privacy import TIED_SHARE
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import Term, expand, parse_term
+from fedntcp_common.variables.terms import Term, by_reference, factors_of, parse_term
 
 
 @answer.register
@@ -25,34 +25,33 @@ def _terms_are_sparse(request: TermsAreSparse, site: Participation) -> Counts:
     outcome = site.outcome[rows.index]
     groups = (~outcome, outcome) if request.by_outcome else (True,)
     differing = [(values != usual).any(axis=1) for usual in usual_values]
+    beside = {text: factors_of(levels) for levels in by_reference(inputs.terms) for text in levels}
+    terms = [(parse_term(text), beside[text]) for text in inputs.terms]
     if request.first_levels:
-        terms = [parse_term(term) for term in inputs.terms]
-        differing.append(np.array([_in_first_level(term, terms, values) | (not term.is_indicator) for term in terms]))
+        everyone = np.ones(len(outcome), bool)
+        first = (_sides(*own, inputs, rows)[1].any(axis=0) if own[0].is_indicator else everyone for own in terms)
+        differing.append(np.array(list(first)))
     counts = [(own & group).sum(axis=1) for own in differing for group in groups]
-    singled_out = np.full((len(inputs.terms), request.groups), len(outcome))  # a spare cell must never be small
-    for own, term in zip(singled_out, map(parse_term, inputs.terms), strict=True):
-        if term.is_composite:
-            sides = product(*(_sides(factor, inputs, rows, site) for factor in term.factors))
+    singled_out = np.full((len(terms), request.groups), len(outcome))  # a spare cell must never be small
+    for own, (term, others) in zip(singled_out, terms, strict=True):
+        if own.size and (term.is_composite or term.is_indicator):
+            sides = product(*(_sides(factor, others, inputs, rows) for factor in term.factors))
             own[: 2 ** len(term.factors)] = [reduce(np.logical_and, each).any(axis=0).sum() for each in sides]
     return Counts(cells=np.column_stack([*counts, singled_out]))
 
 
-def _sides(factor: Term, inputs: Inputs, rows: Rows, site: Participation) -> tuple[Bools, Bools]:
+def _sides(factor: Term, beside: tuple[Term, ...], inputs: Inputs, rows: Rows) -> tuple[Bools, Bools]:
     """Whom a factor counts, and whom it sets them against. Both have shape (glands, patients)."""
     values = _by_term(rows, inputs.only([factor.linear.text]))[0]
     if factor.column:
         knots = (-np.inf, -np.inf, *factor.knots)
-        return values > knots[factor.column + 1], (knots[factor.column - 1] < values) & (
-            values < knots[factor.column + 3]
-        )
-    if factor.level is not None:
-        levels = inputs.only(expand(factor.name, site.study.all_variables))
-        return values != 0, np.asarray(
-            ~_by_term(rows, levels).any(axis=0)
-        ) if factor.text in levels.terms else values == 0
+        low, start, high = knots[factor.column - 1 : factor.column + 4 : 2]
+        return values > start, (low < values) & (values < high)
+    if factor.is_indicator:
+        levels = inputs.only(own.text for own in beside if own.name == factor.name)
+        return values != 0, np.asarray(~_by_term(rows, levels).any(axis=0))
     everyone = rows.columns.matrix(inputs.only([factor.text]))
-    is_measured = factor.predictor(inputs.dose).dose and not factor.is_indicator
-    if not is_measured and any(np.isin(everyone, codes).all() for codes in ((0, 1), (1, 2))):
+    if not factor.predictor(inputs.dose).dose and any(np.isin(everyone, codes).all() for codes in ((0, 1), (1, 2))):
         return values == 1, values != 1
     return values != 0, values != 0
 
@@ -60,13 +59,11 @@ def _sides(factor: Term, inputs: Inputs, rows: Rows, site: Participation) -> tup
 @answer.register
 def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
     values = _by_term(_recorded(request.part, site), request.inputs)
-    terms = [parse_term(term) for term in request.inputs.terms]
-    cells = np.zeros((len(terms), len(terms)), np.int64)
-    for index, (term, own) in enumerate(zip(terms, values, strict=True)):
+    cells = np.zeros((len(values), len(values)), np.int64)
+    for index, own in enumerate(values):
         later = slice(index + 1, None)
         cells[index, later] = (values[later] != own).any(axis=1).sum(axis=1)
         cells[later, index] = (values[later] != 1 - own).any(axis=1).sum(axis=1)
-        cells[index, index] = _in_first_level(term, terms, values).sum()
     return Counts(cells=cells.reshape(-1, 1))
 
 
@@ -74,14 +71,6 @@ def _terms_are_close(request: TermsAreClose, site: Participation) -> Counts:
 def _terms_lack_ties(request: TermsLackTies, site: Participation) -> Counts:
     _, shares = _recorded(request.part, site).columns.modes(request.inputs)
     return Counts(cells=((shares > TIED_SHARE) & (shares < 1)).sum(axis=1, keepdims=True))
-
-
-def _in_first_level(term: Term, terms: list[Term], values: Floats) -> Bools:
-    """Nobody is, unless the term is an indicator."""
-    if not term.is_indicator:
-        return np.zeros(values.shape[2], bool)
-    levels = values[[other.is_indicator and other.name == term.name for other in terms]]
-    return np.asarray((~levels.any(axis=0)).any(axis=0))
 
 
 def _recorded(part: Part, site: Participation) -> Rows:

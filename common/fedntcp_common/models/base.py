@@ -174,7 +174,7 @@ def trusting_models(models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
 
 def screening_requests(terms: int) -> Counter[str]:
     """For leaving out of one fit the terms that few of its patients have."""
-    return Counter(terms_are_sparse=1, terms_are_close=terms)
+    return Counter(terms_are_sparse=max(terms, 1), terms_are_close=1)
 
 
 def times(count: int, requests: Mapping[str, int]) -> Counter[str]:

@@ -17,7 +17,7 @@ from fedntcp_common.procedures.totals import Totals
 from fedntcp_common.protocol.requests.base import Part
 from fedntcp_common.protocol.requests.sparseness import TermsAreClose, TermsAreSparse, TermsLackTies
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import parse_term
+from fedntcp_common.variables.terms import by_reference, parse_term
 
 
 @dataclass(frozen=True)
@@ -75,26 +75,25 @@ async def sparse_terms(totals: Totals, check: TermsAreSparse) -> frozenset[str]:
 
 async def rare_terms(totals: Totals, part: Part, inputs: Inputs) -> frozenset[str]:
     """The terms to leave out. Of two terms that nearly coincide, it is the later one."""
-    sparse, close = await totals.both(
-        sparse_terms(totals, TermsAreSparse(part=part, inputs=inputs, by_outcome=False)),
-        _close_pairs(totals, part, inputs),
-    )
-    rare = set(sparse)
-    while True:
-        merged = set()
-        for earlier, later in close:
-            name = parse_term(later).name
-            if not rare & {earlier, later} and not (earlier == later and name in merged):
-                rare.add(later)
-                merged |= {name} if earlier == later else set()
-        if not merged:
-            return frozenset(rare)
-        # A rare first level has joined the next one, and the two together can still be rare.
-        close = await _close_pairs(totals, part, inputs.without(rare))
+    rare, close = await totals.both(_sparse_after_merging(totals, part, inputs), _close_pairs(totals, part, inputs))
+    for earlier, later in close:
+        if earlier not in rare:
+            rare.add(later)
+    return frozenset(rare)
+
+
+async def _sparse_after_merging(totals: Totals, part: Part, inputs: Inputs) -> set[str]:
+    """A rare reference group makes all its levels sparse. The first then joins it, and the rest are checked anew."""
+    rare: set[str] = set()
+    while inputs.terms:
+        sparse = await sparse_terms(totals, TermsAreSparse(part=part, inputs=inputs, by_outcome=False))
+        again = [term for levels in by_reference(inputs.terms) if sparse.issuperset(levels) for term in levels[1:]]
+        rare |= sparse.difference(again)
+        inputs = inputs.only(again)
+    return rare
 
 
 async def _close_pairs(totals: Totals, part: Part, inputs: Inputs) -> list[tuple[str, str]]:
-    """A term is paired with itself if its variable's first level is rare."""
     terms = inputs.terms
     if len(terms) < 2:
         return []

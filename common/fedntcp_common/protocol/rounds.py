@@ -215,15 +215,20 @@ class Round(Message):
         return sorted({site for name in names for site in groups.get(name, (name,))})
 
     def never_zero(self, check: CountCheck) -> list[int]:
-        """The cells in which each site counts from a usual value or set of its own, if a group is among the sites.
+        """The cells in which a zero counts as small.
 
-        A zero there shows only whole sites. That does no harm, unless one of them is a member. So it counts as small.
+        Where each site counts from a usual value or set of its own, a zero shows only whole sites. That does no harm,
+        unless one of them is a member of a group. And an empty reference group would not hide a level that joins it.
         """
         if isinstance(check, sparseness.TermsAreSparse | cohort_table.SpreadIsSparse):
             cells = [4, 5] if check.by_outcome else [2]
         else:
             cells = [0] if isinstance(check, risk_groups.CutsAreClose) else []
-        return cells if cells and not self.groups.keys().isdisjoint(check.part.sites) else []
+        if self.groups.keys().isdisjoint(check.part.sites):
+            cells = []
+        if isinstance(check, sparseness.TermsAreSparse):
+            cells += range(check.tables()[1] - check.groups, check.tables()[1])
+        return cells
 
 
 class RoundReply(Message):

@@ -161,6 +161,19 @@ def factors_of(texts: Iterable[str]) -> tuple[Term, ...]:
     return tuple(dict.fromkeys(factor for text in texts for factor in parse_term(text).factors))
 
 
+def by_reference(texts: Iterable[str]) -> list[list[str]]:
+    """Terms that differ only in their levels or thresholds share a reference group: those who have none of them.
+
+    >>> by_reference(["stage=II", "age", "stage=III", "age:stage=II"])
+    [['stage=II', 'stage=III'], ['age'], ['age:stage=II']]
+    """
+    sets: dict[frozenset[Term | str], list[str]] = {}
+    for text in texts:
+        key = frozenset(own.name if own.is_indicator else own for own in parse_term(text).factors)
+        sets.setdefault(key, []).append(text)
+    return list(sets.values())
+
+
 def term_values(text: str, values_of: Callable[[str], Floats], variables: Mapping[str, Variable]) -> Floats:
     """`values_of` takes a variable's name."""
     first, *others = (own.evaluate(values_of(own.name), variables) for own in parse_term(text).factors)

@@ -209,8 +209,8 @@ def _departures(spec: ModelSpec, model: ModelResult, min_count: int) -> Iterator
         patients = "patients of one outcome" if spec.sums_by_outcome else "patients"
         yield (
             f"The final model leaves out {some(model.left_out)}. This protects privacy: such a predictor, alone or "
-            f"with others, singles out fewer than {min_count} {patients}. An example is a stage that only two patients "
-            "have. Patients with a level that is left out are counted with the variable's first level."
+            f"with others, singles out fewer than {min_count} {patients}, or none. An example is a stage that only two "
+            "patients have. The levels that are left out and the variable's first level are together the reference."
         )
     if not (fits := model.validation_fits):
         return

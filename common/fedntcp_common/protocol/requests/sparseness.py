@@ -21,8 +21,9 @@ class SparsenessCheck(CountCheck):
 class TermsAreSparse(SparsenessCheck):
     """For each term: do a few patients alone differ from 0, from 1, or from their site's commonest value?
 
-    For a spline's term or an interaction, also: do a few alone lie in a group that it singles out, together with the
-    terms beside it? Such groups are the patients below the third knot, and the non-smoking women of `smoker:male`.
+    For a level, a spline's term or an interaction, also: do a few alone, or nobody, lie in a group that it singles out
+    together with the terms beside it? Such groups are the patients with none of the listed levels, those below the
+    third knot, and the non-smoking women of `smoker:male`.
     """
 
     kind = "terms_are_sparse"
@@ -39,7 +40,8 @@ class TermsAreSparse(SparsenessCheck):
     @property
     def groups(self) -> int:
         """The most that one of the terms singles out."""
-        return max((2 ** len(own.factors) for own in map(parse_term, self.inputs.terms) if own.is_composite), default=0)
+        terms = () if self.by_outcome else map(parse_term, self.inputs.terms)
+        return max((2 ** len(own.factors) for own in terms if own.is_composite or own.is_indicator), default=0)
 
     def small_counts(self, min_count: int) -> range:
         return range(1, min(self.below or min_count, min_count))
@@ -48,8 +50,7 @@ class TermsAreSparse(SparsenessCheck):
 class TermsAreClose(SparsenessCheck):
     """A square of answers about pairs of terms.
 
-    Above the diagonal: do two differ in a few patients alone? Below: do they add up to one in all but a few? On it:
-    do a few alone have none of the levels of that variable, as with a rare first level?
+    Above the diagonal: do two differ in a few patients alone? Below: do they add up to one in all but a few?
     """
 
     kind = "terms_are_close"

@@ -17,7 +17,7 @@ from fedntcp_common.statistics.arrays import Floats
 from fedntcp_common.statistics.links import expit
 from fedntcp_common.variables.declarations import Variable
 from fedntcp_common.variables.inputs import Inputs
-from fedntcp_common.variables.terms import EACH_GLAND, factors_of, term_values
+from fedntcp_common.variables.terms import EACH_GLAND, factors_of, levels_of, term_values
 from fedntcp_server.report.blocks import Block, Figure
 from fedntcp_server.report.charts import INK, STYLES, Axis, Grid, Plot, Series, Style
 from fedntcp_server.report.labels import feature_of
@@ -61,11 +61,13 @@ class _TypicalPatients:
         raise NotImplementedError
 
 
-def _typical(rows: Sequence[CohortRow]) -> tuple[float, float] | None:
-    """The value and its standard deviation, over both glands if there are two rows."""
+def _typical(rows: Sequence[CohortRow], levels: Sequence[str]) -> tuple[float, float] | None:
+    """The value and its standard deviation, over both glands if there are two rows. `levels` are the model's."""
     summaries = [row.overall for row in rows]
     if summaries and (counts := summaries[0].counts):
-        return counts.index(max(counts, key=lambda count: count or 0)), 0
+        commonest = rows[0].levels[counts.index(max(counts, key=lambda count: count or 0))]
+        levels = levels or rows[0].levels
+        return levels.index(commonest if commonest in levels else rows[0].merged_levels[0]), 0
     known = [(own.mean, own.sd) for own in summaries if own.mean is not None and own.sd is not None]
     return (sum(mean for mean, _ in known) / len(known), max(sd for _, sd in known)) if known else None
 
@@ -89,11 +91,13 @@ def _worked_out(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
     if not isinstance(saved.equation, LinearEquation | LkbEquation):
         return
     rows = [row for row in overview.results.cohort.rows if row.dose in (None, model.dose)]
-    typical = {}
+    typical, variables = {}, overview.labels.variables | saved.variables
     for name in names:
         sides = {name.replace(EACH_GLAND, f"_{side}.") for side in "LR"}
         geud = model.lkb and (model.lkb.geud_mean_gy, model.lkb.geud_sd_gy)  # the cohort table lacks a fitted gEUD
-        if (found := geud or _typical([row for row in rows if row.variable in sides])) is None:
+        if (
+            found := geud or _typical([row for row in rows if row.variable in sides], levels_of(name, variables))
+        ) is None:
             return
         typical[name] = found
     doses = _doses(overview, names)
@@ -104,7 +108,7 @@ def _worked_out(overview: Overview, model: ModelResult) -> Iterator[_Curve]:
         lowest = mean / 100 if name in doses or mean > sd else -np.inf  # just above zero, where a logarithm ends
         dose = np.linspace(max(mean - _SPREAD_SD * sd, lowest), min(mean + _SPREAD_SD * sd, highest), _POINTS)
         values = {own: np.full(_POINTS, value) for own, (value, _) in typical.items()} | {name: dose}
-        patients = _TypicalPatients(values, overview.labels.variables | saved.variables)
+        patients = _TypicalPatients(values, variables)
         if sd and np.isfinite(logit := saved.logit(patients)).all():
             se = saved.logit_se(patients)
             band = None if se is None else (expit(logit - Z * se), expit(logit + Z * se))

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
+from fedntcp_common.io.lists import listed
 from fedntcp_common.io.words import quoted
 from fedntcp_common.models.ordinal import OrdinalEquation
 from fedntcp_common.models.regression import LinearEquation
@@ -27,7 +29,7 @@ from fedntcp_server.report.wording import (
 from fedntcp_server.results import ModelResult
 from fedntcp_server.validation.intervals import two_sided_p, wald
 
-_MOST_MAIN_LINES, _MOST_TERMS = 24, 40
+_MOST_MAIN_LINES, _MOST_TERMS, _MOST_NAMED = 24, 40, 4
 _RATIOS = {"cox": "hazard ratio", "weibull": "time ratio"}
 """By the kind of equation. The others have odds ratios."""
 _MEANINGS = {
@@ -146,13 +148,15 @@ def _exp(value: float) -> float:
     return math.exp(value) if value < 700 else math.inf
 
 
-def _contrast(overview: Overview, text: str, per: float) -> str:
-    """What the effect compares."""
-    term, labels = parse_term(text), overview.labels
+def _contrast(overview: Overview, record: _Record, fit: list[_Record]) -> str:
+    """What the effect compares. All levels that have no term in the fit are the reference."""
+    term, per, labels = parse_term(record["term"]), record["per"], overview.labels
     if term.times:
         return "interaction"
     if term.level is not None and (levels := labels.declared(term.name).levels):
-        return f"against {labels.level(term.name, levels[0])}"
+        fitted = {parse_term(own["term"]) for own in fit if own.get("predictor") == record.get("predictor")}
+        reference = [labels.level(term.name, own) for own in levels if replace(term, level=own) not in fitted]
+        return f"against {listed(reference, 'or') if 0 < len(reference) <= _MOST_NAMED else 'all other levels'}"
     is_binary = any(row.variable == term.name and row.levels for row in overview.results.cohort.rows)
     if term.is_indicator or is_binary:
         return "yes against no"
@@ -167,11 +171,11 @@ def _table(
 ) -> Iterator[Block]:
     """`fits` are by the model's name."""
 
-    def row(own: _Record) -> Row:
+    def row(own: _Record, fit: list[_Record]) -> Row:
         effect: list[Cell] = ["", "", ""]
         if own["per"]:
             interval = (own["ratio_ci_lower"], own["ratio_ci_upper"]) if own["se"] else None
-            effect[:2] = _contrast(overview, own["term"], own["per"]), estimate(own["ratio"], interval)
+            effect[:2] = _contrast(overview, own, fit), estimate(own["ratio"], interval)
         if own["per"] or "predictor" in own:
             effect[2] = p_cell(own["p_value"], own["reasons"]) if own["p_value"] is not None or own["reasons"] else ""
         numbers = number(own["coefficient"], decimals), number_cell(own["se"], own["reasons"], decimals)
@@ -183,7 +187,7 @@ def _table(
     decimals = max(3, decimals_of(min((own["se"] for fit in fits.values() for own in fit if own["se"]), default=1)))
     ratio, *others = dict.fromkeys(map(_ratio, models.values()))
     rows = grouped_rows(
-        (f"{name} ({_ratio(model)}s)" if others else name, [row(own) for own in fits[name][:_MOST_TERMS]])
+        (f"{name} ({_ratio(model)}s)" if others else name, [row(own, fits[name]) for own in fits[name][:_MOST_TERMS]])
         for name, model in models.items()
     )
     texts = [own["term"] for fit in fits.values() for own in fit]
