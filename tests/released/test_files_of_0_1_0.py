@@ -41,7 +41,8 @@ def read_json(path):
 
 def unpack(folder):
     with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
-        archive.extractall(folder, filter="tar")
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Python has filters from 3.11.4 on
+        archive.extractall(folder)
     return folder
 
 
