@@ -139,7 +139,8 @@ def test_the_optimiser_equals_torchs_across_rounds_and_layouts(tmp_path, name, t
         store.keep(optimiser)
     torch.testing.assert_close(ours.weight, plain.weight)
     kept = safetensors.torch.load_file(tmp_path / "fit-2.safetensors")
-    torch.testing.assert_close(kept, {f"0.{key}": value for key, value in stock.state[plain.weight].items()})
+    expected = {f"0.{key}": own.movedim(1, -1) if own.ndim else own for key, own in stock.state[plain.weight].items()}
+    torch.testing.assert_close(kept, expected)
 
 
 def test_shared_normalisation_gives_monais_gradients_in_double_precision():

@@ -1,5 +1,6 @@
 """A site's part of one round, for any network and any loss: gradient steps from the federation's weights."""
 
+import errno
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedntcp_client.networks.learner import Batch, Learner
-from fedntcp_common.io.files import write_atomically
+from fedntcp_common.io.files import replacing
 from fedntcp_common.networks.weights import Weights, shapes_of, split, trainable_names
 from fedntcp_common.protocol.requests.networks import Speed
 from fedntcp_common.protocol.rounds import RefusalCode, RefusalError
@@ -42,15 +43,12 @@ def make_optimiser(network: nn.Module, name: str, learning_rate: float, weight_d
 
 def _channels_last(tensor: Tensor) -> Tensor:
     """On a processor, the fused optimisers make a slow copy of each gradient whose axes are not in memory's order."""
-    return tensor.movedim(1, -1) if _is_turned(tensor) else tensor
+    return tensor.movedim(1, -1) if tensor.is_cpu and tensor.ndim == 5 else tensor
 
 
-def _channels_first(tensor: Tensor) -> Tensor:
-    return tensor.movedim(-1, 1) if _is_turned(tensor) else tensor
-
-
-def _is_turned(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.ndim == 5
+def _as_on_a_processor(state: Tensor) -> Tensor:
+    """An optimiser's state is stored so, since a graphics card turns its axes much faster."""
+    return state.movedim(1, -1) if not state.is_cpu and state.ndim == 5 else state
 
 
 def descend(
@@ -110,24 +108,29 @@ class OptimiserStore:
         except (FileNotFoundError, safetensors.SafetensorError):
             raise RefusalError(RefusalCode.TRAINING_LOST) from None
         parameters = optimiser.param_groups[0]["params"]
-        for key, array in saved.items():
+        for key, stored in saved.items():
             index, _, name = key.partition(".")
             parameter = parameters[int(index)]
             # The fused optimisers walk raw memory, so each state must be laid out like its parameter.
             like = parameter if name != "step" else torch.zeros((), device=parameter.device)
             optimiser.state[parameter][name] = state = torch.empty_like(like)
-            _channels_first(state).copy_(torch.from_numpy(array))
+            _as_on_a_processor(state).copy_(torch.from_numpy(stored))
 
     def keep(self, optimiser: torch.optim.Optimizer) -> None:
-        arrays = {
-            f"{index}.{name}": _channels_first(value).cpu().contiguous().numpy()
+        states = {
+            f"{index}.{name}": _as_on_a_processor(value).contiguous().cpu().numpy()
             for index, parameter in enumerate(optimiser.param_groups[0]["params"])
             for name, value in optimiser.state[parameter].items()
         }
         for path in self.folder.glob("*.safetensors"):
             if path != self._path(self.round):
                 path.unlink()
-        write_atomically(self._path(self.round + 1), safetensors.numpy.save(arrays), private=True)
+        with replacing(self._path(self.round + 1)) as draft:
+            try:
+                safetensors.numpy.save_file(states, draft)
+            except safetensors.SafetensorError as error:  # such as a full disk
+                raise OSError(errno.EIO, str(error)) from None
+            draft.chmod(0o600)
 
     def _path(self, round: int) -> Path:
         return self.folder / f"{self.fit}-{round}.safetensors"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from blake3 import blake3
 
 from fedntcp_common.io.errors import InputError
 from fedntcp_common.io.files import write_atomically
@@ -17,7 +18,7 @@ def store_answers(records: Path, answers: Answers, latest: Path | None, durable:
     if latest:
         write_atomically(_latest_path(latest, answers), record, private=True)
         replies = tuple(map(_without_arrays, answers.replies))
-        record = encode(answers.model_copy(update={"replies": replies, "complete": digest(record)}))
+        record = encode(answers.model_copy(update={"replies": replies, "complete": blake3(record).hexdigest()}))
     name = digest(record)
     write_atomically(answers_path(records, name), record, private=True, durable=durable)
     return name
@@ -45,7 +46,7 @@ def with_arrays(answers: Answers, latest: Path) -> Answers:
     if answers.complete is None:
         return answers
     path = _latest_path(latest, answers)
-    if not path.exists() or digest(record := path.read_bytes()) != answers.complete:
+    if not path.exists() or blake3(record := path.read_bytes()).hexdigest() != answers.complete:
         raise RefusalError(RefusalCode.TRAINING_LOST)
     return decode(record, Answers)
 

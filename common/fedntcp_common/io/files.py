@@ -4,20 +4,28 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False, durable: bool = True) -> None:
-    """Replace `path` in one step. A private file is readable by its owner alone. A durable one survives a power cut."""
+    """A private file is readable by its owner alone."""
+    mode = 0o600 if private else 0o666
+    with replacing(path, durable) as draft, open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Names a draft to write, which then replaces `path` in one step. A durable file survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
-    mode = 0o600 if private else 0o666
     try:
-        with naming(path), open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+        with naming(path):
+            yield draft
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -267,7 +267,7 @@ class Answers(Message):
     smallest_groups: tuple[int | None, ...] | None = None
     """For each reply, its place in `topics` and the fewest patients behind a number. Version 0.1.0 has neither."""
     complete: Digest | None = None
-    """Where a network's arrays are left out: the SHA-256 of the record that had them."""
+    """Where a network's arrays are left out: the BLAKE3 digest of the record that had them (SHA-256 in 0.1.0)."""
 
 
 def round_digest(payload: bytes) -> str:

@@ -17,7 +17,7 @@ def shown_fields(answer: SentAnswer, names: Names, most: int) -> Iterator[tuple[
         meaning = answer.disclosure.fields.get(name, f"'{name}', a field of another version of fedntcp.")
         meaning = meaning.partition(" (Parts: ")[0]
         if answer.complete and isinstance(value, np.ndarray):
-            yield meaning, f"too large to keep for every round; the record's SHA-256 was {answer.complete}"
+            yield meaning, f"too large to keep for every round; the record's hash was {answer.complete}"
         else:
             yield meaning, _shown(_named(value, _labels(answer, meaning, names)), most)
 
