@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+import fedntcp
 from federations import logistic, made_up_cohort, run
 from report.reports import Report
 
@@ -69,3 +70,11 @@ def test_the_typical_patient_has_the_commonest_level_though_others_are_merged(tm
     curve = pd.read_csv(report.out / "tables" / "dose_response.csv")
     expected = expit(fit["intercept"] + fit["dose"] * curve.value + fit["stage=V"])
     assert curve.risk.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("present", "flagged"), [("I II III IV", ["V"]), ("II III IV V", ["I", "II"])])
+def test_predict_flags_a_level_that_the_model_could_not_fit(tmp_path, present, flagged):
+    run(tmp_path, staged(present), LEVELS + logistic("m", ["dose", "stage"]))
+    patients = pd.DataFrame({"patient_id": list("abcde"), "stage": ["I", "II", "III", "IV", "V"], "dose": 30})
+    flags = fedntcp.predict(tmp_path / "out" / "models" / "m", patients)["flags"]
+    assert [own.partition(", which the model")[0] for own in flags if own] == [f"stage is {own}" for own in flagged]

@@ -11,6 +11,7 @@ from fedntcp_common.io.errors import abridged
 from fedntcp_common.models.model_file import ModelFile
 from fedntcp_common.statistics.arrays import Bools, Floats
 from fedntcp_common.variables.declarations import Predictor, Variable
+from fedntcp_common.variables.terms import levels_of
 
 _FAR_SDS, _USUAL_SDS = 4, 2
 _HIGHEST_MEAN_GY, _HIGHEST_GY = 80, 100
@@ -23,9 +24,11 @@ def flags_of(model: ModelFile, cohort: Cohort) -> list[str]:
     found: dict[int, dict[str, str]] = {}
     for predictor, values in cohort.columns.items():
         unit = f" {unit_of(model, predictor)}".rstrip()
+        levels = levels_of(predictor.name, model.variables)
         for unusual, why in _rules(model, predictor, values, unit):
             for row in np.flatnonzero(unusual).tolist():
-                sentence = f"{predictor.name} is {values[row]:.4g}{unit}, {why}."
+                value = levels[int(values[row])] if levels else f"{values[row]:.4g}{unit}"
+                sentence = f"{predictor.name} is {value}, {why}."
                 found.setdefault(row, {}).setdefault(predictor.name, sentence)
     flags = [""] * len(cohort.patient_ids)
     for row, own in found.items():
@@ -39,6 +42,9 @@ def _rules(model: ModelFile, predictor: Predictor, values: Floats, unit: str) ->
     if training:
         why = f"far outside the training data (mean {training.mean:.4g}, SD {training.sd:.3g})"
         yield np.abs(values - training.mean) > _FAR_SDS * training.sd + 1e-9, why
+    if unfitted := model.unfitted_levels.get(predictor.name):
+        indices = [index for index, level in enumerate(variable.levels or ()) if level in unfitted]
+        yield np.isin(values, indices), "which the model does not tell from another level, as one of them was too rare"
     if variable.range:
         lowest, highest = variable.range
         slack = 1e-9 * (highest - lowest)

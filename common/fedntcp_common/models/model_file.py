@@ -79,6 +79,8 @@ class ModelFile(Fitted):
     """With it, `predict` scores a patient who lacks a value."""
     training_data: dict[str, TrainingValues] = Field(default_factory=dict, exclude_if=lambda values: not values)
     """With it, `predict` flags a value that is far from those."""
+    unfitted_levels: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=lambda levels: not levels)
+    """By variable. They count as its first level, since one of them was too rare. `predict` flags them."""
 
     @model_validator(mode="after")
     def _terms_have_a_meaning(self, info: ValidationInfo) -> Self:

@@ -1,6 +1,6 @@
 """A trained model as the file that `fedntcp predict` and other studies read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fedntcp_common import __version__
 from fedntcp_common.dosimetry import FEATURE_VERSION
@@ -11,6 +11,7 @@ from fedntcp_common.procedures.event_rates import EventRate, sampling_offset
 from fedntcp_common.segmentation.model import Segmenter
 from fedntcp_common.study.toxicity import ToxicityStudy
 from fedntcp_common.variables.declarations import Predictor, Variable
+from fedntcp_common.variables.terms import Term, parse_term
 from fedntcp_server.federation.consortium import Consortium
 from fedntcp_server.results import Pool, Results, Role
 from fedntcp_server.training.trainer import Trained
@@ -55,7 +56,18 @@ def model_file(name: str, trained: Trained, consortium: Consortium, pools: dict[
         imputation=consortium.imputation
         and consortium.imputation.only(own for side in model.inputs().sides() for own in side.predictors),
         contours=study.contours if uses_dose else None,
+        unfitted_levels=_unfitted_levels(trained.details.left_out, declared),
     )
+
+
+def _unfitted_levels(left_out: Iterable[str], variables: Mapping[str, Variable]) -> dict[str, tuple[str, ...]]:
+    """The second level can be left out because the first is rare, so then both count."""
+    terms, unfitted = set(map(parse_term, left_out)), {}
+    for name, variable in variables.items():
+        levels = variable.levels or ()
+        if own := tuple(level for level in levels if Term(name, level=level) in terms):
+            unfitted[name] = (levels[0], *own) if own[0] == levels[1] else own
+    return unfitted
 
 
 def with_training_data(
