@@ -71,17 +71,17 @@ def test_the_smallest_groups_are_those_of_the_sites_table(studied):
     assert smallest("concordance") == {rarer, *by_sex.min(axis=1)}
     assert smallest("calibration_residuals") >= {120, 37, 83}
     assert smallest("measure_site") == {12}  # ten equal groups
+    groups = [group for own in answers_of(studied, "group_site") for group in own.values["groups"]]
+    assert min(smallest("group_site")) == min(min(own["events"], own["patients"] - own["events"]) for own in groups)
     assert min(smallest("likelihood")) == min(own.values["patients"] for own in answers_of(studied, "moments")) < 90
     assert smallest("score") == smallest("groups_are_small") == {None}
 
 
-def test_the_summary_names_recipient_variables_and_the_smallest_group_that_was_read(studied):
+def test_the_summary_names_recipient_variables_and_the_smallest_group(studied):
     page = page_of(studied)
     assert "<b>at</b>" not in page
     summary = html.unescape(page.partition("<details>")[0])
-    groups = [group for own in answers_of(studied, "group_site") for group in own.values["groups"]]
-    smallest = min(12, *(min(own["events"], own["patients"] - own["events"]) for own in groups))
-    assert f"without a mask came from at least {smallest} patients" in summary
+    assert "without a mask came from at least 5 patients" in summary  # those of a quartile
     assert f"The coordinator of 'test', at {studied.address}" in summary
     assert "<th>Variables<td>Age <b>at</b> treatment (age); sex; weight; dose to Parotids (Dmean)" in summary
     assert re.search("this site's share came from one patient: [^.]*histograms", summary)
