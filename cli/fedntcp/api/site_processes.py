@@ -6,7 +6,6 @@ its sites' approvals from their state folders, as a daemon does.
 
 import gc
 import logging
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -18,8 +17,8 @@ import numpy as np
 
 from fedntcp_client.gate.approvals import Approvals
 from fedntcp_client.gate.gate import Gate
-from fedntcp_client.intake.images.workers import start_module, usable_cores
 from fedntcp_common.io.errors import InputError
+from fedntcp_common.io.processes import start_module, take_output, usable_cores
 from fedntcp_common.io.wire import Array, Message, decode, encode
 from fedntcp_server.federation.link import Link, in_process_link
 
@@ -104,8 +103,7 @@ def _read(pipe: IO[bytes] | None, schema: type[M]) -> M:
 def _serve() -> None:
     gc.set_threshold(100_000)
     logging.disable(logging.WARNING)  # the first process has read the same files, and has warned
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for a reply
+    replies = take_output()
     sites = _read(sys.stdin.buffer, SiteFolders).paths
     requests = _read(sys.stdin.buffer, _Payloads)  # by now they have approved
     link = in_process_link({name: Gate(Approvals(*paths, False)).handle for name, paths in sites.items()})

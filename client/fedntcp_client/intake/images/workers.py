@@ -24,20 +24,13 @@ from pydantic_core import to_json
 
 from fedntcp_client.intake.exports.source_files import EXPENDABLE
 from fedntcp_client.intake.exports.sources import Sources
+from fedntcp_common.io.processes import start_module, take_output, usable_cores
 
 RequestT = TypeVar("RequestT")
 ResultT = TypeVar("ResultT")
 
 _PATIENTS_WORTH_A_WORKER = 8
 _MAX_WORKERS = 16
-_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1",
-    # glibc would hand each patient's arrays back to the kernel, and a quarter of the time would go on page faults.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-}
 
 
 @dataclass(frozen=True)
@@ -85,17 +78,6 @@ def map_patients(
         threads.shutdown(cancel_futures=True)
         for worker in workers:
             worker.stop()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def start_module(name: str, *arguments: str) -> "subprocess.Popen[bytes]":
-    """In a process of one thread, with pipes for its input and output."""
-    environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", "-m", name, *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 
 @cache
@@ -148,8 +130,7 @@ def _attempt(task: Callable[[RequestT, Sources], ResultT], request: RequestT, so
 
 def _serve(module: str, name: str) -> None:
     os.environ[EXPENDABLE] = "1"
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for an answer
+    answers = take_output()
     task: Any = getattr(importlib.import_module(module), name)
     request = TypeAdapter(get_type_hints(task)["request"]).validate_json(sys.stdin.buffer.readline())
     sources = TypeAdapter(Sources)
