@@ -78,9 +78,9 @@ class DicomFile:
 
     def read_through(self, last: int) -> "Dataset":
         """The file's elements up to this tag. It carries on from the last call, and keeps what came before a fault."""
+        if last > Tag.FrameOfReferenceUID:
+            refuse_large_file(self.path, self.size)
         while not self._is_whole:
-            if last > Tag.FrameOfReferenceUID:
-                refuse_large_file(self.path, self.size)
             with suppress(NotComputable):
                 self._read(last, self.size)
                 if self._at < len(self.data) or self.root.spans.get(Tag.PixelData, (0, 0))[1] == self.size:
@@ -96,8 +96,6 @@ class DicomFile:
     def _read(self, last: int, end: int = 0) -> None:
         if not self.syntax:
             self._read_meta()
-        if last > Tag.FrameOfReferenceUID:
-            refuse_large_file(self.path, self.size)
         self._at = self._elements(self.root, self._at, end or len(self.data), last, nested=False)
 
     def stored(self, start: int, end: int) -> NDArray[np.uint8]:
